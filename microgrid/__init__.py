@@ -1,0 +1,49 @@
+"""A small reverse-mode autodiff library for plain NumPy: see, check and compile a gradient."""
+
+from . import logistic
+from .graph.errors import (
+    InputError,
+    MicrogridError,
+    NonFiniteWarning,
+    OutOfRangeError,
+    UnsupportedError,
+)
+from .graph.leaves import constant, variable
+from .graph.node import Node
+from .ops.arithmetic import add, mul
+from .ops.constant import stop_gradient
+from .ops.custom import operation
+from .ops.exponential import exp, log, sigmoid, softplus
+from .ops.reducing import logsumexp, softmax
+from .ops.selecting import relu
+from .show.diagram import Diagram, draw
+from .tracing import trace
+from .transforms import grad, value_and_grad
+
+__all__ = [
+    "Diagram",
+    "InputError",
+    "MicrogridError",
+    "Node",
+    "NonFiniteWarning",
+    "OutOfRangeError",
+    "UnsupportedError",
+    "add",
+    "constant",
+    "draw",
+    "exp",
+    "grad",
+    "log",
+    "logistic",
+    "logsumexp",
+    "mul",
+    "operation",
+    "relu",
+    "sigmoid",
+    "softmax",
+    "softplus",
+    "stop_gradient",
+    "trace",
+    "value_and_grad",
+    "variable",
+]

@@ -1,0 +1,1 @@
+"""The graph: nodes, operation records, the backward walk and names. Imports only NumPy."""

@@ -1,0 +1,21 @@
+"""The errors and the one warning. Each error is also the built-in that fits."""
+
+
+class MicrogridError(Exception):
+    """The base of every error that microgrid raises."""
+
+
+class InputError(MicrogridError, ValueError):
+    """A shape or a value that does not fit."""
+
+
+class UnsupportedError(MicrogridError, TypeError):
+    """A type or a call that microgrid cannot follow."""
+
+
+class OutOfRangeError(InputError, IndexError):
+    """An index or an axis outside an array."""
+
+
+class NonFiniteWarning(RuntimeWarning):
+    """A value or a gradient came out as NaN or inf."""

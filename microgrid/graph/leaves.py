@@ -1,0 +1,121 @@
+"""Where graphs begin: variables and constants, and the update of their values."""
+
+from __future__ import annotations
+
+import sys
+from types import FrameType
+from typing import Any
+
+import numpy as np
+
+from .dispatch import FUNCTIONS
+from .errors import InputError, UnsupportedError
+from .names import here, locate
+from .node import Node, node_at
+from .operands import floating
+from .operation import Operation
+from .vertex import GROUND, NO_SETTINGS, Level, Vertex, carries_gradient, detach, dtype_of, shape_of
+
+VARIABLE = Operation("variable", lambda value: value, (lambda g, out, value: g,), selects=True)
+CONSTANT = Operation("constant", lambda value: value)
+
+
+def variable(value: Any, name: str | None = None) -> Node:
+    """A leaf to differentiate by. Integers and booleans become float64; float32 stays."""
+    return _leaf(VARIABLE, value, name, sys._getframe(1))
+
+
+def constant(value: Any, name: str | None = None) -> Node:
+    """A named leaf with no gradient, for data and labels."""
+    return _leaf(CONSTANT, value, name, sys._getframe(1))
+
+
+def _leaf(op: Operation, value: Any, name: str | None, frame: FrameType) -> Node:
+    if type(value) is not float:
+        value = _own(value, f"mg.{op.name}")
+    vertex = Vertex(op, (), (), NO_SETTINGS, value, GROUND, op is VARIABLE, locate(frame))
+    node = Leaf(vertex) if type(value) is np.ndarray else node_at(vertex)
+    return node if name is None else node.named(name)
+
+
+def constant_on(level: Level, value: Any) -> Node:
+    """An unnamed constant on the level of other nodes."""
+    if level.records:
+        return level.record(CONSTANT, [value], NO_SETTINGS)
+    value = float(value) if type(value) is np.float64 else value
+    return node_at(Vertex(CONSTANT, (), (), NO_SETTINGS, value, level, False, here()))
+
+
+def _own(value: Any, user: str) -> Any:
+    value = floating(value, user)
+    if carries_gradient(value):
+        raise UnsupportedError(
+            f"{user} was given a node, and would drop its gradient ({here()}). "
+            "Pass node.value if that is what you mean."
+        )
+    return value if type(value) is float else floating(detach(value).copy(), user)
+
+
+def update(vertex: Vertex, value: Any) -> Vertex:
+    """The vertex that a leaf points at after `leaf.value = value`.
+
+    Graphs built before keep the old one. The new one passes its gradient on to the leaf's first
+    vertex, so `leaf.grad` is right after a backward pass through either.
+    """
+    step = vertex.written or vertex
+    if step.inputs or vertex.level is not GROUND:
+        raise InputError(
+            f"Only the value of an mg.variable or mg.constant can be set ({here()}). "
+            f"This node comes from {step.op.name}."
+        )
+    value = _own(value, "The new value")
+    if shape_of(value) != shape_of(vertex.value):
+        raise InputError(
+            f"The new value has shape {shape_of(value)}, and the node has shape "
+            f"{shape_of(vertex.value)} ({here()})."
+        )
+    if dtype_of(value) != dtype_of(vertex.value):
+        value = floating(np.asarray(value, dtype_of(vertex.value)), "The new value")
+    first = vertex.inputs[0] if vertex.inputs else vertex
+    updated = Vertex(
+        step.op, (first,), (value,), NO_SETTINGS, value, GROUND, vertex.active, vertex.site
+    )
+    updated.written = Vertex(step.op, (), (), NO_SETTINGS, value, GROUND, vertex.active, None)
+    updated.label = vertex.label
+    return updated
+
+
+class Leaf(Node):
+    """An array leaf. It watches the copy that `.value` last gave, so `w.value[0] = 1` counts."""
+
+    __slots__ = ("_current", "_lent")
+
+    def __init__(self, vertex: Vertex) -> None:
+        self._vertex = vertex
+
+    @property
+    def _vertex(self) -> Vertex:
+        if self._lent is not None and self._lent.tobytes() != self._current.value.tobytes():
+            self._current = update(self._current, self._lent)
+        return self._current
+
+    @_vertex.setter
+    def _vertex(self, vertex: Vertex) -> None:
+        self._current = vertex
+        self._lent: np.ndarray | None = None
+
+    @property
+    def value(self) -> Any:
+        """The numbers. Assign to it, or into it, to update the leaf."""
+        vertex = self._vertex
+        value = detach(self).copy()
+        if vertex.level is GROUND and not (vertex.written or vertex).inputs:
+            self._lent = value
+        return value
+
+    @value.setter
+    def value(self, value: Any) -> None:
+        self._vertex = update(self._current, value)
+
+
+FUNCTIONS.update(update=update, constant=lambda value: constant_on(GROUND, value))

@@ -1,0 +1,120 @@
+"""Plain data on its way into a graph: checked, and kept safe from later changes."""
+
+from __future__ import annotations
+
+import contextlib
+import numbers
+import threading
+from typing import Any
+
+import numpy as np
+
+from .errors import InputError, UnsupportedError
+from .names import here
+from .vertex import Handle, Level, shape_of
+
+NUMBERS = frozenset({float, int, bool, np.float64, np.float32, np.int64, np.bool_})
+BORROW_ABOVE = 1 << 20  # bytes. Copying a larger array costs more than most uses of it
+
+_locking = threading.Lock()
+
+
+def clean(value: Any, user: str) -> Any:
+    """`value` as a real number, a real array or a node. `user` is who needs it, for errors."""
+    if type(value) in NUMBERS or isinstance(value, Handle):
+        return value
+    if type(value) is np.ndarray and value.dtype.kind in "fiub" and value.dtype.isnative:
+        return value
+    if isinstance(value, list | tuple) and holds_nodes(value):
+        return np.stack([clean(entry, user) for entry in value])
+    if type(value).__name__ in ("MaskedArray", "matrix"):
+        raise UnsupportedError(
+            f"{user} cannot take a {type(value).__name__} ({here()}): its arithmetic is not an "
+            "array's. Convert it with np.asarray, and select entries with np.where."
+        )
+    try:
+        array = np.asarray(value)
+    except ValueError as error:
+        raise InputError(f"{user} needs rows of one length ({here()}): {error}") from None
+    if array.dtype.kind == "O":
+        entries = list(array.flat)
+        if any(isinstance(entry, Handle) for entry in entries):
+            return np.reshape(clean(entries, user), array.shape)
+        for entry in entries:
+            if not isinstance(entry, numbers.Real | np.bool_):
+                raise _not_real("None" if entry is None else type(entry).__name__, user)
+        return array.astype(np.float64)
+    if array.dtype.kind not in "fiub":
+        kinds = {"U": "text (str)", "S": "text (bytes)", "c": "complex values"}
+        raise _not_real(kinds.get(array.dtype.kind, str(array.dtype)), user)
+    return array.astype(array.dtype.newbyteorder("="), copy=False)
+
+
+def floating(value: Any, user: str) -> Any:
+    """Like `clean`, with integers and booleans as float64, and a float64 scalar as a float."""
+    value = clean(value, user)
+    if not hasattr(value, "dtype") or (type(value) is np.float64):
+        return float(value)
+    if value.dtype.kind != "f":
+        value = value.astype(np.float64)
+    if type(value) is np.ndarray and value.ndim == 0:
+        value = value[()]
+    return float(value) if type(value) is np.float64 else value
+
+
+def holds_nodes(value: Any) -> bool:
+    """Whether `value` is a node, or nested lists with a node in them."""
+    if isinstance(value, list | tuple):
+        return any(type(entry) not in NUMBERS and holds_nodes(entry) for entry in value)
+    return isinstance(value, Handle)
+
+
+def _not_real(what: str, user: str) -> UnsupportedError:
+    return UnsupportedError(f"{user} needs real numbers, and was given {what} ({here()}).")
+
+
+def keep(array: np.ndarray, level: Level) -> np.ndarray:
+    """An array that will still hold these numbers in the backward pass.
+
+    That is a copy, as the user may refill a buffer. A large array is borrowed instead, where a
+    transform can give it back: it is locked, and sampled because an older view escapes the lock.
+    """
+    if array.nbytes <= BORROW_ABOVE or level.loans is None:
+        return array.copy(order="K")
+    owners = [array.base, array] if isinstance(array.base, np.ndarray) else [array]
+    with _locking:
+        locked = [owner for owner in owners if owner.flags.writeable]
+        for owner in locked:
+            owner.flags.writeable = False
+    level.loans.append((array, locked, _sample(array), here()))
+    return array
+
+
+def give_back(level: Level) -> None:
+    """Unlock what `keep` borrowed, and make sure that it did not change."""
+    loans, level.loans = level.loans or [], None
+    for _, locked, _, _ in loans:
+        with _locking, contextlib.suppress(ValueError):  # another thread has locked the base
+            for owner in locked:
+                owner.flags.writeable = True
+    for array, _, sample, site in loans:
+        if _sample(array) != sample:
+            raise changed_loan(site)
+
+
+def changed_loan(site: object) -> InputError:
+    """The error for a write to a borrowed array."""
+    return InputError(
+        f"An array of over 1 MB was written to after it was used ({site}), and the gradient "
+        "needs its old numbers. Use a copy of it there: array.copy()."
+    )
+
+
+def _sample(array: np.ndarray) -> bytes:
+    return array.flat[:: array.size // 251 | 1].tobytes() + array.flat[-1].tobytes()
+
+
+def describe(operands: Any) -> str:
+    """The operands' shapes, for errors."""
+    shapes = [str(shape_of(operand)) for operand in operands[:6]]
+    return f"shape {shapes[0]}" if len(shapes) == 1 else "shapes " + " and ".join(shapes)

@@ -1,0 +1,78 @@
+"""Views: `row = y[0]` sees later writes to `y`, and a write to `row` changes `y`, as in NumPy."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from .errors import InputError
+from .names import here
+from .node import Node, node_at
+from .vertex import Vertex, concrete
+
+Move = Callable[[Any], Any]
+
+
+def view(base: Any, move: Move) -> Any:
+    """`move(base)`, tied to `base`. A move is a reshape, a transpose, a broadcast or a slice."""
+    result = move(base)
+    return View(base, move, result._vertex) if isinstance(base, Node) and result.shape else result
+
+
+class View(Node):
+    """A node that follows another: it is made again when that one changes."""
+
+    __slots__ = ("_base", "_current", "_moves", "_seen")
+    _base: Node
+    _moves: tuple[Any, Move]  # a linked list, so that a view of a view is made in constant time
+
+    def __init__(self, base: Node, move: Move, vertex: Vertex) -> None:
+        if type(base) is View:
+            self._base, self._moves = base._base, (base._moves, move)
+        else:
+            self._base, self._moves = base, (None, move)
+        self._current = vertex
+        self._seen = self._base._vertex
+
+    @property
+    def _vertex(self) -> Vertex:
+        if self._base._vertex is not self._seen and self._shares_memory():
+            self._seen = self._base._vertex
+            self._current = self._replay(node_at(self._seen))._vertex
+        return self._current
+
+    @_vertex.setter
+    def _vertex(self, vertex: Vertex) -> None:
+        shared = self._shares_memory()
+        base = self._base
+        if shared:
+            places = self._replay(np.arange(base.size).reshape(base.shape))
+            if not places.flags.writeable:
+                raise InputError(f"A broadcast cannot be written to ({here()}). Copy it first.")
+            flat = node_at(base._vertex).reshape(-1).copy()
+            flat[places] = node_at(vertex)
+            base._become(flat.reshape(base.shape))
+        else:
+            base._vertex = vertex
+        self._seen, self._current = base._vertex, vertex
+
+    def _replay(self, value: Any) -> Any:
+        moves, link = [], self._moves
+        while link is not None:
+            link, move = link
+            moves.append(move)
+        for move in reversed(moves):
+            value = move(value)
+        return value
+
+    def _shares_memory(self) -> bool:
+        """Whether NumPy would have made a view. Its reshape copies when the layout forces it to."""
+        numbers = np.asarray(concrete(node_at(self._seen)))
+        if np.may_share_memory(self._replay(numbers), numbers):
+            return True
+        # From here on it is an array of its own.
+        self._base, self._moves = node_at(self._current), (None, lambda value: value)
+        self._seen = self._current
+        return False

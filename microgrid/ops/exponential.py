@@ -1,0 +1,77 @@
+"""Exponentials, logarithms, and the activation functions made of them."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from ..graph.dispatch import implements
+from ..graph.operation import Operation
+from .records import ufunc
+
+exp = ufunc(np.exp, lambda g, out, x: g * out, scalar=math.exp)
+expm1 = ufunc(np.expm1, lambda g, out, x: g * exp(x), scalar=math.expm1)
+log = ufunc(np.log, lambda g, out, x: g / x, scalar=math.log)
+log1p = ufunc(np.log1p, lambda g, out, x: g / (1 + x), scalar=math.log1p)
+
+
+def _tanh_slope(out: Any, x: Any) -> Any:
+    """`1 - out**2`, which as written loses its digits as `out` nears 1."""
+    small = np.exp(-2 * np.abs(x))
+    return 4 * small / (1 + small) ** 2
+
+
+tanh_slope = Operation(
+    "tanh_slope",
+    _tanh_slope,
+    (lambda g, slope, out, x: -2 * g * out, None),
+    elementwise=True,
+    inline=True,
+)
+tanh = ufunc(np.tanh, lambda g, out, x: g * tanh_slope(out, x), scalar=math.tanh)
+
+
+def _sigmoid(z: Any) -> Any:
+    small = np.exp(-np.abs(z))
+    return np.maximum(small, z >= 0) * (1 / (1 + small))
+
+
+def _scalar_sigmoid(z: float) -> float:
+    return 1 / (1 + math.exp(-z)) if z >= 0 else math.exp(z) / (1 + math.exp(z))
+
+
+sigmoid = Operation(
+    "sigmoid",
+    _sigmoid,
+    (lambda g, a, z: g * a * sigmoid(-z),),  # sigmoid(-z) is 1 - a, with all its digits
+    scalar=_scalar_sigmoid,
+    elementwise=True,
+    inline=True,
+)
+softplus = Operation(
+    "softplus",
+    lambda z: np.maximum(z, 0) + np.log1p(np.exp(-np.abs(z))),
+    (lambda g, out, z: g * sigmoid(z),),
+    scalar=lambda z: max(z, 0.0) + math.log1p(math.exp(-abs(z))),
+    elementwise=True,
+    inline=True,
+)
+log_sigmoid = Operation(
+    "log_expit",
+    lambda z: np.minimum(z, 0) - np.log1p(np.exp(-np.abs(z))),
+    (lambda g, out, z: g * sigmoid(-z),),
+    scalar=lambda z: min(z, 0.0) - math.log1p(math.exp(-abs(z))),
+    elementwise=True,
+    inline=True,
+)
+log_one_minus_exp = Operation(
+    "log1mexp",
+    lambda x: np.where(x > -math.log(2), np.log(-np.expm1(x)), np.log1p(-np.exp(x))),
+    (lambda g, out, x: g * (exp(x) / expm1(x)),),
+    elementwise=True,
+    inline=True,
+)
+implements("expit")(sigmoid)
+implements("log_expit")(log_sigmoid)

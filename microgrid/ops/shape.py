@@ -1,0 +1,130 @@
+"""The same entries in another shape, order of axes or dtype."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
+
+from ..graph.dispatch import implements
+from ..graph.errors import UnsupportedError
+from ..graph.leaves import constant_on
+from ..graph.names import here
+from ..graph.node import Node
+from ..graph.operands import clean
+from ..graph.operation import Operation
+from ..graph.vertex import Handle, detach, shape_of
+from ..graph.views import view
+
+
+def _repeat_to(x: Any, shape: tuple[int, ...]) -> Any:
+    if shape_of(x):
+        return np.broadcast_to(x, shape)
+    x = np.asarray(x)  # the same, in a fifth of the time
+    return np.ndarray(shape, x.dtype, x.tobytes(), 0, (0,) * len(shape))
+
+
+reshaped = Operation(
+    "reshape",
+    lambda x, shape: np.asanyarray(x).reshape(shape),
+    (lambda g, out, x, shape: reshaped(g, shape=x.shape),),
+    selects=True,
+)
+transposed = Operation(
+    "transpose",
+    lambda x, axes: x.transpose(axes),
+    (lambda g, out, x, axes: transposed(g, axes=tuple(map(axes.index, range(len(axes))))),),
+    selects=True,
+)
+repeated = Operation("broadcast_to", _repeat_to, (lambda g, out, x, shape: g,), selects=True)
+cast = Operation(
+    "astype",
+    lambda x, dtype: np.asanyarray(x).astype(dtype),
+    (lambda g, out, x, dtype: g,),
+    elementwise=True,
+    selects=True,
+)
+copied = Operation("copy", np.copy, (lambda g, out, x: g,), elementwise=True, selects=True)
+
+
+def sizes(shape: Any) -> tuple[int, ...]:
+    """A shape argument as a tuple of ints."""
+    return tuple(size.__index__() for size in (shape if np.iterable(shape) else (shape,)))
+
+
+@implements(np.reshape, view=True)
+def reshape(a: Any, shape: Any, order: str = "C") -> Any:
+    shape = sizes(shape)
+    if order == "F":
+        return transpose(reshape(transpose(a), shape[::-1]))
+    if order != "C":
+        raise UnsupportedError(f"Nodes take order='C' or 'F', not {order!r} ({here()}).")
+    if shape.count(-1) == 1 and (rest := -math.prod(shape)) > 0 and a.size % rest == 0:
+        shape = tuple(a.size // rest if size == -1 else size for size in shape)
+    return view(a, lambda x: reshaped(x, shape=shape))
+
+
+@implements(np.transpose, view=True)
+def transpose(a: Any, axes: Any = None) -> Any:
+    if not a.shape:
+        return a
+    order = tuple(range(a.ndim))[::-1] if axes is None else normalize_axis_tuple(axes, a.ndim)
+    return view(a, lambda x: transposed(x, axes=order))
+
+
+@implements(np.swapaxes, view=True)
+def swapaxes(a: Any, axis1: int, axis2: int) -> Any:
+    axes = list(range(a.ndim))
+    axes[axis1], axes[axis2] = axes[axis2], axes[axis1]
+    return transpose(a, axes)
+
+
+@implements(np.ravel, view=True)
+def ravel(a: Any, order: str = "C") -> Any:
+    return reshape(a, (a.size,), order)
+
+
+@implements(np.broadcast_to, view=True)
+def broadcast_to(array: Any, shape: Any) -> Any:
+    shape = sizes(shape)
+    return view(array, lambda x: repeated(x, shape=shape))
+
+
+@implements(np.copy)
+def copy(a: Any, order: str = "C") -> Any:
+    return copied(a)
+
+
+@implements(np.astype, view=True)
+def astype(x: Any, dtype: Any, *, copy: bool = True) -> Any:
+    dtype = np.dtype(dtype)
+    if not copy and dtype == x.dtype:
+        return x
+    if dtype.kind not in "fiub":
+        raise UnsupportedError(f"A node holds real numbers, and cannot become {dtype} ({here()}).")
+    return cast(x if dtype.kind == "f" else detach(x), dtype=dtype)
+
+
+@implements(np.full_like)
+def full_like(a: Node, fill_value: Any, dtype: Any = None, *, shape: Any = None) -> Any:
+    """A node, and not an array, so that nodes can be written into it."""
+    dtype = np.dtype(dtype or a.dtype)
+    fill = clean(fill_value, "np.full_like")
+    if dtype.kind != "f" and not a._vertex.level.records:
+        fill = detach(fill)
+    elif not isinstance(fill, Handle):
+        fill = constant_on(a._vertex.level, np.asarray(fill, dtype)[()])
+    fill = repeated(cast(fill, dtype=dtype), shape=a.shape if shape is None else sizes(shape))
+    return copied(fill)
+
+
+@implements(np.zeros_like, np.empty_like)
+def zeros_like(a: Node, dtype: Any = None, *, shape: Any = None) -> Any:
+    return full_like(a, 0, dtype, shape=shape)
+
+
+@implements(np.ones_like)
+def ones_like(a: Node, dtype: Any = None, *, shape: Any = None) -> Any:
+    return full_like(a, 1, dtype, shape=shape)

@@ -1,0 +1,126 @@
+"""Running a function on nodes to get a graph with the function's own names in it."""
+
+from __future__ import annotations
+
+import inspect
+import sys
+from collections.abc import Callable, Sequence
+from types import FrameType
+from typing import Any
+
+import numpy as np
+
+from . import trees
+from .graph.leaves import constant, variable
+from .graph.names import is_library
+from .graph.node import Node, node_at
+from .graph.operands import clean
+from .graph.vertex import Handle, Vertex
+from .transforms import Argnums, positions
+
+
+def trace(f: Callable[..., Any], *args: Any, argnums: Argnums = 0) -> Node:
+    """Run `f` on nodes, run the backward pass, and return the result's node, to draw or explain.
+
+    The arguments at `argnums` become variables. Other arrays and floats become named constants.
+    """
+    result = build(f, args, argnums)[0]
+    result.backward()
+    return result
+
+
+def build(
+    f: Callable[..., Any], args: Sequence[Any], argnums: Argnums
+) -> tuple[Node, list[Vertex]]:
+    """The forward half of `trace`: the result's node, and the variables."""
+    chosen = positions(argnums, len(args))
+    frames: dict[FrameType, int] = {}
+    variables: dict[int, list[Vertex]] = {position: [] for position in chosen}
+    given = []
+    for position, (name, argument) in enumerate(zip(parameters(f, args), args, strict=True)):
+        if position not in chosen and isinstance(argument, list) and _is_table(argument):
+            argument = np.asarray(argument)
+        nodes = []
+        for path, leaf in trees.leaves(argument, (name,)):
+            if position in chosen or _is_data(leaf):
+                make = variable if position in chosen else constant
+                vertex = (leaf if isinstance(leaf, Node) else make(leaf, trees.title(path)))._vertex
+                variables.get(position, []).append(vertex)
+                leaf = _Watched(vertex, frames, sys._getframe())
+            nodes.append(leaf)
+        given.append(trees.refill(argument, nodes))
+    try:
+        result = clean(f(*given), "The function's result")
+        root = (result if isinstance(result, Node) else constant(result))._vertex
+        _name_after_locals(sorted(frames, key=frames.__getitem__))
+    finally:
+        for leaf in trees.flatten(given):
+            if isinstance(leaf, _Watched):
+                leaf.top = None
+        frames.clear()
+    return node_at(root), [vertex for position in chosen for vertex in variables[position]]
+
+
+def parameters(f: Callable[..., Any], args: Sequence[Any]) -> list[str]:
+    """The name of the parameter that takes each argument."""
+    try:
+        declared = list(inspect.signature(f).parameters.values())
+    except (TypeError, ValueError):  # compiled functions may have no signature
+        declared = []
+    names = [each.name for each in declared if each.kind <= each.POSITIONAL_OR_KEYWORD]
+    spare = [f"x{position}" if len(args) > 1 else "x" for position in range(len(args))]
+    return (names + spare[len(names) :])[: len(args)]
+
+
+def _is_table(values: list[Any]) -> bool:
+    entries = trees.flatten(values)
+    numbers = all(isinstance(entry, int | float) for entry in entries)
+    return numbers and any(isinstance(entry, float) for entry in entries)
+
+
+def _is_data(value: Any) -> bool:
+    return isinstance(value, float | np.floating | Node) or (
+        hasattr(value, "__array__") and np.ndim(value) > 0 and np.asarray(value).dtype.kind == "f"
+    )
+
+
+class _Watched(Node):
+    """An argument that notes which of the user's frames use it. A frame keeps its locals."""
+
+    __slots__ = ("_current", "frames", "top")
+
+    def __init__(self, vertex: Vertex, frames: dict[FrameType, int], top: FrameType) -> None:
+        self._current, self.frames = vertex, frames
+        self.top: FrameType | None = top
+
+    @property
+    def _vertex(self) -> Vertex:
+        stack = []
+        frame = sys._getframe(1) if self.top is not None and len(self.frames) < 1000 else None
+        while frame is not None and frame is not self.top:
+            stack.append(frame)
+            frame = frame.f_back
+        for depth, outer in enumerate(reversed(stack) if frame is not None else ()):
+            if not is_library(outer.f_code):
+                self.frames[outer] = depth
+        return self._current
+
+    @_vertex.setter
+    def _vertex(self, vertex: Vertex) -> None:
+        self._current = vertex
+
+
+def _name_after_locals(frames: list[FrameType]) -> None:
+    """Give what call sites cannot: `w, b = params`, and the last value out of a loop."""
+    for frame in frames:
+        held: dict[Vertex, list[str]] = {}
+        for name, value in frame.f_locals.items():
+            if isinstance(value, Handle) and name.isidentifier() and name != "_":
+                held.setdefault(value._vertex, []).append(name)
+        for vertex, names in held.items():
+            if vertex.label is None:
+                # A parameter of an inner function names only what has no name yet.
+                inner = frame is not frames[0] and vertex.name is not None
+                vertex.label = vertex.name if inner or vertex.name in names else names[0]
+            elif not vertex.inputs and vertex.label.endswith("]"):
+                vertex.label = names[0]

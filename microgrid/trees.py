@@ -1,0 +1,50 @@
+"""Nested dicts, lists and tuples of arrays: taking them apart and putting them back."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+Path = tuple[Any, ...]
+_CONTAINERS = dict, list, tuple
+
+
+def leaves(tree: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
+    """Each leaf, with the keys, field names and positions that lead to it. None is not a leaf."""
+    if not isinstance(tree, _CONTAINERS):
+        if tree is not None:
+            yield path, tree
+        return
+    keys = tree if isinstance(tree, dict) else getattr(tree, "_fields", range(len(tree)))
+    for key, branch in zip(keys, tree.values() if isinstance(tree, dict) else tree, strict=True):
+        yield from leaves(branch, (*path, key))
+
+
+def flatten(tree: Any) -> list[Any]:
+    """The leaves alone."""
+    return [leaf for _, leaf in leaves(tree)]
+
+
+def transform(function: Callable[[Any], Any], tree: Any) -> Any:
+    """The same nesting, with `function` applied to each leaf in order."""
+    if not isinstance(tree, _CONTAINERS):
+        return tree if tree is None else function(tree)
+    if isinstance(tree, dict):
+        result = tree.copy()
+        for key, branch in tree.items():
+            result[key] = transform(function, branch)
+        return result
+    branches = [transform(function, branch) for branch in tree]
+    return getattr(type(tree), "_make", type(tree))(branches)
+
+
+def refill(tree: Any, values: Any) -> Any:
+    """The same nesting, with `values` for leaves."""
+    rest = iter(values)
+    return transform(lambda _: next(rest), tree)
+
+
+def title(path: Path) -> str:
+    """A name for a leaf: `W1` for `params["W1"]`, and `layers[0][1]` where there is no such key."""
+    last = max((at for at, key in enumerate(path) if isinstance(key, str)), default=0)
+    return str(path[last]) + "".join(f"[{key}]" for key in path[last + 1 :])

@@ -1,0 +1,13 @@
+import os
+import tempfile
+
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "quick", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("quick")
+
+# The tests neither read nor fill the user's own kernel cache.
+_cache = tempfile.TemporaryDirectory()
+os.environ["MICROGRID_CACHE"] = _cache.name
