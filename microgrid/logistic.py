@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -21,7 +22,8 @@ def loss(w: Any, b: Any, x: Any, y: Any) -> Any:
     """
     if not np.iterable(w) and not np.iterable(x):
         w, x = [w], [x]
-    if not (np.iterable(w) and np.iterable(x) and 0 < len(w) == len(x)):
+    w, x = (list(each) if np.iterable(each) else [] for each in (w, x))
+    if not 0 < len(w) == len(x):
         raise InputError(f"loss needs one weight in w for each feature in x ({here()}).")
     products = [_number(weight) * _number(feature) for weight, feature in zip(w, x, strict=True)]
     z = _named(sum(products[1:], products[0]) + _number(b), "z")
@@ -45,6 +47,101 @@ def hand_gradients(w: Any, b: Any, X: Any, Y: Any) -> dict[str, Any]:
     dw = X @ dZ.T / m
     db = np.sum(dZ) / m
     return {"dZ": dZ, "dw": dw.reshape(shapes[0]), "db": db.reshape(shapes[1])}
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """A trained classifier: `w` is `(n_x, 1)`, and `costs` holds the cost before each step."""
+
+    w: np.ndarray
+    b: float
+    costs: np.ndarray
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """The probability of label 1 for each column of `X`, as `(1, m)`."""
+        return sigmoid(self._scores(X))
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The likelier label, 0 or 1, for each column of `X`, as `(1, m)`."""
+        return (self._scores(X) > 0).astype(int)
+
+    def _scores(self, X: Any) -> np.ndarray:
+        X, n_x = np.asarray(_number(X)), len(self.w)
+        if X.ndim != 2 or len(X) != n_x:
+            advice = ""
+            if X.shape == (n_x,):
+                advice = " For one example, pass X.reshape(-1, 1)."
+            elif X.shape[1:] == (n_x,):
+                advice = " The examples are in rows: pass X.T."
+            raise InputError(
+                f"X must be ({n_x}, m), with one column for each example, and has shape "
+                f"{X.shape} ({here()}).{advice}"
+            )
+        _require_finite(X, "X")
+        return self.w.T @ X + self.b
+
+    def __repr__(self) -> str:
+        last = f", cost={self.costs[-1]:.6g}" if len(self.costs) else ""
+        return f"logistic.Model(n_x={len(self.w)}, steps={len(self.costs)}{last})"
+
+
+def fit(X: Any, Y: Any, learning_rate: float | None = None, steps: int = 1000) -> Model:
+    """Train by plain gradient descent from zeros. `Y` is `(m,)` or `(1, m)`, with labels in [0, 1].
+
+    The default `learning_rate` is set by the cost's curvature, so the cost falls at any scale.
+    The default `steps` are enough for standardised features.
+    """
+    from .descent import gradient_descent
+
+    X, Y = map(np.asarray, _examples(X, Y))
+    _require_finite(X, "X")
+    _require_finite(Y, "Y")
+    if Y.min() < 0 or Y.max() > 1:
+        raise InputError(
+            f"Labels must be in [0, 1], and Y runs from {Y.min()} to {Y.max()} ({here()}). "
+            "To tell one class from the rest, pass Y == that class."
+        )
+    if learning_rate is None:
+        learning_rate = 1 / _curvature(X)
+    zeros = np.zeros((len(X), 1), X.dtype), X.dtype.type(0)
+    descent = gradient_descent(_objective, zeros, X, Y, learning_rate=learning_rate, steps=steps)
+    w, b = descent.params
+    return Model(w, float(b), descent.costs)
+
+
+def _objective(params: Any, X: Any, Y: Any) -> Any:
+    w, b = params
+    return cost(w, b, X, Y)
+
+
+def _curvature(X: np.ndarray) -> float:
+    """About the most that the cost curves, found by power iteration on `X @ X.T / m`.
+
+    The sigmoid's slope is at most 1/4, and the bias adds at most 1 to that matrix's top eigenvalue.
+    """
+    direction = np.random.default_rng(0).standard_normal(len(X)).astype(X.dtype)
+    stretch = 0.0
+    with np.errstate(all="ignore"):
+        for _ in range(10):
+            if not direction.any():
+                break
+            direction /= np.hypot.reduce(np.abs(direction))  # the norm, with no squares to overflow
+            direction = X @ (direction @ X / X.shape[1])
+            stretch = float(np.hypot.reduce(np.abs(direction)))
+    if not np.isfinite(stretch):
+        raise InputError(f"The squares of X overflow {X.dtype} ({here()}). Standardise X.")
+    return (stretch + 1) / 4
+
+
+def _require_finite(values: np.ndarray, name: str) -> None:
+    # NaN carries through min and max, which need no temporary as large as the data.
+    if not (np.isfinite(values.min(initial=0)) and np.isfinite(values.max(initial=0))):
+        row, column = np.unravel_index(np.argmin(np.isfinite(values)), values.shape)
+        found = "NaN" if np.isnan(values[row, column]) else values[row, column]
+        raise InputError(
+            f"{name} holds {found} at [{row}, {column}] ({here()}). "
+            "Fill it in, or drop that example."
+        )
 
 
 def _log_likelihood(z: Any, y: Any, name: str) -> Any:
@@ -77,11 +174,11 @@ def _examples(X: Any, Y: Any) -> tuple[Any, Any]:
     """`X` as `(n_x, m)` and `Y` as `(1, m)`, both floats of one dtype."""
     X, Y = _number(X), _number(Y)
     shapes = f"X has shape {shape_of(X)} and Y has shape {shape_of(Y)} ({here()})"
+    if np.size(Y) == 0 or shape_of(X)[1:] == (0,):
+        raise InputError(f"There are no examples: {shapes}.")
     if len(shape_of(X)) != 2:
         raise InputError(f"X must be (n_x, m), with one column for each example. {shapes}.")
     m = X.shape[1]
-    if m == 0 or np.size(Y) == 0:
-        raise InputError(f"There are no examples: {shapes}.")
     if shape_of(Y) not in ((m,), (1, m)):
         if np.size(Y) == len(X) != m:
             raise InputError(f"The examples are in rows, and must be columns: pass X.T. {shapes}.")

@@ -1,0 +1,150 @@
+"""Training and prediction with `mg.logistic.fit`."""
+
+import tracemalloc
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.datasets import load_breast_cancer
+from sklearn.linear_model import LogisticRegression
+
+import microgrid as mg
+from microgrid.logistic import Model, fit
+
+RNG = np.random.default_rng(0)
+X = RNG.integers(-3, 4, (3, 40)).astype(float)
+Y = (X[:1] - X[1:2] + RNG.normal(0, 2, (1, 40)) > 0).astype(float)
+MODEL = Model(np.array([[1.0], [-2.0]]), 0.5, np.array([0.7, 0.6]))
+
+
+def course_descent(X, Y, learning_rate, steps):
+    w, b, costs = np.zeros((len(X), 1)), 0.0, []
+    for _ in range(steps):
+        A = 1 / (1 + np.exp(-(w.T @ X + b)))
+        costs.append(-np.mean(Y * np.log(A) + (1 - Y) * np.log(1 - A)))
+        w = w - learning_rate * X @ (A - Y).T / X.shape[1]
+        b = b - learning_rate * np.mean(A - Y)
+    return w, b, costs
+
+
+def changed(array, index, value):
+    array = array.copy()
+    array[index] = value
+    return array
+
+
+@pytest.mark.parametrize(
+    ("features", "labels"),
+    [
+        pytest.param(X, Y, id="clean"),
+        pytest.param(X, Y[0], id="flat labels"),
+        pytest.param(X, 0.1 + 0.8 * Y, id="soft labels"),
+        pytest.param(X.tolist(), Y[0].tolist(), id="lists"),
+        pytest.param(X.astype(int), Y.astype(bool), id="integers and booleans"),
+        pytest.param(np.asfortranarray(X), Y, id="Fortran order"),
+        pytest.param(X[:, ::-2], Y[:, ::-2], id="strided"),
+        pytest.param(pd.DataFrame(X.T).T, pd.Series(Y[0]), id="pandas"),
+        pytest.param(X[:1, :1], Y[:, :1], id="one number"),
+    ],
+)
+def test_explicit_settings_give_the_courses_descent(features, labels):
+    clean = np.array(features, float), np.array(labels, float).reshape(1, -1)
+    w, b, costs = course_descent(*clean, 0.3, 25)
+    model = fit(features, labels, learning_rate=0.3, steps=25)
+    np.testing.assert_allclose(model.w, w, rtol=1e-11, strict=True)
+    np.testing.assert_allclose(model.costs, costs, rtol=1e-12)
+    assert type(model.b) is float
+    assert model.b == pytest.approx(b, rel=1e-11)
+    np.testing.assert_array_equal(features, clean[0])
+
+
+def test_float32_stays_float32():
+    model = fit(X.astype(np.float32), Y, learning_rate=0.3, steps=25)
+    assert model.w.dtype == np.float32
+    np.testing.assert_allclose(model.w, course_descent(X, Y, 0.3, 25)[0], atol=1e-5)
+
+
+def test_the_defaults_match_scikit_learn_on_standardised_data():
+    rows, labels = load_breast_cancer(return_X_y=True)
+    rows = (rows - rows.mean(axis=0)) / rows.std(axis=0)
+    theirs = LogisticRegression().fit(rows[::2], labels[::2]).score(rows[1::2], labels[1::2])
+    ours = np.mean(fit(rows[::2].T, labels[::2]).predict(rows[1::2].T) == labels[1::2])
+    assert ours >= theirs - 0.01
+
+
+@pytest.mark.parametrize("scale", [0, 1e-6, 1, 1e6, 1e100])
+@pytest.mark.parametrize("offset", [0, 50])
+def test_the_default_learning_rate_lowers_the_cost_at_any_scale(scale, offset):
+    costs = fit((X + offset) * scale, 0.8 * Y, steps=30).costs  # unbalanced, so b has work to do
+    assert np.all(np.diff(costs) <= 1e-15)
+    assert costs[-1] < costs[0]
+
+
+def test_a_clean_X_is_not_copied():
+    features = np.random.default_rng(1).standard_normal((400, 2000))
+    labels = features[0] > 0
+    fit(features, labels, steps=2)  # the compiler's own memory is not the subject
+    tracemalloc.start()
+    try:
+        fit(features, labels, steps=2)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < features.nbytes / 2
+
+
+@pytest.mark.parametrize(
+    ("features", "labels", "kind", "cause"),
+    [
+        (X.T, Y, ValueError, "examples are in rows"),
+        (X.T, Y.T, ValueError, "examples are in rows"),
+        (X[0], Y, ValueError, r"X must be \(n_x, m\)"),
+        (X, Y[:, 1:], ValueError, r"Y must be \(40,\) or \(1, 40\)"),
+        (X, Y.T, ValueError, r"Y must be \(40,\) or \(1, 40\)"),
+        (X, 2 * Y - 1, ValueError, r"\[0, 1\].* from -1.0 to 1.0"),
+        (X, Y + 1, ValueError, r"\[0, 1\].* from 1.0 to 2.0"),
+        (changed(X, (2, 7), np.nan), Y, ValueError, r"X holds NaN at \[2, 7\]"),
+        (changed(X, (1, 0), -np.inf), Y, ValueError, r"X holds -inf at \[1, 0\]"),
+        (X, changed(Y, (0, 5), np.nan), ValueError, r"Y holds NaN at \[0, 5\]"),
+        (X * 1e200, Y, ValueError, "overflow"),
+        (X[:, :0], Y[:, :0], ValueError, "no examples"),
+        ([], [], ValueError, "no examples"),
+        (X, ["cat"] * 40, TypeError, "text"),
+        (X, None, TypeError, "None"),
+        (X * 1j, Y, TypeError, "complex"),
+    ],
+)
+def test_fit_names_the_cause_and_the_line(features, labels, kind, cause):
+    with pytest.raises(kind, match=cause) as caught:
+        fit(features, labels)
+    assert isinstance(caught.value, mg.MicrogridError)
+    assert "test_logistic.py:" in str(caught.value)
+
+
+def test_prediction():
+    features = [[0, 1, 900, -900], [0, 1, 0, 0]]
+    expected = [[0.6224593312018546, 0.3775406687981454, 1, 0]]
+    np.testing.assert_allclose(MODEL.predict_proba(features), expected, rtol=1e-15)
+    assert MODEL.predict(features).tolist() == [[1, 0, 1, 0]]
+    assert MODEL.predict(np.zeros((2, 0))).shape == (1, 0)
+
+
+@pytest.mark.parametrize("method", [MODEL.predict, MODEL.predict_proba])
+@pytest.mark.parametrize(
+    ("features", "cause"),
+    [
+        (np.ones((5, 2)), "examples are in rows"),
+        (np.ones(2), "For one example"),
+        (np.ones((3, 5)), r"must be \(2, m\).*\(3, 5\)"),
+        (1.0, r"must be \(2, m\)"),
+        ([[1, 2], [np.nan, 4]], r"NaN at \[1, 0\]"),
+        ([["a"], ["b"]], "text"),
+    ],
+)
+def test_prediction_names_the_cause(method, features, cause):
+    with pytest.raises(mg.MicrogridError, match=cause):
+        method(features)
+
+
+def test_repr():
+    assert repr(MODEL) == "logistic.Model(n_x=2, steps=2, cost=0.6)"
