@@ -1,0 +1,1 @@
+"""microgrid against its peers. Run `python -m benchmarks --help` from the project's root."""
