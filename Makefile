@@ -1,0 +1,31 @@
+# Each target makes .venv if it is missing, and installs what it needs there.
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint bench pictures
+
+demo: .venv/installed-all
+	$(BIN)/python examples/demo.py
+
+test: .venv/installed-dev
+	$(BIN)/python -m pytest -q $(ARGS)
+
+lint: .venv/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+bench: .venv/installed-bench
+	$(BIN)/python -m benchmarks $(ARGS)
+
+pictures: .venv/installed-all
+	$(BIN)/python examples/lesson.py
+	cp out/lesson.svg docs/
+
+.venv/installed-%: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable ".[all,$*]"
+	touch $@
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("microgrid needs Python 3.11 or later: make PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv || { rm -f $@; exit 1; }
