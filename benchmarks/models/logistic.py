@@ -42,7 +42,7 @@ def jax_one_exp(w, b, X, y):
 def torch_with_logits(w, b, X, y):
     import torch
 
-    return torch.nn.functional.binary_cross_entropy_with_logits(w @ X + b, y)
+    return torch.nn.functional.binary_cross_entropy_with_logits(torch.addmv(b, X.T, w), y)
 
 
 def torch_softplus(w, b, X, y):
