@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 
 from . import trees
-from .graph.leaves import constant, variable
+from .graph.leaves import constant, constant_on, variable
 from .graph.names import is_library
 from .graph.node import Node, node_at
 from .graph.operands import clean
-from .graph.vertex import Handle, Vertex
+from .graph.vertex import GROUND, Handle, Vertex
 from .transforms import Argnums, positions
 
 
@@ -43,7 +43,7 @@ def build(
         nodes = []
         for path, leaf in trees.leaves(argument, (name,)):
             if position in chosen or _is_data(leaf):
-                make = variable if position in chosen else constant
+                make = variable if position in chosen else _data
                 vertex = (leaf if isinstance(leaf, Node) else make(leaf, trees.title(path)))._vertex
                 variables.get(position, []).append(vertex)
                 leaf = _Watched(vertex, frames, sys._getframe())
@@ -80,8 +80,18 @@ def _is_table(values: list[Any]) -> bool:
 
 def _is_data(value: Any) -> bool:
     return isinstance(value, float | np.floating | Node) or (
-        hasattr(value, "__array__") and np.ndim(value) > 0 and np.asarray(value).dtype.kind == "f"
+        hasattr(value, "__array__")
+        and np.ndim(value) > 0
+        and np.asarray(value).dtype.kind in "fiub"
     )
+
+
+def _data(value: Any, name: str) -> Node:
+    """A named constant. Integers and booleans stay as they are, since they may be an index."""
+    array = clean(value, name)
+    if np.asarray(array).dtype.kind == "f":
+        return constant(array, name)
+    return constant_on(GROUND, array.copy()).named(name)
 
 
 class _Watched(Node):

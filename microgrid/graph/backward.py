@@ -74,6 +74,19 @@ def unbroadcast(gradient: Any, shape: tuple[int, ...]) -> Any:
     return gradient.sum(axis=axes, keepdims=True) if axes else gradient
 
 
+def store(root: Vertex, gradients: Gradients) -> None:
+    """Set `.grad`. Behind a `stop_gradient` it is 0, and not what an earlier pass left there."""
+    unreached = [] if root.active else [root]
+    for vertex, gradient in gradients.items() if root.active else ():
+        vertex.grad = gradient
+        for source in vertex.inputs:
+            if source is not None and source not in gradients:
+                unreached.append(source)
+    for vertex in ancestors(unreached):
+        if vertex.active and vertex not in gradients:
+            vertex.grad = np.zeros_like(vertex.value)
+
+
 def fill_bypassed(root: Vertex, gradients: Gradients) -> None:
     """Work out the gradients of the vertices that stable forms go around, as they were written."""
     shares: Gradients = {root: gradients[root]}

@@ -53,7 +53,7 @@ def _own(value: Any, user: str) -> Any:
             f"{user} was given a node, and would drop its gradient ({here()}). "
             "Pass node.value if that is what you mean."
         )
-    return value if type(value) is float else floating(detach(value).copy(), user)
+    return value if type(value) is float else floating(detach(value).copy("K"), user)
 
 
 def update(vertex: Vertex, value: Any) -> Vertex:
@@ -89,20 +89,26 @@ class Leaf(Node):
     """An array leaf. It watches the copy that `.value` last gave, so `w.value[0] = 1` counts."""
 
     __slots__ = ("_current", "_lent")
+    _current: Vertex
+    _lent: np.ndarray | None
 
     def __init__(self, vertex: Vertex) -> None:
         self._vertex = vertex
 
     @property
     def _vertex(self) -> Vertex:
-        if self._lent is not None and self._lent.tobytes() != self._current.value.tobytes():
-            self._current = update(self._current, self._lent)
+        lent = self._lent
+        if lent is not None:
+            if lent.tobytes() != self._current.value.tobytes():
+                self._current = update(self._current, lent)
+            if sys.getrefcount(lent) <= 3:  # the slot, `lent` and the argument: the user let go
+                self._lent = None
         return self._current
 
     @_vertex.setter
     def _vertex(self, vertex: Vertex) -> None:
         self._current = vertex
-        self._lent: np.ndarray | None = None
+        self._lent = None
 
     @property
     def value(self) -> Any:

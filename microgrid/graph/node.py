@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .backward import fill_bypassed
+from .backward import fill_bypassed, store
 from .dispatch import FUNCTIONS, VIEWS, explained, may_rebind, no_derivative, title
 from .errors import InputError, UnsupportedError
 from .names import here, locate
@@ -184,6 +184,20 @@ def _write_out(function: Any, result: Any, out: Any) -> Any:
     return out
 
 
+def _in_place_of(plain: np.ndarray, result: Any, ufunc: np.ufunc) -> Any:
+    """What `plain += node` rebinds the name `plain` to."""
+    if not isinstance(result, Node):
+        return _write_out(ufunc, result, plain)
+    _check_cast(result.dtype, plain.dtype)
+    holder: Any = np.zeros_like(result, plain.dtype, shape=plain.shape)
+    return holder._become(result)
+
+
+def _check_cast(given: np.dtype[Any], held: np.dtype[Any]) -> None:
+    if not np.can_cast(given, held, "same_kind"):
+        raise UnsupportedError(f"{given} cannot be written in place into {held} ({here()}).")
+
+
 class Node(Handle):
     """A value in a graph. Operators, `np.*` and array methods work on it and give new nodes."""
 
@@ -259,8 +273,7 @@ class Node(Handle):
                 report(root, seed)
             if any(vertex.written for vertex in gradients):
                 fill_bypassed(root, gradients)
-        for vertex, gradient in gradients.items() if root.active else ():
-            vertex.grad = gradient
+        store(root, gradients)
 
     # What an array has.
 
@@ -298,6 +311,16 @@ class Node(Handle):
         order = axes[0] if len(axes) == 1 else axes or None
         return call(np.transpose, (self, order), NO_SETTINGS, _frame(1))
 
+    def copy(self, order: str = "C") -> Node:
+        """As `np.copy`, and in C order, as an array's method is."""
+        return call(np.copy, (self, order), NO_SETTINGS, _frame(1))
+
+    def __deepcopy__(self, memo: Any = None) -> Node:
+        # A copy of the graph behind it would keep the gradient from the user's variables.
+        return call(np.copy, (self,), NO_SETTINGS, _frame(1))
+
+    __copy__ = __deepcopy__
+
     def __getitem__(self, key: Any) -> Node:
         return call(getitem, (self, key), NO_SETTINGS, _frame(1))
 
@@ -312,10 +335,9 @@ class Node(Handle):
                 f"shape {self.shape} ({here()})."
             )
         if not isinstance(result, Node):
-            result = np.full_like(self, result)  # type: ignore[call-overload]
+            result = np.full_like(self, result)
         if result.dtype != self.dtype:
-            if not np.can_cast(result.dtype, self.dtype, "same_kind"):
-                raise UnsupportedError(f"{result.dtype} does not fit in {self.dtype} ({here()}).")
+            _check_cast(result.dtype, self.dtype)
             result = result.astype(self.dtype)
         if result.name is None and self._vertex.level.depth == 0:
             result._vertex.label = self.name
@@ -361,7 +383,7 @@ class Node(Handle):
         _method(np.repeat),
     )
     ravel, squeeze, swapaxes = _method(np.ravel), _method(np.squeeze), _method(np.swapaxes)
-    copy, astype, diagonal = _method(np.copy), _method(np.astype), _method(np.diagonal)
+    astype, diagonal = _method(np.astype), _method(np.diagonal)
     any, all, round, nonzero = (
         _method(np.any),
         _method(np.all),
@@ -387,8 +409,7 @@ class Node(Handle):
             references = sys.getrefcount(kwargs["out"][0])
             plain = inputs[0]
             if may_rebind(references, plain.base if plain is kwargs["out"][0] else 0, _frame(1)):
-                result = call(ufunc, inputs, NO_SETTINGS, _frame(1))
-                return np.zeros_like(result, plain.dtype, shape=plain.shape)._become(result)  # type: ignore[attr-defined]
+                return _in_place_of(plain, call(ufunc, inputs, NO_SETTINGS, _frame(1)), ufunc)
         return call(ufunc, inputs, kwargs, _frame(1))
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:

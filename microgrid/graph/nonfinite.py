@@ -20,7 +20,7 @@ from .vertex import Handle, Vertex, ancestors, concrete, detach, is_finite, shap
 
 
 def differentiate(root: Vertex, seed: Any, keep_all: bool = False) -> tuple[Gradients, bool]:
-    """`pull_back`, with care where it is needed, and whether the variables' gradients are finite."""
+    """`pull_back`, with care where needed, and whether the variables' gradients are finite."""
     try:
         gradients = pull_back(root, seed, keep_all)
         if _variables_are_finite(gradients):

@@ -16,6 +16,9 @@ from .vertex import Handle, Level, shape_of
 NUMBERS = frozenset({float, int, bool, np.float64, np.float32, np.int64, np.bool_})
 BORROW_ABOVE = 1 << 20  # bytes. Copying a larger array costs more than most uses of it
 
+# By the id of the array that owns the memory: how many loans are open, and the arrays they locked.
+# Nested transforms and threads may borrow one array, and the last to finish unlocks it.
+_locks: dict[int, tuple[int, list[np.ndarray]]] = {}
 _locking = threading.Lock()
 
 
@@ -81,22 +84,30 @@ def keep(array: np.ndarray, level: Level) -> np.ndarray:
     """
     if array.nbytes <= BORROW_ABOVE or level.loans is None:
         return array.copy(order="K")
-    owners = [array.base, array] if isinstance(array.base, np.ndarray) else [array]
+    owner = array.base if isinstance(array.base, np.ndarray) else array
     with _locking:
-        locked = [owner for owner in owners if owner.flags.writeable]
-        for owner in locked:
-            owner.flags.writeable = False
-    level.loans.append((array, locked, _sample(array), here()))
+        count, locked = _locks.get(id(owner), (0, []))
+        for each in (owner, array):
+            if each.flags.writeable:
+                each.flags.writeable = False
+                locked.append(each)
+        _locks[id(owner)] = count + 1, locked
+    level.loans.append((array, owner, _sample(array), here()))
     return array
 
 
 def give_back(level: Level) -> None:
     """Unlock what `keep` borrowed, and make sure that it did not change."""
     loans, level.loans = level.loans or [], None
-    for _, locked, _, _ in loans:
-        with _locking, contextlib.suppress(ValueError):  # another thread has locked the base
-            for owner in locked:
-                owner.flags.writeable = True
+    for _, owner, _, _ in loans:
+        with _locking:
+            count, locked = _locks.pop(id(owner))
+            if count > 1:
+                _locks[id(owner)] = count - 1, locked
+                continue
+            with contextlib.suppress(ValueError):  # the user has locked the owner of a view
+                for each in locked:
+                    each.flags.writeable = True
     for array, _, sample, site in loans:
         if _sample(array) != sample:
             raise changed_loan(site)

@@ -139,7 +139,7 @@ class Operation:
                     if type(value) is float:
                         value = np.float64(value)
                 else:
-                    source, value = None, node_at(source)
+                    value, source = node_at(source), None
                 nested = nested or isinstance(value, Handle)
             elif type(value) is np.ndarray:
                 value = keep(value, level)
@@ -167,7 +167,7 @@ class Operation:
     def stabilise(self, step: Vertex, operands: Sequence[Any]) -> Vertex | None:
         """A stable form of `step`, which remembers it, if a rule gives one."""
         result = self.rewrite(*operands) if self.rewrite else None
-        if result is None:
+        if not isinstance(result, Handle) or result._vertex.level is not step.level:
             return None
         stable: Vertex = result._vertex
         stable.written, stable.site, stable.call = step, step.site, None

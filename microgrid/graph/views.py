@@ -18,7 +18,8 @@ Move = Callable[[Any], Any]
 def view(base: Any, move: Move) -> Any:
     """`move(base)`, tied to `base`. A move is a reshape, a transpose, a broadcast or a slice."""
     result = move(base)
-    return View(base, move, result._vertex) if isinstance(base, Node) and result.shape else result
+    tied = isinstance(base, Node) and base.shape and result.shape  # a scalar shares no memory
+    return View(base, move, result._vertex) if tied else result
 
 
 class View(Node):
@@ -51,9 +52,7 @@ class View(Node):
             places = self._replay(np.arange(base.size).reshape(base.shape))
             if not places.flags.writeable:
                 raise InputError(f"A broadcast cannot be written to ({here()}). Copy it first.")
-            flat = node_at(base._vertex).reshape(-1).copy()
-            flat[places] = node_at(vertex)
-            base._become(flat.reshape(base.shape))
+            base[np.unravel_index(places, base.shape)] = node_at(vertex)
         else:
             base._vertex = vertex
         self._seen, self._current = base._vertex, vertex

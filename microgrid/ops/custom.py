@@ -13,7 +13,7 @@ from ..graph.names import here
 from ..graph.node import Node, node_at
 from ..graph.operands import floating
 from ..graph.operation import Operation, Rule
-from ..graph.vertex import shape_of
+from ..graph.vertex import carries_gradient, shape_of
 
 
 class Custom(Operation):
@@ -49,7 +49,13 @@ def operation(
         )
 
     def run(*inputs: Any, **settings: Any) -> Any:
-        return _private(floating(forward(*map(_private, inputs), **settings), f"{title}'s result"))
+        result = floating(forward(*map(_private, inputs), **settings), f"{title}'s result")
+        if carries_gradient(result):
+            raise UnsupportedError(
+                f"{title} uses a node from outside, whose gradient would be dropped ({here()}). "
+                "Pass it as an input."
+            )
+        return _private(result)
 
     rules = tuple(rule and _checked(rule, at, title) for at, rule in enumerate(derivatives))
     op = Custom(title, run, rules, promotes=False)

@@ -42,7 +42,7 @@ def _scalar_sigmoid(z: float) -> float:
     return 1 / (1 + math.exp(-z)) if z >= 0 else math.exp(z) / (1 + math.exp(z))
 
 
-sigmoid = Operation(
+sigmoid: Operation = Operation(
     "sigmoid",
     _sigmoid,
     (lambda g, a, z: g * a * sigmoid(-z),),  # sigmoid(-z) is 1 - a, with all its digits

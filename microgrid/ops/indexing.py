@@ -45,7 +45,7 @@ def split(index: Any) -> tuple[Key, list[Any]]:
             key.append(part)
         elif isinstance(part, slice):
             ends = part.start, part.stop, part.step
-            key.append(slice(*(end if end is None else int(end.__index__()) for end in ends)))
+            key.append(slice(*(end if end is None else operator.index(end) for end in ends)))
         elif isinstance(part, np.integer):
             key.append(int(part))
         else:
@@ -83,7 +83,7 @@ indexed = Operation(
     promotes=False,
     add_into=_add_into,
 )
-scattered = Operation(
+scattered: Operation = Operation(
     "scatter",
     _scatter,
     (lambda g, out, x, *arrays, key, shape: indexed(g, *arrays, key=key),),
@@ -108,7 +108,7 @@ def _assigned_value(g: Any, out: Any, x: Any, value: Any, *arrays: Any, key: Key
     return share if missing <= 0 else reshaped(share, shape=(1,) * missing + shape_of(share))
 
 
-assigned = Operation(
+assigned: Operation = Operation(
     "setitem",
     _assign,
     (lambda g, out, x, value, *arrays, key: assigned(g, 0, *arrays, key=key), _assigned_value),

@@ -55,7 +55,9 @@ def dot(a: Any, b: Any) -> Any:
 def tensordot(a: Any, b: Any, axes: Any = 2) -> Any:
     a, b = clean(a, "np.tensordot"), clean(b, "np.tensordot")
     left, right = shape_of(a), shape_of(b)
-    pairs = axes if np.iterable(axes) else (range(len(left) - axes, len(left)), range(axes))
+    pairs: Any = axes
+    if not np.iterable(axes):
+        pairs = range(len(left) - axes, len(left)), range(axes)
     over_a = normalize_axis_tuple(pairs[0], len(left))
     over_b = normalize_axis_tuple(pairs[1], len(right))
     shared = [left[axis] for axis in over_a]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from typing import Any
 
 import numpy as np
@@ -26,13 +27,13 @@ def _repeat_to(x: Any, shape: tuple[int, ...]) -> Any:
     return np.ndarray(shape, x.dtype, x.tobytes(), 0, (0,) * len(shape))
 
 
-reshaped = Operation(
+reshaped: Operation = Operation(
     "reshape",
     lambda x, shape: np.asanyarray(x).reshape(shape),
     (lambda g, out, x, shape: reshaped(g, shape=x.shape),),
     selects=True,
 )
-transposed = Operation(
+transposed: Operation = Operation(
     "transpose",
     lambda x, axes: x.transpose(axes),
     (lambda g, out, x, axes: transposed(g, axes=tuple(map(axes.index, range(len(axes))))),),
@@ -51,7 +52,7 @@ copied = Operation("copy", np.copy, (lambda g, out, x: g,), elementwise=True, se
 
 def sizes(shape: Any) -> tuple[int, ...]:
     """A shape argument as a tuple of ints."""
-    return tuple(size.__index__() for size in (shape if np.iterable(shape) else (shape,)))
+    return tuple(map(operator.index, shape if np.iterable(shape) else (shape,)))
 
 
 @implements(np.reshape, view=True)
@@ -93,8 +94,11 @@ def broadcast_to(array: Any, shape: Any) -> Any:
 
 
 @implements(np.copy)
-def copy(a: Any, order: str = "C") -> Any:
-    return copied(a)
+def copy(a: Any, order: str = "K") -> Any:
+    if order not in ("C", "F") or a.ndim < 2:
+        return copied(a)
+    # The layout decides whether a later reshape is a view, and so where writes to it go.
+    return reshape(ravel(copied(a), order), a.shape, order)
 
 
 @implements(np.astype, view=True)

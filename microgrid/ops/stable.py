@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from ..graph.leaves import CONSTANT, VARIABLE
 from ..graph.node import Node, node_at
 from ..graph.operation import Operation
 from ..graph.vertex import Handle, Vertex, shape_of
@@ -99,7 +100,8 @@ def _same(x: Any, y: Any, depth: int = 4) -> bool:
         and u.op is v.op
         and not u.level.records
         and 0 < len(u.inputs) == len(v.inputs)
-        and u.op.name != "variable"
+        and u.op not in (VARIABLE, CONSTANT)  # whose value may have been updated in between
+        and type(u.op) is Operation  # a user's own may draw random numbers
         and u.settings == v.settings
         and all(_same(_operand(u, at), _operand(v, at), depth - 1) for at in range(len(u.inputs)))
     )
@@ -141,7 +143,7 @@ def _power(x: Any, y: Any) -> Any:
 def _difference(x: Any, y: Any) -> Any:
     if _is(x, 1):
         if (z := _inside(y, sigmoid)) is not None:
-            return sigmoid(_negated(z))
+            return sigmoid(neg(z))  # through z even if that is a negation, so z.grad is right
         if (u := _inside(y, exp)) is not None:
             return neg(expm1(u))
     return _sum(x, -1) if _is(y, 1) else None
@@ -177,7 +179,7 @@ def _logarithm_of_one_plus(x: Any) -> Any:
     if found and Match(found[0], exp):
         return log_one_minus_exp(_inside(found.moved(found[0]), exp))
     if found and Match(found[0], sigmoid):
-        return log_sigmoid(_negated(_inside(found.moved(found[0]), sigmoid)))
+        return log_sigmoid(neg(_inside(found.moved(found[0]), sigmoid)))
     return None
 
 

@@ -1,0 +1,96 @@
+"""Right, or loud: errors name the operation, the shapes or type, and the user's line."""
+
+import math
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import microgrid as mg
+
+MISTAKES = [
+    (lambda x: x + np.ones(4), ValueError, r"add.*\(2, 3\) and \(4,\)"),
+    (lambda x: x @ x, ValueError, r"matmul.*\(2, 3\) and \(2, 3\)"),
+    (lambda x: np.dot(x, x), ValueError, r"\(2, 3\) and \(2, 3\)"),
+    (lambda x: x.reshape(4), ValueError, r"reshape.*\(2, 3\)"),
+    (lambda x: x.sum(axis=2), ValueError, r"sum.*\(2, 3\)"),
+    (lambda x: x.transpose(0, 0), ValueError, "transpose"),
+    (lambda x: np.stack([x, x[0]]), ValueError, r"stack.*\(2, 3\) and \(3,\)"),
+    (lambda x: x[5], IndexError, r"\(2, 3\)"),
+    (lambda x: x[0.5], IndexError, "integers"),
+    (lambda x: x[0.5:], TypeError, "integer"),
+    (lambda x: x.reshape(1.5, 4), TypeError, "integer"),
+    (lambda x: x.backward(), ValueError, r"scalar.*\(2, 3\).*seed"),
+    (lambda x: x.backward(np.ones(3)), ValueError, r"\(3,\).*\(2, 3\)"),
+    (lambda x: x + "one", TypeError, "add.*text"),
+    (lambda x: x[0, 0] * None, TypeError, "mul.*None"),
+    (lambda x: x[0, 0] * 1j, TypeError, "mul.*complex"),
+    (lambda x: x + [1, None, 2], TypeError, "add.*None"),  # noqa: RUF005
+    (lambda x: mg.variable("1"), TypeError, "variable.*text"),
+    (lambda x: mg.variable(None), TypeError, "variable.*None"),
+    (lambda x: mg.constant([1j]), TypeError, "constant.*complex"),
+    (lambda x: mg.variable([[1], [1, 2]]), ValueError, "one length"),
+    (lambda x: mg.variable(x), TypeError, r"node\.value"),
+    (lambda x: mg.sigmoid("z"), TypeError, "sigmoid.*text"),
+    (lambda x: mg.add(x), TypeError, "add"),
+    (lambda x: x * np.ma.ones(3), TypeError, "MaskedArray"),
+    (lambda x: math.exp(x[0, 0]), TypeError, r"np\.exp"),
+    (lambda x: float(x[0, 0]), TypeError, r"node\.value"),
+    (lambda x: np.histogram(x), TypeError, r"np\.histogram.*mg\.operation"),
+    (lambda x: np.add.reduceat(x, [0]), TypeError, r"np\.add\.reduceat"),
+    (lambda x: np.exp(x, where=True), TypeError, "where"),
+    (lambda x: np.sum(x, where=True), TypeError, "where"),
+    (lambda x: np.asarray(x), TypeError, r"np\.stack"),
+    (lambda x: np.array([x, x]), TypeError, r"np\.stack"),
+    (lambda x: np.ones(2).dot(x), TypeError, "@"),
+]
+
+
+@pytest.mark.parametrize(("mistake", "kind", "words"), MISTAKES)
+def test_a_mistake_is_named_with_its_line(mistake, kind, words):
+    with pytest.raises(kind, match=words) as caught:
+        mistake(mg.variable(np.ones((2, 3))))
+    assert isinstance(caught.value, mg.MicrogridError)
+    assert f"test_errors.py:{mistake.__code__.co_firstlineno})" in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda a, b: np.sum(np.array([a, b]) ** 2),
+        lambda a, b: np.sum(np.asarray(a) * a + b * b),
+        lambda a, b: np.ones(2).dot([a * a, b * b]),
+        lambda a, b: np.array([a, b]) @ np.stack([a, b]),
+        lambda a, b: np.sum([a * a, b * b]),
+        lambda a, b: sum([a * a, b * b]),
+    ],
+)
+def test_scalar_nodes_keep_their_gradient_through_arrays(f):
+    assert mg.grad(f, (0, 1))(2.0, 3.0) == (4, 6)
+
+
+def test_scalar_nodes_do_not_become_floats():
+    with pytest.raises((TypeError, ValueError)):
+        np.array([mg.variable(1), 2], dtype=float)
+
+
+@pytest.mark.parametrize(
+    "data", [[1, 0], (1.0, 0.0), [True, False], np.uint8([1, 0]), pd.Series([1, 0])]
+)
+def test_ordinary_forms_of_data_agree(data):
+    x = mg.variable(data)
+    np.sum(data * x - x * data * 3 + (x - data)).backward()
+    assert (x.dtype, x.grad.tolist()) == (np.float64, [-1, 1])
+
+
+def test_a_result_that_is_not_finite_names_its_cause():
+    def f(x):
+        return np.sum(np.log(x) + 1)
+
+    line = f.__code__.co_firstlineno + 1
+    with pytest.warns(mg.NonFiniteWarning, match=rf"log gave NaN.*:{line}") as caught:
+        mg.grad(f)(np.array([1.0, -1.0]))
+    assert len(caught) == 1
+    with pytest.warns(mg.NonFiniteWarning, match="derivative of sqrt"):
+        assert mg.grad(np.sqrt)(0.0) == np.inf
+    assert mg.grad(lambda x: np.log(x)[0])(np.array([2.0, 0.0])).tolist() == [0.5, 0]

@@ -1,0 +1,275 @@
+"""A write gives the gradient of what was computed, or a clear error."""
+
+import copy
+
+import numpy as np
+import pytest
+
+import microgrid as mg
+
+
+def item(x):
+    y = x * x
+    z = y * x
+    y[0] = x[1, 1]
+    return y + z
+
+
+def aliased(x):
+    y = x * 2
+    other = y
+    y += x * x
+    return other
+
+
+def through_a_row(x):
+    y = x * x
+    row = y[0]
+    row *= x[1]
+    return y
+
+
+def seen_by_a_view(x):
+    y = x * x
+    column = y.T[1]
+    y[0] = 3 * x[1]
+    return column * y[:, 0]
+
+
+def through_a_reshape(x):
+    y = x * x
+    y.reshape(-1)[::2] += x[0]
+    return y
+
+
+def reshape_that_copies(x):
+    y = x * x
+    flat = y.T.reshape(-1)
+    flat[0] = 0
+    y[1] = 1
+    return flat * y.ravel()
+
+
+def copy_is_in_c_order(x):
+    y = x.T.copy()
+    y.reshape(-1)[1] = 0
+    return y
+
+
+def overlapping(x):
+    y = (x * x).ravel()
+    y[1:] += y[:-1]
+    return y
+
+
+def swapped_entries(x):
+    y = (x * x).ravel()
+    y[0], y[1] = y[1], y[0]
+    return y
+
+
+def scalar_rebinds(x):
+    total = x[0, 0]
+    first = total
+    total += x[0, 1]
+    return total * first
+
+
+def masked(x):
+    y = x * x
+    y[y > 1] *= 3
+    return y
+
+
+def with_out(x):
+    y = x * x
+    np.exp(x[0], out=y[1])
+    return y
+
+
+def plain_accumulator(x):
+    total = np.zeros(3)
+    for row in x:
+        total += row * row
+    return total
+
+
+def plain_floor(x):
+    steps = np.full(3, 7.0)
+    steps //= x[0]
+    return steps * x
+
+
+def refilled_buffer(x):
+    buffer, total = np.zeros(3), 0
+    for k in range(3):
+        buffer[:] = k
+        total = total + x * buffer
+    return total
+
+
+def refilled_index(x):
+    index = np.array([0, 0])
+    y = x[index]
+    index[:] = 1
+    return y * x[index]
+
+
+def copies(x):
+    y, z = copy.copy(x), copy.deepcopy({"x": x})["x"]
+    y[0] = 1
+    z *= x
+    return x * y * z
+
+
+PROGRAMS = [
+    *(item, aliased, through_a_row, seen_by_a_view, through_a_reshape, reshape_that_copies),
+    *(overlapping, swapped_entries, scalar_rebinds, masked, with_out, plain_accumulator),
+    *(plain_floor, refilled_buffer, refilled_index, copies, copy_is_in_c_order),
+]
+
+
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("program", PROGRAMS)
+def test_writes_mean_what_they_do_in_numpy(program, order):
+    def f(x):
+        y = program(x)
+        return np.sum(y * np.arange(1, y.size + 1).reshape(y.shape))
+
+    x = np.array([[0.6, -1.2, 2.1], [1.5, 0.3, -0.8]], order=order)
+    steps = [np.array(step, order=order) for step in 1e-6 * np.eye(6).reshape(6, 2, 3)]
+    slopes = np.reshape([(f(x + step) - f(x - step)) / 2e-6 for step in steps], x.shape)
+    value, gradient = mg.value_and_grad(f)(x)
+    np.testing.assert_allclose(value, f(x))
+    np.testing.assert_allclose(gradient, slopes, atol=1e-6)
+    node = mg.variable(x)
+    f(node).backward()
+    np.testing.assert_allclose(node.grad, slopes, atol=1e-6)
+
+
+def test_plain_plus_node_is_refused_where_another_name_would_miss_it():
+    x = mg.variable([1.0, 2.0])
+    total = np.zeros(2)
+    other = total
+    with pytest.raises(mg.UnsupportedError, match=r"total = total \+ x"):
+        total += x
+    with pytest.raises(mg.UnsupportedError, match="plain array"):
+        other[:] += x
+    with pytest.raises(mg.UnsupportedError, match="plain array"):
+        np.add(x, 1, out=np.zeros(2))
+    with pytest.raises((TypeError, ValueError)):
+        other[0] = x[0]
+    assert other.tolist() == [0, 0]
+
+
+def test_plain_plus_node_checks_dtype_and_shape():
+    x = mg.variable([1.0, 2.0])
+    counts, short = np.zeros(2, int), np.zeros(1)
+    with pytest.raises(mg.UnsupportedError, match="int64"):
+        counts += x
+    with pytest.raises(mg.InputError, match=r"\(2,\).*\(1,\)"):
+        short += x
+
+
+def test_a_broadcast_cannot_be_written_to():
+    wide = np.broadcast_to(mg.variable([1.0, 2.0]), (2, 2))
+    with pytest.raises(mg.InputError, match="Copy it first"):
+        wide[0] = 1
+
+
+@pytest.mark.parametrize("start", [2.0, [2.0, 2.0]])
+def test_an_update_leaves_older_graphs_alone(start):
+    w = mg.variable(start)
+    old = np.sum(w * w)
+    w.value -= 1
+    new = np.sum(w * w)
+    old.backward()
+    assert np.all(w.grad == 4) and np.all(w.value == 1)
+    new.backward()
+    assert np.all(w.grad == 2)
+    assert (w.name, w.op.name, w.inputs) == ("w", "variable", ())
+
+
+def test_a_write_into_value_is_an_update():
+    w = mg.variable([2.0, 2.0])
+    old = np.sum(w * w)
+    w.value[0] = 5
+    np.sum(w * w).backward()
+    assert w.grad.tolist() == [10, 4]
+    held = w.value
+    assert w.sum().value == 7
+    held[1] = 1
+    assert w.sum().value == 6
+    old.backward()
+    assert w.grad.tolist() == [4, 4]
+
+
+def test_bad_updates_lose_nothing():
+    w = mg.variable(np.float32([1, 2]))
+    with pytest.raises(mg.InputError, match=r"\(3,\).*\(2,\)"):
+        w.value = np.ones(3)
+    with pytest.raises(mg.InputError, match="mul"):
+        (w * 2).value = np.ones(2)
+    with pytest.raises(mg.UnsupportedError, match="drop"):
+        w.value = w - 1
+    w.value = w.value + np.ones(2)
+    assert (w.value.tolist(), w.dtype) == ([2, 3], np.float32)
+
+
+def test_a_graph_shares_no_array_with_its_user():
+    data, seed = np.ones(2), np.ones(2)
+    a, b = mg.variable(data), mg.constant(data)
+    y = np.exp(a * b)
+    data[:] = y.value[:] = 9
+    y.backward(seed)
+    seed[:] = 9
+    np.testing.assert_allclose([a.grad, y.value], np.e)
+    assert y.grad.tolist() == [1, 1]
+
+
+LARGE = 200_000  # entries: over the size at which an array is borrowed, not copied
+
+
+def test_a_borrowed_array_is_given_back():
+    X = np.ones((2, LARGE))
+    row = X[0]
+    assert mg.grad(lambda w: np.sum(w * row) + np.sum(w * X))(1.0) == 3 * LARGE
+    with pytest.raises(ZeroDivisionError):
+        mg.grad(lambda w: np.sum(w * row) + 1 // 0)(1.0)
+    assert X.flags.writeable and row.flags.writeable
+
+
+@pytest.mark.parametrize("through", ["itself", "an older view"])
+def test_refilling_a_borrowed_array_is_an_error(through):
+    X = np.ones(LARGE)
+    target = X if through == "itself" else X[:]
+
+    def f(w):
+        total = np.sum(w * X)
+        target[:] = 2
+        return total
+
+    with pytest.raises(mg.InputError, match=r"test_mutation\.py.*copy"):
+        mg.grad(f)(1.0)
+    assert X.flags.writeable
+
+
+def test_an_array_stays_borrowed_after_an_inner_grad_returns():
+    X = np.ones(LARGE)
+
+    def f(w):
+        slope = mg.grad(lambda v: np.sum((v * X) ** 2))(w)
+        X[1] = 1000
+        return slope
+
+    with pytest.raises(mg.InputError, match="copy"):
+        mg.grad(f)(1.0)
+    assert X.flags.writeable
+
+
+def test_a_graph_built_by_hand_copies_large_arrays():
+    X, w = np.ones(LARGE), mg.variable(1)
+    total = np.sum(w * X)
+    X[:] = 2
+    total.backward()
+    assert w.grad == LARGE

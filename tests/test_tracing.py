@@ -1,0 +1,72 @@
+import numpy as np
+import pytest
+
+import microgrid as mg
+
+
+def named(root):
+    found, waiting = {}, [root]
+    for node in waiting:
+        found.setdefault(node.name, node)
+        waiting.extend(node.inputs)
+    found.pop(None, None)
+    return found
+
+
+def sigmoid(z):
+    s = 1 / (1 + np.exp(-z))
+    return s
+
+
+def cost(w, b, X, Y):
+    Z = w.T @ X + b
+    A = sigmoid(Z)
+    J = -np.mean(Y * np.log(A) + (1 - Y) * np.log(1 - A))
+    return J
+
+
+@pytest.mark.parametrize("Y", [np.array([[1.0, 0.0]]), np.array([[1, 0]]), [[1.0, 0.0]]])
+def test_the_graph_has_the_functions_names_and_gradients(Y):
+    result = mg.trace(cost, np.ones((1, 1)), 0.5, np.array([[1.0, -2.0]]), Y, argnums=(0, 1))
+    nodes = named(result)
+    assert set(nodes) == set("wbXYZAJ")
+    np.testing.assert_allclose(nodes["Z"].grad, (nodes["A"].value - Y) / 2)
+    np.testing.assert_allclose(nodes["b"].grad, nodes["Z"].grad.sum())
+    assert (nodes["X"].op.name, nodes["X"].grad) == ("constant", None)
+
+
+def test_integer_arrays_still_index():
+    nodes = named(mg.trace(lambda x, picks: x[picks].sum(), np.ones(3), np.array([0, 0, 2])))
+    assert nodes["x"].grad.tolist() == [2, 0, 1]
+
+
+def test_integer_arrays_still_index_plain_arrays():
+    def f(x, labels):
+        return np.sum(x * np.eye(3)[labels]) + sum(x[k] for k in labels)
+
+    assert named(mg.trace(f, np.ones(3), np.array([0, 0, 2])))["x"].grad.tolist() == [4, 0, 2]
+
+
+def test_nested_parameters_are_named_by_key_or_by_unpacking():
+    def unpacking(params):
+        w, b = params
+        return w * b
+
+    assert set(named(mg.trace(lambda p: p["W1"] * p["b1"], {"W1": 1, "b1": 2}))) == {"W1", "b1"}
+    assert set(named(mg.trace(unpacking, (1.0, 2.0)))) == {"w", "b"}
+
+
+def test_counts_and_text_arrive_untouched():
+    def power(x, n, mode):
+        y = x
+        for _ in range(n if mode == "on" else 0):
+            y = y * x
+        return y
+
+    result = mg.trace(power, 2.0, 2, "on")
+    assert (result.name, result.value, named(result)["x"].grad) == ("y", 8, 12)
+
+
+def test_the_result_must_be_a_scalar():
+    with pytest.raises(mg.InputError, match=r"\(2,\)"):
+        mg.trace(np.exp, np.ones(2))
