@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from .descent import gradient_descent
 from .graph.errors import InputError
 from .graph.names import here
 from .graph.node import Node
@@ -86,13 +87,12 @@ class Model:
 
 
 def fit(X: Any, Y: Any, learning_rate: float | None = None, steps: int = 1000) -> Model:
-    """Train by plain gradient descent from zeros. `Y` is `(m,)` or `(1, m)`, with labels in [0, 1].
+    """Train by gradient descent from zeros. `Y` is `(m,)` or `(1, m)`, with labels in [0, 1].
 
-    The default `learning_rate` is set by the cost's curvature, so the cost falls at any scale.
-    The default `steps` are enough for standardised features.
+    With a `learning_rate`, this is the course's plain descent. Without one, it descends as if the
+    features were standardised, at a rate set by the cost's curvature, so their units do not matter.
+    Either way, `w` and `b` are for `X` as it was given.
     """
-    from .descent import gradient_descent
-
     X, Y = map(np.asarray, _examples(X, Y))
     _require_finite(X, "X")
     _require_finite(Y, "Y")
@@ -101,36 +101,63 @@ def fit(X: Any, Y: Any, learning_rate: float | None = None, steps: int = 1000) -
             f"Labels must be in [0, 1], and Y runs from {Y.min()} to {Y.max()} ({here()}). "
             "To tell one class from the rest, pass Y == that class."
         )
-    if learning_rate is None:
-        learning_rate = 1 / _curvature(X)
     zeros = np.zeros((len(X), 1), X.dtype), X.dtype.type(0)
-    descent = gradient_descent(_objective, zeros, X, Y, learning_rate=learning_rate, steps=steps)
-    w, b = descent.params
+    if learning_rate is not None:
+        descent = gradient_descent(_plain, zeros, X, Y, learning_rate=learning_rate, steps=steps)
+        w, b = descent.params
+    else:
+        units = _units(X)
+        rate = 1 / _curvature(X, *units)
+        descent = gradient_descent(_standard, zeros, X, Y, *units, learning_rate=rate, steps=steps)
+        w, b = _in_given_units(descent.params, *units)
     return Model(w, float(b), descent.costs)
 
 
-def _objective(params: Any, X: Any, Y: Any) -> Any:
+def _plain(params: Any, X: Any, Y: Any) -> Any:
     w, b = params
     return cost(w, b, X, Y)
 
 
-def _curvature(X: np.ndarray) -> float:
-    """About the most that the cost curves, found by power iteration on `X @ X.T / m`.
+def _standard(params: Any, X: Any, Y: Any, mean: Any, scale: Any) -> Any:
+    """The cost on `(X - mean) * scale`. It changes `w` and `b` instead, so `X` is not copied."""
+    w, b = _in_given_units(params, mean, scale)
+    return cost(w, b, X, Y)
 
-    The sigmoid's slope is at most 1/4, and the bias adds at most 1 to that matrix's top eigenvalue.
-    """
-    direction = np.random.default_rng(0).standard_normal(len(X)).astype(X.dtype)
-    stretch = 0.0
+
+def _in_given_units(params: Any, mean: Any, scale: Any) -> tuple[Any, Any]:
+    w = params[0] * scale
+    return w, params[1] - np.sum(w * mean)
+
+
+def _units(X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each feature's mean, and 1 over its standard deviation (0 where it never varies)."""
+    n_x, m = X.shape
+    width = max(16, 2**16 // max(n_x, 1))  # in blocks, for small temporaries
     with np.errstate(all="ignore"):
-        for _ in range(10):
-            if not direction.any():
-                break
-            direction /= np.hypot.reduce(np.abs(direction))  # the norm, with no squares to overflow
-            direction = X @ (direction @ X / X.shape[1])
-            stretch = float(np.hypot.reduce(np.abs(direction)))
-    if not np.isfinite(stretch):
-        raise InputError(f"The squares of X overflow {X.dtype} ({here()}). Standardise X.")
-    return (stretch + 1) / 4
+        mean = X.mean(axis=1, keepdims=True, dtype=np.float64)
+        span = np.ptp(X, axis=1, keepdims=True)
+        if not np.isfinite(m * span + mean).all():
+            raise InputError(f"Sums of X overflow {X.dtype} ({here()}). Scale X down.")
+        # Dividing by the span first keeps the squares from overflowing or vanishing.
+        blocks = ((X[:, at : at + width] - mean) / span for at in range(0, m, width))
+        variance = sum(np.einsum("ij,ij->i", block, block) for block in blocks) / m
+        scale = (1 / (span * np.sqrt(variance)[:, None])).astype(X.dtype)
+    # A feature that varies only by rounding is constant too.
+    varies = np.isfinite(scale) & (span > 16 * np.finfo(X.dtype).eps * np.abs(mean))
+    return mean.astype(X.dtype), np.where(varies, scale, 0)
+
+
+def _curvature(X: np.ndarray, mean: np.ndarray, scale: np.ndarray) -> float:
+    """About the most that `_standard` curves, by power iteration on the features' correlations.
+
+    That is their top eigenvalue (1 for the bias), times the sigmoid's greatest slope, 1/4.
+    """
+    direction = np.random.default_rng(0).standard_normal(mean.shape).astype(X.dtype)
+    for _ in range(10):
+        w, b = _in_given_units((direction / (np.linalg.norm(direction) or 1), 0), mean, scale)
+        Z = (w.T @ X + b) / X.shape[1]
+        direction = (X @ Z.T - mean * Z.sum()) * scale
+    return max(float(np.linalg.norm(direction)), 1) / 4
 
 
 def _require_finite(values: np.ndarray, name: str) -> None:

@@ -25,16 +25,18 @@ def flatten(tree: Any) -> list[Any]:
     return [leaf for _, leaf in leaves(tree)]
 
 
-def transform(function: Callable[[Any], Any], tree: Any) -> Any:
-    """The same nesting, with `function` applied to each leaf in order."""
-    if not isinstance(tree, _CONTAINERS):
+def transform(
+    function: Callable[[Any], Any], tree: Any, is_leaf: Callable[[Any], bool] | None = None
+) -> Any:
+    """The same nesting, with `function` applied in order to each leaf, or what `is_leaf` picks."""
+    if not isinstance(tree, _CONTAINERS) or (is_leaf and is_leaf(tree)):
         return tree if tree is None else function(tree)
     if isinstance(tree, dict):
         result = tree.copy()
         for key, branch in tree.items():
-            result[key] = transform(function, branch)
+            result[key] = transform(function, branch, is_leaf)
         return result
-    branches = [transform(function, branch) for branch in tree]
+    branches = [transform(function, branch, is_leaf) for branch in tree]
     return getattr(type(tree), "_make", type(tree))(branches)
 
 

@@ -64,12 +64,25 @@ def test_float32_stays_float32():
     np.testing.assert_allclose(model.w, course_descent(X, Y, 0.3, 25)[0], atol=1e-5)
 
 
-def test_the_defaults_match_scikit_learn_on_standardised_data():
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+def test_the_defaults_match_scikit_learn_on_unscaled_data(dtype):
     rows, labels = load_breast_cancer(return_X_y=True)
-    rows = (rows - rows.mean(axis=0)) / rows.std(axis=0)
-    theirs = LogisticRegression().fit(rows[::2], labels[::2]).score(rows[1::2], labels[1::2])
-    ours = np.mean(fit(rows[::2].T, labels[::2]).predict(rows[1::2].T) == labels[1::2])
-    assert ours >= theirs - 0.01
+    scaled = (rows - rows.mean(axis=0)) / rows.std(axis=0)
+    theirs = LogisticRegression().fit(scaled[::2], labels[::2]).score(scaled[1::2], labels[1::2])
+    model = fit(rows[::2].T.astype(dtype), labels[::2])
+    assert model.w.dtype == dtype
+    assert np.mean(model.predict(rows[1::2].T) == labels[1::2]) >= theirs - 0.01
+
+
+def test_the_defaults_find_the_minimum_whatever_the_units():
+    best = LogisticRegression(C=1e12, tol=1e-12).fit(X.T, Y[0]).predict_proba(X.T)[:, 1]
+    features = X * [[1e200], [1e-200], [3]] + [[0], [5e-200], [1e5]]
+    rounding = 0.3 + np.spacing(0.3) * Y
+    features = np.vstack([features, np.full_like(Y, 0.1), rounding])
+    model = fit(features, Y)
+    np.testing.assert_allclose(model.predict_proba(features)[0], best, atol=1e-6)
+    assert not model.w[3:].any()
+    assert model.costs[-1] == pytest.approx(mg.logistic.cost(model.w, model.b, features, Y))
 
 
 @pytest.mark.parametrize("scale", [0, 1e-6, 1, 1e6, 1e100])
@@ -106,7 +119,7 @@ def test_a_clean_X_is_not_copied():
         (changed(X, (2, 7), np.nan), Y, ValueError, r"X holds NaN at \[2, 7\]"),
         (changed(X, (1, 0), -np.inf), Y, ValueError, r"X holds -inf at \[1, 0\]"),
         (X, changed(Y, (0, 5), np.nan), ValueError, r"Y holds NaN at \[0, 5\]"),
-        (X * 1e200, Y, ValueError, "overflow"),
+        (X * 1e307, Y, ValueError, "overflow"),
         (X[:, :0], Y[:, :0], ValueError, "no examples"),
         ([], [], ValueError, "no examples"),
         (X, ["cat"] * 40, TypeError, "text"),

@@ -1,5 +1,7 @@
 """The errors and the one warning. Each error is also the built-in that fits."""
 
+from typing import Any
+
 
 class MicrogridError(Exception):
     """The base of every error that microgrid raises."""
@@ -15,6 +17,12 @@ class UnsupportedError(MicrogridError, TypeError):
 
 class OutOfRangeError(InputError, IndexError):
     """An index or an axis outside an array."""
+
+
+class DivergenceError(InputError):
+    """Descent blew up. `descent` holds the costs until then, and the params at the last of them."""
+
+    descent: Any
 
 
 class NonFiniteWarning(RuntimeWarning):

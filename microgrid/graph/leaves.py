@@ -32,7 +32,7 @@ def constant(value: Any, name: str | None = None) -> Node:
 
 def _leaf(op: Operation, value: Any, name: str | None, frame: FrameType) -> Node:
     if type(value) is not float:
-        value = _own(value, f"mg.{op.name}")
+        value = own(value, f"mg.{op.name}")
     vertex = Vertex(op, (), (), NO_SETTINGS, value, GROUND, op is VARIABLE, locate(frame))
     node = Leaf(vertex) if type(value) is np.ndarray else node_at(vertex)
     return node if name is None else node.named(name)
@@ -46,7 +46,8 @@ def constant_on(level: Level, value: Any) -> Node:
     return node_at(Vertex(CONSTANT, (), (), NO_SETTINGS, value, level, False, here()))
 
 
-def _own(value: Any, user: str) -> Any:
+def own(value: Any, user: str) -> Any:
+    """A private copy of `value`, as floats. `user` is who needs it, for errors."""
     value = floating(value, user)
     if carries_gradient(value):
         raise UnsupportedError(
@@ -68,7 +69,7 @@ def update(vertex: Vertex, value: Any) -> Vertex:
             f"Only the value of an mg.variable or mg.constant can be set ({here()}). "
             f"This node comes from {step.op.name}."
         )
-    value = _own(value, "The new value")
+    value = own(value, "The new value")
     if shape_of(value) != shape_of(vertex.value):
         raise InputError(
             f"The new value has shape {shape_of(value)}, and the node has shape "
