@@ -1,0 +1,207 @@
+"""Elementary functions for native kernels, on scalars and vectors of float64 or float32.
+
+Each formula reduces its argument to a short interval and evaluates a polynomial there, with no
+table. Results are within 3 ulp, with or without fused multiply-add. Rarer functions call the C
+library once for each lane.
+"""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numba.types import float32, float64, int32, int64
+from numpy.polynomial import chebyshev, polynomial
+
+from microgrid.compiler.native.operands import (
+    Operand,
+    alike,
+    assemble,
+    branch,
+    call,
+    inline,
+    intrinsic,
+)
+from microgrid.compiler.native.vectors import absolute, across, where
+
+__all__ = [
+    "arccos", "arccosh", "arcsin", "arcsinh", "arctan", "arctan2", "arctanh", "cos", "cosh", "exp",
+    "expm1", "hypot", "log", "log1p", "power", "sin", "sinh", "tan", "tanh",
+]  # fmt: skip
+
+LN2 = math.log(2)
+# Constants as sums. All parts but the last are short, so their products with a whole number are
+# exact. Each is what the earlier parts leave, rounded: to 32 bits for float64 and 9 for float32.
+LN2_PARTS = {
+    float64: (0.6931471806019545, -4.2009150726810846e-11),
+    float32: (0.693359375, -0.00021219444005469057),
+}
+PI_PARTS = (3.1415926534682512, 1.2154201012607932e-10, 4.044532497422333e-21, 1.69568553207378e-31)
+LARGEST_ANGLE = 1e6  # its multiple of π/2 has 20 bits
+
+
+def _economised(term: Callable[[int], float], low: float, high: float, *sizes: int) -> dict:
+    """Polynomials for float64 and float32 that stand for the series Σ term(n) xⁿ on [low, high].
+
+    The remainder after dividing by Π(x - node) equals the series at every node, and Chebyshev's
+    nodes make it almost the best polynomial of its size.
+    """
+    series = [term(n) for n in range(20)]
+    nodes = [low + (high - low) * (chebyshev.chebpts1(size) + 1) / 2 for size in sizes]
+    fits = [polynomial.polydiv(series, polynomial.polyfromroots(roots))[1] for roots in nodes]
+    return dict(zip((float64, float32), fits, strict=True))
+
+
+# eʳ = 1 + r + r² EXP(r);  2 artanh s = 2s + s³ LOG(s²);  sin r = r + r³ SIN(r²)
+EXP = _economised(lambda n: 1 / math.factorial(n + 2), -LN2 / 2, LN2 / 2, 10, 5)
+LOG = _economised(lambda n: 2 / (2 * n + 3), 0, (3 - math.sqrt(8)) ** 2, 7, 3)
+SIN = _economised(lambda n: -((-1) ** n) / math.factorial(2 * n + 3), 0, math.pi**2 / 4, 8, 5)
+FORMATS: dict[Any, np.finfo] = {float64: np.finfo(np.float64), float32: np.finfo(np.float32)}
+
+
+def _fma(x: Any, y: Any, z: Any) -> Operand:
+    """x * y + z, as one instruction where the processor has it."""
+    return intrinsic("fmuladd", x, y, z)
+
+
+def _polynomial(x: Operand, coefficients: np.ndarray) -> Operand:
+    """Horner's rule in x² over pairs of terms, which halves the chain of dependent steps."""
+    pairs = [coefficients[n : n + 2] for n in range(0, len(coefficients), 2)]
+    terms = [_fma(x, pair[1], pair[0]) if len(pair) == 2 else pair[0] for pair in pairs]
+    square = x * x
+    return functools.reduce(lambda total, term: _fma(total, square, term), reversed(terms))
+
+
+def _bits(x: Operand) -> Operand:
+    return x.view(int64 if x.dtype == float64 else int32)
+
+
+def _clip(x: Operand, low: float, high: float) -> Operand:
+    x = where(x < low, low, x)
+    return where(x > high, high, x)
+
+
+def _split_exp(x: Operand, offset: int) -> tuple[Operand, Operand]:
+    """Write eˣ as 2ᵏ (1 + m). Return m, and an integer whose low bits are k + offset."""
+    # Adding this rounds to a whole number, which lands in the low bits of the sum.
+    shift = 1.5 * 2.0 ** FORMATS[x.dtype].nmant + offset
+    shifted = _fma(x, 1 / LN2, shift)
+    k, r = shifted - shift, x
+    for part in LN2_PARTS[x.dtype]:
+        r = _fma(k, -part, r)
+    return _fma(r * r, _polynomial(r, EXP[x.dtype]), r), _bits(shifted)
+
+
+def _power_of_two(exponent: Operand, dtype: Any) -> Operand:
+    """The float whose biased exponent is in the low bits of `exponent`."""
+    return (exponent << FORMATS[dtype].nmant).view(dtype)
+
+
+def _exp(x: Operand) -> Operand:
+    form = FORMATS[x.dtype]
+    x = _clip(x, (form.minexp - form.nmant - 2) * LN2, (form.maxexp + 1) * LN2)
+    m, exponents = _split_exp(x, 2 * (form.maxexp - 1))
+    # 2ᵏ comes as two factors, so that the last product overflows or underflows as eˣ does.
+    half = exponents >> 1
+    first, second = _power_of_two(half, x.dtype), _power_of_two(exponents - half, x.dtype)
+    return _fma(m, first, first) * second
+
+
+def _expm1(x: Operand) -> Operand:
+    form = FORMATS[x.dtype]
+    m, exponent = _split_exp(_clip(x, -40, (form.maxexp + 0.25) * LN2), form.maxexp - 2)
+    half = _power_of_two(exponent, x.dtype)  # 2ᵏ itself overflows a little before eˣ does
+    return where(absolute(x) < form.eps / 4, x, 2 * _fma(m, half, half - 0.5))
+
+
+def _tanh(x: Operand) -> Operand:
+    size = absolute(x)
+    size = where(size > 20, 20, size)
+    m, exponent = _split_exp(size + size, FORMATS[x.dtype].maxexp - 1)
+    scale = _power_of_two(exponent, x.dtype)
+    grown = _fma(m, scale, scale - 1)
+    return intrinsic("copysign", grown / (grown + 2), x)
+
+
+def _split_log(x: Operand) -> tuple[Operand, Operand]:
+    """Write a normal x as m / 2ᵏ with √½ <= m < √2, and return m and k."""
+    places, bits = FORMATS[x.dtype].nmant, _bits(x)
+    exponent = (bits - _bits(x.constant(math.sqrt(0.5)))) >> places
+    m = (bits - (exponent << places)).view(x.dtype)
+    return m, (-exponent).astype(int32).astype(x.dtype)
+
+
+def _join_log(x: Operand, f: Operand, k: Operand) -> Operand:
+    """log x, where x is (1 + f) / 2ᵏ if it is positive and finite."""
+    s = f / (f + 2)  # log(1 + f) = 2 artanh s, and 2s = f - s f
+    square = _fma(s, s, FORMATS[x.dtype].eps ** 2)  # kept clear of the slow subnormal numbers
+    near = _fma(-s, _fma(-square, _polynomial(square, LOG[x.dtype]), f), f)
+    y = where(x < np.inf, _fma(k, -LN2, near), x)
+    return where(x < 0, np.nan, where(x == 0, -np.inf, y))
+
+
+def _log(x: Operand) -> Operand:
+    form = FORMATS[x.dtype]
+    subnormal = x < form.smallest_normal
+    m, k = _split_log(where(subnormal, x * 2.0**form.nmant, x))
+    return _join_log(x, m - 1, where(subnormal, k + form.nmant, k))
+
+
+def _log1p(x: Operand) -> Operand:
+    total = 1 + x
+    m, k = _split_log(total)
+    return _join_log(total, where(m == total, x, m - 1), k)
+
+
+def _library(name: str, *arguments: Operand) -> Operand:
+    """Call a function of the C library on each lane, in float64."""
+    operands = [x.floating() for x in alike(*arguments)]
+    first = operands[0]
+    if first.count:
+        return assemble([_library(name, *(x[n] for x in operands)) for n in range(first.count)])
+    values = [x.astype(float64).value for x in operands]
+    result = call(first.builder, name, values[0].type, *values)
+    result.callee.attributes.add("readnone")  # nothing reads errno, so calls may move or merge
+    return first.holding(result, float64).astype(first.dtype)
+
+
+def _wave(name: str, phase: float, x: Operand) -> Operand:
+    """sin(x + phase π), which is ±sin r for r = x - (k - phase) π."""
+
+    def reduced() -> Operand:
+        r, shift = x.astype(float64), 1.5 * 2.0**52
+        shifted = _fma(r, 1 / math.pi, phase) + shift
+        turns = shifted - shift - phase
+        for part in PI_PARTS:
+            r = _fma(turns, -part, r)
+        square = r * r
+        y = r * _fma(square, _polynomial(square, SIN[x.dtype]), 1)
+        return where((_bits(shifted) & 1) == 1, -y, y).astype(x.dtype)
+
+    moderate = ~across(absolute(x) > LARGEST_ANGLE, "or")
+    return branch(moderate, reduced, lambda: _library(name, x))
+
+
+def _function(name: str, formula: Callable | None = None, *, scalars: bool = False) -> Callable:
+    """The C library's function `name`, replaced by `formula` for vectors and perhaps `scalars`."""
+
+    def emit(*arguments: Operand) -> Operand:
+        if formula and (scalars or arguments[0].count):
+            return formula(arguments[0].floating())
+        return _library(name, *arguments)
+
+    emit.__name__ = emit.__qualname__ = name
+    return inline(emit)
+
+
+exp = _function("exp", _exp)
+log = _function("log", _log)
+expm1 = _function("expm1", _expm1, scalars=True)
+log1p = _function("log1p", _log1p, scalars=True)
+tanh = _function("tanh", _tanh, scalars=True)
+sin = _function("sin", functools.partial(_wave, "sin", 0))
+cos = _function("cos", functools.partial(_wave, "cos", 0.5))
+power, hypot, tan, sinh, cosh = map(_function, ["pow", "hypot", "tan", "sinh", "cosh"])
+arcsin, arccos, arctan, arctan2 = map(_function, ["asin", "acos", "atan", "atan2"])
+arcsinh, arccosh, arctanh = map(_function, ["asinh", "acosh", "atanh"])

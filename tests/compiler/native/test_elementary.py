@@ -1,0 +1,97 @@
+"""Elementary functions: their error against mpmath, and their special values against NumPy."""
+
+import functools
+
+import mpmath
+import numpy as np
+import pytest
+
+numba = pytest.importorskip("numba")
+
+from microgrid.compiler.native import elementary  # noqa: E402
+from microgrid.compiler.native.vectors import lanes, load, pointer, store  # noqa: E402
+
+ARRAY = numba.types.Object(np.ndarray)
+FORMULAS = ["exp", "expm1", "log", "log1p", "tanh", "sin", "cos"]
+BINARY = ["power", "arctan2", "hypot"]
+DTYPES = ["float64", "float32"]
+
+
+@functools.cache
+def compiled(name, dtype):
+    """A function of arrays that gives the results for vectors and for scalars, as two rows."""
+    function, kind, binary = getattr(elementary, name), getattr(numba, dtype), name in BINARY
+
+    def unary_kernel(inputs, outputs, size):
+        p, q = pointer(inputs, kind), pointer(outputs, kind)
+        for i in range(0, size, 8):
+            mask = lanes(8, size - i)
+            store(q, i, function(load(p, i, mask)), mask)
+        for i in range(size):
+            q[size + i] = function(p[i])
+
+    def binary_kernel(inputs, outputs, size):
+        p, q = pointer(inputs, kind), pointer(outputs, kind)
+        for i in range(0, size, 8):
+            mask = lanes(8, size - i)
+            store(q, i, function(load(p, i, mask), load(p, size + i, mask)), mask)
+        for i in range(size):
+            q[size + i] = function(p[i], p[size + i])
+
+    signature = numba.void(ARRAY, ARRAY, numba.int64)
+    kernel = numba.njit(signature, _nrt=False)(binary_kernel if binary else unary_kernel)
+
+    def run(*inputs):
+        outputs = np.empty((2, inputs[0].size), dtype)
+        kernel.overloads[signature.args].entry_point(np.array(inputs), outputs, inputs[0].size)
+        return outputs
+
+    return run
+
+
+def samples(dtype):
+    """Every magnitude, the ordinary range, and the places where a reduction changes or cancels."""
+    random, form = np.random.default_rng(0), np.finfo(dtype)
+    lowest, highest = np.log(float(form.smallest_subnormal)), np.log(float(form.max))
+    sizes = [
+        np.sort(np.exp(random.uniform(lowest, highest, 300))),
+        random.uniform(0, 1, 400),
+        random.uniform(1, 20, 200),
+        random.uniform(highest - 2, -lowest + 2, 100),
+        highest - random.uniform(0, 1, 20),
+        1 + random.normal(size=50) * 1e-5,
+        np.arange(1, 40) * np.log(2) / 2,
+        np.arange(1, 60) * np.pi / 2,
+        random.integers(1, 600_000, 50) * np.pi / 2,
+    ]
+    x = np.concatenate(sizes).astype(dtype)
+    return np.concatenate([x, -x])
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("name", FORMULAS)
+def test_formulas_are_within_three_ulp(name, dtype):
+    x = samples(dtype)
+    with np.errstate(all="ignore"):
+        x = x[np.isfinite(getattr(np, name)(x))]
+    with mpmath.workprec(100):
+        for point, *results in zip(x.tolist(), *compiled(name, dtype)(x).tolist(), strict=True):
+            exact = getattr(mpmath, name)(max(point, -1e4) if "exp" in name else point)
+            ulp = float(np.spacing(np.dtype(dtype).type(abs(exact))))
+            assert all(abs(result - exact) <= 3 * ulp for result in results), point
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("name", elementary.__all__)
+def test_special_values_are_numpys(name, dtype):
+    form = np.finfo(dtype)
+    sizes = [0, form.smallest_subnormal, form.smallest_normal, 0.3, 1, 2, 89, 710, 800]
+    x = np.array([*sizes, form.max, np.inf, np.nan], dtype)
+    x = np.stack([x, -x], axis=1).ravel()
+    inputs = [grid.ravel() for grid in np.meshgrid(x, x)] if name in BINARY else [x]
+    with np.errstate(all="ignore"):
+        expected = getattr(np, name)(*inputs)
+    numbers = ~np.isnan(expected)
+    for result in compiled(name, dtype)(*inputs):
+        np.testing.assert_allclose(result, expected, rtol=4 * form.eps)
+        np.testing.assert_array_equal(np.signbit(result[numbers]), np.signbit(expected[numbers]))
