@@ -1,6 +1,7 @@
 """A small reverse-mode autodiff library for plain NumPy: see, check and compile a gradient."""
 
 from . import logistic
+from .compiler import Compiled, compile
 from .graph.errors import (
     InputError,
     MicrogridError,
@@ -21,6 +22,7 @@ from .tracing import trace
 from .transforms import grad, value_and_grad
 
 __all__ = [
+    "Compiled",
     "Diagram",
     "InputError",
     "MicrogridError",
@@ -29,6 +31,7 @@ __all__ = [
     "OutOfRangeError",
     "UnsupportedError",
     "add",
+    "compile",
     "constant",
     "draw",
     "exp",

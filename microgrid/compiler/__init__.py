@@ -1,0 +1,18 @@
+"""The compiler: record -> simplify -> fuse -> emit, with guards so that it is never stale.
+
+    compiled      the function that users call, and its choice of program
+    signature     what a program assumes of the arguments
+    purity        what it assumes of everything else that the function can reach
+    recording     runs the function on stand-ins, and simplifies as it goes
+    program       the recording as Python: calls of kernels, and NumPy for the rest
+    statements    array operations as loop statements
+    schedule      statements fused into sweeps over the examples
+    kernel        sweeps as source for Numba
+    native/       what that source calls, the threads and the disk cache
+
+Only `compiled` is imported with microgrid, and Numba only when a kernel is first built.
+"""
+
+from .compiled import Compiled, compile
+
+__all__ = ["Compiled", "compile"]

@@ -1,0 +1,310 @@
+"""A recording as a Python function: the guards, then kernels for what fuses and NumPy for the rest."""
+
+from __future__ import annotations
+
+import importlib.util
+import textwrap
+from collections import Counter, defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from .. import trees
+from ..graph.leaves import CONSTANT
+from ..graph.vertex import Handle, Vertex, ancestors
+from .compiled import Miss, Untraceable
+from .purity import Reach
+from .recording import INPUT, Recording, is_view
+from .signature import Signature
+from .source import Source
+from .statements import fuses
+
+if TYPE_CHECKING:
+    from .kernel import Kernel
+
+# Numba's time is about linear in these: 1.5 ms for a scalar operation, 25 ms for one with a loop.
+MOST_SCALARS, MOST_ARRAYS, MOST_KERNELS = 5000, 500, 8
+_INFIX = {"add": "{} + {}", "sub": "{} - {}", "mul": "{} * {}", "div": "{} / {}", "neg": "-{}"}
+_INFIX["matmul"] = "{} @ {}"
+_RESERVED = ("program", "args", "kwargs", "np", "STALE", "NONFINITE", "is_input", "status", "work")
+
+
+@dataclass
+class Program:
+    """`run(args, kwargs)` gives the function's result, or a `Miss`."""
+
+    run: Callable[[Any, Any], Any]
+    source: str
+    careful: bool
+
+
+def build(f: Callable[..., Any], args: Any, kwargs: Any, careful: bool) -> Program:
+    """Record `f` for calls like this one."""
+    source = Source(_RESERVED)
+    source.scope.update(np=np, STALE=Miss.STALE, NONFINITE=Miss.NONFINITE)
+    with source.block("def program(args, kwargs):"):
+        signature = Signature(f, args, kwargs, source)
+        try:
+            reach, recording, result = _record(f, args, kwargs, signature, careful)
+        except Untraceable as obstacle:
+            if obstacle.__cause__ is not None:  # perhaps of these numbers only
+                source.add("if next(retries) % 100 == 99: return STALE")
+                source.scope["retries"] = iter(range(1 << 62))
+            reason = " ".join(str(obstacle).split())
+            heading = f"Not compiled, as {reason}. The function itself runs on each call."
+            source.add(f"return {source.bind(f, 'f')}(*args, **kwargs)")
+            kernels = ""
+        else:
+            with source.block("try:"):
+                source.add(*(f"if {change}: return STALE" for change in reach.changes))
+            if reach.changes:
+                source.add("except (LookupError, ValueError, AttributeError): return STALE")
+            heading, kernels = _Writer(source, recording, result).write()
+    exec(compile(str(source), "<microgrid program>", "exec"), source.scope)
+    comment = textwrap.fill(heading, 100, initial_indent="# ", subsequent_indent="# ")
+    return Program(source.scope.pop("program"), f"{comment}\n{kernels}\n{source}", careful)
+
+
+def _record(
+    f: Callable[..., Any], args: Any, kwargs: Any, signature: Signature, careful: bool
+) -> tuple[Reach, Recording, Any]:
+    if signature.obstacle:
+        raise Untraceable(signature.obstacle)
+    recording = Recording(careful)
+    given = signature.with_stand_ins(args, kwargs, recording.input)
+    before = _state(given)
+    reach = None
+    try:
+        reach = Reach({"f": f, **signature.objects}, signature.source)
+        with np.errstate(all="ignore"):
+            result = trees.transform(lambda leaf: _output(recording, leaf), f(*given[0], **given[1]))
+            for leaf in trees.flatten(result) if careful else ():
+                if isinstance(leaf, Vertex) and leaf.value.dtype.kind == "f":
+                    recording.require_finite(leaf)
+    except Exception as error:  # if it is the function's own, the plain call raises it again
+        raise Untraceable(f"recording it raised {type(error).__name__}: {error}") from error
+    finally:
+        if reach is not None and reach.undo_effects():
+            raise Untraceable("it changes a list, dict or array that outlives the call")
+    if _state(given) != before:
+        raise Untraceable("it changes its arguments")
+    return reach, recording, result
+
+
+def _state(arguments: Any) -> list[Any]:
+    return [
+        (path, leaf._vertex if isinstance(leaf, Handle) else id(leaf))
+        for path, leaf in trees.leaves(arguments)
+    ]
+
+
+def _output(recording: Recording, leaf: Any) -> Any:
+    if isinstance(leaf, Handle) or (type(leaf) is np.ndarray and not leaf.dtype.hasobject):
+        return recording.vertex(leaf)
+    if not isinstance(leaf, int | float | str | np.generic):
+        raise Untraceable(f"it returns a {type(leaf).__name__}")
+    return leaf
+
+
+class _Writer:
+    """Writes the body of a program."""
+
+    def __init__(self, source: Source, recording: Recording, result: Any) -> None:
+        self.source, self.result = source, result
+        self.checks = recording.checks
+        self.outputs = [leaf for leaf in trees.flatten(result) if isinstance(leaf, Vertex)]
+        self.vertices = ancestors([*self.outputs, *self.checks])[::-1]
+        self.names: dict[Vertex, str] = {}
+        self.fresh: set[Vertex] = set()  # held in new arrays, which can be returned as they are
+        self.kernels: list[Kernel] = []
+        self.unfused: Counter[str] = Counter()
+        recording.known.clear()  # it refers to the vertices, which refer to it
+        recording.checks = {}
+
+    def write(self) -> tuple[str, str]:
+        """Returns a sentence on what was fused, and the kernels' source."""
+        steps, reason = self._steps()
+        # The last step that reads each array, other than the step that makes it.
+        last_use: dict[Vertex, int] = {}
+        for number, step in enumerate(steps):
+            group = set(step if isinstance(step, list) else [step])
+            last_use.update((each, number) for v in group for each in _sources(v) if each not in group)
+        late_checks = [each for each in self.checks if not each.inputs or is_view(each)]
+        last_use.update((_base(each), len(steps)) for each in (*self.outputs, *late_checks))
+        spent = defaultdict(list)
+        for vertex in self.vertices:
+            if vertex in last_use and vertex.inputs and vertex.value.shape:
+                spent[last_use[vertex]].append(vertex)
+
+        def body() -> None:
+            for number, step in enumerate(steps):
+                if isinstance(step, list):
+                    self._call_kernel(step, [vertex for vertex in step if vertex in last_use])
+                else:
+                    self._name(step)
+                if spent[number]:
+                    self.source.add(f"del {', '.join(self.names[each] for each in spent[number])}")
+            for check in late_checks:
+                self._check(check, self._name(check))
+            self.source.add(f"return {self._expression(self.result)}")
+
+        if all(isinstance(step, list) for step in steps):
+            body()
+        else:
+            with self.source.block("try:"), self.source.block('with np.errstate(all="ignore"):'):
+                body()
+            self.source.add("except Exception: return STALE  # the plain call will explain it")
+        parts = [kernel.summary for kernel in self.kernels]
+        if self.unfused:
+            listed = ", ".join(f"{name} ({count})" for name, count in self.unfused.items())
+            parts.append(f"As NumPy{reason}: {listed}.")
+        kernels = "".join(f"\n{kernel.source}\n" for kernel in self.kernels)
+        return " ".join(parts) or "Nothing to compute.", kernels
+
+    def _steps(self) -> tuple[list[Any], str]:
+        """In order: a vertex for each NumPy call, and a list of them for each kernel."""
+        work = [vertex for vertex in self.vertices if vertex.inputs and not is_view(vertex)]
+        arrays = sum(any(s and s.value.shape for s in (each, *each.inputs)) for each in work)
+        if not _has_numba():
+            return work, ", since Numba is not installed"
+        if arrays > MOST_ARRAYS or len(work) - arrays > MOST_SCALARS:
+            return work, ", since it is too large to be worth fusing"
+        # Kernels get even phases and NumPy odd ones, each vertex as early as it can.
+        phase: dict[Vertex | None, int] = {}
+        phases = defaultdict(list)
+        for vertex in self.vertices:
+            phase[vertex] = max((phase[source] for source in vertex.inputs), default=0)
+            if vertex.inputs and not is_view(vertex):
+                phase[vertex] += phase[vertex] % 2 == fuses(vertex)
+                phases[phase[vertex]].append(vertex)
+        sizes = {number: len(group) for number, group in phases.items() if number % 2 == 0}
+        worthwhile = [number for number in sizes if sizes[number] > 2 or len(phases) == 1]
+        chosen = sorted(worthwhile, key=sizes.__getitem__, reverse=True)[:MOST_KERNELS]
+        steps: list[Any] = []
+        for number in sorted(phases):
+            steps += [phases[number]] if number in chosen else phases[number]
+        return steps, ""
+
+    def _name(self, vertex: Vertex) -> str:
+        """The variable that holds a vertex, after a line of NumPy for it if there is none yet."""
+        if vertex.op is INPUT:
+            return str(vertex.label)
+        if vertex.op is CONSTANT:
+            value = vertex.value.numbers
+            literal = vertex.value.weak and np.isfinite(value)
+            return f"{value!r}" if literal else self.source.bind(value, "constant")
+        if vertex in self.names:
+            return self.names[vertex]
+        views = ancestors([vertex], lambda each: () if each in self.names else each.inputs)
+        for view in reversed(views[1:]):  # oldest first, so that a long chain needs no recursion
+            self._name(view)
+        op, spec = vertex.op, vertex.value
+        operands = [self._name(source) for source in vertex.inputs if source]
+        if op.name in _INFIX and type(op).__name__ == "Operation":
+            call = _INFIX[op.name].format(*operands)
+        else:
+            numpy = getattr(np, op.name, None) is op.forward
+            function = f"np.{op.name}" if numpy else self.source.bind(op.forward, op.name)
+            settings = [f"{key}={self._setting(value)}" for key, value in vertex.settings.items()]
+            call = f"{function}({', '.join(operands + settings)})"
+            call = f"float({call})" if spec.weak else call
+        name = self.names[vertex] = self.source.name(vertex.name)
+        self.source.add(f"{name} = {call}")
+        if spec.varies:
+            self.source.add(f"if np.shape({name}) != {spec.shape}: return STALE")
+        if not is_view(vertex):
+            self.unfused[op.name] += 1
+            self._check(vertex, name)
+            if isinstance(op.forward, np.ufunc):
+                self.fresh.add(vertex)
+        return name
+
+    def _setting(self, value: Any) -> str:
+        if type(value) is tuple:
+            return f"({''.join(self._setting(entry) + ', ' for entry in value).rstrip()})"
+        plain = type(value) in (int, bool, str, slice, type(None), type(...))
+        return repr(value) if plain else self.source.bind(value)
+
+    def _check(self, vertex: Vertex, name: str) -> None:
+        if vertex in self.checks:
+            self.source.add(f"if not np.all({name}): return {self.checks[vertex].name}")
+
+    def _call_kernel(self, vertices: list[Vertex], outputs: list[Vertex]) -> None:
+        from .kernel import Kernel
+
+        add, bind = self.source.add, self.source.bind
+        checks = {vertex: self.checks[vertex] for vertex in vertices if vertex in self.checks}
+        kernel = Kernel(vertices, outputs, checks, self.source.name("kernel"))
+        self.kernels.append(kernel)
+        runner = kernel.load()
+        spare = bind(runner.spare, "spare")
+        add(f"try: work = {spare}.pop()", f"except IndexError: work = {bind(runner.arena, 'arena')}()")
+        arguments = []
+        for vertex, buffer in kernel.inputs.items():
+            name = self._name(vertex)
+            if not buffer.shape:
+                add(f"work.{buffer.dtype.name}[{kernel.slot(buffer)}] = {name}")
+            elif buffer.packed:
+                arguments.append(f"np.ascontiguousarray({name}, {bind(buffer.dtype)})")
+            else:
+                arguments.append(name)
+        results = []
+        for vertex, buffer in kernel.outputs.items():
+            name = self.names[vertex] = self.source.name(vertex.name)
+            self.fresh.add(vertex)
+            if vertex.value.shape:
+                dtype = bind(buffer.dtype, buffer.dtype.name)
+                add(f"{name} = {bind(np.empty, 'empty')}({vertex.value.shape}, {dtype})")
+                arguments.append(name)
+            else:
+                value = f"work.{buffer.dtype.name}[{kernel.slot(buffer)}]"
+                results.append(f"{name} = {f'float({value})' if vertex.value.weak else value}")
+        if runner.threads > 1:
+            call = f"{bind(runner.in_parallel, kernel.name + '_in_parallel')}(work"
+        else:
+            self.source.scope[kernel.name] = runner.function
+            call = f"{kernel.name}(0, 0, work.int64"
+        add(f"status = {', '.join([call, *arguments])})", *results, f"{spare}.append(work)")
+        add(f"if status: return STALE if status & {Miss.STALE.value} else NONFINITE")
+
+    def _expression(self, tree: Any) -> str:
+        if isinstance(tree, Vertex):
+            name = self._name(tree)
+            if not tree.value.shape:
+                scalar = tree.value.weak or tree in self.fresh
+                return name if scalar else f"np.array({name})[()]"
+            if tree not in self.fresh:
+                return f"np.array({name})"
+            self.fresh.remove(tree)
+            return name
+        if isinstance(tree, dict):
+            pairs = [f"{self._setting(key)}: {self._expression(tree[key])}" for key in tree]
+            text = f"{{{', '.join(pairs)}}}"
+            empty = self.source.bind(trees.transform(lambda leaf: None, tree), "empty")
+            return text if type(tree) is dict else f"{empty} | {text}"
+        if isinstance(tree, list | tuple):
+            entries = "".join(self._expression(entry) + ", " for entry in tree).rstrip()
+            if type(tree) in (list, tuple):
+                return f"[{entries}]" if type(tree) is list else f"({entries})"
+            return f"{self.source.bind(getattr(type(tree), '_make', type(tree)))}([{entries}])"
+        return self._setting(tree)
+
+
+def _base(vertex: Vertex) -> Vertex:
+    """The vertex whose memory this one reads."""
+    while is_view(vertex):
+        vertex = vertex.inputs[0] or vertex
+    return vertex
+
+
+def _sources(vertex: Vertex) -> list[Vertex]:
+    return [_base(source) for source in vertex.inputs if source]
+
+
+def _has_numba() -> bool:
+    try:
+        return importlib.util.find_spec("numba") is not None
+    except ImportError:
+        return False

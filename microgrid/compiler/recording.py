@@ -1,0 +1,223 @@
+"""Running a function on stand-ins, which have a shape and a dtype and note what is done to them.
+
+A stand-in is a node on the outermost level, so transforms treat it as plain data and their backward
+passes are recorded too. Numbers are worked out only when Python asks for them, and the program then
+checks on each call that the answer is the same.
+"""
+
+from __future__ import annotations
+
+import math
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..graph.leaves import CONSTANT
+from ..graph.names import locate
+from ..graph.node import Node, node_at
+from ..graph.operation import Operation
+from ..graph.vertex import NO_SETTINGS, Handle, Level, Vertex, ancestors
+from ..ops.arithmetic import absolute, add, div, mul, neg, positive, power, sub
+from ..ops.constant import stop_gradient
+from ..ops.indexing import assigned, indexed
+from ..ops.products import matmul
+from ..ops.reducing import largest, smallest, summed
+from ..ops.selecting import choose
+from ..ops.shape import cast, copied, repeated, reshaped, transposed
+from .compiled import Miss, Untraceable
+
+INPUT = Operation("input", lambda: None)
+MOST_OPERATIONS = 200_000
+REDUCTIONS = (summed, largest, smallest)
+_PYTHONS_OWN = (add, sub, mul, div, neg, positive, power, absolute)
+
+
+@dataclass(slots=True)
+class Spec:
+    """What is known of a stand-in."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    weak: bool = False  # a Python number, which adopts the dtype of the array it meets
+    numbers: Any = None  # its value in this call, once that has been needed
+    varies: bool = False  # whether its shape may depend on the numbers
+
+    @staticmethod
+    def of(value: Any, varies: bool = False) -> Spec:
+        """The spec of a known value."""
+        weak = type(value) in (float, int, bool)
+        return Spec(np.shape(value), np.asarray(value).dtype, weak, value, varies)
+
+    def blank(self, shape: tuple[int, ...] | None = None) -> Any:
+        """A value of this kind that takes no memory."""
+        if self.weak:
+            return self.dtype.type(1).item()
+        return np.broadcast_to(np.zeros((), self.dtype), self.shape if shape is None else shape)
+
+
+class Recording(Level):
+    """The operations of one call. Equal ones are merged, and constant ones are done now."""
+
+    __slots__ = ("careful", "checks", "known")
+    records = True
+
+    def __init__(self, careful: bool) -> None:
+        super().__init__(depth=-1)
+        self.careful = careful  # whether backward passes mask what was not selected
+        self.checks: dict[Vertex, Miss] = {}  # what must be true, and what it means if it is not
+        self.known: dict[Any, Vertex] = {}
+
+    def input(self, name: str, value: Any) -> Node:
+        """The stand-in for an argument."""
+        vertex = Vertex(INPUT, (), (), NO_SETTINGS, Spec.of(value), self, False, None)
+        vertex.label = name
+        return node_at(vertex)
+
+    def vertex(self, value: Any) -> Vertex:
+        """The vertex of a stand-in, or a constant one for plain numbers."""
+        if isinstance(value, Handle):
+            if value._vertex.level is not self:
+                raise Untraceable("it uses a node that was made outside it")
+            return value._vertex
+        if np.ndim(value):
+            value = np.array(value)
+            key: Any = (value.shape, value.dtype, value.tobytes() if value.size < 1e5 else id(value))
+        else:
+            value = value[()] if isinstance(value, np.ndarray) else value
+            key = type(value), repr(value)
+        if key not in self.known:
+            spec = Spec.of(value)
+            self.known[key] = Vertex(CONSTANT, (), (), NO_SETTINGS, spec, self, False, None)
+        return self.known[key]
+
+    def record(self, op: Operation, operands: Sequence[Any], settings: dict[str, Any]) -> Any:
+        if op.inline:
+            return op.forward(*operands, **settings)
+        inputs = tuple(map(self.vertex, operands))
+        return node_at(inputs[0] if op is CONSTANT else self._apply(op, inputs, settings))
+
+    def _apply(self, op: Operation, inputs: tuple[Vertex, ...], settings: dict[str, Any]) -> Vertex:
+        key = op, inputs, repr(settings) if op.selects else _identity(settings)
+        if key not in self.known:
+            if len(self.known) > MOST_OPERATIONS:
+                raise Untraceable(f"it has over {MOST_OPERATIONS:,} operations")
+            spec = self._infer(op, inputs, settings)
+            vertex = Vertex(op, inputs, (), settings, spec, self, False, None)
+            self.known[key] = self._simplify(vertex) or vertex
+        return self.known[key]
+
+    def _infer(self, op: Operation, inputs: tuple[Vertex, ...], settings: dict[str, Any]) -> Spec:
+        specs: list[Spec] = [source.value for source in inputs]
+        shapes = [spec.shape for spec in specs]
+        if op.elementwise:
+            blanks = [spec.blank(()) for spec in specs]
+            dtype = np.asarray(op.forward(*blanks, **settings)).dtype
+            weak = op in _PYTHONS_OWN and all(spec.weak for spec in specs)
+            return Spec(np.broadcast_shapes(*shapes), dtype, weak)
+        if op in REDUCTIONS:
+            small = specs[0].blank(tuple(min(size, 1) for size in shapes[0]))
+            kept = [1 if at in settings["axis"] else size for at, size in enumerate(shapes[0])]
+            free = [size for at, size in enumerate(shapes[0]) if at not in settings["axis"]]
+            dtype = op.forward(small, **settings).dtype
+            return Spec(tuple(kept if settings["keepdims"] else free), dtype)
+        if op is matmul and all(len(shape) in (1, 2) for shape in shapes):
+            if shapes[0][-1] != shapes[1][0]:
+                raise Untraceable("the shapes in a matmul do not fit")
+            dtype = np.result_type(specs[0].dtype, specs[1].dtype)
+            return Spec(shapes[0][:-1] + shapes[1][1:], dtype)
+        masks = "key" in settings and any(spec.dtype == bool for spec in specs[1:])
+        if op.selects and not masks:
+            blank = op.forward(*(np.asanyarray(spec.blank()) for spec in specs), **settings)
+            return Spec(blank.shape, blank.dtype)
+        value = op.forward(*map(self._evaluate, inputs), **settings)
+        if not isinstance(value, np.ndarray | np.generic | float):
+            raise Untraceable(f"{op.name} does not give an array")
+        return Spec.of(np.float64(value) if type(value) is float else value, varies=True)
+
+    def _simplify(self, vertex: Vertex) -> Vertex | None:
+        """An equal vertex that costs less."""
+        op, spec, settings = vertex.op, vertex.value, vertex.settings
+        inputs: Any = vertex.inputs
+        x = inputs[0]
+
+        def fits(other: Vertex) -> bool:
+            theirs = other.value
+            return (theirs.shape, theirs.dtype, theirs.weak) == (spec.shape, spec.dtype, spec.weak)
+
+        if op in (cast, copied, positive, stop_gradient, reshaped, repeated) and fits(x):
+            return x
+        if op is transposed and settings["axes"] == tuple(range(len(spec.shape))):
+            return x
+        if op is not repeated and all(source.op is CONSTANT for source in inputs):
+            value = self._evaluate(vertex)
+            return self.vertex(spec.dtype.type(value).item() if spec.weak else value)
+        if op.elementwise and any(source.op is repeated for source in inputs):
+            # Broadcasting last keeps the work on a repeated number from being done per entry.
+            small = tuple(each.inputs[0] if each.op is repeated else each for each in inputs)
+            if not any(new.value.weak and new is not old for new, old in zip(small, inputs, strict=True)):
+                result = self._apply(op, small, settings)
+                return self._apply(repeated, (result,), {"shape": spec.shape})
+        if op is mul or op is div:
+            for one, other in (inputs[::-1], inputs) if op is mul else (inputs[::-1],):
+                if _is_number(one, 1) and fits(other):
+                    return other
+        if op is power and _is_number(inputs[1], 1) and fits(x):
+            return x
+        if op is power and _is_number(inputs[1], 2) and fits(x):
+            return self._apply(mul, (x, x), NO_SETTINGS)
+        if op in (neg, absolute) and x.op is neg and spec.dtype.kind == "f":
+            return x.inputs[0] if op is neg else self._apply(op, x.inputs, settings)
+        if op is assigned and len(inputs) == len(settings["key"]) + 2 == 3:
+            mask = inputs[2].value
+            if mask.dtype == bool and mask.shape == spec.shape and not inputs[1].value.shape:
+                value = self._apply(cast, (inputs[1],), {"dtype": spec.dtype})
+                return self._apply(choose, (inputs[2], value, x), NO_SETTINGS)
+        return None
+
+    def _evaluate(self, vertex: Vertex) -> Any:
+        pending = ancestors([vertex], lambda each: each.inputs if each.value.numbers is None else ())
+        for step in reversed(pending):
+            if step.value.numbers is None:
+                operands = [source.value.numbers for source in step.inputs if source]
+                value = step.op.forward(*operands, **step.settings)
+                step.value.numbers = value.item() if step.value.weak else value
+        return vertex.value.numbers
+
+    def reveal(self, vertex: Vertex) -> Any:
+        if vertex.op is CONSTANT:
+            return vertex.value.numbers
+        if vertex.value.dtype.kind == "f" and math.prod(vertex.value.shape) > 1:
+            where = locate(sys._getframe(1))
+            raise Untraceable(f"an array is used where it cannot be followed ({where})")
+        value = self._evaluate(vertex)
+        self.checks[self.vertex(node_at(vertex) == value)] = Miss.STALE
+        return value
+
+    def is_finite(self, vertex: Vertex) -> bool:
+        if not self.careful:
+            self.require_finite(vertex)
+        return not self.careful
+
+    def require_finite(self, vertex: Vertex) -> None:
+        """Have the program give up where `vertex` holds NaN or inf."""
+        while vertex.op in (reshaped, transposed, repeated):
+            vertex = vertex.inputs[0] or vertex
+        self.checks.setdefault(self.vertex(np.isfinite(node_at(vertex))), Miss.NONFINITE)
+
+
+def _identity(settings: dict[str, Any]) -> Any:
+    simple = int | float | str | tuple | np.dtype | None
+    return tuple((k, repr(v) if isinstance(v, simple) else id(v)) for k, v in settings.items())
+
+
+def _is_number(vertex: Vertex, number: int) -> bool:
+    return vertex.op is CONSTANT and not vertex.value.shape and vertex.value.numbers == number
+
+
+def is_view(vertex: Vertex) -> bool:
+    """Whether a vertex is the same memory as its input, read another way."""
+    moves = vertex.op in (reshaped, transposed, repeated)
+    return moves or (vertex.op is indexed and len(vertex.inputs) == 1)
