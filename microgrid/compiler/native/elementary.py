@@ -1,8 +1,8 @@
 """Elementary functions for native kernels, on scalars and vectors of float64 or float32.
 
 Each formula reduces its argument to a short interval and evaluates a polynomial there, with no
-table. Results are within 3 ulp, with or without fused multiply-add. Rarer functions call the C
-library once for each lane.
+table. Errors are at most about 3 ulp, with or without fused multiply-add. Rarer functions call the
+C library once for each lane.
 """
 
 import functools
