@@ -37,7 +37,7 @@ class Descent:
 
     def __repr__(self) -> str:
         with np.printoptions(precision=6, legacy="1.25"):
-            params = trees.transform(_brief, self.params, _is_table)
+            params = trees.transform(_brief, self.params, trees.is_table)
             cost = f", cost={self.costs[0]:.6g} -> {self.costs[-1]:.6g}" if len(self.costs) else ""
             return f"Descent(steps={len(self.costs)}{cost}, params={params!r})"
 
@@ -54,10 +54,10 @@ def gradient_descent(
     # Other callables may be unhashable, or equal to one that computes something else.
     known = isinstance(f, FunctionType | MethodType | functools.partial | Compiled)
     step = _compiled_step(f) if known else _compiled_step.__wrapped__(f)
-    now = before = trees.transform(_parameter, params, _is_table)
+    now = before = trees.transform(_parameter, params, trees.is_table)
     if not trees.flatten(now):
         raise InputError(f"params holds nothing to learn: it is {params!r} ({here()}).")
-    data = trees.transform(_data, data, _is_table)
+    data = trees.transform(_data, data, trees.is_table)
 
     costs: list[float] = []
     done, cost, ceiling = 0, math.nan, math.inf
@@ -138,15 +138,6 @@ def _checked_steps(steps: Any) -> int:
     return int(float(steps))
 
 
-def _is_table(value: Any) -> bool:
-    """Whether this is a list of Python numbers, or of such lists that are all of one shape."""
-    if type(value) is not list or not value:
-        return False
-    if set(map(type, value)) <= {float, int, bool, np.float64, np.int64, np.bool_}:
-        return True
-    return all(map(_is_table, value)) and len(set(map(np.shape, value))) == 1
-
-
 def _parameter(value: Any) -> Any:
     """A copy in the form that a step returns, so that one program serves every step."""
     return np.asarray(own(value, "gradient_descent"), order="C")[()]
@@ -163,7 +154,9 @@ def _as_given(given: Any, params: Any) -> Any:
     """`params`, with lists again where the user had lists."""
     leaves = iter(trees.flatten(params))
     return trees.transform(
-        lambda leaf: next(leaves).tolist() if type(leaf) is list else next(leaves), given, _is_table
+        lambda leaf: next(leaves).tolist() if type(leaf) is list else next(leaves),
+        given,
+        trees.is_table,
     )
 
 

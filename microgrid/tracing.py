@@ -16,7 +16,7 @@ from .graph.names import is_library
 from .graph.node import Node, node_at
 from .graph.operands import clean
 from .graph.vertex import GROUND, Handle, Vertex
-from .transforms import Argnums, positions
+from .transforms import Argnums, grad, positions
 
 
 def trace(f: Callable[..., Any], *args: Any, argnums: Argnums = 0) -> Node:
@@ -33,12 +33,12 @@ def build(
     f: Callable[..., Any], args: Sequence[Any], argnums: Argnums
 ) -> tuple[Node, list[Vertex]]:
     """The forward half of `trace`: the result's node, and the variables."""
-    chosen = positions(argnums, len(args))
+    chosen = positions(grad(f, argnums).options[0], len(args))  # grad checks f and argnums
     frames: dict[FrameType, int] = {}
     variables: dict[int, list[Vertex]] = {position: [] for position in chosen}
     given = []
     for position, (name, argument) in enumerate(zip(parameters(f, args), args, strict=True)):
-        if position not in chosen and isinstance(argument, list) and _is_table(argument):
+        if position not in chosen and _is_data_table(argument):
             argument = np.asarray(argument)
         nodes = []
         for path, leaf in trees.leaves(argument, (name,)):
@@ -72,10 +72,9 @@ def parameters(f: Callable[..., Any], args: Sequence[Any]) -> list[str]:
     return (names + spare[len(names) :])[: len(args)]
 
 
-def _is_table(values: list[Any]) -> bool:
-    entries = trees.flatten(values)
-    numbers = all(isinstance(entry, int | float) for entry in entries)
-    return numbers and any(isinstance(entry, float) for entry in entries)
+def _is_data_table(value: Any) -> bool:
+    """A flat list of integers stays a list: it may hold layer sizes or indices."""
+    return trees.is_table(value) and any(isinstance(entry, float | list) for entry in value)
 
 
 def _is_data(value: Any) -> bool:

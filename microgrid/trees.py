@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import numpy as np
+
 Path = tuple[Any, ...]
 _CONTAINERS = dict, list, tuple
 
@@ -44,6 +46,15 @@ def refill(tree: Any, values: Any) -> Any:
     """The same nesting, with `values` for leaves."""
     rest = iter(values)
     return transform(lambda _: next(rest), tree)
+
+
+def is_table(value: Any) -> bool:
+    """Whether this is a list of Python numbers, or of such lists that are all of one shape."""
+    if type(value) is not list or not value:
+        return False
+    if set(map(type, value)) <= {float, int, bool, np.float64, np.int64, np.bool_}:
+        return True
+    return all(map(is_table, value)) and len(set(map(np.shape, value))) == 1
 
 
 def title(path: Path) -> str:

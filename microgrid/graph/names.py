@@ -20,6 +20,8 @@ import numpy as np
 _LIBRARIES = (
     os.path.dirname(os.path.dirname(__file__)) + os.sep,
     os.path.dirname(np.__file__) + os.sep,
+    os.path.join(os.path.dirname(os.path.dirname(np.__file__)), "pandas", ""),
+    "<microgrid ",  # the compiler's programs
 )
 _STORES = {"STORE_FAST", "STORE_NAME", "STORE_GLOBAL", "STORE_DEREF"}
 _PUSH_NOTHING = ("POP_", "STORE_", "JUMP", "NOP", "NOT_TAKEN", "KW_NAMES", "EXTENDED_ARG")
@@ -75,7 +77,7 @@ def locate(frame: FrameType) -> Site:
 
 
 def is_library(code: CodeType) -> bool:
-    """Whether `code` is microgrid's or NumPy's, rather than the user's."""
+    """Whether `code` is microgrid's, NumPy's or pandas', rather than the user's."""
     return code.co_filename.startswith(_LIBRARIES)
 
 

@@ -315,6 +315,10 @@ class Node(Handle):
         """As `np.copy`, and in C order, as an array's method is."""
         return call(np.copy, (self, order), NO_SETTINGS, _frame(1))
 
+    def flatten(self, order: str = "C") -> Node:
+        """As `np.ravel`, and always a copy."""
+        return call(np.copy, (self.ravel(order),), NO_SETTINGS, _frame(1))
+
     def __deepcopy__(self, memo: Any = None) -> Node:
         # A copy of the graph behind it would keep the gradient from the user's variables.
         return call(np.copy, (self,), NO_SETTINGS, _frame(1))
@@ -391,6 +395,9 @@ class Node(Handle):
         _method(np.nonzero),
     )
     argmax, argmin, argsort = _method(np.argmax), _method(np.argmin), _method(np.argsort)
+    # NumPy looks for these on each entry of an object array, as in np.exp(np.array([a, b])).
+    exp, expm1, tanh = _method(np.exp), _method(np.expm1), _method(np.tanh)
+    log, log1p, sqrt = _method(np.log), _method(np.log1p), _method(np.sqrt)
 
     # NumPy's hooks.
 
@@ -439,6 +446,17 @@ class Node(Handle):
             )
         return float(concrete(self))
 
+    def item(self, *index: Any) -> Any:
+        """As an array's, for a node with no gradient to lose."""
+        return _call_on_constants(np.ndarray.item, "node.item", (self, *index), NO_SETTINGS)
+
+    def tolist(self) -> Any:
+        """As an array's, for a node with no gradient to lose."""
+        return _call_on_constants(np.ndarray.tolist, "node.tolist", (self,), NO_SETTINGS)
+
+    def __round__(self, digits: int | None = None) -> Any:
+        return round(concrete(self), digits)  # like int(), it has slope 0
+
     def __int__(self) -> int:
         return int(concrete(self))
 
@@ -468,8 +486,7 @@ def starting_gradient(value: Any, seed: Any = None) -> Any:
         if math.prod(shape) != 1:
             raise InputError(
                 f"backward and grad need a scalar result, and this one has shape {shape} "
-                f"({here()}). Take np.sum or np.mean, pass backward a seed of that shape, "
-                "or use mg.jacobian."
+                f"({here()}). Take np.sum or np.mean, or pass backward a seed of that shape."
             )
         return np.ones_like(detach(value))[()]
     seed = floating(detach(seed), "backward's seed")

@@ -8,6 +8,7 @@ level: that is all there is to higher derivatives, and to compiling, which is th
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Callable, Iterable, Sequence
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -160,7 +161,7 @@ def carries_gradient(value: Any) -> bool:
 def is_finite(value: Any) -> bool:
     """Whether a value holds no NaN and no inf."""
     if isinstance(value, float):
-        return value - value == 0
+        return math.isfinite(value)
     if isinstance(value, Handle):
         return value._vertex.level.is_finite(value._vertex)
     return np.count_nonzero(np.isfinite(value)) == np.size(value)

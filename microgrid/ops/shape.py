@@ -87,6 +87,11 @@ def ravel(a: Any, order: str = "C") -> Any:
     return reshape(a, (a.size,), order)
 
 
+@implements(np.squeeze, view=True)
+def squeeze(a: Any, axis: Any = None) -> Any:
+    return reshape(a, np.broadcast_to(0, a.shape).squeeze(axis).shape)
+
+
 @implements(np.broadcast_to, view=True)
 def broadcast_to(array: Any, shape: Any) -> Any:
     shape = sizes(shape)

@@ -6,6 +6,7 @@ overflows nor cancels. Gradients flow through that; pictures and `.inputs` show 
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,7 @@ from .shape import copied, repeated, reshaped, transposed
 
 MOVES = frozenset({reshaped, transposed, indexed, repeated, copied})
 _FARTHEST = 8  # moves to look through, so that a long chain of them costs no more than a short one
+_MOST_TERMS = 100  # likewise, for a sum written with +
 
 
 def _operand(vertex: Vertex, position: int) -> Any:
@@ -169,7 +171,29 @@ def _logarithm(x: Any) -> Any:
         return found.moved(log_normalised(found[0], **found.vertex.settings))
     if (found := Match(x, summed)) and found[0].size and Match(found[0], exp):
         return found.moved(log_summed(_inside(found[0], exp), **found.vertex.settings))
+    if (found := Match(x, div)) and type(count := found[1]) is int and count > 0:  # a mean
+        total = _logarithm(found[0]) if Match(found[0], summed) else None
+        return None if total is None else found.moved(sub(total, math.log(count)))
+    if (found := Match(x, add)) and (exponents := _exponents(found)):
+        terms = np.stack([np.broadcast_to(u, shape_of(found.vertex.value)) for u in exponents])
+        return found.moved(log_summed(terms, axis=(0,), keepdims=False))
     return None
+
+
+def _exponents(total: Match) -> list[Any]:
+    """`[u, v, ...]` where `total` is `exp(u) + exp(v) + ...`, as from Python's `sum`, else `[]`."""
+    sums, terms = [total], []
+    for each in sums:
+        for term in (each[0], each[1]):
+            if (inner := Match(term, add)) and not inner.moves and len(sums) < _MOST_TERMS:
+                sums.append(inner)
+            elif Match(term, exp):
+                terms.append(term)
+            elif not _is(term, 0):
+                return []
+    for each in sums if terms else ():
+        each.bypass()
+    return [_inside(term, exp) for term in terms]
 
 
 def _logarithm_of_one_plus(x: Any) -> Any:
@@ -188,7 +212,7 @@ for _op, _rule, _triggers in (
     (power, _power, {add}),
     (sub, _difference, {sigmoid, exp}),
     (add, _sum, {exp}),
-    (log, _logarithm, {sigmoid, exp, add, sub, neg, normalised, summed}),
+    (log, _logarithm, {sigmoid, exp, add, sub, div, neg, normalised, summed}),
     (log1p, _logarithm_of_one_plus, {exp, neg}),
 ):
     _op.rewrite, _op.triggers = _rule, MOVES | _triggers

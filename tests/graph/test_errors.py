@@ -36,6 +36,12 @@ MISTAKES = [
     (lambda x: x * np.ma.ones(3), TypeError, "MaskedArray"),
     (lambda x: math.exp(x[0, 0]), TypeError, r"np\.exp"),
     (lambda x: float(x[0, 0]), TypeError, r"node\.value"),
+    (lambda x: x[0, 0].item(), TypeError, r"item.*node\.value"),
+    (lambda x: x.tolist(), TypeError, r"tolist.*node\.value"),
+    (lambda x: x.squeeze(0), ValueError, r"squeeze.*\(2, 3\)"),
+    (lambda x: pd.DataFrame(np.eye(2)) @ x, TypeError, "would drop the gradient"),
+    (lambda x: mg.trace(3, 1.0), TypeError, "function"),
+    (lambda x: mg.trace(np.exp, 1.0, argnums="x"), TypeError, "argnums"),
     (lambda x: np.histogram(x), TypeError, r"np\.histogram.*mg\.operation"),
     (lambda x: np.add.reduceat(x, [0]), TypeError, r"np\.add\.reduceat"),
     (lambda x: np.exp(x, where=True), TypeError, "where"),
@@ -94,3 +100,18 @@ def test_a_result_that_is_not_finite_names_its_cause():
     with pytest.warns(mg.NonFiniteWarning, match="derivative of sqrt"):
         assert mg.grad(np.sqrt)(0.0) == np.inf
     assert mg.grad(lambda x: np.log(x)[0])(np.array([2.0, 0.0])).tolist() == [0.5, 0]
+
+
+@pytest.mark.parametrize("function", [np.exp, np.expm1, np.tanh, np.log, np.log1p, np.sqrt])
+def test_functions_of_an_array_of_scalar_nodes(function):
+    gradient = mg.grad(lambda a, b: np.sum(function(np.array([a, b]))), (0, 1))(0.5, 2.0)
+    np.testing.assert_allclose(gradient, function(np.array([0.5, 2]) + 1e-30j).imag / 1e-30)
+
+
+def test_ways_out_that_lose_no_gradient():
+    assert (mg.constant([[2]]).item(), mg.constant([1, 2]).tolist()) == (2, [1, 2])
+    assert (round(mg.variable(1.26), 1), round(mg.variable(1.6))) == (1.3, 2)
+
+
+def test_trace_takes_a_table_of_integers_as_data():
+    assert mg.trace(lambda w, X: np.sum(X.T @ w), np.ones(2), [[1, 2], [3, 4]]).value == 10

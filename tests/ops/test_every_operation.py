@@ -180,7 +180,7 @@ def where(function, draw):
 TABLE = {
     unary: [
         *(np.negative, np.positive, np.absolute, np.square, np.reciprocal, np.exp, np.expm1),
-        *(np.tanh, np.ravel, np.copy, scipy.special.expit, scipy.special.log_expit),
+        *(np.tanh, np.ravel, np.squeeze, np.copy, scipy.special.expit, scipy.special.log_expit),
         *(mg.sigmoid, mg.softplus, mg.relu),
     ],
     on_positive: [np.sqrt, np.log, np.log1p],

@@ -31,6 +31,7 @@ MOVES = {
     "reshape": lambda x: x.reshape(2, -1),
     "transpose": lambda x: x[None].T,
     "slice": lambda x: x[::1],
+    "squeeze and flatten": lambda x: x[None, None].squeeze(0).flatten(),
     "pick": lambda x: x[np.arange(len(x))],
 }
 
@@ -175,3 +176,28 @@ def test_stable_forms_keep_float32():
 def test_curvature_is_stable_too():
     curvature = mg.grad(mg.grad(lambda z: np.log(1 + np.exp(z))))
     same([curvature(z) for z in (-800.0, 0.0, 40.0, 800.0)], [0, 0.25, np.exp(-40), 0])
+
+
+@pytest.mark.parametrize("point", [[1000.0, 990.0, -5.0], [-900.0, -960.0, -901.0], [1, 2, 3]])
+@pytest.mark.parametrize(
+    ("total", "count"),
+    [
+        (lambda z: sum(np.exp(z)), 1),
+        (lambda z: np.exp(z[0]) + (np.exp(z[1:2]) + np.exp(z[2])), 1),
+        (lambda z: np.mean(np.exp(z)), 3),
+    ],
+)
+def test_other_ways_to_add_exponentials(total, count, point):
+    value, slopes = exact(lambda zs: mpmath.log(sum(map(mpmath.exp, zs)) / count), point)
+    for transform in (lambda f: f, mg.compile):
+        found = transform(mg.value_and_grad(lambda z: np.log(total(z))))(np.array(point, float))
+        same(found[0], value)
+        same(found[1], slopes)
+
+
+def test_terms_of_a_bypassed_sum_keep_their_gradients():
+    z = mg.variable([0, np.log(3)])
+    first, second = np.exp(z[0]), np.exp(z[1])
+    total = first + second
+    (np.log(total) + second).backward()
+    same([total.grad, first.grad, second.grad, *z.grad], [0.25, 0.25, 1.25, 0.25, 3.75])

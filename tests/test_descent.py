@@ -1,0 +1,173 @@
+"""`gradient_descent`, against descents that have a closed form or are written out by hand."""
+
+import warnings
+from collections import namedtuple
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import microgrid as mg
+from microgrid.compiler import program
+from microgrid.descent import gradient_descent
+from microgrid.graph.errors import DivergenceError
+
+X = np.array([[1.0, 2, 0], [0, 1, 3]])
+Y = np.array([1.0, 0, 2])
+Line = namedtuple("Line", "w b")
+
+
+def bowl(x):
+    return np.sum((x - 3) ** 2)
+
+
+def squared_error(params, X, Y):
+    return np.mean((params["w"].T @ X + params["b"] - Y) ** 2)
+
+
+def test_each_cost_is_the_one_before_its_step():
+    result = gradient_descent(bowl, 0, learning_rate=0.25, steps=4)  # each step halves the distance
+    np.testing.assert_array_equal(result.costs, np.array([9, 9 / 4, 9 / 16, 9 / 64]), strict=True)
+    assert result.params == 3 - 3 / 16
+    assert repr(result) == "Descent(steps=4, cost=9 -> 0.140625, params=2.8125)"
+
+
+def test_repr_gives_large_params_by_shape():
+    result = gradient_descent(bowl, np.zeros((50, 2)), learning_rate=0.1, steps=0)
+    assert repr(result) == "Descent(steps=0, params='float64[50, 2]')"
+
+
+@pytest.mark.parametrize(
+    ("w", "features", "labels"),
+    [
+        pytest.param(np.ones(2), X, Y, id="clean"),
+        pytest.param(np.ones(2, int), X.astype(int), Y.astype(int), id="integers"),
+        pytest.param([1, 1], X.tolist(), [1, 0, 2], id="lists"),
+        pytest.param([[1], [1]], X, Y, id="nested lists"),
+        pytest.param(pd.Series([1, 1]), pd.DataFrame(X), pd.Series(Y, [7, 8, 9]), id="pandas"),
+        pytest.param(np.ones(4)[::2], np.asfortranarray(X), Y, id="other memory orders"),
+    ],
+)
+def test_ordinary_forms_give_the_descent_by_hand(w, features, labels):
+    hand_w, hand_b = np.ones(2), 0.0
+    for _ in range(10):
+        error = hand_w @ X + hand_b - Y
+        hand_w, hand_b = hand_w - 0.05 * 2 * X @ error / 3, hand_b - 0.05 * 2 * error.mean()
+    start = {"w": w, "b": 0}
+    result = gradient_descent(squared_error, start, features, labels, learning_rate=0.05, steps=10)
+    np.testing.assert_allclose(np.ravel(result.params["w"]), hand_w, rtol=1e-12)
+    assert result.params["b"] == pytest.approx(hand_b, rel=1e-12)
+    assert np.shape(result.params["w"]) == np.shape(w)
+    assert np.all(np.asarray(w) == 1) and start["w"] is w and start["b"] == 0
+
+
+def test_nesting_and_dtypes_are_kept():
+    def f(params):
+        return bowl(params[0].w) + bowl(params[0].b) + bowl(params[1]["rest"][1])
+
+    start = [Line(np.ones(2, np.float32), np.float32(1)), {"rest": [1, 1], "none": None}]
+    line, other = gradient_descent(f, start, learning_rate=np.float64(0.25), steps=1).params
+    np.testing.assert_array_equal(line.w, np.full(2, 2, np.float32), strict=True)
+    assert type(line.b) is np.float32
+    assert other == {"rest": [1, 2], "none": None}
+
+
+def test_a_cost_with_one_entry_counts_as_a_number():
+    result = gradient_descent(lambda w: w.T @ w, np.ones((2, 1)), learning_rate=0.25, steps=2)
+    assert result.costs.tolist() == [2, 0.5]
+
+
+def test_no_steps_give_a_copy():
+    start = np.ones(2)
+    result = gradient_descent(bowl, start, learning_rate=1, steps=0)
+    assert result.params.tolist() == [1, 1] and not np.shares_memory(result.params, start)
+    assert result.costs.shape == (0,)
+
+
+def test_one_recording_serves_every_step_and_learning_rate(monkeypatch):
+    built, build = [], program.build
+    monkeypatch.setattr(program, "build", lambda *args: built.append(build(*args)) or built[-1])
+
+    def f(params, X, Y):
+        return squared_error(params, X, Y)
+
+    for rate in (0.01, 0.02):
+        gradient_descent(f, {"w": [0, 0], "b": 0}, X + rate, Y, learning_rate=rate, steps=5)
+    assert len(built) == 1
+    assert "Not compiled" not in built[0].source
+
+
+def test_a_second_call_sees_changed_state():
+    @dataclass
+    class Bowl:  # not hashable
+        centre: float
+
+        def __call__(self, x):
+            return (x - self.centre) ** 2
+
+    model = Bowl(0.0)
+    for model.centre in (1.0, 5.0):
+        for f in (model, model.__call__):
+            assert gradient_descent(f, 0, learning_rate=0.5, steps=1).params == model.centre
+
+
+@pytest.mark.parametrize(
+    ("change", "kind", "cause"),
+    [
+        *(({"learning_rate": bad}, ValueError, "learning_rate") for bad in (-1, np.nan, np.inf)),
+        *(({"learning_rate": bad}, TypeError, "learning_rate") for bad in ("0.1", None, [1], 1j)),
+        *(({"steps": bad}, ValueError, "steps") for bad in (-1, 2.5, np.inf, np.nan)),
+        *(({"steps": bad}, TypeError, "steps") for bad in ("10", None)),
+        ({"params": None}, ValueError, "nothing to learn"),
+        ({"params": "w"}, TypeError, "text"),
+        ({"params": mg.variable(1)}, TypeError, r"node\.value"),
+        ({"f": 3}, TypeError, "function"),
+        ({"f": lambda x: x * np.ones(3)}, ValueError, r"scalar.*\(3,\)"),
+    ],
+)
+def test_bad_input_is_named(change, kind, cause):
+    with pytest.raises(kind, match=cause) as caught:
+        gradient_descent(**{"f": bowl, "params": 0, "learning_rate": 0.1, "steps": 1e1} | change)
+    assert isinstance(caught.value, mg.MicrogridError)
+    assert "test_descent.py:" in str(caught.value)
+
+
+def test_a_blow_up_stops_and_keeps_what_was_done():
+    with pytest.raises(DivergenceError, match=r"step 6\b.*learning rate.*scale") as caught:
+        gradient_descent(bowl, 4, learning_rate=5, steps=10**9)  # the distance grows by -9 a step
+    np.testing.assert_array_equal(caught.value.descent.costs, 81.0 ** np.arange(6))
+    assert caught.value.descent.params == 3 + (-9) ** 5
+
+
+@pytest.mark.parametrize("action", ["error", "ignore"])
+def test_a_step_into_nan_is_divergence(action):
+    with warnings.catch_warnings(action=action), pytest.raises(DivergenceError, match="step 1:"):
+        gradient_descent(lambda x: x - np.log(x), 2, learning_rate=10, steps=5)
+
+
+def test_a_cost_that_rose_is_not_passed_off_as_a_minimum():
+    with pytest.warns(RuntimeWarning, match="from 1 to 256 by step 4.*learning rate"):
+        assert gradient_descent(bowl, 4, learning_rate=1.5, steps=5).params == 3 - 32
+
+
+@pytest.mark.parametrize("steps", [1, 5])
+@pytest.mark.parametrize(("f", "part"), [(np.log, "cost"), (np.sqrt, "gradient")])
+def test_a_bad_start_is_not_blamed_on_the_learning_rate(f, part, steps):
+    with (
+        pytest.warns(mg.NonFiniteWarning),
+        pytest.raises(DivergenceError, match=f"{part} is not finite at step 0"),
+    ):
+        gradient_descent(f, 0, learning_rate=0.1, steps=steps)
+
+
+def test_ctrl_c_returns_the_steps_done():
+    def f(x):
+        if x > 2.5:
+            raise KeyboardInterrupt
+        return bowl(x)
+
+    with pytest.warns(UserWarning, match="after 3 of 100 steps"):
+        result = gradient_descent(f, 0, learning_rate=0.25, steps=100)
+    assert result.costs.tolist() == [9, 9 / 4, 9 / 16]
+    assert result.params == 3 - 3 / 8
