@@ -1,0 +1,158 @@
+"""Compiles a kernel's source with Numba, and keeps the machine code on disk.
+
+A file in the cache is a checksum and then a pickle. Loading one runs code, so the directory is
+used only if nobody else can write to it. Whatever is wrong with it costs only a compilation.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import hashlib
+import importlib
+import os
+import pickle
+import sys
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import llvmlite
+import numba
+import numpy as np
+import platformdirs
+from numba.core import serialize
+from numba.core.compiler import CompileResult
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.registry import cpu_target
+
+Kernel = Callable[..., int]
+
+MOST_BYTES = 64 * 2**20
+VOCABULARY = ("vectors", "elementary", "products", "threads")
+
+_by_key: dict[str, CompileResult] = {}
+_by_kernel: dict[Kernel, CompileResult] = {}
+
+if hasattr(os, "register_at_fork"):
+    # A child forked in the middle of another thread's compilation could never compile.
+    os.register_at_fork(
+        before=global_compiler_lock.acquire,
+        after_in_parent=global_compiler_lock.release,
+        after_in_child=global_compiler_lock.release,
+    )
+
+
+def load(source: str) -> Kernel:
+    """Compile `def kernel(thread, ticket, *arrays)`, which returns an integer.
+
+    The arrays are passed as they are, unchecked. The kernel runs without the GIL.
+    """
+    return _load(source, lambda: _define(source))
+
+
+def load_function(function: Callable[..., int]) -> Kernel:
+    """Like `load`, for a kernel written out in this package."""
+    return _load(function.__name__, lambda: function)
+
+
+def address(kernel: Kernel, suffix: str) -> int:
+    """Where the function named like `kernel` plus `suffix` starts, or 0 if there is none."""
+    result = _by_kernel[kernel]
+    with global_compiler_lock:
+        return result.library.get_pointer_to_function(result.fndesc.llvm_func_name + suffix)
+
+
+def _load(identity: str, define: Callable[[], Any]) -> Kernel:
+    with global_compiler_lock:
+        if identity not in _by_key:
+            name = "kernel_" + hashlib.sha256(_toolchain() + identity.encode()).hexdigest()
+            result = _read(name)
+            if result is None:
+                result = _compile(define(), name)
+                _write(name, result)
+            _by_key[identity] = _by_kernel[result.entry_point] = result
+        return _by_key[identity].entry_point
+
+
+def _define(source: str) -> Any:
+    names = {"__name__": __name__}
+    for module_name in VOCABULARY:
+        module = importlib.import_module(f"{__package__}.{module_name}")
+        names |= {name: getattr(module, name) for name in module.__all__}
+    exec(compile(source, "<kernel>", "exec"), names)
+    return names["kernel"]
+
+
+def _compile(function: Any, name: str) -> CompileResult:
+    function.__qualname__ = name  # Symbols of one name from two processes would collide.
+    arrays = [numba.types.Object(np.ndarray)] * (function.__code__.co_argcount - 2)
+    signature = numba.int64(numba.int64, numba.int64, *arrays)
+    options = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
+    return numba.njit(signature, **options)(function).overloads[signature.args]
+
+
+@functools.cache
+def _toolchain() -> bytes:
+    """Everything but its source that a kernel's machine code depends on."""
+    versions = sys.version, np.__version__, numba.__version__, llvmlite.__version__
+    processor = cpu_target.target_context.codegen().magic_tuple()
+    files = sorted(Path(__file__).parent.glob("*.py"))
+    return repr((versions, processor)).encode() + b"".join(file.read_bytes() for file in files)
+
+
+def _directory() -> Path:
+    chosen = os.environ.get("MICROGRID_CACHE") or platformdirs.user_cache_dir("microgrid")
+    directory = Path(chosen).expanduser()
+    directory.mkdir(mode=0o700, parents=True, exist_ok=True)
+    _require_private(directory.stat())
+    return directory
+
+
+def _require_private(status: os.stat_result) -> None:
+    if hasattr(os, "geteuid") and (status.st_uid != os.geteuid() or status.st_mode & 0o022):
+        raise PermissionError("another user can write to the kernel cache")
+
+
+def _checksum(name: str, payload: bytes) -> bytes:
+    return hashlib.sha256(name.encode() + payload).digest()
+
+
+def _read(name: str) -> CompileResult | None:
+    try:
+        path = _directory() / name
+        with path.open("rb") as file:
+            _require_private(os.fstat(file.fileno()))
+            checksum, payload = file.read(32), file.read()
+    except OSError:
+        return None
+    if checksum != _checksum(name, payload):
+        return None
+    with contextlib.suppress(OSError):
+        os.utime(path)  # Eviction goes by last use.
+    # Unlike Numba's own cache, this does not load the compiler's registries, which is slow.
+    return CompileResult._rebuild(cpu_target.target_context, *pickle.loads(payload))
+
+
+def _write(name: str, result: CompileResult) -> None:
+    if result.library.has_dynamic_globals:  # It holds addresses in this process.
+        return
+    payload = serialize.dumps(result._reduce())
+    with contextlib.suppress(OSError):
+        directory = _directory()
+        descriptor, temporary = tempfile.mkstemp(prefix=name + ".", dir=directory)
+        with open(descriptor, "wb") as file:
+            file.write(_checksum(name, payload) + payload)
+        os.replace(temporary, directory / name)
+        _evict(directory)
+
+
+def _evict(directory: Path) -> None:
+    """Delete the kernels used longest ago, and none of the user's own files."""
+    files = [(path.stat(), path) for path in directory.glob("kernel_" + "[0-9a-f]" * 64 + "*")]
+    total = 0
+    for status, path in sorted(files, key=lambda file: -file[0].st_mtime):
+        total += status.st_size
+        if total > MOST_BYTES:
+            path.unlink(missing_ok=True)

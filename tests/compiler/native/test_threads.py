@@ -1,0 +1,244 @@
+import itertools
+import multiprocessing
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+pytest.importorskip("numba")
+
+from microgrid import MicrogridError
+from microgrid.compiler.native import cache, threads
+
+posix_only = pytest.mark.skipif(os.name != "posix", reason="needs fork and signals")
+
+# Each sweep adds to every part what the serial code summed from the sweep before.
+SUMS = """
+def kernel(thread, ticket, work, sizes, values):
+    control, value = pointer(work, int64), pointer(values, int64)
+    parts, stop = pointer(sizes, int64)[0], pointer(sizes, int64)[1]
+    for sweep in range(3):
+        if thread == 0:
+            if sweep == stop:
+                return -1
+            value[parts] = 1
+            for part in range(parts):
+                value[parts] += value[part]
+            begin(control, ticket, sweep)
+        part = claim(control, ticket, sweep, parts)
+        while part >= 0:
+            value[part] += value[parts] + part
+            finish(control)
+            part = claim(control, ticket, sweep, parts)
+        if thread == 0:
+            wait(control, parts)
+    return parts
+"""
+
+# No part ends until all are claimed, so each needs a thread of its own.
+MEETING = """
+def kernel(thread, ticket, work, count, present):
+    control, arrivals = pointer(work, int64), pointer(work, int64, 128)
+    parts = pointer(count, int64)[0]
+    if thread == 0:
+        begin(control, ticket, 0)
+    part = claim(control, ticket, 0, parts)
+    if part >= 0:
+        pointer(present, int64)[part] = thread
+        finish(arrivals)
+        wait(arrivals, parts)
+        finish(control)
+    if thread == 0:
+        wait(control, parts)
+    return 0
+"""
+
+
+def new_work():
+    return np.zeros(2 * threads.CONTROL_BYTES // 8, np.int64)
+
+
+def sums(count, work, parts, stop=-1):
+    values = np.zeros(parts + 1, np.int64)
+    arrays = work, np.array([parts, stop]), values
+    kernel = cache.load(SUMS)
+    result = threads.in_parallel(kernel, count, *arrays) if count else kernel(0, 0, *arrays)
+    return result, values[:-1].tolist()
+
+
+def expected(parts):
+    values = np.zeros(parts, np.int64)
+    for _ in range(3):
+        values += 1 + values.sum() + np.arange(parts)
+    return parts, values.tolist()
+
+
+def meet(count):
+    present = np.full(count, -1)
+    threads.in_parallel(cache.load(MEETING), count, new_work(), np.array([count]), present)
+    return sorted(present.tolist())
+
+
+def eventually(condition):
+    deadline = time.monotonic() + 20
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.001)
+
+
+def workers_have_left():
+    return not any(threads._crew.seats) and not threads._crew.held
+
+
+@pytest.mark.parametrize("count", [0, 1, 2, 5])
+def test_every_part_is_done_once_and_in_order(count):
+    work = np.full_like(new_work(), -1)
+    for parts in [0, 1, 2, 7, 3000] * 100:
+        assert sums(count, work, parts) == expected(parts)
+
+
+def test_there_may_be_many_parts():
+    assert sums(2, new_work(), 70_000) == expected(70_000)
+
+
+@pytest.mark.parametrize("count", [4, 2, 3])
+def test_each_thread_joins_with_its_own_number(count):
+    for pause in [0, 0, 0.01]:
+        time.sleep(pause)
+        assert meet(count) == list(range(count))
+
+
+def test_tickets_may_wrap(monkeypatch):
+    monkeypatch.setattr(threads, "_tickets", itertools.count(2**32 - 3))
+    monkeypatch.setattr(threads, "_crew", threads.Crew())
+    for _ in range(6):
+        assert meet(2) == [0, 1]
+        assert sums(2, new_work(), 50) == expected(50)
+    eventually(workers_have_left)
+
+
+def test_a_late_worker_touches_nothing():
+    work, sizes, values = new_work(), np.array([5, -1]), np.zeros(6, np.int64)
+    kernel = cache.load(SUMS)
+    kernel(0, 8, work, sizes, values)
+    before = work.tolist(), values.tolist()
+    for ticket in (7, 8):
+        kernel(1, ticket, work, sizes, values)
+    assert (work.tolist(), values.tolist()) == before
+
+
+def test_an_early_return_lets_the_workers_go():
+    for stop in [0, 1, 2] * 10:
+        assert sums(3, new_work(), 50_000, stop)[0] == -1
+        eventually(workers_have_left)
+
+
+def test_a_kernel_without_sweeps_runs_alone():
+    kernel = cache.load("def kernel(thread, ticket, work):\n    return 5 + thread")
+    assert threads.in_parallel(kernel, 2, new_work()) == 5
+
+
+def test_an_exception_is_not_lost():
+    kernel = cache.load(SUMS.replace("return -1", "raise ValueError"))
+    with pytest.raises(RuntimeError, match="raised"):
+        threads.in_parallel(kernel, 2, new_work(), np.array([1, 1]), np.zeros(2, np.int64))
+
+
+def test_callers_do_not_disturb_each_other():
+    def call(parts):
+        work, right = new_work(), expected(parts)
+        return all(sums(3, work, parts) == right for _ in range(200))
+
+    with ThreadPoolExecutor(4) as pool:
+        assert all(pool.map(call, [3, 100, 1000, 2000]))
+
+
+def test_idle_workers_hold_nothing_and_sleep():
+    present = np.zeros(3, np.int64)
+    reference = weakref.ref(present)
+    threads.in_parallel(cache.load(MEETING), 3, new_work(), np.array([3]), present)
+    del present
+    eventually(lambda: reference() is None)
+
+    def asleep():
+        start = time.process_time()
+        time.sleep(0.05)
+        return time.process_time() - start < 0.005
+
+    eventually(asleep)
+
+
+@posix_only
+def test_a_forked_child_has_workers_of_its_own():
+    meet(2)
+    with threads._crew.busy:
+        child = multiprocessing.get_context("fork").Process(target=lambda: sys.exit(sum(meet(4))))
+        child.start()
+    child.join(60)
+    child.kill()
+    assert child.exitcode == 6
+
+
+@posix_only
+def test_interrupts_leave_the_workers_free():
+    work = new_work()
+    sums(3, work, 1)
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    for delay in np.linspace(0.001, 0.005, 20):
+        with pytest.raises(KeyboardInterrupt):
+            threading.Timer(delay, signal.raise_signal, [signal.SIGINT]).start()
+            while True:
+                sums(3, work, 1000)
+        eventually(workers_have_left)
+    signal.signal(signal.SIGINT, previous)
+    assert meet(3) == [0, 1, 2]
+
+
+def test_the_interpreter_exits_cleanly():
+    script = f"""
+import atexit, numpy as np
+from microgrid.compiler.native import cache, threads
+def call(count):
+    arrays = np.zeros(16, np.int64), np.array([9, -1]), np.zeros(10, np.int64)
+    print(threads.in_parallel(cache.load({SUMS!r}), count, *arrays))
+call(2)
+atexit.register(call, 4)
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, timeout=120)
+    assert (done.returncode, done.stdout.split(), done.stderr) == (0, [b"9", b"9"], b"")
+
+
+@pytest.mark.parametrize(
+    ("settings", "count"),
+    [
+        ({}, 8),
+        ({"MICROGRID_THREADS": "3", "NUMBA_NUM_THREADS": "1"}, 3),
+        ({"MICROGRID_THREADS": "100"}, 8),
+        ({"NUMBA_NUM_THREADS": "2", "OMP_NUM_THREADS": "1"}, 2),
+        ({"OMP_NUM_THREADS": "4,2"}, 4),
+        ({"OMP_NUM_THREADS": "auto", "MICROGRID_THREADS": ""}, 8),
+    ],
+)
+def test_available_follows_the_settings(settings, count, monkeypatch, tmp_path):
+    monkeypatch.setattr(os, "environ", settings)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(8), raising=False)
+    monkeypatch.setattr(threads, "QUOTA", tmp_path / "cpu.max")
+    assert threads.available() == count
+    threads.QUOTA.write_text("max 100000\n")
+    assert threads.available() == count
+    threads.QUOTA.write_text("250000 100000\n")
+    assert threads.available() == min(count, 3)
+
+
+@pytest.mark.parametrize("setting", ["0", "-1", "many"])
+def test_a_bad_setting_is_named(setting, monkeypatch):
+    monkeypatch.setenv("MICROGRID_THREADS", setting)
+    with pytest.raises(MicrogridError, match="MICROGRID_THREADS"):
+        threads.available()
