@@ -1,0 +1,213 @@
+"""A kernel: sweeps as one function for Numba, which several threads may run at once.
+
+Thread 0 runs all of it. The others skip to each large sweep and take parts of it. Each part adds
+into totals of its own, which are joined in a fixed order, so results repeat exactly.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import math
+import re
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from ..graph.vertex import Vertex
+from .arena import padded, type_name
+from .compiled import Miss
+from .layout import GRAIN, Layout, is_slow, references
+from .memory import COUNTERS, Memory
+from .native import cache, elementary, products, threads, vectors
+from .nests import FOLDS, Nest, is_tiled, write_product
+from .schedule import Sweep, is_product, is_shared, schedule
+from .source import Source
+from .statements import Buffer, Lowering, Statement
+
+THREADS_ABOVE = 40_000  # estimated nanoseconds
+KEEP_ARENAS_BELOW = 32 << 20  # bytes
+_RESERVED = [
+    *("kernel", "thread", "ticket", "work", "control", "part", "start", "stop", "end", *COUNTERS),
+    *(name for module in (elementary, products, threads, vectors) for name in module.__all__),
+]
+
+
+@dataclass
+class Runner:
+    """What a program needs to call a kernel."""
+
+    function: Callable[..., int]
+    threads: int
+    in_parallel: Callable[..., int]
+    arena: Callable[[], Any]
+    spare: deque[Any]  # arenas that no call is using
+
+
+class Kernel:
+    """The fused form of `vertices`. It returns the `Miss` values of the checks that failed."""
+
+    def __init__(
+        self, vertices: list[Vertex], outputs: list[Vertex], checks: dict[Vertex, Miss], name: str
+    ) -> None:
+        lowering = Lowering(vertices, outputs, checks)
+        self.name, self.inputs, self.outputs = name, lowering.inputs, lowering.outputs
+        sweeps = schedule(lowering.statements)
+        self._layout = Layout(sweeps)
+        examples = max((sweep.length for sweep in sweeps if sweep.over_examples), default=0)
+        self._threads = threads.available() if max(map(_cost, sweeps)) > THREADS_ABOVE else 1
+        self._body = body = Source(_RESERVED)
+        self._memory = memory = Memory(body, self._layout, examples, self._threads)
+        for vertex, buffer in (*self.inputs.items(), *self.outputs.items()):
+            memory.take(buffer, scalar=not vertex.value.shape)
+        self._started: set[Buffer] = set()
+        self._write(sweeps)
+        status = lowering.status
+        body.add(f"return {memory.pointer(status)}[0]" if status.writers else "return 0")
+        lines = ["control = pointer(work, int64)", *memory.arena.lines, *body.lines]
+        parameters = ", ".join(["thread", "ticket", "work", *memory.parameters.values()])
+        self._code = "\n    ".join([f"({parameters}):", *lines]) + "\n"
+        self.source = f"def {name}{self._code}"
+        self.summary = _summary(len(vertices), sweeps, self._threads)
+
+    def slot(self, buffer: Buffer) -> int:
+        """Where a scalar input or output is, in the arena's array of its dtype."""
+        return self._memory.slots[buffer] // buffer.dtype.itemsize
+
+    def load(self) -> Runner:
+        """Compile it, or fetch it from the cache."""
+        function = cache.load("def kernel" + re.sub(r"  # .*", "", self._code))
+        arena = self._memory.arena
+        spare: deque[Any] = deque(maxlen=None if arena.size < KEEP_ARENAS_BELOW else 0)
+        in_parallel = functools.partial(_in_parallel, function, self._threads)
+        return Runner(function, self._threads, in_parallel, arena.allocate, spare)
+
+    def _write(self, sweeps: list[Sweep]) -> None:
+        body = self._body
+        with contextlib.ExitStack() as leader:
+            leader.enter_context(body.block("if thread == 0:"))
+            for number, sweep in enumerate(sweeps):
+                self._start_totals([each for each in sweep.statements if not self._restarts(each)])
+                if not sweep.length:
+                    Nest(self._memory, sweep.statements).write()
+                    continue
+                wish = "m" if sweep.over_examples else "n"
+                length = self._memory.arena.number((sweep, "length"), wish, sweep.length)
+                if not sweep.over_examples and _cost(sweep) < THREADS_ABOVE:
+                    self._write_blocks(sweep, "0", length, str(self._layout.capacity[sweep]))
+                    continue
+                body.add(f"begin(control, ticket, {number})")
+                leader.close()
+                parts, merges = self._write_parts(sweep, number, length)
+                leader.enter_context(body.block("if thread == 0:"))
+                body.add(f"wait(control, {parts})")
+                with body.block(f"for part in range(1, {parts}):"):
+                    body.add(*merges)
+
+    def _write_parts(self, sweep: Sweep, number: int, length: str) -> tuple[str, list[str]]:
+        """The loop in which threads take parts. Returns their number, and how to join them."""
+        body, memory, arena = self._body, self._memory, self._memory.arena
+        shared = {each.target.buffer: each.fold for each in sweep.statements if is_shared(each)}
+        sizes = _split(sweep, self._threads, self._layout.capacity[sweep], list(shared))
+        parts, span, block = (
+            arena.number((sweep, wish), wish, size)
+            for wish, size in zip(("parts", "span", "block"), sizes, strict=True)
+        )
+        claim = f"part = claim(control, ticket, {number}, {parts})"
+        whole = {buffer: memory.pointer(buffer) for buffer in shared}
+        merges, fresh = [], []
+        body.add(claim)
+        with body.block("while part >= 0:"):
+            for buffer, fold in shared.items():
+                size = padded(buffer.size * buffer.dtype.itemsize)
+                step = memory.size((buffer, "bytes"), "bytes", size, buffer.shape)
+                place = f"{arena.room(size * (sizes[0] - 1))} + (part - 1) * {step}"
+                own = f"pointer(work, {type_name(buffer.dtype)}, {place})"
+                name = memory.pointers[buffer] = body.name(f"{whole[buffer]}_part")
+                body.add(f"{name} = {whole[buffer]}")
+                fresh += [f"{name} = {own}", self._fill(buffer, fold)]
+                merges.append(f'merge({whole[buffer]}, {own}, {self._count(buffer)}, "{fold}")')
+            with body.block("if part:"):
+                body.add(*fresh)
+            body.add(f"end = min((part + 1) * {span}, {length})")
+            self._write_blocks(sweep, f"part * {span}", "end", block)
+            body.add("finish(control)", claim)
+        memory.pointers.update(whole)
+        return parts, merges
+
+    def _write_blocks(self, sweep: Sweep, first: str, end: str, block: str) -> None:
+        with self._body.block(f"for start in range({first}, {end}, {block}):"):
+            self._body.add(f"stop = min(start + {block}, {end})")
+            for nest in sweep.nests:
+                if is_tiled(nest[0]):
+                    write_product(self._memory, nest[0], accumulate=not self._restarts(nest[0]))
+                else:
+                    self._start_totals([each for each in nest if self._restarts(each)])
+                    Nest(self._memory, nest).write()
+
+    def _restarts(self, statement: Statement) -> bool:
+        """Whether its target starts afresh with each block, and not once before the sweep."""
+        buffer = statement.target.buffer
+        alone = is_tiled(statement) and not is_shared(statement) and len(buffer.writers) == 1
+        return alone or buffer in self._layout.blocked
+
+    def _start_totals(self, statements: list[Statement]) -> None:
+        for statement in statements:
+            buffer = statement.target.buffer
+            if buffer.writers[0].fold and buffer not in self._started:
+                self._started.add(buffer)
+                self._body.add(self._fill(buffer, buffer.writers[0].fold))
+
+    def _fill(self, buffer: Buffer, fold: Any) -> str:
+        pointer = self._memory.pointer(buffer)
+        nothing = self._memory.constant(FOLDS[fold][1], buffer.dtype)
+        count = self._count(buffer)
+        return (
+            f"{pointer}[0] = {nothing}" if count == "1" else f"fill({pointer}, {count}, {nothing})"
+        )
+
+    def _count(self, buffer: Buffer) -> str:
+        if buffer in self._layout.blocked:
+            return str(self._layout.entries[buffer])
+        return self._memory.size((buffer, "size"), "size", buffer.size, buffer.shape)
+
+
+def _in_parallel(function: Callable[..., int], count: int, work: Any, *arrays: Any) -> int:
+    return threads.in_parallel(function, count, work.int64, *arrays)
+
+
+def _cost(sweep: Sweep) -> float:
+    """Roughly how many nanoseconds it takes on one core."""
+    cost = 0.0
+    for each in sweep.statements:
+        looks_up = len(each.inputs()) > len(each.reads)
+        weight = 0.5 if is_slow(each) or looks_up else 0.025 if is_product(each) else 0.04
+        cost += weight * math.prod(each.loops) * each.dtypes[-1].itemsize / 8
+    buffers = {ref.buffer for each in sweep.statements for ref in references(each)}
+    return cost + sum(0.015 * each.size * each.dtype.itemsize for each in buffers if each.external)
+
+
+def _split(sweep: Sweep, count: int, capacity: int, shared: list[Buffer]) -> tuple[int, int, int]:
+    """How many parts a sweep has, the examples in each, and the examples in a block."""
+    cost, length = _cost(sweep), sweep.length
+    # More parts than threads let those that start late do less, but each must be set up and joined.
+    affordable = cost / (2000 + 5 * sum(buffer.size for buffer in shared))
+    each = min(8, length // (count * capacity), int(affordable / count))
+    parts = count * max(each, 1) if count > 1 and cost > THREADS_ABOVE and affordable > 0.5 else 1
+    span = _divided(length, parts, GRAIN // 4)
+    return math.ceil(length / span), span, _divided(span, math.ceil(span / capacity), GRAIN)
+
+
+def _divided(length: int, pieces: int, grain: int) -> int:
+    return math.ceil(length / pieces / grain) * grain
+
+
+def _summary(operations: int, sweeps: list[Sweep], count: int) -> str:
+    lengths = [sweep.length for sweep in sweeps if sweep.length]
+    passes = [
+        f"{lengths.count(length)} over {length:,} entries"
+        for length in sorted(set(lengths), reverse=True)
+    ]
+    loops = f"passes: {', '.join(passes)}" if passes else "scalar code"
+    return f"Fused {operations} operations ({loops}){f', on {count} threads' * (count > 1)}."

@@ -1,0 +1,195 @@
+"""Fusion: map over the examples, then sum.
+
+Statements that line up along one axis share a sweep, which takes that axis a block at a time, so
+what passes between them stays in cache and the data is read once. Within a sweep, statements on the
+same entries share a loop nest, and what passes between them stays in registers. The example axis is
+whichever moves the least memory.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from .statements import PRODUCT, Buffer, Index, Ref, Statement
+
+# (earlier statement, whether the later one may share its level)
+Links = Callable[[Statement], Iterator[tuple[Statement, bool]]]
+SWEPT = Index(0)
+
+
+@dataclass(eq=False)
+class Sweep:
+    """Loop nests that run one after another on each block. Scalar code has a length of 0."""
+
+    length: int
+    over_examples: bool
+    nests: list[list[Statement]]
+
+    @property
+    def statements(self) -> list[Statement]:
+        """All of them, in order."""
+        return [statement for nest in self.nests for statement in nest]
+
+
+def place(statement: Statement, ref: Ref) -> tuple[Index, ...]:
+    """The index of `ref`, with loops numbered in the statement's order: 0 is the swept one."""
+    return tuple(
+        part if part.loop is None else part._replace(loop=statement.order.index(part.loop))
+        for part in ref.index
+    )
+
+
+def lengths(statement: Statement) -> tuple[int, ...]:
+    """The lengths of its loops, the swept one first."""
+    return tuple(statement.loops[loop] for loop in statement.order)
+
+
+def is_shared(statement: Statement) -> bool:
+    """Whether different blocks accumulate into the same entries of its target."""
+    swept = any(part.loop == 0 for part in place(statement, statement.target))
+    return statement.fold is not None and not swept
+
+
+def is_product(statement: Statement) -> bool:
+    """Whether it is a product with a matrix in it."""
+    return statement.formula == PRODUCT and statement.fold == "sum" and len(statement.order) > 1
+
+
+def _writers(ref: Ref) -> list[Statement]:
+    buffer = ref.buffer.parent or ref.buffer
+    return buffer.writers[-1:] if buffer.ordered else buffer.writers
+
+
+def _lines_up(writer: Statement, reader: Statement, ref: Ref) -> bool:
+    """Whether each block of `reader` needs only the same block of `writer`."""
+    if (
+        ref.buffer.parent
+        or len(ref.buffer.writers) > 1
+        or lengths(writer)[:1] != lengths(reader)[:1]
+    ):
+        return False
+    pairs = zip(place(writer, writer.target), place(reader, ref), ref.buffer.shape, strict=True)
+    return (SWEPT, SWEPT, lengths(writer)[0]) in pairs
+
+
+def schedule(statements: list[Statement]) -> list[Sweep]:
+    """The sweeps, in the order they run."""
+    largest = max(statements, key=lambda statement: math.prod(statement.loops))
+    candidates = sorted({length for length in largest.loops if length > 1}, reverse=True) or [0]
+    examples = min(candidates, key=lambda length: _traffic(_sweeps(statements, length)))
+    return [
+        Sweep(length, length == examples != 0, _nests(group) if length else [group])
+        for length, group in _sweeps(statements, examples)
+    ]
+
+
+def _sweeps(statements: list[Statement], examples: int) -> list[tuple[int, list[Statement]]]:
+    previous: dict[Statement, Statement] = {}
+    last: dict[Buffer, Statement] = {}
+    for statement in statements:
+        _choose_order(statement, examples)
+        buffer = statement.target.buffer
+        if buffer.ordered and buffer in last:
+            previous[statement] = last[buffer]
+        last[buffer] = statement
+
+    def links(statement: Statement) -> Iterator[tuple[Statement, bool]]:
+        # Scalar code runs first in its level, so anything on that level may follow it.
+        for ref in statement.inputs():
+            for writer in _writers(ref):
+                yield writer, not writer.order or _lines_up(writer, statement, ref)
+        if earlier := previous.get(statement):
+            both = is_shared(earlier) and is_shared(statement) and bool(statement.order)
+            yield earlier, both or not earlier.order
+
+    groups = _grouped(statements, links, lambda statement: (*lengths(statement), 0)[0])
+    return _in_order(groups)
+
+
+def _in_order(groups: dict[tuple[int, Any], list[Statement]]) -> list[tuple[Any, Any]]:
+    """By level, with scalar code first, and otherwise in the order of the program."""
+    keys = sorted(groups, key=lambda key: (key[0], key[1] != 0))
+    return [(key[1], groups[key]) for key in keys]
+
+
+def _choose_order(statement: Statement, examples: int) -> None:
+    long = [loop for loop, length in enumerate(statement.loops) if length > 1]
+    best = examples if examples in statement.loops else max(statement.loops, default=0)
+    choices = [(loop, *(each for each in long if each != loop)) for loop in long]
+    choices = [order for order in choices if statement.loops[order[0]] == best] or [()]
+
+    def merit(order: tuple[int, ...]) -> tuple[int, bool]:
+        statement.order = order
+        fused = [
+            _lines_up(each, statement, ref) for ref in statement.inputs() for each in _writers(ref)
+        ]
+        return sum(fused), not is_shared(statement)
+
+    statement.order = max(choices, key=merit) if len(choices) > 1 else choices[0]
+
+
+def _nests(statements: list[Statement]) -> list[list[Statement]]:
+    inside = set(statements)
+
+    def kind(statement: Statement) -> Any:
+        """Lookups and matrix products would keep a loop from vectorising, so each has its own."""
+        lookups = len(statement.inputs()) > len(statement.reads)
+        return statement if lookups or is_product(statement) else lengths(statement)
+
+    def links(statement: Statement) -> Iterator[tuple[Statement, bool]]:
+        for ref in statement.inputs():
+            for writer in inside.intersection(_writers(ref)):
+                same = place(writer, writer.target) == place(statement, ref)
+                yield writer, same and writer.fold is None and kind(writer) == kind(statement)
+
+    return [nest for _, nest in _in_order(_grouped(statements, links, kind))]
+
+
+def _grouped(
+    statements: list[Statement], links: Links, kind: Callable[[Statement], Any]
+) -> dict[tuple[int, Any], list[Statement]]:
+    """Statements by level and kind. Each runs as early as it can, with one exception.
+
+    One that shares its level with none of its inputs, such as `1 - Y`, waits for its users.
+    """
+    needs = {statement: list(links(statement)) for statement in statements}
+    users = defaultdict(list)
+    level: dict[Statement, int] = {}
+
+    def earliest(statement: Statement) -> int:
+        return max((level[writer] + (not shares) for writer, shares in needs[statement]), default=0)
+
+    for statement in statements:
+        level[statement] = earliest(statement)
+        for writer, shares in needs[statement]:
+            users[writer].append((statement, shares))
+    latest = dict(level)
+    for statement in reversed(statements):
+        if statement.order and any(shares for _, shares in users[statement]):
+            latest[statement] = min(
+                latest[user] - (not shares) for user, shares in users[statement]
+            )
+    groups = defaultdict(list)
+    for statement in statements:
+        first = earliest(statement)
+        held = any(
+            shares and each.order and level[each] == first for each, shares in needs[statement]
+        )
+        level[statement] = first if held else max(first, latest[statement])
+        groups[level[statement], kind(statement)].append(statement)
+    return groups
+
+
+def _traffic(sweeps: list[tuple[int, list[Statement]]]) -> int:
+    """Roughly how many entries go to and from memory."""
+    total = 0
+    for _, statements in sweeps:
+        made = {statement.target.buffer for statement in statements}
+        read = {ref.buffer for statement in statements for ref in statement.inputs()}
+        total += sum(buffer.size * (2 if buffer.writers else 1) for buffer in read - made)
+        total += sum(4 * each.target.buffer.size for each in statements if is_shared(each))
+    return total

@@ -1,0 +1,148 @@
+"""Fused kernels give the eager answer, whatever the shapes, layout and number of threads."""
+
+import tracemalloc
+
+import numpy as np
+import pytest
+
+import microgrid as mg
+from microgrid import trees
+
+pytest.importorskip("numba")
+from microgrid.compiler import kernel
+from microgrid.compiler.native import threads
+
+
+def logistic(params, X, Y):
+    w, b = params
+    A = 1 / (1 + np.exp(-(w.T @ X + b)))
+    return -np.mean(Y * np.log(A) + (1 - Y) * np.log(1 - A))
+
+
+def network(params, X, Y):
+    W1, b1, W2 = params
+    E = np.exp(np.tanh(X @ W1 + b1) @ W2)
+    return -np.mean(np.sum(Y * np.log(E / E.sum(axis=1, keepdims=True)), axis=1))
+
+
+def standardised(w, X):
+    centred = X - X.mean(axis=0)
+    scores = centred / np.sqrt(np.mean(centred**2, axis=0)) @ w
+    return mg.logsumexp(scores) + np.max(scores) + np.sum(w**2)
+
+
+def rosenbrock(x):
+    return np.sum(100 * (x[1:] - x[:-1] ** 2) ** 2 + (1 - x[:-1]) ** 2)
+
+
+def factorisation(params, rows, columns, ratings):
+    U, V, bias = params
+    return np.mean((np.sum(U[rows] * V[columns], axis=1) + bias[rows] - ratings) ** 2)
+
+
+def simulation(p):
+    x, v = p[0], p[1]
+    for _ in range(10):
+        x, v = x + 0.1 * v, v - 0.1 * p[2] * np.tanh(x)
+    return x * x
+
+
+def rearranged(x, keep):
+    y = np.concatenate([x[::-1], 2 * x[::2]]).reshape(3, -1).T.copy()
+    y[1] = x[0, 0] * np.stack([x[1, 1], x[2, 0], x[0, 1]])
+    return np.sum(np.where(keep[:, None], mg.relu(y), y**3) * y.min(axis=0))
+
+
+def problem(f, m, dtype=np.float64, order="C"):
+    random = np.random.default_rng(0)
+
+    def normal(*shape):
+        return np.asarray(random.normal(size=shape), dtype, order=order)
+
+    def below(size):
+        return random.integers(-size, size, m)
+
+    return {
+        logistic: lambda: ((normal(19, 1) / 4, 0.3), normal(19, m), normal(1, m) > 0),
+        network: lambda: ((normal(5, 20), normal(20), normal(20, 3)), normal(m, 5), normal(m, 3)),
+        standardised: lambda: (normal(7), normal(m, 7)),
+        rosenbrock: lambda: (normal(m),),
+        factorisation: lambda: (
+            (normal(11, 9), normal(13, 9), normal(11)),
+            *(below(11), below(13), normal(m)),
+        ),
+        simulation: lambda: (normal(3),),
+        rearranged: lambda: (normal(m + m % 2, 2), normal(m + m % 2) > 0),
+    }[f]()
+
+
+def assert_fused_equals_eager(f, args, tolerance=1e-11):
+    eager = mg.value_and_grad(f)
+    step = mg.compile(eager)
+    found = step(*args)
+    assert step.source.startswith("# Fused") and "As NumPy" not in step.source
+    for ours, true in zip(trees.flatten(found), trees.flatten(eager(*args)), strict=True):
+        assert (ours.shape, ours.dtype) == (true.shape, true.dtype)
+        np.testing.assert_allclose(ours, true, rtol=0, atol=tolerance * np.abs(true).max())
+    return step
+
+
+MODELS = [logistic, network, standardised, rosenbrock, factorisation, simulation, rearranged]
+
+
+@pytest.mark.parametrize("f", MODELS)
+def test_equals_eager_with_one_block_or_many(f):
+    for m in (101, 3003):
+        assert_fused_equals_eager(f, problem(f, m))
+
+
+@pytest.mark.parametrize("f", [logistic, network, factorisation])
+def test_equals_eager_in_float32_and_fortran_order(f):
+    assert_fused_equals_eager(f, problem(f, 777, np.float32, "F"), tolerance=2e-5)
+
+
+@pytest.mark.parametrize("f", [logistic, standardised, factorisation])
+def test_threads_give_the_same_answer_every_time(f, monkeypatch):
+    monkeypatch.setattr(threads, "available", lambda: 3)
+    args = problem(f, 100_003)
+    step = assert_fused_equals_eager(f, args)
+    assert "kernel_in_parallel(" in step.source
+    results = {b"".join(leaf.tobytes() for leaf in trees.flatten(step(*args))) for _ in range(20)}
+    assert len(results) == 1
+
+
+def test_the_data_is_read_in_one_pass_with_no_temporaries():
+    args = problem(logistic, 200_000)
+    step = assert_fused_equals_eager(logistic, args)
+    assert "1 over 200,000 entries" in step.source
+    tracemalloc.start()
+    mg.compile(mg.value_and_grad(logistic))(*args)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < args[1].nbytes / 10
+
+
+@pytest.mark.parametrize("f", [logistic, network, rosenbrock, factorisation])
+def test_a_new_batch_size_needs_no_new_kernel(f, monkeypatch):
+    sources, load = set(), kernel.cache.load
+    monkeypatch.setattr(kernel.cache, "load", lambda source: sources.add(source) or load(source))
+    for m in (101, 128, 1000, 5001):
+        assert_fused_equals_eager(f, problem(f, m))
+    assert len(sources) == 1
+
+
+def test_long_float32_sums_are_as_accurate_as_numpy():
+    x = np.random.default_rng(0).uniform(size=10**7).astype(np.float32)
+    true = np.sum(x * x, dtype=np.float64)
+    found = mg.compile(lambda x: np.sum(x * x))(x)
+    assert abs(found - true) <= max(abs(np.sum(x * x) - true), np.spacing(found))
+
+
+def test_an_index_out_of_range_raises_and_writes_nothing():
+    params, rows, columns, ratings = problem(factorisation, 101)
+    step = mg.compile(mg.value_and_grad(factorisation))
+    before = step(params, rows, columns, ratings)[0]
+    for bad in (11, -12, 10**12):
+        with pytest.raises(IndexError, match="out of bounds"):
+            step(params, np.where(np.arange(101) == 50, bad, rows), columns, ratings)
+    assert step(params, rows, columns, ratings)[0] == before
