@@ -8,7 +8,8 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from sklearn.datasets import load_breast_cancer
 from sklearn.linear_model import LogisticRegression
-from sklearn.model_selection import train_test_split
+from sklearn.model_selection import StratifiedKFold
+from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import microgrid as mg
@@ -43,20 +44,22 @@ def check_dz(score, y):
 check_dz()
 print(f"2. dz = a - y held in all {len(errors)} cases; the largest error was {max(errors):.1e}")
 
-# 3. scikit-learn keeps examples in rows, and the course keeps them in columns: hence each .T
+# 3. Five folds, so that each tumour is held out once. One split is too small to compare on.
+# scikit-learn keeps examples in rows, and the course keeps them in columns: hence each .T
 rows, labels = load_breast_cancer(return_X_y=True)
-train, test, y_train, y_test = train_test_split(rows, labels, stratify=labels, random_state=0)
-scaler = StandardScaler().fit(train)
-train, test = scaler.transform(train), scaler.transform(test)
-
-start = time.perf_counter()
-model = mg.logistic.fit(train.T, y_train)
-seconds = time.perf_counter() - start
-ours = np.mean(model.predict(test.T) == y_test)
-theirs = LogisticRegression().fit(train, y_train).score(test, y_test)
+ours, theirs, seconds = 0, 0, []
+for train, test in StratifiedKFold(5).split(rows, labels):
+    start = time.perf_counter()
+    model = mg.logistic.fit(rows[train].T, labels[train])
+    seconds.append(time.perf_counter() - start)
+    ours += np.sum(model.predict(rows[test].T) == labels[test])
+    peer = make_pipeline(StandardScaler(), LogisticRegression()).fit(rows[train], labels[train])
+    theirs += np.sum(peer.predict(rows[test]) == labels[test])
+ours, theirs = ours / len(labels), theirs / len(labels)
 print(
-    f"3. Breast cancer, {len(train)} examples: the cost fell from {model.costs[0]:.4f} to "
-    f"{model.costs[-1]:.4f} in {len(model.costs)} steps ({seconds:.2f} s, compiling included)"
+    f"3. Breast cancer, {len(labels)} examples: the cost fell from {model.costs[0]:.4f} to "
+    f"{model.costs[-1]:.4f} in {len(model.costs)} steps\n"
+    f"   A fit took {1000 * min(seconds):.0f} ms (the first, with set-up, {seconds[0]:.1f} s)\n"
+    f"   Held-out accuracy over 5 folds: microgrid {ours:.1%}, scikit-learn {theirs:.1%}"
 )
-print(f"   Accuracy on {len(test)} held out: microgrid {ours:.1%}, scikit-learn {theirs:.1%}")
-assert ours >= theirs - 0.02
+assert ours >= theirs - 0.01

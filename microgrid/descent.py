@@ -39,7 +39,7 @@ class Descent:
         with np.printoptions(precision=6, legacy="1.25"):
             params = trees.transform(_brief, self.params, trees.is_table)
             cost = f", cost={self.costs[0]:.6g} -> {self.costs[-1]:.6g}" if len(self.costs) else ""
-            return f"Descent(steps={len(self.costs)}{cost}, params={params!r})"
+            return " ".join(f"Descent(steps={len(self.costs)}{cost}, params={params!r})".split())
 
 
 def gradient_descent(

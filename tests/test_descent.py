@@ -9,9 +9,9 @@ import pandas as pd
 import pytest
 
 import microgrid as mg
+from microgrid import DivergenceError, gradient_descent
 from microgrid.compiler import program
-from microgrid.descent import gradient_descent
-from microgrid.graph.errors import DivergenceError
+
 
 X = np.array([[1.0, 2, 0], [0, 1, 3]])
 Y = np.array([1.0, 0, 2])
