@@ -12,7 +12,6 @@ import microgrid as mg
 from microgrid import DivergenceError, gradient_descent
 from microgrid.compiler import program
 
-
 X = np.array([[1.0, 2, 0], [0, 1, 3]])
 Y = np.array([1.0, 0, 2])
 Line = namedtuple("Line", "w b")
