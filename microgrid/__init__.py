@@ -2,7 +2,9 @@
 
 from . import logistic
 from .compiler import Compiled, compile
+from .descent import Descent, gradient_descent
 from .graph.errors import (
+    DivergenceError,
     InputError,
     MicrogridError,
     NonFiniteWarning,
@@ -23,7 +25,9 @@ from .transforms import grad, value_and_grad
 
 __all__ = [
     "Compiled",
+    "Descent",
     "Diagram",
+    "DivergenceError",
     "InputError",
     "MicrogridError",
     "Node",
@@ -36,6 +40,7 @@ __all__ = [
     "draw",
     "exp",
     "grad",
+    "gradient_descent",
     "log",
     "logistic",
     "logsumexp",

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,8 @@ from .graph.operands import changed_loan, floating, give_back
 from .graph.vertex import NO_SETTINGS, Handle, Level, Vertex, clock, detach, is_finite
 
 Argnums = int | Sequence[int]
+# The compiler's level, while it records a function in this thread.
+recorder: ContextVar[Any] = ContextVar("recorder", default=None)
 
 
 class Transformed:
@@ -120,6 +123,10 @@ class Run:
         value = floating(value, "Differentiation")
         if isinstance(value, Handle):
             value = node_at(value._vertex)
+            if getattr(value._vertex.value, "weak", False):
+                name = value.name  # as a variable, a Python float is a float64
+                value = value.astype(np.float64)
+                value._vertex.label = name
         elif type(value) is np.ndarray:
             value = value.copy(order="K")
         vertex = Vertex(VARIABLE, (), (), NO_SETTINGS, value, self.level, True, None)
@@ -160,8 +167,11 @@ class Run:
 
     def gradients(self, root: Vertex, seed: Any, warn: bool = True) -> list[Any]:
         """The gradient of each variable."""
-        found, finite = differentiate(root, seed)
-        if warn and not (finite and is_finite(root.value)):
+        recording = recorder.get()
+        found, finite = differentiate(root, seed, keep_all=recording is not None)
+        if recording is not None:  # it leaves the warning to a plain call
+            recording.note(root, found, warn)
+        elif warn and not (finite and is_finite(root.value)):
             report(root, seed)
         return [
             found[vertex] if vertex in found else np.zeros_like(detach(vertex.value))
@@ -171,7 +181,7 @@ class Run:
     @staticmethod
     def plain(value: Any) -> Any:
         """A result for the caller: an array of its own, or a node if they are differentiating."""
-        while isinstance(value, Handle):
+        while isinstance(value, Node):
             vertex = value._vertex
             if not vertex.level.finished and (vertex.active or vertex.level.depth != 0):
                 return node_at(vertex)

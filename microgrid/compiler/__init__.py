@@ -4,6 +4,7 @@
     signature     what a program assumes of the arguments
     purity        what it assumes of everything else that the function can reach
     recording     runs the function on stand-ins, and simplifies as it goes
+    disguises     lets those pass `isinstance` and `np.asarray`, and stand for lists and pandas
     program       the recording as Python: calls of kernels, and NumPy for the rest
     statements    array operations as loop statements
     schedule      statements fused into sweeps over the examples

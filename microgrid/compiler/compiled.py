@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import enum
 import functools
+from collections import deque
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -17,6 +18,8 @@ if TYPE_CHECKING:
     from .program import Program
 
 MOST_PROGRAMS = 32
+# For arrays of one shape: how many programs are fused at once, and how many may run in vain.
+MOST_VARIANTS = 4
 # Recording costs about as much as this many calls. A function whose recordings keep going stale
 # must earn each new one, so that it runs little slower than if it had never been compiled.
 CALLS_PER_RECORDING = 200
@@ -25,8 +28,10 @@ CALLS_PER_RECORDING = 200
 class Miss(enum.Enum):
     """Why a program gave no answer."""
 
-    STALE = 1  # it was recorded for other arguments, state or branches
-    NONFINITE = 2  # a gradient came out as NaN or inf
+    STALE = 1  # these numbers take another branch, or raise an error
+    NONFINITE = 2  # a result came out as NaN or inf
+    UNFIT = 4  # it was recorded for other arguments or state, and did not start
+    EXPIRED = 8  # it was meant for a number of calls, and those are over
 
 
 class Untraceable(BaseException):
@@ -50,59 +55,85 @@ class Compiled:
     def __init__(self, f: Callable[..., Any]) -> None:
         functools.update_wrapper(self, f, updated=())
         self.f = f
-        self._programs: list[Program] = []
+        self._programs: list[Program] = []  # replaced and never changed, as threads share it
         self._latest: Program | None = None
-        self._reason = "It has not been called yet."
+        self._reason = "it has not been called yet"
         self._credit = MOST_PROGRAMS * CALLS_PER_RECORDING
+        self._recorded: deque[Any] = deque(maxlen=8 * MOST_PROGRAMS)  # for arrays of these shapes
 
     @property
     def source(self) -> str:
         """The program of the last call, as readable Python."""
-        return self._latest.source if self._latest else f"# Not compiled. {self._reason}\n"
+        latest = self._latest
+        return latest.source if latest else f"# Not compiled, as {self._reason}.\n"
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         self._credit += 1
         program = self._latest
-        result = Miss.STALE if program is None else program.run(args, kwargs)
+        result = Miss.UNFIT if program is None else program.run(args, kwargs)
         return self._search(args, kwargs, program, result) if type(result) is Miss else result
 
     def _search(self, args: Any, kwargs: Any, tried: Program | None, miss: Miss) -> Any:
         """Try the other programs, then a new one, then the function itself."""
-        nonfinite = [tried] if tried and miss is Miss.NONFINITE else []
+        misses = {tried: miss} if tried else {}
         for program in self._programs:
-            result = Miss.STALE if program is tried else program.run(args, kwargs)
+            result = miss if program is tried else program.run(args, kwargs)
             if type(result) is not Miss:
                 self._latest = program
                 return result
-            if result is Miss.NONFINITE:
-                nonfinite.append(program)
-        if not nonfinite and (new := self._record(args, kwargs, careful=False)):
+            misses[program] = result
+        if Miss.NONFINITE not in misses.values() and (new := self._renew(args, kwargs, misses)):
             result = new.run(args, kwargs)
+            if result is not Miss.UNFIT and result is not Miss.STALE:
+                self._keep(new)
             if type(result) is not Miss:
-                return self._keep(new, result)
-            self._keep(new, None)
-            nonfinite += [new] * (result is Miss.NONFINITE)
+                return result
+            misses[new] = result
+        nonfinite = [program for program in misses if misses[program] is Miss.NONFINITE]
         self._latest = None
-        self._reason = "NaN or inf turned up." if nonfinite else "Its recordings keep going stale."
+        self._reason = "NaN or inf turned up" if nonfinite else "no recording fitted the call"
         result = self.f(*args, **kwargs)  # with its own warnings and errors
         if nonfinite and not any(each.careful for each in nonfinite) and _is_finite(result):
             # The NaN was in entries that were not selected. Next time, mask those.
-            return self._keep(self._record(args, kwargs, careful=True), result)
+            self._keep(self._record(args, kwargs, careful=True))
         return result
 
-    def _record(self, args: Any, kwargs: Any, careful: bool) -> Program | None:
+    def _renew(self, args: Any, kwargs: Any, misses: dict[Program, Miss]) -> Program | None:
+        """A program for a call that all the others missed."""
+        expired = [program for program in misses if misses[program] is Miss.EXPIRED]
+        stale = [program for program in misses if misses[program] is Miss.STALE]
+        crowded = len(stale) >= MOST_VARIANTS
+        dropped = expired + stale if crowded else expired
+        self._programs = [program for program in self._programs if program not in dropped]
+        if crowded:
+            return self._record(args, kwargs, obstacle="its path keeps changing with the numbers")
+        if expired and expired[0].on_trial:
+            return self._record(args, kwargs, careful=expired[0].careful, proven=True)
+        return self._record(args, kwargs)
+
+    def _record(
+        self,
+        args: Any,
+        kwargs: Any,
+        careful: bool = False,
+        proven: bool = False,
+        obstacle: str | None = None,
+    ) -> Program | None:
         from .program import build
+
+        def worth_fusing(shapes: Any) -> bool:
+            self._recorded.append(shapes)
+            return proven or list(self._recorded).count(shapes) <= MOST_VARIANTS
 
         if self._credit < CALLS_PER_RECORDING:
             return None
         self._credit = min(self._credit, MOST_PROGRAMS * CALLS_PER_RECORDING) - CALLS_PER_RECORDING
-        return build(self.f, args, kwargs, careful)
+        return build(self.f, args, kwargs, careful, worth_fusing, obstacle)
 
-    def _keep(self, program: Program | None, result: Any) -> Any:
+    def _keep(self, program: Program | None) -> None:
         if program is not None:
             self._programs = [program, *self._programs[: MOST_PROGRAMS - 1]]
             self._latest = program
-        return result
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
         return self if instance is None else functools.partial(self, instance)
@@ -118,5 +149,5 @@ class Compiled:
 
 
 def _is_finite(result: Any) -> bool:
-    numbers = (leaf for leaf in trees.flatten(result) if isinstance(leaf, np.ndarray | np.floating))
-    return all(np.isfinite(leaf).all() for leaf in numbers)
+    arrays = (leaf for leaf in trees.flatten(result) if isinstance(leaf, np.ndarray | np.floating))
+    return all(leaf.dtype.kind != "f" or np.isfinite(leaf).all() for leaf in arrays)

@@ -1,9 +1,12 @@
-"""A recording as a Python function: the guards, then kernels for what fuses and NumPy for the rest."""
+"""A recording as a Python function: guards, then kernels for what fuses and NumPy for the rest."""
 
 from __future__ import annotations
 
 import importlib.util
+import itertools
+import os
 import textwrap
+import threading
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -14,10 +17,13 @@ import numpy as np
 from .. import trees
 from ..graph.leaves import CONSTANT
 from ..graph.vertex import Handle, Vertex, ancestors
+from ..ops.shape import reshaped, transposed
+from ..transforms import recorder
 from .compiled import Miss, Untraceable
+from .disguises import Misused, Table, disguised
 from .purity import Reach
-from .recording import INPUT, Recording, is_view
-from .signature import Signature
+from .recording import REDUCTIONS, Recording, is_pythons_bool, is_view
+from .signature import Signature, is_input
 from .source import Source
 from .statements import fuses
 
@@ -26,84 +32,129 @@ if TYPE_CHECKING:
 
 # Numba's time is about linear in these: 1.5 ms for a scalar operation, 25 ms for one with a loop.
 MOST_SCALARS, MOST_ARRAYS, MOST_KERNELS = 5000, 500, 8
+TRIAL_CALLS = 500  # after which a program that was made to be temporary is recorded again
 _INFIX = {"add": "{} + {}", "sub": "{} - {}", "mul": "{} * {}", "div": "{} / {}", "neg": "-{}"}
 _INFIX["matmul"] = "{} @ {}"
-_RESERVED = ("program", "args", "kwargs", "np", "STALE", "NONFINITE", "is_input", "status", "work")
+_FOLDS = {"sum": "add", "max": "maximum", "min": "minimum"}
+_RESERVED = ("program", "args", "kwargs", "np", "status", "work", *Miss.__members__)
+
+_one_at_a_time = threading.RLock()  # or one recording would take another's disguises for real
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_one_at_a_time.acquire,
+        after_in_parent=_one_at_a_time.release,
+        after_in_child=_one_at_a_time.release,
+    )
 
 
-@dataclass
+@dataclass(eq=False, slots=True)
 class Program:
     """`run(args, kwargs)` gives the function's result, or a `Miss`."""
 
     run: Callable[[Any, Any], Any]
     source: str
     careful: bool
+    on_trial: bool  # it runs as NumPy until it has been used enough to be worth fusing
 
 
-def build(f: Callable[..., Any], args: Any, kwargs: Any, careful: bool) -> Program:
-    """Record `f` for calls like this one."""
+def build(
+    f: Callable[..., Any],
+    args: Any,
+    kwargs: Any,
+    careful: bool,
+    worth_fusing: Callable[[Any], bool],
+    obstacle: str | None = None,
+    literal: frozenset[int] | None = frozenset(),
+) -> Program:
+    """Record `f` for calls like this one. Given an obstacle, call `f` itself for a while."""
     source = Source(_RESERVED)
-    source.scope.update(np=np, STALE=Miss.STALE, NONFINITE=Miss.NONFINITE)
+    source.scope.update(Miss.__members__, np=np)
+    on_trial, kernels = False, ""
     with source.block("def program(args, kwargs):"):
-        signature = Signature(f, args, kwargs, source)
+        signature = Signature(f, args, kwargs, source, literal)
         try:
-            reach, recording, result = _record(f, args, kwargs, signature, careful)
-        except Untraceable as obstacle:
-            if obstacle.__cause__ is not None:  # perhaps of these numbers only
-                source.add("if next(retries) % 100 == 99: return STALE")
-                source.scope["retries"] = iter(range(1 << 62))
-            reason = " ".join(str(obstacle).split())
-            heading = f"Not compiled, as {reason}. The function itself runs on each call."
+            if obstacle or signature.obstacle:
+                raise Untraceable(obstacle or signature.obstacle)
+            with _one_at_a_time:
+                changes, recording, result = _record(f, args, kwargs, signature, careful)
+        except Untraceable as error:
+            lists = {id(table) for table in signature.tables.values() if type(table) is list}
+            if lists and literal is not None and (isinstance(error, Misused) or error.__cause__):
+                # Take that list entry by entry. If it is not clear which, take them all so.
+                culprit = lists & {getattr(error, "identity", 0)}
+                wider = literal | culprit if culprit and len(literal) < 4 else None
+                return build(f, args, kwargs, careful, worth_fusing, None, wider)
+            _expire(source)  # the obstacle may be of these numbers or this state only
+            heading = f"Not compiled, as {error}. The function itself runs on each call."
             source.add(f"return {source.bind(f, 'f')}(*args, **kwargs)")
-            kernels = ""
         else:
             with source.block("try:"):
-                source.add(*(f"if {change}: return STALE" for change in reach.changes))
-            if reach.changes:
-                source.add("except (LookupError, ValueError, AttributeError): return STALE")
-            heading, kernels = _Writer(source, recording, result).write()
+                source.add(*(f"if {change}: return UNFIT" for change in changes))
+            if changes:
+                source.add("except (LookupError, ValueError, AttributeError): return UNFIT")
+            on_trial = not worth_fusing(signature.shapes) and _has_numba()
+            heading, kernels = _Writer(source, recording, result, on_trial).write()
     exec(compile(str(source), "<microgrid program>", "exec"), source.scope)
-    comment = textwrap.fill(heading, 100, initial_indent="# ", subsequent_indent="# ")
-    return Program(source.scope.pop("program"), f"{comment}\n{kernels}\n{source}", careful)
+    comment = textwrap.fill(" ".join(heading.split()), 98)
+    text = f"{textwrap.indent(comment, '# ')}\n{kernels}\n{source}"
+    return Program(source.scope.pop("program"), text, careful, on_trial)
+
+
+def _expire(source: Source) -> None:
+    calls = source.bind(itertools.count(), "calls")
+    source.add(f"if next({calls}) >= {TRIAL_CALLS}: return EXPIRED")
 
 
 def _record(
     f: Callable[..., Any], args: Any, kwargs: Any, signature: Signature, careful: bool
-) -> tuple[Reach, Recording, Any]:
-    if signature.obstacle:
-        raise Untraceable(signature.obstacle)
+) -> tuple[list[str], Recording, Any]:
+    """Returns the tests of whether anything has changed, the recording, and its result."""
     recording = Recording(careful)
-    given = signature.with_stand_ins(args, kwargs, recording.input)
-    before = _state(given)
-    reach = None
+
+    def stand_in(name: str) -> Any:
+        node = recording.input(name, signature.inputs[name])
+        return (
+            Table(name, signature.tables[name], node._vertex) if name in signature.tables else node
+        )
+
+    reach, token = None, recorder.set(recording)
     try:
-        reach = Reach({"f": f, **signature.objects}, signature.source)
-        with np.errstate(all="ignore"):
-            result = trees.transform(lambda leaf: _output(recording, leaf), f(*given[0], **given[1]))
-            for leaf in trees.flatten(result) if careful else ():
-                if isinstance(leaf, Vertex) and leaf.value.dtype.kind == "f":
-                    recording.require_finite(leaf)
+        given = signature.with_stand_ins(args, kwargs, stand_in)
+        before = _state(given)
+        reach = Reach({"f": f, **signature.objects}, signature.kinds, signature.source)
+        with np.errstate(all="ignore"), disguised(reach.disguisable):
+            result = f(*given[0], **given[1])
+            result = trees.transform(lambda leaf: _output(recording, leaf), result, _is_table)
+        if _state(given) != before:
+            raise Untraceable("it changes its arguments")
     except Exception as error:  # if it is the function's own, the plain call raises it again
         raise Untraceable(f"recording it raised {type(error).__name__}: {error}") from error
     finally:
+        recorder.reset(token)
+        recording.known.clear()  # it refers to the vertices, which refer to it
         if reach is not None and reach.undo_effects():
             raise Untraceable("it changes a list, dict or array that outlives the call")
-    if _state(given) != before:
-        raise Untraceable("it changes its arguments")
-    return reach, recording, result
+    return reach.changes + reach.aliases(signature.exchangeable), recording, result
 
 
-def _state(arguments: Any) -> list[Any]:
-    return [
-        (path, leaf._vertex if isinstance(leaf, Handle) else id(leaf))
-        for path, leaf in trees.leaves(arguments)
-    ]
+def _is_table(value: Any) -> bool:
+    return type(value) is Table
+
+
+def _state(arguments: Any) -> Any:
+    return trees.transform(
+        lambda leaf: leaf._vertex if isinstance(leaf, Handle) else id(leaf), arguments, _is_table
+    )
 
 
 def _output(recording: Recording, leaf: Any) -> Any:
-    if isinstance(leaf, Handle) or (type(leaf) is np.ndarray and not leaf.dtype.hasobject):
-        return recording.vertex(leaf)
-    if not isinstance(leaf, int | float | str | np.generic):
+    if _is_table(leaf):
+        raise Misused(leaf)
+    if isinstance(leaf, Handle | float) or is_input(leaf):
+        vertex = recording.vertex(leaf)
+        recording.require_finite(vertex)  # or the plain call may have a warning to give
+        return vertex
+    if not isinstance(leaf, int | np.integer | np.bool_):
         raise Untraceable(f"it returns a {type(leaf).__name__}")
     return leaf
 
@@ -111,17 +162,17 @@ def _output(recording: Recording, leaf: Any) -> Any:
 class _Writer:
     """Writes the body of a program."""
 
-    def __init__(self, source: Source, recording: Recording, result: Any) -> None:
-        self.source, self.result = source, result
+    def __init__(self, source: Source, recording: Recording, result: Any, on_trial: bool) -> None:
+        self.source, self.result, self.on_trial = source, result, on_trial
         self.checks = recording.checks
         self.outputs = [leaf for leaf in trees.flatten(result) if isinstance(leaf, Vertex)]
-        self.vertices = ancestors([*self.outputs, *self.checks])[::-1]
-        self.names: dict[Vertex, str] = {}
+        self.vertices = ancestors([*self.outputs, *self.checks, *recording.needed])[::-1]
+        self.names = recording.inputs
         self.fresh: set[Vertex] = set()  # held in new arrays, which can be returned as they are
         self.kernels: list[Kernel] = []
         self.unfused: Counter[str] = Counter()
-        recording.known.clear()  # it refers to the vertices, which refer to it
-        recording.checks = {}
+        # A cycle would keep the arguments alive.
+        recording.checks, recording.inputs, recording.needed = {}, {}, []
 
     def write(self) -> tuple[str, str]:
         """Returns a sentence on what was fused, and the kernels' source."""
@@ -130,7 +181,9 @@ class _Writer:
         last_use: dict[Vertex, int] = {}
         for number, step in enumerate(steps):
             group = set(step if isinstance(step, list) else [step])
-            last_use.update((each, number) for v in group for each in _sources(v) if each not in group)
+            last_use.update(
+                (each, number) for v in group for each in _sources(v) if each not in group
+            )
         late_checks = [each for each in self.checks if not each.inputs or is_view(each)]
         last_use.update((_base(each), len(steps)) for each in (*self.outputs, *late_checks))
         spent = defaultdict(list)
@@ -148,6 +201,8 @@ class _Writer:
                     self.source.add(f"del {', '.join(self.names[each] for each in spent[number])}")
             for check in late_checks:
                 self._check(check, self._name(check))
+            if self.on_trial:
+                _expire(self.source)
             self.source.add(f"return {self._expression(self.result)}")
 
         if all(isinstance(step, list) for step in steps):
@@ -169,6 +224,8 @@ class _Writer:
         arrays = sum(any(s and s.value.shape for s in (each, *each.inputs)) for each in work)
         if not _has_numba():
             return work, ", since Numba is not installed"
+        if self.on_trial:
+            return work, f" for its first {TRIAL_CALLS} calls, since recordings keep going stale"
         if arrays > MOST_ARRAYS or len(work) - arrays > MOST_SCALARS:
             return work, ", since it is too large to be worth fusing"
         # Kernels get even phases and NumPy odd ones, each vertex as early as it can.
@@ -189,8 +246,6 @@ class _Writer:
 
     def _name(self, vertex: Vertex) -> str:
         """The variable that holds a vertex, after a line of NumPy for it if there is none yet."""
-        if vertex.op is INPUT:
-            return str(vertex.label)
         if vertex.op is CONSTANT:
             value = vertex.value.numbers
             literal = vertex.value.weak and np.isfinite(value)
@@ -204,6 +259,11 @@ class _Writer:
         operands = [self._name(source) for source in vertex.inputs if source]
         if op.name in _INFIX and type(op).__name__ == "Operation":
             call = _INFIX[op.name].format(*operands)
+        elif op in REDUCTIONS:
+            keep = ", keepdims=True" * vertex.settings["keepdims"]
+            call = f"np.{_FOLDS[op.name]}.reduce({operands[0]}, {vertex.settings['axis']}{keep})"
+        elif op is transposed and vertex.settings["axes"] == (1, 0):
+            call = f"{operands[0]}.T"
         else:
             numpy = getattr(np, op.name, None) is op.forward
             function = f"np.{op.name}" if numpy else self.source.bind(op.forward, op.name)
@@ -217,19 +277,20 @@ class _Writer:
         if not is_view(vertex):
             self.unfused[op.name] += 1
             self._check(vertex, name)
-            if isinstance(op.forward, np.ufunc):
+            if isinstance(op.forward, np.ufunc) or op in REDUCTIONS:
                 self.fresh.add(vertex)
         return name
 
     def _setting(self, value: Any) -> str:
         if type(value) is tuple:
-            return f"({''.join(self._setting(entry) + ', ' for entry in value).rstrip()})"
+            return f"({', '.join(map(self._setting, value))}{',' * (len(value) == 1)})"
         plain = type(value) in (int, bool, str, slice, type(None), type(...))
         return repr(value) if plain else self.source.bind(value)
 
     def _check(self, vertex: Vertex, name: str) -> None:
         if vertex in self.checks:
-            self.source.add(f"if not np.all({name}): return {self.checks[vertex].name}")
+            holds = f"{name}.all()" if vertex.value.shape else name
+            self.source.add(f"if not {holds}: return {self.checks[vertex].name}")
 
     def _call_kernel(self, vertices: list[Vertex], outputs: list[Vertex]) -> None:
         from .kernel import Kernel
@@ -240,7 +301,10 @@ class _Writer:
         self.kernels.append(kernel)
         runner = kernel.load()
         spare = bind(runner.spare, "spare")
-        add(f"try: work = {spare}.pop()", f"except IndexError: work = {bind(runner.arena, 'arena')}()")
+        add(
+            f"try: work = {spare}.pop()",
+            f"except IndexError: work = {bind(runner.arena, 'arena')}()",
+        )
         arguments = []
         for vertex, buffer in kernel.inputs.items():
             name = self._name(vertex)
@@ -272,12 +336,17 @@ class _Writer:
     def _expression(self, tree: Any) -> str:
         if isinstance(tree, Vertex):
             name = self._name(tree)
+            if is_pythons_bool(tree):
+                return f"bool({name})"
             if not tree.value.shape:
                 scalar = tree.value.weak or tree in self.fresh
                 return name if scalar else f"np.array({name})[()]"
-            if tree not in self.fresh:
+            owner = tree
+            while owner.op in (reshaped, transposed):
+                owner = owner.inputs[0] or owner
+            if owner not in self.fresh:
                 return f"np.array({name})"
-            self.fresh.remove(tree)
+            self.fresh.remove(owner)
             return name
         if isinstance(tree, dict):
             pairs = [f"{self._setting(key)}: {self._expression(tree[key])}" for key in tree]
@@ -285,7 +354,7 @@ class _Writer:
             empty = self.source.bind(trees.transform(lambda leaf: None, tree), "empty")
             return text if type(tree) is dict else f"{empty} | {text}"
         if isinstance(tree, list | tuple):
-            entries = "".join(self._expression(entry) + ", " for entry in tree).rstrip()
+            entries = ", ".join(map(self._expression, tree)) + "," * (len(tree) == 1)
             if type(tree) in (list, tuple):
                 return f"[{entries}]" if type(tree) is list else f"({entries})"
             return f"{self.source.bind(getattr(type(tree), '_make', type(tree)))}([{entries}])"

@@ -8,9 +8,12 @@ else, such as a random generator or `print`, makes the function untraceable.
 from __future__ import annotations
 
 import builtins
+import dataclasses
 import dis
 import enum
 import functools
+import itertools
+import operator
 import types
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -21,36 +24,43 @@ import numpy as np
 from ..graph.operation import Operation
 from ..transforms import Transformed
 from .compiled import Compiled, Untraceable
+from .disguises import has_substitute
 from .source import Source
 
 MOST_GUARDS = 3000
-_PURE_MODULES = ("numpy", "math", "operator", "_operator", "itertools", "_functools", "microgrid")
-_PURE_MODULES += ("functools", "scipy.special", "scipy.linalg", "typing", "copy")  # type: ignore[assignment]
+_PURE_MODULES = {"numpy", "math", "operator", "_operator", "itertools", "functools", "_functools"}
+_PURE_MODULES |= {"microgrid", "scipy.special", "scipy.linalg", "typing", "copy", "numbers"}
 # Within those: what has effects, or can tell a stand-in from an array.
 _IMPURE = frozenset(
     """random load loadtxt genfromtxt fromfile fromregex memmap save savez savez_compressed savetxt
-    seterr setbufsize set_printoptions datetime64 isscalar shares_memory may_share_memory testing
+    seterr geterr setbufsize set_printoptions datetime64 shares_memory may_share_memory testing info
     ctypeslib attrgetter methodcaller is_ is_not draw explain gradcheck gradient_descent fit
-    lru_cache cache singledispatch""".split()
+    lru_cache cache singledispatch isscalar matlib open_memmap show_config""".split()  # noqa: SIM905
 )
 _PURE_BUILTINS = frozenset(
-    """abs all any bool dict divmod enumerate filter float frozenset int iter len list map max min
-    next pow range reversed round set slice sorted sum super tuple zip""".split()
+    """abs all any bool callable dict divmod enumerate filter float frozenset int issubclass iter
+    len list map max min next object pow range reversed round set slice sorted str sum super tuple
+    zip""".split()  # noqa: SIM905
 )
-_INTROSPECTION = frozenset({"__dict__", "__class__", "__globals__", "tofile", "dump"})
-_VALUES = (int, float, complex, str, bytes, range, slice, np.generic, np.dtype, enum.Enum)
-_VALUES += (types.NoneType, types.EllipsisType, types.NotImplementedType)  # type: ignore[assignment]
-_UNUSED_METHODS = frozenset({"__repr__", "__str__", "__eq__", "__hash__", "__replace__", "__new__"})
+_INTROSPECTION = {"__dict__", "__class__", "__globals__", "__setattr__", "__getattribute__"}
+_INTROSPECTION |= {"__getstate__", "__reduce__", "__reduce_ex__", "tofile", "dump"}
+_VALUES = (int, bool, float, complex, str, bytes, range, slice, types.NoneType, types.EllipsisType)
+_MAKERS = {"__new__", "__init__", "__post_init__"}
+_UNUSED_METHODS = {"__repr__", "__str__", "__format__", "__eq__", "__hash__", "__replace__"}
 _UNUSED_METHODS |= {"__setattr__", "__delattr__", "__getstate__", "__setstate__", "__getnewargs__"}
-_UNUSED_METHODS |= {"__annotate_func__", "__subclasshook__", "__init_subclass__"}
+_UNUSED_METHODS |= {"__annotate_func__", "__subclasshook__", "__init_subclass__", "__reduce_ex__"}
+_HIDDEN_STATE = {"__getattr__", "__getattribute__", "__get__", "__exit__"}
 _ABSENT = object()
 
 
 class Reach:
     """What `roots` can reach. `changes` are expressions, each true if something has changed."""
 
-    def __init__(self, roots: dict[str, Any], source: Source) -> None:
+    def __init__(self, roots: dict[str, Any], kinds: dict[str, type], source: Source) -> None:
         self.changes: list[str] = []
+        self.disguisable: list[tuple[dict[str, Any], str]] = []  # globals, by table and name
+        self._compares_identity = False
+        self._kinds: set[type] = set()
         self._bind = source.bind
         self._scope = source.scope
         self._seen: dict[int, Any] = {}
@@ -60,33 +70,66 @@ class Reach:
         self._owners: list[tuple[Any, str, set[str]]] = []
         for name, value in roots.items():
             self._visit(value, name)
-        while due := [each for each in self._owners if self._attributes - each[2]]:
+        for name, kind in kinds.items():
+            self._visit_kind(kind, name)
+        while due := self._due():
             for owner, title, done in due:
                 names = sorted(self._attributes - done)
                 done.update(names)
                 for name in names:
                     self._follow(owner, name, f"{title}.{name}")
 
+    def _due(self) -> list[tuple[Any, str, set[str]]]:
+        """The owners that have attributes still to be followed."""
+        for owner, _, _ in self._owners if "__str__" in self._attributes else ():
+            if dataclasses.is_dataclass(owner) or type(owner) is types.SimpleNamespace:
+                self._attributes.update(getattr(owner, "__dataclass_fields__", None) or vars(owner))
+        return [each for each in self._owners if self._attributes - each[2]]
+
     def undo_effects(self) -> bool:
         """Whether the function changed what it reaches. If so that is undone, for a true run."""
-        changed = any(eval(change, self._scope) for change in self.changes)
+        try:
+            changed = any(eval(change, self._scope) for change in self.changes)
+        except (LookupError, ValueError, AttributeError):
+            changed = True
         for undo in self._undo if changed else ():
             undo()
         return changed
+
+    def aliases(self, arguments: list[str]) -> list[str]:
+        """Where `is` might see it: a test of whether an argument is another, or is reached."""
+        if not self._compares_identity or not arguments:
+            return []
+        identities = ", ".join(f"id({name})" for name in arguments)
+        reached = self._bind(frozenset(self._seen), "reached")
+        return [f"len({{{identities}}} - {reached}) != {len(arguments)}"]
 
     def _watch(self, expression: str, value: Any, title: str) -> None:
         self.changes.append(f"{expression} is not {self._bind(value, title + '_then')}")
         if len(self.changes) > MOST_GUARDS:
             raise Untraceable(f"it reaches over {MOST_GUARDS} objects")
-        if value is not _ABSENT:
-            self._visit(value, title)
+        self._visit(value, title)
 
-    def _watch_entry(self, table: Any, key: str, title: str, wish: str) -> None:
-        lookup = f"{self._bind(table, wish)}.get({key!r}, {self._bind(_ABSENT, 'ABSENT')})"
-        self._watch(lookup, table.get(key, _ABSENT), title)
+    def _watch_global(self, table: dict[str, Any], name: str) -> None:
+        scope = self._bind(table, "module")
+        value = table.get(name, getattr(builtins, name, _ABSENT))
+        if name in table:
+            self.changes.append(f"{scope}[{name!r}] is not {self._bind(value, name + '_then')}")
+        else:
+            self.changes.append(f"{name!r} in {scope}")
+        if has_substitute(value):
+            self.disguisable.append((table, name))
+        if value is np or not (has_substitute(value) or value is _ABSENT):
+            self._visit(value, name)
 
     def _visit(self, value: Any, title: str) -> None:
-        if isinstance(value, _VALUES) or id(value) in self._seen:
+        immutable = isinstance(value, np.number | np.bool_ | np.str_ | np.dtype | types.UnionType)
+        if (
+            immutable
+            or type(value) in _VALUES
+            or value is NotImplemented
+            or id(value) in self._seen
+        ):
             return
         self._seen[id(value)] = value
         if isinstance(value, Compiled | Transformed):
@@ -104,6 +147,7 @@ class Reach:
             self._visit((value.__func__, value.__self__), title)
         elif isinstance(value, staticmethod | classmethod):
             self._visit(value.__func__, title)
+            self._attributes |= _MAKERS if isinstance(value, classmethod) else set()
         elif isinstance(value, property):
             self._visit(value.fget, title)
         elif isinstance(value, types.ModuleType):
@@ -129,7 +173,7 @@ class Reach:
             if type(container).__name__ != "OrderedDict":
                 raise Untraceable(f"it uses {title}, a {type(container).__name__}")
         elif hasattr(container, "_fields"):
-            self._visit(type(container), title)
+            self._visit_kind(type(container), title)
         if isinstance(container, tuple | frozenset):
             for entry in container:
                 self._visit(entry, title)
@@ -138,9 +182,12 @@ class Reach:
         refill = container.extend if isinstance(container, list) else container.update
         self._undo += [container.clear, lambda: refill(then)]
         if isinstance(container, list):
-            self.changes.append(f"len({name}) != {len(then)}")
-            for position, entry in enumerate(then):
-                self._watch(f"{name}[{position}]", entry, title)
+            same = (
+                f"all(map({self._bind(operator.is_, 'is_')}, {name}, {self._bind(then, 'then')}))"
+            )
+            self.changes.append(f"len({name}) != {len(then)} or not {same}")
+            for entry in then:
+                self._visit(entry, title)
             return
         self.changes.append(f"list({name}) != {self._bind(list(then), 'keys')}")
         for key in then:
@@ -158,62 +205,87 @@ class Reach:
         free = function.__code__.co_freevars
         for variable, cell in zip(free, function.__closure__ or (), strict=True):
             self._watch(f"{self._bind(cell)}.cell_contents", cell.cell_contents, variable)
-        used: dict[str, None] = {}
-        for code in _codes(function.__code__):
-            counts: Counter[str] = Counter()
-            for step in dis.get_instructions(code):
-                action, target = step.opname, step.argval
-                counts[action] += 1
-                if action in ("LOAD_GLOBAL", "LOAD_NAME"):
-                    used[target] = None
-                elif action in ("LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR"):
-                    if target in _INTROSPECTION:
-                        raise Untraceable(f"{title} uses {target}")
-                    self._attributes.add(target)
-                elif action in ("IMPORT_NAME", "MATCH_CLASS", "MATCH_SEQUENCE"):
-                    raise Untraceable(f"{title} has an import or a match statement")
-                elif action.startswith(("STORE_", "DELETE_")) and (
-                    action.endswith("GLOBAL")
-                    or (action.endswith("DEREF") and target in free)
-                    or (action.endswith("ATTR") and title not in ("__init__", "__post_init__"))
-                ):
-                    raise Untraceable(f"{title} assigns to {target}, which outlives the call")
-            if counts["PUSH_EXC_INFO"] > counts["WITH_EXCEPT_START"]:
-                raise Untraceable(f"{title} has a try statement")
-        for variable in used:
-            self._watch_entry(function.__globals__, variable, variable, "globals")
-            if variable not in function.__globals__:
-                self._visit(getattr(builtins, variable, None), variable)
+        self._owners.append((function, title, set(_MAKERS)))
+        steps = [step for code in _codes(function.__code__) for step in dis.get_instructions(code)]
+        steps = [step for step in steps if step.opname != "EXTENDED_ARG"]
+        for before, step in itertools.pairwise(steps):
+            self._read(function, step, before)
+        # Text made for an error reaches no result. Other text may show attributes.
+        messages = [step.positions for step in steps if step.opname == "RAISE_VARARGS"]
+        for step in steps:
+            if _makes_text(step) and not any(_within(step.positions, each) for each in messages):
+                self._attributes |= {"__str__", "__repr__", "__format__"}
+        counts = Counter(step.opname for step in steps)
+        if counts["PUSH_EXC_INFO"] > counts["WITH_EXCEPT_START"]:
+            raise Untraceable(f"{title} has a try statement")
+        loads = (step.argval for step in steps if step.opname in ("LOAD_GLOBAL", "LOAD_NAME"))
+        for variable in dict.fromkeys(loads):
+            self._watch_global(function.__globals__, variable)
+
+    def _read(self, function: Any, step: dis.Instruction, before: dis.Instruction) -> None:
+        """Note what one instruction may reach, and refuse it if it has an effect."""
+        title, code, action, target = function.__name__, function.__code__, step.opname, step.argval
+        if action in ("LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR"):
+            # A dataclass's own methods use two of these harmlessly.
+            generated = title in ("__eq__", "__init__") and code.co_filename == "<string>"
+            if target in _INTROSPECTION and not generated:
+                raise Untraceable(f"{title} uses {target}")
+            if target not in _INTROSPECTION:
+                self._attributes.add(target)
+        elif action in ("IMPORT_NAME", "MATCH_CLASS", "MATCH_SEQUENCE"):
+            raise Untraceable(f"{title} has an import or a match statement")
+        elif action == "CONTAINS_OP" or (action == "COMPARE_OP" and target in ("==", "!=")):
+            self._attributes.add("__eq__")
+        elif action == "IS_OP":
+            self._compares_identity |= before.opname != "LOAD_CONST" and title != "__eq__"
+        elif action.startswith(("STORE_", "DELETE_")):
+            owner = before.argval[-1] if isinstance(before.argval, tuple) else before.argval
+            own = title in _MAKERS and "_FAST" in before.opname and owner in code.co_varnames[:1]
+            if (
+                action.endswith("GLOBAL")
+                or (action.endswith("DEREF") and target in code.co_freevars)
+                or (action.endswith("ATTR") and not own)
+            ):
+                raise Untraceable(f"{title} assigns to {target}, which outlives the call")
 
     def _visit_object(self, value: Any, title: str) -> None:
         """A class written in Python, or an instance of one."""
-        kind = value if isinstance(value, type) else type(value)
-        bases = [base for base in kind.__mro__ if base not in (object, tuple)]
-        plain = all(
-            base is types.SimpleNamespace
-            or (
-                not isinstance(vars(base).get("__new__"), types.BuiltinFunctionType)
-                and "__module__" in vars(base)
-                and not {"__getattr__", "__getattribute__", "__get__"} & vars(base).keys()
-                and not base.__module__.startswith(("microgrid", "numpy"))
-                and not base.__flags__ & (1 << 8)  # an immutable type is written in C
-            )
-            for base in bases
-        )
-        if not plain:
-            raise Untraceable(f"it uses {title}, which may have effects or hidden state")
-        if value is not kind:
-            self._watch(f"type({self._bind(value, title)})", kind, kind.__name__)
+        if not isinstance(value, type):
+            self._visit_kind(type(value), title)
+            kind = self._bind(type(value), type(value).__name__)
+            self.changes.append(f"type({self._bind(value, title)}) is not {kind}")
             self._owners.append((value, title, set()))
             return
-        for base in bases:
+        self._visit_kind(value, title)
+        if isinstance(value, enum.EnumType):
+            self._visit(tuple(value), title)
+        elif not issubclass(value, tuple):  # it may be called
+            for base, name in itertools.product(_own_bases(value), _MAKERS):
+                self._follow(base, name, f"{base.__name__}.{name}")
+
+    def _visit_kind(self, kind: type, title: str) -> None:
+        """The class of an object, whose methods can be called on that."""
+        if kind in self._kinds:
+            return
+        self._kinds.add(kind)
+        if issubclass(kind, enum.Enum):
+            self._attributes.add("_value_")
+        for base in _own_bases(kind):
+            immutable = base.__flags__ & (1 << 8)  # as a type written in C is
+            if (
+                immutable
+                or isinstance(vars(base).get("__new__"), types.BuiltinFunctionType)
+                or _HIDDEN_STATE & vars(base).keys()
+                or base.__module__.partition(".")[0] in ("microgrid", "numpy")
+            ):
+                raise Untraceable(f"it uses {title}, which may have effects or hidden state")
             self._owners.append((base, base.__name__, set()))
             special = {key for key, entry in vars(base).items() if callable(entry) and "__" in key}
-            self._attributes |= special - _UNUSED_METHODS
+            self._attributes |= special - _UNUSED_METHODS - _MAKERS
 
     def _follow(self, owner: Any, name: str, title: str) -> None:
         if isinstance(owner, types.ModuleType) and _in_pure_module(owner.__name__):
-            if name in _IMPURE:
+            if name in _IMPURE and (name in vars(owner) or name in dir(owner)):
                 raise Untraceable(f"it may use {title}")
             if isinstance(vars(owner).get(name), types.ModuleType):
                 self._visit(vars(owner)[name], title)
@@ -223,15 +295,50 @@ class Reach:
         kind = getattr(type(owner), name, None)
         if name in table:
             entry = table[name]
-            inert = isinstance(entry, types.MemberDescriptorType | types.WrapperDescriptorType)
-            if not inert and type(entry).__name__ != "_tuplegetter":
+            inert = types.MemberDescriptorType | types.WrapperDescriptorType | enum.property
+            generated = hasattr(owner, "_fields") or hasattr(entry, "__wrapped__")
+            if name == "__repr__" and generated:  # it shows the fields, and nothing else
+                return
+            if not isinstance(entry, inert) and type(entry).__name__ != "_tuplegetter":
                 self._watch(f"{lookup}[{name!r}]", entry, title)
         elif isinstance(kind, types.MemberDescriptorType) and hasattr(owner, name):  # a slot
             self._watch(f"getattr({self._bind(owner)}, {name!r})", getattr(owner, name), title)
-        elif hasattr(owner, "__dict__") and (kind is not None or isinstance(owner, type)):
+        elif isinstance(owner, types.FunctionType):
+            return
+        elif hasattr(owner, "__dict__") and (kind is not None or _inherits(owner, name)):
             self.changes.append(f"{name!r} in {lookup}")  # it would shadow what is inherited
-        elif isinstance(owner, types.ModuleType) and "__getattr__" in table and hasattr(owner, name):
+        elif (
+            isinstance(owner, types.ModuleType) and "__getattr__" in table and hasattr(owner, name)
+        ):
             self._visit(getattr(owner, name), title)
+
+
+def _makes_text(step: dis.Instruction) -> bool:
+    text = step.argval if isinstance(step.argval, str) else ""
+    return step.opname.startswith("FORMAT_") or text in ("str", "format") or "%" in text
+
+
+def _within(inner: Any, outer: Any) -> bool:
+    if None in (*inner, *outer):
+        return False
+    starts = (outer.lineno, outer.col_offset) <= (inner.lineno, inner.col_offset)
+    return starts and inner.end_lineno <= outer.end_lineno
+
+
+def _inherits(owner: Any, name: str) -> bool:
+    return isinstance(owner, type) and any(name in vars(base) for base in owner.__mro__)
+
+
+def _own_bases(kind: type) -> list[type]:
+    """A class and its bases, less those of Python's that hold no state but the attributes."""
+    known = (
+        object,
+        tuple,
+        types.SimpleNamespace,
+        *(_VALUES if issubclass(kind, enum.Enum) else ()),
+    )
+    bases = [base for base in kind.__mro__ if base not in known]
+    return [base for base in bases if base.__module__ not in ("abc", "enum", "typing")]
 
 
 def _codes(code: types.CodeType) -> Iterator[types.CodeType]:

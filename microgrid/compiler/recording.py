@@ -7,7 +7,6 @@ checks on each call that the answer is the same.
 
 from __future__ import annotations
 
-import math
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -19,7 +18,7 @@ from ..graph.leaves import CONSTANT
 from ..graph.names import locate
 from ..graph.node import Node, node_at
 from ..graph.operation import Operation
-from ..graph.vertex import NO_SETTINGS, Handle, Level, Vertex, ancestors
+from ..graph.vertex import NO_SETTINGS, Handle, Level, Vertex, ancestors, detach, written_inputs
 from ..ops.arithmetic import absolute, add, div, mul, neg, positive, power, sub
 from ..ops.constant import stop_gradient
 from ..ops.indexing import assigned, indexed
@@ -61,19 +60,21 @@ class Spec:
 class Recording(Level):
     """The operations of one call. Equal ones are merged, and constant ones are done now."""
 
-    __slots__ = ("careful", "checks", "known")
+    __slots__ = ("careful", "checks", "inputs", "known", "needed")
     records = True
 
     def __init__(self, careful: bool) -> None:
         super().__init__(depth=-1)
         self.careful = careful  # whether backward passes mask what was not selected
         self.checks: dict[Vertex, Miss] = {}  # what must be true, and what it means if it is not
+        self.inputs: dict[Vertex, str] = {}  # and their names in the program
+        self.needed: list[Vertex] = []  # even if unused: Python saw the shape, or it may raise
         self.known: dict[Any, Vertex] = {}
 
     def input(self, name: str, value: Any) -> Node:
         """The stand-in for an argument."""
         vertex = Vertex(INPUT, (), (), NO_SETTINGS, Spec.of(value), self, False, None)
-        vertex.label = name
+        vertex.label = self.inputs[vertex] = name
         return node_at(vertex)
 
     def vertex(self, value: Any) -> Vertex:
@@ -83,8 +84,11 @@ class Recording(Level):
                 raise Untraceable("it uses a node that was made outside it")
             return value._vertex
         if np.ndim(value):
+            if value.size > 1 and _is_uniform(value):  # such as a seed: no array need hold it
+                return self._apply(repeated, (self.vertex(value.flat[0]),), {"shape": value.shape})
             value = np.array(value)
-            key: Any = (value.shape, value.dtype, value.tobytes() if value.size < 1e5 else id(value))
+            content = value.tobytes() if value.size < 1e5 else id(value)
+            key: Any = value.shape, value.dtype, content
         else:
             value = value[()] if isinstance(value, np.ndarray) else value
             key = type(value), repr(value)
@@ -97,6 +101,8 @@ class Recording(Level):
         if op.inline:
             return op.forward(*operands, **settings)
         inputs = tuple(map(self.vertex, operands))
+        if op.name in ("add", "invert") and all(map(is_pythons_bool, inputs)):
+            raise Untraceable("it counts with comparisons of Python floats")
         return node_at(inputs[0] if op is CONSTANT else self._apply(op, inputs, settings))
 
     def _apply(self, op: Operation, inputs: tuple[Vertex, ...], settings: dict[str, Any]) -> Vertex:
@@ -107,6 +113,9 @@ class Recording(Level):
             spec = self._infer(op, inputs, settings)
             vertex = Vertex(op, inputs, (), settings, spec, self, False, None)
             self.known[key] = self._simplify(vertex) or vertex
+            looks_up = op is indexed and any(each.op is not CONSTANT for each in inputs[1:])
+            if (spec.varies or looks_up) and self.known[key] is vertex:
+                self.needed.append(vertex)
         return self.known[key]
 
     def _infer(self, op: Operation, inputs: tuple[Vertex, ...], settings: dict[str, Any]) -> Spec:
@@ -157,7 +166,9 @@ class Recording(Level):
         if op.elementwise and any(source.op is repeated for source in inputs):
             # Broadcasting last keeps the work on a repeated number from being done per entry.
             small = tuple(each.inputs[0] if each.op is repeated else each for each in inputs)
-            if not any(new.value.weak and new is not old for new, old in zip(small, inputs, strict=True)):
+            if not any(
+                new.value.weak and new is not old for new, old in zip(small, inputs, strict=True)
+            ):
                 result = self._apply(op, small, settings)
                 return self._apply(repeated, (result,), {"shape": spec.shape})
         if op is mul or op is div:
@@ -170,6 +181,9 @@ class Recording(Level):
             return self._apply(mul, (x, x), NO_SETTINGS)
         if op in (neg, absolute) and x.op is neg and spec.dtype.kind == "f":
             return x.inputs[0] if op is neg else self._apply(op, x.inputs, settings)
+        if op is assigned and x.op is assigned and len(inputs) == len(x.inputs) == 2:
+            again = x.settings["key"] == settings["key"]  # as `y[1:] += v` does
+            return self._apply(op, (x.inputs[0], inputs[1]), settings) if again else None
         if op is assigned and len(inputs) == len(settings["key"]) + 2 == 3:
             mask = inputs[2].value
             if mask.dtype == bool and mask.shape == spec.shape and not inputs[1].value.shape:
@@ -178,7 +192,9 @@ class Recording(Level):
         return None
 
     def _evaluate(self, vertex: Vertex) -> Any:
-        pending = ancestors([vertex], lambda each: each.inputs if each.value.numbers is None else ())
+        pending = ancestors(
+            [vertex], lambda each: each.inputs if each.value.numbers is None else ()
+        )
         for step in reversed(pending):
             if step.value.numbers is None:
                 operands = [source.value.numbers for source in step.inputs if source]
@@ -189,9 +205,12 @@ class Recording(Level):
     def reveal(self, vertex: Vertex) -> Any:
         if vertex.op is CONSTANT:
             return vertex.value.numbers
-        if vertex.value.dtype.kind == "f" and math.prod(vertex.value.shape) > 1:
+        if sys._getframe(2).f_code.co_name == "__repr__":
+            raise Untraceable("it turns numbers into text")
+        # A Python float is often a setting, which stays. Other floats differ on each call.
+        if vertex.value.dtype.kind == "f" and not vertex.value.weak:
             where = locate(sys._getframe(1))
-            raise Untraceable(f"an array is used where it cannot be followed ({where})")
+            raise Untraceable(f"numbers are used where they cannot be followed ({where})")
         value = self._evaluate(vertex)
         self.checks[self.vertex(node_at(vertex) == value)] = Miss.STALE
         return value
@@ -205,7 +224,46 @@ class Recording(Level):
         """Have the program give up where `vertex` holds NaN or inf."""
         while vertex.op in (reshaped, transposed, repeated):
             vertex = vertex.inputs[0] or vertex
-        self.checks.setdefault(self.vertex(np.isfinite(node_at(vertex))), Miss.NONFINITE)
+        if vertex.value.dtype.kind == "f":
+            finite = self.vertex(np.isfinite(node_at(vertex)))
+            if finite.op is not CONSTANT or not np.all(finite.value.numbers):
+                self.checks.setdefault(finite, Miss.NONFINITE)
+
+    def note(self, root: Vertex, gradients: dict[Vertex, Any], strict: bool) -> None:
+        """Take the names from a backward pass. If `strict`, its results must be finite."""
+        for vertex in ancestors([root], written_inputs):
+            name = vertex.name if vertex.inputs else _label(vertex.value, None)
+            if name is not None:
+                _label(vertex.value, name)
+                _label(gradients.get(vertex), f"d{name}")
+        results = [root.value, *(g for vertex, g in gradients.items() if not vertex.inputs)]
+        for result in results if strict else ():
+            self.require_finite(self.vertex(detach(result)))
+
+
+def _label(value: Any, name: str | None) -> str | None:
+    """Name a stand-in, unless it has a name. Returns the one that it has."""
+    value = detach(value)
+    if not isinstance(value, Handle):
+        return None
+    value._vertex.label = value._vertex.name or name
+    return value._vertex.label
+
+
+def _is_uniform(array: np.ndarray) -> bool:
+    first = array.flat[0]
+    same = first == array.flat[-1] and (array == first).all()
+    return bool(same and (first or (np.signbit(array) == np.signbit(first)).all()))
+
+
+def is_pythons_bool(vertex: Vertex) -> bool:
+    """Whether this is a `bool` in a plain call. Two add up to 2, where NumPy's do not."""
+    if vertex.value.dtype != bool or vertex.value.shape:
+        return False
+    sources = [source for source in vertex.inputs if source]
+    if not sources:
+        return vertex.value.weak
+    return all(source.value.weak or is_pythons_bool(source) for source in sources)
 
 
 def _identity(settings: dict[str, Any]) -> Any:

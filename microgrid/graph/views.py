@@ -10,7 +10,7 @@ import numpy as np
 from .errors import InputError
 from .names import here
 from .node import Node, node_at
-from .vertex import Vertex, concrete
+from .vertex import Handle, Vertex, concrete, detach
 
 Move = Callable[[Any], Any]
 
@@ -48,7 +48,10 @@ class View(Node):
     def _vertex(self, vertex: Vertex) -> None:
         shared = self._shares_memory()
         base = self._base
-        if shared:
+        step = self._replay(node_at(base._vertex))._vertex if shared else None
+        if step and step.op.name == "getitem" and step.inputs == (base._vertex,):
+            base[step.settings["key"]] = node_at(vertex)
+        elif shared:
             places = self._replay(np.arange(base.size).reshape(base.shape))
             if not places.flags.writeable:
                 raise InputError(f"A broadcast cannot be written to ({here()}). Copy it first.")
@@ -68,10 +71,23 @@ class View(Node):
 
     def _shares_memory(self) -> bool:
         """Whether NumPy would have made a view. Its reshape copies when the layout forces it to."""
-        numbers = np.asarray(concrete(node_at(self._seen)))
-        if np.may_share_memory(self._replay(numbers), numbers):
+        seen = node_at(self._seen)
+        # The compiler has no numbers, and needs none if the layout makes no difference.
+        recorded = isinstance(detach(seen), Handle)
+        if recorded and all(map(self._is_view_of, _layouts(seen.shape))):
+            return True
+        if self._is_view_of(np.asarray(concrete(seen))):
             return True
         # From here on it is an array of its own.
         self._base, self._moves = node_at(self._current), (None, lambda value: value)
         self._seen = self._current
         return False
+
+    def _is_view_of(self, array: np.ndarray) -> bool:
+        return np.may_share_memory(self._replay(array), array)
+
+
+def _layouts(shape: tuple[int, ...]) -> list[np.ndarray]:
+    """Arrays in C order, in Fortran order, and with gaps between their rows."""
+    padded = np.empty([size + 1 for size in shape[:4]] + list(shape[4:]), bool)
+    return [np.empty(shape, bool), np.empty(shape, bool, "F"), padded[tuple(map(slice, shape))]]

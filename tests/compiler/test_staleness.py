@@ -1,0 +1,425 @@
+"""Each way that a recording can go stale gives the plain function's answer."""
+
+import abc
+import collections
+import dataclasses
+import enum
+import functools
+import math
+import random
+import time
+import types
+import warnings
+from typing import NamedTuple
+
+import numpy as np
+import pytest
+
+import microgrid as mg
+from microgrid.compiler import compiled, program
+
+X = np.array([0.5, -1.5, 2.0])
+SCALE = 2.0
+
+
+def scaled(x, scale):
+    """Most tests end in this, so that they share one kernel."""
+    return np.sum(x * x * scale)
+
+
+def scaled_by_global(x):
+    return scaled(x, SCALE)
+
+
+def test_a_branch_on_a_value(backend, twins):
+    f = twins(mg.value_and_grad(lambda x: np.sum(x**2) if x[0] > 0 else np.sum(x**3)))
+    for x in (X, -X, 2 * X, -2 * X):
+        f.recorded(x)
+
+
+def test_a_loop_on_a_value(backend, twins):
+    def halve(x):
+        while x > 1:
+            x = x / 2
+        return x * x
+
+    f = twins(mg.grad(halve))
+    for x in (3.0, 0.5, 2.5, 0.25):
+        f.recorded(x)
+
+
+def test_ever_new_paths_end_in_plain_calls(numpy_only, twins):
+    def count_down(x):
+        while x > 1:
+            x = x - 1
+        return x * x
+
+    f = twins(mg.grad(count_down))
+    for x in range(12):
+        f(x + 0.5)
+    assert "path keeps changing" in f.compiled.source
+    for _ in range(program.TRIAL_CALLS + 1):
+        f.compiled(0.5)
+    f.recorded(0.5)
+
+
+def test_a_boolean_mask(backend, twins):
+    f = twins(mg.value_and_grad(lambda x: np.mean(x[x > 0] ** 2)))
+    for x in (X, -X, X[::-1].copy(), np.abs(X)):
+        f.recorded(x)
+
+
+def test_a_mask_that_is_only_counted(backend, twins):
+    f = twins(lambda x: scaled(x, 1.5 * len(x[x > 0])))
+    f.recorded(X), f.recorded(-X)
+
+
+def test_a_new_shape_dtype_or_layout(backend, twins):
+    f = twins(lambda x: np.sum(x * x, axis=0))
+    x = np.arange(12.0).reshape(3, 4)
+    for each in (x, x[:2], np.asfortranarray(x), x.astype(np.float32), x.astype(int), x[::-1, ::2]):
+        f.recorded(each)
+
+
+def test_integer_and_string_arguments(backend, twins):
+    f = twins(mg.grad(lambda x, n, how="twice": scaled(x, n * {"twice": 2.0, "half": 0.7}[how])))
+    f.recorded(X, 1), f.recorded(X, 3), f.recorded(X, 3, how="half"), f.recorded(X, True)
+
+
+def test_a_rebound_global_in_a_callee(backend, twins, monkeypatch):
+    f = twins(mg.grad(lambda x: scaled_by_global(x)))
+    f.recorded(X)
+    monkeypatch.setitem(globals(), "SCALE", 3.0)
+    f.recorded(X)
+    monkeypatch.setitem(globals(), "scaled_by_global", lambda x: scaled(x, 7.0))
+    f.recorded(X)
+
+
+def test_a_rebound_closure_variable_in_a_callee(backend, twins):
+    scale = 2.0
+
+    def helper(x):
+        return scaled(x, scale)
+
+    f = twins(mg.grad(lambda x: helper(x)))
+    f.recorded(X)
+    scale = 3.0
+    f.recorded(X)
+
+
+def test_a_captured_array_refilled_in_place(backend, twins):
+    weights = np.arange(6.0)[::2]
+    f = twins(mg.grad(lambda x: scaled(x, weights)))
+    f.recorded(X)
+    weights[1] = -4
+    f.recorded(X)
+
+
+class Plain:
+    scale = 2.0
+
+    def get(self):
+        return self.scale
+
+    @property
+    def doubled(self):
+        return 2 * self.scale
+
+
+class Slotted:
+    __slots__ = ("scale",)
+
+    def __init__(self):
+        self.scale = 2.0
+
+
+@dataclasses.dataclass
+class Settings:
+    scale: float = 2.0
+
+
+class Pair(NamedTuple):
+    first: float
+
+    def get(self):
+        return self.first * SCALE
+
+
+class Mode(enum.Enum):
+    SLOW = 1.5
+    FAST = 2.5
+
+    def get(self):
+        return self.value * SCALE
+
+
+def with_default(scale=2.0):
+    return scale
+
+
+def set_scale(owner):
+    owner.scale = 5.0
+
+
+def set_global(_):
+    globals()["SCALE"] = 5.0
+
+
+def with_scale(owner):
+    owner.scale = 2.0
+    return owner
+
+
+# How to make some state, how a function reads it, and how it changes.
+STATES = {
+    "attribute": (Settings, lambda s: s.scale, set_scale),
+    "shadowed class attribute": (Plain, lambda s: s.scale, set_scale),
+    "class attribute": (lambda: type("T", (Plain,), {})(), Plain.get, lambda s: set_scale(type(s))),
+    "method": (Plain, lambda s: s.get(), lambda s: setattr(s, "get", lambda: 9.0)),
+    "property": (Plain, lambda s: s.doubled, set_scale),
+    "slot": (Slotted, lambda s: s.scale, set_scale),
+    "namespace": (lambda: types.SimpleNamespace(scale=2.0), lambda s: s.scale, set_scale),
+    "module": (lambda: with_scale(types.ModuleType("config")), lambda s: s.scale, set_scale),
+    "function attribute": (lambda: with_scale(lambda: 0), lambda s: s.scale, set_scale),
+    "equality": (Settings, lambda s: 2.0 if s == Settings() else 3.0, set_scale),
+    "dict entry": (lambda: {"a": [2.0]}, lambda s: s["a"][0], lambda s: s["a"].insert(0, 4.0)),
+    "new key": (dict, lambda s: s.get("a", 2.0), lambda s: s.update(a=3.0)),
+    "set": (set, lambda s: 2.0 if "a" in s else 3.0, lambda s: s.add("a")),
+    "list length": (lambda: [1, 2], lambda s: 1.5 * len(s), list.pop),
+    "array in a tuple": (lambda: (X.copy(),), lambda s: s[0], lambda s: s[0].put(0, 9)),
+    "named tuple's method": (lambda: Pair(1.5), lambda s: s.get(), set_global),
+    "enum's method": (lambda: Mode.FAST, lambda s: s.get(), set_global),
+    "default": (
+        lambda: types.FunctionType(with_default.__code__, {}, argdefs=(2.0,)),
+        lambda s: s(),
+        lambda s: setattr(s, "__defaults__", (3.0,)),
+    ),
+    "partial": (
+        lambda: functools.partial(with_default, scale=2.0),
+        lambda s: s(),
+        lambda s: s.keywords.update(scale=3.0),
+    ),
+}
+
+
+@pytest.mark.parametrize("kind", STATES)
+@pytest.mark.parametrize("passed", [False, True], ids=["captured", "passed"])
+def test_changed_state(backend, twins, kind, passed, monkeypatch):
+    monkeypatch.setitem(globals(), "SCALE", 2.0)
+    make, read, change = STATES[kind]
+    state = make()
+    if passed:
+        f, args = twins(mg.grad(lambda x, given: scaled(x, read(given)))), (X, state)
+    else:
+        f, args = twins(mg.grad(lambda x: scaled(x, read(state)))), (X,)
+    before = f.recorded(*args)
+    change(state)
+    assert not np.allclose(f.recorded(*args), before)
+
+
+@pytest.mark.parametrize(
+    "read",
+    [
+        lambda s: getattr(s, "scale"),  # noqa: B009
+        lambda s: vars(s)["scale"],
+        lambda s: s.__dict__["scale"],
+        lambda s: s.__getattribute__("scale"),
+        lambda s: dataclasses.astuple(s)[0],
+        lambda s: float(str(s)[15:-1]),
+        lambda s: float(f"{s}"[15:-1]),
+        lambda s: float("{0.scale}".format(s)),  # noqa: UP030, UP032
+        lambda s: float(("%r" % s)[15:-1]),  # noqa: UP031
+    ],
+)
+def test_state_read_by_a_back_door(numpy_only, twins, read):
+    state = Settings()
+    f = twins(lambda x: x * read(state))
+    f(X)
+    state.scale = 5.0
+    f(X)
+
+
+def test_identity_of_arguments(numpy_only, twins):
+    f = twins(lambda a, b: a + b if a is b or a is X else a - b)
+    x, y = X + 1, X + 2
+    f(x, x), f.recorded(x, y), f(x, x), f(X, y)
+
+
+RANDOM = np.random.default_rng(0)
+
+
+@pytest.mark.parametrize(
+    "draw",
+    [
+        lambda: np.random.rand(),
+        lambda: np.random.default_rng().random(),
+        lambda: RANDOM.random(),
+        lambda: random.random(),
+        lambda: time.perf_counter_ns(),
+        functools.partial(next, iter(range(100))),
+        collections.deque(range(100)).pop,
+    ],
+)
+def test_a_random_draw(backend, draw):
+    f = mg.compile(mg.grad(lambda x: x * draw()))
+    assert len({f(1.0) for _ in range(4)}) == 4
+    assert "Not compiled" in f.source
+
+
+def test_side_effects_happen_once_a_call(backend, capsys):
+    log, buffer, counter, count = [], np.zeros(1), Settings(0), 0
+
+    class Counted:
+        def __init__(self):
+            counter.scale += 1
+
+    def rebind(x):
+        nonlocal count
+        count += 1
+
+    for effect in (
+        lambda x: log.append(1),
+        lambda x: np.add(buffer, 1, out=buffer),
+        lambda x: Counted(),
+        lambda x: print("called"),
+        rebind,
+    ):
+        f = mg.compile(lambda x, effect=effect: (effect(x), x + 1)[1])
+        assert [f(1.0), f(2.0), f(3.0)] == [2, 3, 4]
+    assert (len(log), buffer[0], counter.scale, count) == (3, 3, 3, 3)
+    assert capsys.readouterr().out == "called\n" * 3
+
+
+def test_a_print_that_is_switched_off_is_no_obstacle(numpy_only, twins, capsys):
+    f = twins(lambda x, verbose: (verbose and print("hello"), x + 1)[1])
+    f.recorded(X, False)
+    f.compiled(X, True)
+    assert capsys.readouterr().out == "hello\n"
+    assert "print" not in globals() and globals()["np"].__file__ == np.__file__
+
+
+def test_a_function_that_changes_its_arguments_still_does(backend):
+    def update(x, log):
+        x -= 1
+        log.append(None)
+
+    f, x, log = mg.compile(update), np.zeros(2), []
+    f(x, log), f(x, [])
+    assert x.tolist() == [-2, -2] and log == [None]
+    mg.compile(lambda log: log.append(None))(log)
+    assert log == [None, None]
+
+
+def test_an_index_out_of_range(backend, twins):
+    f = twins(mg.grad(lambda x, at: np.sum(x[at] ** 2)))
+    f.recorded(X, np.array([0, -1, 0]))
+    for bad in (3, -4):
+        with pytest.raises(IndexError):
+            f.compiled(X, np.array([0, bad, 0]))
+    f.recorded(X, np.array([1, 1, 2]))
+
+
+def test_an_index_out_of_range_whose_result_is_unused(numpy_only):
+    f = mg.compile(lambda x, at: (x[at], x + 1)[1])
+    f(X, np.array([0]))
+    with pytest.raises(IndexError):
+        f(X, np.array([3]))
+
+
+def test_errors_are_the_plain_functions(numpy_only, twins):
+    def checked(x, y):
+        if x < 0:
+            raise ValueError("negative")
+        return x / y
+
+    f = twins(checked)
+    for _ in range(2):
+        with pytest.raises(ValueError, match="negative"):
+            f.compiled(-1.0, 1.0)
+        f.recorded(1.0, 2.0)
+        with pytest.raises(ZeroDivisionError):
+            f.compiled(1.0, 0.0)
+    with pytest.raises(mg.InputError, match=r"matmul.*\(3,\) and \(2,\)"):
+        mg.compile(mg.grad(lambda a, b: a @ b))(X, X[:2])
+
+
+def test_one_warning_for_a_result_that_is_not_finite(backend, twins):
+    f = twins(mg.grad(lambda x: np.sum(np.log(x))))
+    for x in (X, np.abs(X), X, X):
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            f.compiled(x)
+        assert [each.category for each in caught] == [mg.NonFiniteWarning] * int(x.min() < 0)
+    f.recorded(np.abs(X))
+
+
+def test_one_warning_where_nothing_varies(numpy_only):
+    f = mg.compile(mg.grad(lambda x: np.sqrt(x)))
+    for _ in range(2):
+        with pytest.warns(mg.NonFiniteWarning) as caught:
+            assert f(0) == np.inf
+        assert len(caught) == 1
+
+
+def test_numpys_warning_for_a_result_that_is_not_finite(numpy_only):
+    f = mg.compile(lambda x: np.log(x))
+    f(np.abs(X))
+    with pytest.warns(RuntimeWarning, match="invalid value"):
+        f(X)
+
+
+def test_what_was_not_selected_is_masked_by_the_next_program(backend, twins):
+    f = twins(mg.grad(lambda x: np.sum(np.where(x > 0, np.sqrt(x), 0))))
+    f(X), f.recorded(-X)
+    with pytest.warns(mg.NonFiniteWarning):
+        f.compiled(X * np.inf)
+
+
+def test_python_floats_keep_their_own_arithmetic(numpy_only, twins):
+    twins(lambda a: (a > 0) + (a > 1))(2.0)
+    twins(lambda a: a > 0)(2.0)
+    twins(lambda a, x: a * 2 * x).recorded(2.0, X.astype(np.float32))
+    twins(mg.value_and_grad(lambda a, x: np.sum(a * x))).recorded(2.0, X.astype(np.float32))
+    f = twins(lambda x, sigma: x * math.log(sigma))
+    f.recorded(X, 2.0), f.recorded(X, 3.0)
+
+
+def test_a_changing_setting_does_not_build_a_kernel_each_time(twins):
+    pytest.importorskip("numba")
+    f = twins(mg.grad(lambda x, step: scaled(x, step + 0.5)))
+    for step in range(1, compiled.MOST_VARIANTS + 2):
+        f.recorded(X, step)
+    assert "def kernel" not in f.compiled.source
+    for _ in range(program.TRIAL_CALLS + 1):
+        f.compiled(X, step)
+    assert "def kernel" in f.compiled.source
+    for step in range(100):
+        f(X, step)
+
+
+class Model(abc.ABC):
+    @abc.abstractmethod
+    def predict(self, w): ...
+
+    def cost(self, w):
+        return scaled(self.predict(w), 2.0)
+
+
+class RandomModel(Model):
+    def __init__(self):
+        self.offset = np.random.default_rng(0).normal(size=3)
+        self.steps = 0
+
+    def predict(self, w):
+        return w + self.offset
+
+
+def test_a_model_with_a_random_start_is_compiled(numpy_only, twins):
+    model = RandomModel()
+    f = twins(mg.grad(model.cost))
+    f.recorded(X)
+    source, model.steps = f.compiled.source, 1
+    f.recorded(X)
+    assert f.compiled.source is source
+    model.offset += 1
+    f.recorded(X)
