@@ -1,5 +1,6 @@
 """What a generated kernel calls, and what runs it. Everything here needs Numba.
 
+operands      lets an intrinsic be written as plain arithmetic
 vectors       pointers, and explicit vectors with their arithmetic
 elementary    exp, log and their kin on vectors
 products      matrix products on blocks

@@ -25,14 +25,14 @@ import platformdirs
 from numba.core import serialize
 from numba.core.compiler import CompileResult
 from numba.core.compiler_lock import global_compiler_lock
-from numba.core.registry import cpu_target
+from numba.core.registry import CPUDispatcher, cpu_target
 
 Kernel = Callable[..., int]
 
 MOST_BYTES = 64 * 2**20
 VOCABULARY = ("vectors", "elementary", "products", "threads")
 
-_by_key: dict[str, CompileResult] = {}
+_by_source: dict[str, CompileResult] = {}
 _by_kernel: dict[Kernel, CompileResult] = {}
 
 if hasattr(os, "register_at_fork"):
@@ -66,14 +66,14 @@ def address(kernel: Kernel, suffix: str) -> int:
 
 def _load(identity: str, define: Callable[[], Any]) -> Kernel:
     with global_compiler_lock:
-        if identity not in _by_key:
+        if identity not in _by_source:
             name = "kernel_" + hashlib.sha256(_toolchain() + identity.encode()).hexdigest()
             result = _read(name)
             if result is None:
                 result = _compile(define(), name)
                 _write(name, result)
-            _by_key[identity] = _by_kernel[result.entry_point] = result
-        return _by_key[identity].entry_point
+            _by_source[identity] = _by_kernel[result.entry_point] = result
+        return _by_source[identity].entry_point
 
 
 def _define(source: str) -> Any:
@@ -90,16 +90,19 @@ def _compile(function: Any, name: str) -> CompileResult:
     arrays = [numba.types.Object(np.ndarray)] * (function.__code__.co_argcount - 2)
     signature = numba.int64(numba.int64, numba.int64, *arrays)
     options = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
-    return numba.njit(signature, **options)(function).overloads[signature.args]
+    # This is `njit`, except that it ignores NUMBA_DISABLE_JIT: Python cannot run a kernel.
+    dispatcher = CPUDispatcher(function, targetoptions={"nopython": True, **options})
+    dispatcher.compile(signature)
+    return dispatcher.overloads[signature.args]
 
 
 @functools.cache
 def _toolchain() -> bytes:
     """Everything but its source that a kernel's machine code depends on."""
     versions = sys.version, np.__version__, numba.__version__, llvmlite.__version__
-    processor = cpu_target.target_context.codegen().magic_tuple()
+    target = cpu_target.target_context.codegen().magic_tuple(), os.environ.get("NUMBA_OPT")
     files = sorted(Path(__file__).parent.glob("*.py"))
-    return repr((versions, processor)).encode() + b"".join(file.read_bytes() for file in files)
+    return repr((versions, target)).encode() + b"".join(file.read_bytes() for file in files)
 
 
 def _directory() -> Path:

@@ -27,7 +27,7 @@ def run(number):
 @pytest.fixture(autouse=True)
 def directory(tmp_path, monkeypatch):
     monkeypatch.setenv("MICROGRID_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr(cache, "_by_key", {})
+    monkeypatch.setattr(cache, "_by_source", {})
     return tmp_path / "cache"
 
 
@@ -54,6 +54,11 @@ def test_arguments_reach_the_kernel():
     assert out[0] == 1.5
     kernel(3, 0, WORK, np.array([0.0]), out)
     assert out[0] == np.inf
+
+
+def test_kernels_compile_with_the_jit_disabled(monkeypatch):
+    monkeypatch.setattr("numba.core.config.DISABLE_JIT", 1)
+    assert run(1) == 101
 
 
 def test_threads_compile_each_source_once(compilations):
@@ -91,7 +96,7 @@ def test_a_damaged_file_is_replaced(directory, compilations, damage):
     (path,) = directory.iterdir()
     path.write_bytes(damage(path.read_bytes()))
     for _ in range(2):
-        cache._by_key.clear()
+        cache._by_source.clear()
         assert run(1) == 101
     assert len(compilations) == 2
 
@@ -99,13 +104,13 @@ def test_a_damaged_file_is_replaced(directory, compilations, damage):
 def test_a_file_under_another_name_is_not_used(directory, compilations):
     run(1), run(2)
     os.replace(*(directory / name for name in compilations))
-    cache._by_key.clear()
+    cache._by_source.clear()
     assert run(2) == 102
 
 
 def test_a_new_toolchain_compiles_again(compilations, monkeypatch):
     run(1)
-    cache._by_key.clear()
+    cache._by_source.clear()
     monkeypatch.setattr(cache, "_toolchain", lambda: b"another")
     assert run(1) == 101
     assert len(set(compilations)) == 2
@@ -121,7 +126,7 @@ def test_the_cache_is_private(directory, compilations):
     run(1)
     assert directory.stat().st_mode & 0o777 == 0o700
     directory.chmod(0o777)
-    cache._by_key.clear()
+    cache._by_source.clear()
     assert (run(1), run(2)) == (101, 102)
     assert len(compilations) == 3
     assert len(list(directory.iterdir())) == 1
@@ -142,7 +147,7 @@ def test_only_the_kernel_used_longest_ago_is_evicted(directory, compilations, mo
     for age, path in enumerate([notes, first, second]):
         os.utime(path, (age, age))
     monkeypatch.setattr(cache, "MOST_BYTES", 2.5 * first.stat().st_size)
-    cache._by_key.clear()
+    cache._by_source.clear()
     run(1), run(3)
     assert set(directory.iterdir()) == {notes, first, directory / compilations[2]}
 
