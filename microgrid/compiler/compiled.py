@@ -82,6 +82,7 @@ class Compiled:
                 self._latest = program
                 return result
             misses[program] = result
+        self._latest, self._reason = None, "the call raised an error"
         if Miss.NONFINITE not in misses.values() and (new := self._renew(args, kwargs, misses)):
             result = new.run(args, kwargs)
             if result is not Miss.UNFIT and result is not Miss.STALE:

@@ -1,8 +1,8 @@
 """Letting a stand-in pass for the value that it stands for.
 
-NumPy's protocols do most of that. They do not reach `isinstance` or `np.asarray`, so while a
-function is recorded, its module's names for those point at versions that know stand-ins. To other
-threads these are the originals.
+NumPy's protocols do most of that. They do not reach `isinstance`, `np.asarray` or `hash`, so while a
+function is recorded, its names for those point at versions that know stand-ins. On any other
+value, and so in other threads, these do as the originals do.
 """
 
 from __future__ import annotations
@@ -114,6 +114,26 @@ class Table(Handle):
     __eq__ = __ne__ = __bool__ = __array__ = __copy__ = __deepcopy__ = _refuse
 
 
+class Cell(Node):
+    """Stands in for an array with no axes, which `+=` changes where a scalar would be rebound."""
+
+    __slots__ = ()
+
+    def _refuse(self, other: Any) -> NoReturn:
+        raise Untraceable("it changes its arguments")
+
+    __iadd__ = __isub__ = __imul__ = __itruediv__ = __ipow__ = _refuse  # type: ignore[assignment]
+
+
+def disguise(node: Node, name: str, given: Any) -> Any:
+    """The stand-in `node`, as a function should get it in place of `given`."""
+    if not isinstance(given, np.ndarray | np.generic | float):
+        return Table(name, given, node._vertex)
+    if isinstance(given, np.ndarray) and not given.shape:
+        node.__class__ = Cell
+    return node
+
+
 def _called_by_engine() -> bool:
     """Whether the caller's caller is code of ours, which would have made the table an array."""
     module = sys._getframe(2).f_globals.get("__name__", "")
@@ -185,14 +205,22 @@ def _print(*args: Any, **kwargs: Any) -> None:
     print(*args, **kwargs)
 
 
+def _hash(node: Node) -> int:
+    if _is_stand_in(node):  # equal numbers would be different keys
+        raise Untraceable("it puts numbers in a set, or looks them up in a dict")
+    return object.__hash__(node)
+
+
 class _NumPy(types.ModuleType):
     def __getattr__(self, name: str) -> Any:
         return getattr(np, name)
 
 
+_CONVERTERS = {each: _converting(each) for each in (np.array, np.asarray, np.asanyarray)}
 _NUMPY: Any = _NumPy("numpy")
-vars(_NUMPY).update({f.__name__: _converting(f) for f in (np.array, np.asarray, np.asanyarray)})
+vars(_NUMPY).update({each.__name__: substitute for each, substitute in _CONVERTERS.items()})
 _SUBSTITUTES = {id(isinstance): _isinstance, id(print): _print, id(np): _NUMPY}
+_SUBSTITUTES |= {id(each): substitute for each, substitute in _CONVERTERS.items()}
 
 
 def has_substitute(value: Any) -> bool:
@@ -212,6 +240,8 @@ def disguised(names: Iterable[tuple[dict[str, Any], str]]) -> Iterator[None]:
                 table[name] = before
 
     with contextlib.ExitStack() as stack:
+        stack.callback(setattr, Node, "__hash__", Node.__hash__)
+        Node.__hash__ = _hash  # type: ignore[assignment]
         for table, name in names:
             substitute = _SUBSTITUTES.get(id(table.get(name, vars(builtins).get(name))))
             if substitute is not None:

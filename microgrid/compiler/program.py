@@ -20,7 +20,7 @@ from ..graph.vertex import Handle, Vertex, ancestors
 from ..ops.shape import reshaped, transposed
 from ..transforms import recorder
 from .compiled import Miss, Untraceable
-from .disguises import Misused, Table, disguised
+from .disguises import Misused, Table, disguise, disguised
 from .purity import Reach
 from .recording import REDUCTIONS, Recording, is_pythons_bool, is_view
 from .signature import Signature, is_input
@@ -85,7 +85,9 @@ def build(
                 wider = literal | culprit if culprit and len(literal) < 4 else None
                 return build(f, args, kwargs, careful, worth_fusing, None, wider)
             _expire(source)  # the obstacle may be of these numbers or this state only
-            heading = f"Not compiled, as {error}. The function itself runs on each call."
+            heading = (
+                f"Not compiled, as {str(error).rstrip('.')}. The function itself runs on each call."
+            )
             source.add(f"return {source.bind(f, 'f')}(*args, **kwargs)")
         else:
             with source.block("try:"):
@@ -112,10 +114,8 @@ def _record(
     recording = Recording(careful)
 
     def stand_in(name: str) -> Any:
-        node = recording.input(name, signature.inputs[name])
-        return (
-            Table(name, signature.tables[name], node._vertex) if name in signature.tables else node
-        )
+        value = signature.inputs[name]
+        return disguise(recording.input(name, value), name, signature.tables.get(name, value))
 
     reach, token = None, recorder.set(recording)
     try:
@@ -127,6 +127,10 @@ def _record(
             result = trees.transform(lambda leaf: _output(recording, leaf), result, _is_table)
         if _state(given) != before:
             raise Untraceable("it changes its arguments")
+        if reach.tests_for_true and any(
+            v.inputs and is_pythons_bool(v) for v in recording.known.values()
+        ):
+            raise Untraceable("it may test a comparison with `is True` or `is False`")
     except Exception as error:  # if it is the function's own, the plain call raises it again
         raise Untraceable(f"recording it raised {type(error).__name__}: {error}") from error
     finally:

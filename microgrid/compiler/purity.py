@@ -42,8 +42,9 @@ _PURE_BUILTINS = frozenset(
     len list map max min next object pow range reversed round set slice sorted str sum super tuple
     zip""".split()  # noqa: SIM905
 )
+# Attributes that reach state by another way than its name, or that write where we cannot see.
 _INTROSPECTION = {"__dict__", "__class__", "__globals__", "__setattr__", "__getattribute__"}
-_INTROSPECTION |= {"__getstate__", "__reduce__", "__reduce_ex__", "tofile", "dump"}
+_INTROSPECTION |= {"__getstate__", "__reduce__", "__reduce_ex__", "tofile", "dump", "at"}
 _VALUES = (int, bool, float, complex, str, bytes, range, slice, types.NoneType, types.EllipsisType)
 _MAKERS = {"__new__", "__init__", "__post_init__"}
 _UNUSED_METHODS = {"__repr__", "__str__", "__format__", "__eq__", "__hash__", "__replace__"}
@@ -59,7 +60,7 @@ class Reach:
     def __init__(self, roots: dict[str, Any], kinds: dict[str, type], source: Source) -> None:
         self.changes: list[str] = []
         self.disguisable: list[tuple[dict[str, Any], str]] = []  # globals, by table and name
-        self._compares_identity = False
+        self.tests_for_true = self._compares_identity = False
         self._kinds: set[type] = set()
         self._bind = source.bind
         self._scope = source.scope
@@ -237,6 +238,7 @@ class Reach:
         elif action == "CONTAINS_OP" or (action == "COMPARE_OP" and target in ("==", "!=")):
             self._attributes.add("__eq__")
         elif action == "IS_OP":
+            self.tests_for_true |= before.opname == "LOAD_CONST" and type(before.argval) is bool
             self._compares_identity |= before.opname != "LOAD_CONST" and title != "__eq__"
         elif action.startswith(("STORE_", "DELETE_")):
             owner = before.argval[-1] if isinstance(before.argval, tuple) else before.argval

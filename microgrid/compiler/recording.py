@@ -18,7 +18,16 @@ from ..graph.leaves import CONSTANT
 from ..graph.names import locate
 from ..graph.node import Node, node_at
 from ..graph.operation import Operation
-from ..graph.vertex import NO_SETTINGS, Handle, Level, Vertex, ancestors, detach, written_inputs
+from ..graph.vertex import (
+    FLOAT64,
+    NO_SETTINGS,
+    Handle,
+    Level,
+    Vertex,
+    ancestors,
+    detach,
+    written_inputs,
+)
 from ..ops.arithmetic import absolute, add, div, mul, neg, positive, power, sub
 from ..ops.constant import stop_gradient
 from ..ops.indexing import assigned, indexed
@@ -98,12 +107,21 @@ class Recording(Level):
         return self.known[key]
 
     def record(self, op: Operation, operands: Sequence[Any], settings: dict[str, Any]) -> Any:
+        floats = all(map(_is_pythons_number, operands))
+        by_python = floats and not _called_by_numpy()
         if op.inline:
-            return op.forward(*operands, **settings)
-        inputs = tuple(map(self.vertex, operands))
-        if op.name in ("add", "invert") and all(map(is_pythons_bool, inputs)):
-            raise Untraceable("it counts with comparisons of Python floats")
-        return node_at(inputs[0] if op is CONSTANT else self._apply(op, inputs, settings))
+            result = self.vertex(op.forward(*operands, **settings))
+        else:
+            inputs = tuple(map(self.vertex, operands))
+            _refuse_pythons_meaning(op, inputs)
+            if floats and not by_python and op in _PYTHONS_OWN:  # `np.add` gives a float64
+                inputs = tuple(self._apply(cast, (each,), {"dtype": FLOAT64}) for each in inputs)
+            result = inputs[0] if op is CONSTANT else self._apply(op, inputs, settings)
+        keeps_float = op.scalar is not None or op.name in ("remainder", "floor_divide")
+        if by_python and keeps_float and not result.value.weak:
+            spec = Spec((), FLOAT64, weak=True)
+            result = Vertex(copied, (result,), (), NO_SETTINGS, spec, self, False, None)
+        return node_at(result)
 
     def _apply(self, op: Operation, inputs: tuple[Vertex, ...], settings: dict[str, Any]) -> Vertex:
         key = op, inputs, repr(settings) if op.selects else _identity(settings)
@@ -254,6 +272,31 @@ def _is_uniform(array: np.ndarray) -> bool:
     first = array.flat[0]
     same = first == array.flat[-1] and (array == first).all()
     return bool(same and (first or (np.signbit(array) == np.signbit(first)).all()))
+
+
+def _is_pythons_number(value: Any) -> bool:
+    return value._vertex.value.weak if isinstance(value, Handle) else type(value) in (float, int)
+
+
+def _called_by_numpy() -> bool:
+    """Whether the operation being recorded was written as `np.add(a, b)` rather than `a + b`."""
+    frame: Any = sys._getframe(1)
+    while frame.f_globals.get("__name__", "").startswith("microgrid."):
+        if frame.f_code.co_name in ("__array_ufunc__", "__array_function__"):
+            return True
+        frame = frame.f_back
+    return False
+
+
+def _refuse_pythons_meaning(op: Operation, inputs: tuple[Vertex, ...]) -> None:
+    """Raise where the plain call may use an operator of Python's that is not like NumPy's."""
+    if op.name in ("add", "invert") and all(map(is_pythons_bool, inputs)):
+        raise Untraceable("it counts with comparisons of Python floats")
+    for row, count in (inputs, inputs[::-1]) if op is mul else ():
+        written = row.op is CONSTANT or (row.op is repeated and row.inputs[0].op is CONSTANT)  # type: ignore[union-attr]
+        whole = count.value.dtype.kind in "iu" and not count.value.shape
+        if written and row.value.shape and whole and count.op is not CONSTANT:
+            raise Untraceable("it may repeat a list by a number from an array")
 
 
 def is_pythons_bool(vertex: Vertex) -> bool:

@@ -384,6 +384,44 @@ def test_python_floats_keep_their_own_arithmetic(numpy_only, twins):
     f.recorded(X, 2.0), f.recorded(X, 3.0)
 
 
+@pytest.mark.parametrize(
+    "f", [mg.sigmoid, mg.exp, np.abs, abs, np.square, lambda a: np.add(a, 1), lambda a: a // 0.3]
+)
+def test_a_python_float_stays_one_where_it_would(numpy_only, twins, f):
+    twins(lambda a, x: (f(a), f(a) * x)).recorded(0.5, X.astype(np.float32))
+
+
+def counted(labels):
+    counts = np.zeros_like(labels)
+    np.add.at(counts, labels, 1)
+    return counts
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda a, labels: {1.0: 5.0}.get(a, 7.0),
+        lambda a, labels: a / len(set(labels)),
+        lambda a, labels: 2.0 if (a > 0) is True else 3.0,
+        lambda a, labels: np.array([a, 2.0][1:] * labels.max()),
+        lambda a, labels: 2.0 if str(a) == "1.0" else 3.0,
+        lambda a, labels: counted(labels),
+    ],
+)
+def test_where_a_stand_in_would_differ_from_the_number(numpy_only, twins, f):
+    f = twins(f)
+    f(1.0, np.array([0, 2, 2])), f(-1.0, np.array([1, 1, 1]))
+
+
+def test_an_array_with_no_axes_is_changed_in_place(numpy_only):
+    def advance(t):
+        t += 1
+
+    t = np.array(0.0)
+    mg.compile(advance)(t)
+    assert t == 1
+
+
 def test_a_changing_setting_does_not_build_a_kernel_each_time(twins):
     pytest.importorskip("numba")
     f = twins(mg.grad(lambda x, step: scaled(x, step + 0.5)))
