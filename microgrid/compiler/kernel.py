@@ -21,7 +21,7 @@ from .compiled import Miss
 from .layout import GRAIN, Layout, is_slow, references
 from .memory import COUNTERS, Memory
 from .native import cache, elementary, products, threads, vectors
-from .nests import FOLDS, Nest, is_tiled, write_product
+from .nests import FOLDS, Nest, write_product
 from .schedule import Sweep, is_product, is_shared, schedule
 from .source import Source
 from .statements import Buffer, Lowering, Statement
@@ -140,7 +140,7 @@ class Kernel:
         with self._body.block(f"for start in range({first}, {end}, {block}):"):
             self._body.add(f"stop = min(start + {block}, {end})")
             for nest in sweep.nests:
-                if is_tiled(nest[0]):
+                if is_product(nest[0]):
                     write_product(self._memory, nest[0], accumulate=not self._restarts(nest[0]))
                 else:
                     self._start_totals([each for each in nest if self._restarts(each)])
@@ -149,7 +149,7 @@ class Kernel:
     def _restarts(self, statement: Statement) -> bool:
         """Whether its target starts afresh with each block, and not once before the sweep."""
         buffer = statement.target.buffer
-        alone = is_tiled(statement) and not is_shared(statement) and len(buffer.writers) == 1
+        alone = is_product(statement) and not is_shared(statement) and len(buffer.writers) == 1
         return alone or buffer in self._layout.blocked
 
     def _start_totals(self, statements: list[Statement]) -> None:

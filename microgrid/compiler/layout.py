@@ -132,7 +132,7 @@ class Layout:
         return cost * turns / size
 
     def _product_lanes(self, statement: Statement) -> int:
-        """The loop along which a product's result is best laid out: as its data, if rows are wide."""
+        """The loop along which to lay out a product's result: as its data, if rows are wide."""
         across = loops_of(statement, statement.target) - {0}
         in_rows = any(stride_along(statement, ref, 0) not in (0, 1) for ref in statement.reads)
         return next((loop for loop in across if in_rows and lengths(statement)[loop] >= WIDE), 0)

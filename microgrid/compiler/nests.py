@@ -12,7 +12,7 @@ import numpy as np
 from .arena import type_name
 from .layout import loops_of
 from .memory import COUNTERS, Memory
-from .schedule import is_product, lengths, place
+from .schedule import lengths, place
 from .statements import Buffer, Ref, Statement
 
 # How each fold joins two values, and the value that it starts from.
@@ -24,19 +24,12 @@ FOLDS = {
 }
 
 
-def is_tiled(statement: Statement) -> bool:
-    """Whether it goes to the native matrix product."""
-    left, right = statement.reads[0].buffer, statement.reads[-1].buffer
-    dtypes = left.dtype == right.dtype and left.dtype.kind == "f"
-    return is_product(statement) and dtypes and left.size > 1 and right.size > 1
-
-
 def write_product(memory: Memory, statement: Statement, accumulate: bool) -> None:
     """The call of `product` on the block from `start` to `stop`."""
     left, right = statement.reads
     *outer, inner = range(len(statement.loops))
     if len(outer) == 1:  # a matrix and a vector
-        on_right = any(part.loop == 0 for part in right.index)
+        on_right = any(part.loop == 0 for part in right.axes)
         outer = [-1, 0] if on_right else [0, -1]
     i, j, k = (
         statement.order.index(loop) if loop in statement.order else None for loop in (*outer, inner)
@@ -48,10 +41,8 @@ def write_product(memory: Memory, statement: Statement, accumulate: bool) -> Non
         )
         for ref, loops in ((statement.target, (i, j)), (left, (i, k)), (right, (k, j)))
     ]
-    sizes = [
-        "1" if loop is None else _length(memory, statement, loop) if loop else "stop - start"
-        for loop in (i, j, k)
-    ]
+    known = {None: "1", 0: "stop - start"}
+    sizes = [_length(memory, statement, loop) if loop else known[loop] for loop in (i, j, k)]
     memory.source.add(f"product({',  '.join(operands)},  {', '.join(sizes)}, {accumulate})")
 
 

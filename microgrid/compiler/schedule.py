@@ -39,7 +39,7 @@ def place(statement: Statement, ref: Ref) -> tuple[Index, ...]:
     """The index of `ref`, with loops numbered in the statement's order: 0 is the swept one."""
     return tuple(
         part if part.loop is None else part._replace(loop=statement.order.index(part.loop))
-        for part in ref.index
+        for part in ref.axes
     )
 
 
@@ -55,8 +55,11 @@ def is_shared(statement: Statement) -> bool:
 
 
 def is_product(statement: Statement) -> bool:
-    """Whether it is a product with a matrix in it."""
-    return statement.formula == PRODUCT and statement.fold == "sum" and len(statement.order) > 1
+    """Whether it is a product with a matrix in it, which the native `product` can do."""
+    left, right = statement.reads[0].buffer, statement.reads[-1].buffer
+    arrays = left.dtype == right.dtype and left.dtype.kind == "f" and min(left.size, right.size) > 1
+    summed = statement.formula == PRODUCT and statement.fold == "sum"
+    return arrays and summed and len(statement.order) > 1
 
 
 def _writers(ref: Ref) -> list[Statement]:

@@ -92,12 +92,12 @@ class Ref(NamedTuple):
     """An entry of a buffer for each turn of some loops."""
 
     buffer: Buffer
-    index: tuple[Index, ...]
+    axes: tuple[Index, ...]
 
     def at(self, positions: list[Index]) -> Ref:
         """The same, where our loop `k` is at `positions[k]` of some other loops."""
         index = []
-        for part in self.index:
+        for part in self.axes:
             if part.loop is not None:
                 loop, start, step, lookup = positions[part.loop]
                 part = Index(loop, part.start + part.step * start, part.step * step, lookup)
@@ -106,7 +106,7 @@ class Ref(NamedTuple):
 
     def with_lookups(self) -> list[Ref]:
         """This, and the references that it looks positions up in."""
-        return [self, *(part.lookup for part in self.index if part.lookup)]
+        return [self, *(part.lookup for part in self.axes if part.lookup)]
 
 
 @dataclass(eq=False)
@@ -254,7 +254,7 @@ class Lowering:
         buffer.external = True
         self.inputs[vertex] = buffer
         if spec.shape:
-            given = spec.numbers if vertex.op in (INPUT, CONSTANT) else None
+            given: Any = spec.numbers if vertex.op in (INPUT, CONSTANT) else None
             buffer.packed = given is None or any(step % given.itemsize for step in given.strides)
             if not buffer.packed:
                 buffer.strides = tuple(step // given.itemsize for step in given.strides)
@@ -267,7 +267,7 @@ class Lowering:
         long = [axis for axis, size in enumerate(buffer.shape) if size > 1]
         wanted = [part for part in _loops(shape) if part.loop is not None]
         usual = c_strides(buffer.shape)
-        whole = buffer.size == math.prod(shape) and [ref.index[axis] for axis in long] == wanted
+        whole = buffer.size == math.prod(shape) and [ref.axes[axis] for axis in long] == wanted
         whole = whole and all((buffer.strides or usual)[axis] == usual[axis] for axis in long)
         return ref if whole and buffer.constant is None else self._copy(vertex)
 
