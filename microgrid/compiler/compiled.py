@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import enum
 import functools
+import os
+import threading
 from collections import deque
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
@@ -17,12 +19,19 @@ from ..graph.names import here
 if TYPE_CHECKING:
     from .program import Program
 
+    Misses = dict[Program, "Miss"]
+
 MOST_PROGRAMS = 32
 # For arrays of one shape: how many programs are fused at once, and how many may run in vain.
 MOST_VARIANTS = 4
 # Recording costs about as much as this many calls. A function whose recordings keep going stale
 # must earn each new one, so that it runs little slower than if it had never been compiled.
 CALLS_PER_RECORDING = 200
+
+# One recording at a time: another would take its disguises for real, or repeat its work.
+_recording = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=lambda: globals().update(_recording=threading.RLock()))
 
 
 class Miss(enum.Enum):
@@ -76,30 +85,46 @@ class Compiled:
     def _search(self, args: Any, kwargs: Any, tried: Program | None, miss: Miss) -> Any:
         """Try the other programs, then a new one, then the function itself."""
         misses = {tried: miss} if tried else {}
-        for program in self._programs:
-            result = miss if program is tried else program.run(args, kwargs)
+        others = [program for program in self._programs if program is not tried]
+        result = self._try(others, args, kwargs, misses)
+        if type(result) is not Miss:
+            return result
+        new = None
+        with _recording:
+            # Another thread may have just made the program, or disguised what one guards.
+            again = [each for each in self._programs if misses.get(each, Miss.UNFIT) is Miss.UNFIT]
+            result = self._try([each for each in again if not each.plain], args, kwargs, misses)
+            if type(result) is Miss and Miss.NONFINITE not in misses.values():
+                new = self._renew(args, kwargs, misses)
+            if new and not new.plain:
+                result = self._try([new], args, kwargs, misses)
+                if misses.get(new) not in (Miss.UNFIT, Miss.STALE):
+                    self._keep(new)
+        if type(result) is not Miss:
+            return result
+        nonfinite = [program for program in misses if misses[program] is Miss.NONFINITE]
+        self._latest, self._reason = None, "the call raised an error"
+        result = self.f(*args, **kwargs)  # with its own warnings and errors
+        self._reason = "NaN or inf turned up" if nonfinite else "no recording fitted the call"
+        if new and new.plain:
+            self._keep(new)
+        elif nonfinite and not any(each.careful for each in nonfinite) and _is_finite(result):
+            # The NaN was in entries that were not selected. Next time, mask those.
+            with _recording:
+                self._keep(self._record(args, kwargs, careful=True))
+        return result
+
+    def _try(self, programs: list[Program], args: Any, kwargs: Any, misses: Misses) -> Any:
+        """The result of the first of `programs` to give one. Notes why the others did not."""
+        for program in programs:
+            result = program.run(args, kwargs)
             if type(result) is not Miss:
                 self._latest = program
                 return result
             misses[program] = result
-        self._latest, self._reason = None, "the call raised an error"
-        if Miss.NONFINITE not in misses.values() and (new := self._renew(args, kwargs, misses)):
-            result = new.run(args, kwargs)
-            if result is not Miss.UNFIT and result is not Miss.STALE:
-                self._keep(new)
-            if type(result) is not Miss:
-                return result
-            misses[new] = result
-        nonfinite = [program for program in misses if misses[program] is Miss.NONFINITE]
-        self._latest = None
-        self._reason = "NaN or inf turned up" if nonfinite else "no recording fitted the call"
-        result = self.f(*args, **kwargs)  # with its own warnings and errors
-        if nonfinite and not any(each.careful for each in nonfinite) and _is_finite(result):
-            # The NaN was in entries that were not selected. Next time, mask those.
-            self._keep(self._record(args, kwargs, careful=True))
-        return result
+        return Miss.UNFIT
 
-    def _renew(self, args: Any, kwargs: Any, misses: dict[Program, Miss]) -> Program | None:
+    def _renew(self, args: Any, kwargs: Any, misses: Misses) -> Program | None:
         """A program for a call that all the others missed."""
         expired = [program for program in misses if misses[program] is Miss.EXPIRED]
         stale = [program for program in misses if misses[program] is Miss.STALE]

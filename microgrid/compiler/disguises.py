@@ -1,7 +1,7 @@
 """Letting a stand-in pass for the value that it stands for.
 
-NumPy's protocols do most of that. They do not reach `isinstance`, `np.asarray` or `hash`, so while a
-function is recorded, its names for those point at versions that know stand-ins. On any other
+NumPy's protocols do most of that. They do not reach `isinstance`, `np.asarray` or `hash`, so while
+a function is recorded, its names for those point at versions that know stand-ins. On any other
 value, and so in other threads, these do as the originals do.
 """
 
@@ -122,7 +122,7 @@ class Cell(Node):
     def _refuse(self, other: Any) -> NoReturn:
         raise Untraceable("it changes its arguments")
 
-    __iadd__ = __isub__ = __imul__ = __itruediv__ = __ipow__ = _refuse  # type: ignore[assignment]
+    __iadd__ = __isub__ = __imul__ = __itruediv__ = __ipow__ = _refuse
 
 
 def disguise(node: Node, name: str, given: Any) -> Any:

@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import importlib.util
 import itertools
-import os
 import textwrap
-import threading
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -38,14 +36,6 @@ _INFIX["matmul"] = "{} @ {}"
 _FOLDS = {"sum": "add", "max": "maximum", "min": "minimum"}
 _RESERVED = ("program", "args", "kwargs", "np", "status", "work", *Miss.__members__)
 
-_one_at_a_time = threading.RLock()  # or one recording would take another's disguises for real
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=_one_at_a_time.acquire,
-        after_in_parent=_one_at_a_time.release,
-        after_in_child=_one_at_a_time.release,
-    )
-
 
 @dataclass(eq=False, slots=True)
 class Program:
@@ -54,6 +44,7 @@ class Program:
     run: Callable[[Any, Any], Any]
     source: str
     careful: bool
+    plain: bool  # it calls the function itself
     on_trial: bool  # it runs as NumPy until it has been used enough to be worth fusing
 
 
@@ -69,14 +60,13 @@ def build(
     """Record `f` for calls like this one. Given an obstacle, call `f` itself for a while."""
     source = Source(_RESERVED)
     source.scope.update(Miss.__members__, np=np)
-    on_trial, kernels = False, ""
+    plain, on_trial, kernels = False, False, ""
     with source.block("def program(args, kwargs):"):
         signature = Signature(f, args, kwargs, source, literal)
         try:
             if obstacle or signature.obstacle:
                 raise Untraceable(obstacle or signature.obstacle)
-            with _one_at_a_time:
-                changes, recording, result = _record(f, args, kwargs, signature, careful)
+            changes, recording, result = _record(f, args, kwargs, signature, careful)
         except Untraceable as error:
             lists = {id(table) for table in signature.tables.values() if type(table) is list}
             if lists and literal is not None and (isinstance(error, Misused) or error.__cause__):
@@ -84,6 +74,7 @@ def build(
                 culprit = lists & {getattr(error, "identity", 0)}
                 wider = literal | culprit if culprit and len(literal) < 4 else None
                 return build(f, args, kwargs, careful, worth_fusing, None, wider)
+            plain = True
             _expire(source)  # the obstacle may be of these numbers or this state only
             heading = (
                 f"Not compiled, as {str(error).rstrip('.')}. The function itself runs on each call."
@@ -99,7 +90,7 @@ def build(
     exec(compile(str(source), "<microgrid program>", "exec"), source.scope)
     comment = textwrap.fill(" ".join(heading.split()), 98)
     text = f"{textwrap.indent(comment, '# ')}\n{kernels}\n{source}"
-    return Program(source.scope.pop("program"), text, careful, on_trial)
+    return Program(source.scope.pop("program"), text, careful, plain, on_trial)
 
 
 def _expire(source: Source) -> None:

@@ -155,8 +155,10 @@ class Reach:
             if _IMPURE.intersection(value.__name__.split(".")):
                 raise Untraceable(f"it uses {value.__name__}")
             self._owners.append((value, title, set()))
-        elif _is_pure(value):
-            return
+        elif _is_pure(value) or type(value) is np.errstate:
+            # A library's decorator closes over the user's function.
+            for cell in getattr(value, "__closure__", None) or ():
+                self._visit(cell.cell_contents, title)
         elif isinstance(value, types.FunctionType):
             self._visit_function(value)
         else:
@@ -167,7 +169,8 @@ class Reach:
         flat = ".T" if array.flags.f_contiguous else "" if array.flags.c_contiguous else ".copy()"
         content = self._bind(bytearray((array.T if flat == ".T" else array).tobytes()), "content")
         self.changes.append(f"{name}.shape != {array.shape} or {content} != {name}{flat}.data")
-        self._undo.append(lambda: array.flags.writeable and np.copyto(array, then))
+        if array.flags.writeable:
+            self._undo.append(lambda: np.copyto(array, then))
 
     def _visit_container(self, container: Any, title: str) -> None:
         if type(container).__module__ != "builtins" and not hasattr(container, "_fields"):

@@ -275,6 +275,7 @@ def test_threads(backend):
     with concurrent.futures.ThreadPoolExecutor(4) as pool:
         list(pool.map(work, range(6)))
     assert globals()["np"] is sys.modules["numpy"]
+    assert len(step._programs) == 3
 
 
 def test_pickle_and_methods(numpy_only):

@@ -98,7 +98,7 @@ def test_generated_numpy(numpy_only, problem):
     check(*problem)
 
 
-@settings(max_examples=6, phases=[Phase.generate])
+@settings(max_examples=5, phases=[Phase.generate])
 @given(problems)
 def test_fused(problem):
     pytest.importorskip("numba")

@@ -189,6 +189,9 @@ STATES = {
     "array in a tuple": (lambda: (X.copy(),), lambda s: s[0], lambda s: s[0].put(0, 9)),
     "named tuple's method": (lambda: Pair(1.5), lambda s: s.get(), set_global),
     "enum's method": (lambda: Mode.FAST, lambda s: s.get(), set_global),
+    "decorated": (lambda: np.errstate(all="ignore")(lambda: SCALE), lambda s: s(), set_global),
+    "callable": (lambda: type("T", (Plain,), {"__call__": Plain.get})(), lambda s: s(), set_scale),
+    "array with no axes": (lambda: [np.array(2.0)], lambda s: s[0], lambda s: s[0].fill(3)),
     "default": (
         lambda: types.FunctionType(with_default.__code__, {}, argdefs=(2.0,)),
         lambda s: s(),
