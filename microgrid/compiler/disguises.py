@@ -19,7 +19,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from ..graph.node import Node, node_at
-from ..graph.vertex import Handle, Vertex
+from ..graph.vertex import Handle, Vertex, carries_gradient, detach
 from ..transforms import recorder
 from .compiled import Untraceable
 
@@ -175,9 +175,9 @@ def _converting(function: Callable[..., Any]) -> Callable[..., Any]:
     def convert(*args: Any, **kwargs: Any) -> Any:
         simple = 1 <= len(args) <= 2 and not kwargs.keys() - {"dtype"}
         node = _joined(args[0]) if simple and recorder.get() else None
-        if node is None or not node.shape:
-            return function(*args, **kwargs)
         dtype = args[1] if len(args) > 1 else kwargs.get("dtype")
+        if node is None or not node.shape or (dtype is not None and carries_gradient(node)):
+            return function(*args, **kwargs)
         dtype = node.dtype if dtype is None else dtype
         return node.astype(dtype, copy=function is np.array)
 
@@ -185,16 +185,19 @@ def _converting(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _joined(value: Any) -> Any:
-    """A stand-in for `np.asarray(value)`, or None if no stand-in is in it, or a gradient is."""
-    if isinstance(value, Handle):
-        return _unwrapped(value) if _is_stand_in(value) else None
+    """A node for `np.asarray(value)`, or None if that holds no stand-in, or is an error."""
+    if _is_stand_in(value):
+        return _unwrapped(value)
+    if isinstance(value, Node):  # a scalar keeps its gradient, in an array of objects
+        return value if not value.shape and _is_stand_in(detach(value)) else None
     if type(value) not in (list, tuple):
         return None
     joined = [_joined(entry) for entry in value]
     if all(node is None for node in joined):
         return None
     rows = [entry if node is None else node for entry, node in zip(value, joined, strict=True)]
-    if not all(_is_stand_in(row) or _is_number(row) or type(row) is np.ndarray for row in rows):
+    plain = (entry for entry, node in zip(value, joined, strict=True) if node is None)
+    if not all(_is_number(entry) or isinstance(entry, np.ndarray | np.number) for entry in plain):
         return None
     return np.stack(rows)
 

@@ -247,7 +247,7 @@ class _Writer:
             return f"{value!r}" if literal else self.source.bind(value, "constant")
         if vertex in self.names:
             return self.names[vertex]
-        views = ancestors([vertex], lambda each: () if each in self.names else each.inputs)
+        views = ancestors([vertex], lambda each: [s for s in each.inputs if s not in self.names])
         for view in reversed(views[1:]):  # oldest first, so that a long chain needs no recursion
             self._name(view)
         op, spec = vertex.op, vertex.value

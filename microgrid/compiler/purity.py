@@ -211,14 +211,11 @@ class Reach:
             self._watch(f"{self._bind(cell)}.cell_contents", cell.cell_contents, variable)
         self._owners.append((function, title, set(_MAKERS)))
         steps = [step for code in _codes(function.__code__) for step in dis.get_instructions(code)]
-        steps = [step for step in steps if step.opname != "EXTENDED_ARG"]
+        steps = _without_errors([step for step in steps if step.opname != "EXTENDED_ARG"])
         for before, step in itertools.pairwise(steps):
             self._read(function, step, before)
-        # Text made for an error reaches no result. Other text may show attributes.
-        messages = [step.positions for step in steps if step.opname == "RAISE_VARARGS"]
-        for step in steps:
-            if _makes_text(step) and not any(_within(step.positions, each) for each in messages):
-                self._attributes |= {"__str__", "__repr__", "__format__"}
+        if any(map(_makes_text, steps)):  # which may show any attribute
+            self._attributes |= {"__str__", "__repr__", "__format__"}
         counts = Counter(step.opname for step in steps)
         if counts["PUSH_EXC_INFO"] > counts["WITH_EXCEPT_START"]:
             raise Untraceable(f"{title} has a try statement")
@@ -323,11 +320,17 @@ def _makes_text(step: dis.Instruction) -> bool:
     return step.opname.startswith("FORMAT_") or text in ("str", "format") or "%" in text
 
 
-def _within(inner: Any, outer: Any) -> bool:
-    if None in (*inner, *outer):
-        return False
-    starts = (outer.lineno, outer.col_offset) <= (inner.lineno, inner.col_offset)
-    return starts and inner.end_lineno <= outer.end_lineno
+def _without_errors(steps: list[dis.Instruction]) -> list[dis.Instruction]:
+    """Leave out what makes an error and its message, since no result can come of that."""
+    kept, raising = [], False
+    for step in reversed(steps):
+        ends = step.opname.startswith(("POP_", "STORE_", "DELETE_", "RETURN_", "RESUME", "RERAISE"))
+        raising = step.opname == "RAISE_VARARGS" or (raising and not ends)
+        raising = raising and step.opcode not in dis.hasjrel
+        if not raising:
+            kept.append(step)
+        raising = raising and not step.is_jump_target
+    return kept[::-1]
 
 
 def _inherits(owner: Any, name: str) -> bool:

@@ -63,7 +63,8 @@ class Spec:
         """A value of this kind that takes no memory."""
         if self.weak:
             return self.dtype.type(1).item()
-        return np.broadcast_to(np.zeros((), self.dtype), self.shape if shape is None else shape)
+        zero, shape = np.zeros((), self.dtype), self.shape if shape is None else shape
+        return np.broadcast_to(zero, shape) if shape else zero
 
 
 class Recording(Level):

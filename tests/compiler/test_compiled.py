@@ -165,6 +165,35 @@ def test_isinstance_and_asarray(numpy_only, twins):
     twins(lambda x: np.array([x[1], -x[0], 1]) * 2).recorded(x)
 
 
+def test_an_array_made_of_scalar_nodes(numpy_only, twins):
+    def energy(k, state):
+        for _ in range(3):
+            state = state + 0.1 * np.array([state[1], -k * state[0]])
+        return np.sum(state**2)
+
+    f = twins(mg.value_and_grad(energy))
+    f.recorded(2.0, x[:2]), f.recorded(3.0, x[2:])
+
+
+def test_checks_of_the_input_are_no_obstacle(numpy_only, twins):
+    limits = {"ndim": 1}
+
+    def f(w):
+        if not w.ndim <= limits["ndim"]:
+            raise AssertionError(f"{type(w)} has {w.ndim} axes")
+        if len(w) < 2:
+            raise ValueError(f"{w!r} is a short {type(w).__name__}")
+        return np.sum(w)
+
+    f = twins(f)
+    f.recorded(x)
+    with pytest.raises(ValueError, match="short ndarray"):
+        f.compiled(x[:1])
+    limits["ndim"] = 0
+    with pytest.raises(AssertionError, match="1 axes"):
+        f.compiled(x)
+
+
 def test_a_dataclass_made_for_each_call(numpy_only, twins):
     @dataclasses.dataclass(frozen=True)
     class Config:
