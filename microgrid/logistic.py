@@ -173,9 +173,14 @@ def _require_finite(values: np.ndarray, name: str) -> None:
 
 def _log_likelihood(z: Any, y: Any, name: str) -> Any:
     a = _named(sigmoid(z), name)
-    if isinstance(a, Node) and not a._vertex.level.records:
+    if _is_drawn(a):
         return y * log(a) + (1 - y) * log(1 - a)
     return y * log_sigmoid(z) + (1 - y) * log_sigmoid(-z)  # what nodes work out for themselves
+
+
+def _is_drawn(value: Any) -> bool:
+    """Whether this is a node of a graph, and not plain numbers or the compiler's stand-in."""
+    return isinstance(value, Node) and not value._vertex.level.records
 
 
 def _number(value: Any) -> Any:
@@ -211,4 +216,4 @@ def _examples(X: Any, Y: Any) -> tuple[Any, Any]:
             raise InputError(f"The examples are in rows, and must be columns: pass X.T. {shapes}.")
         raise InputError(f"Y must be ({m},) or (1, {m}), one label for each column. {shapes}.")
     Y = Y if Y.ndim == 2 else Y.reshape(1, m)
-    return X, Y if Y.dtype == X.dtype or isinstance(Y, Node) else Y.astype(X.dtype)
+    return X, Y if Y.dtype == X.dtype or _is_drawn(Y) else Y.astype(X.dtype)

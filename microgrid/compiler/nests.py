@@ -31,9 +31,8 @@ def write_product(memory: Memory, statement: Statement, accumulate: bool) -> Non
     if len(outer) == 1:  # a matrix and a vector
         on_right = any(part.loop == 0 for part in right.axes)
         outer = [-1, 0] if on_right else [0, -1]
-    i, j, k = (
-        statement.order.index(loop) if loop in statement.order else None for loop in (*outer, inner)
-    )
+    numbers = {loop: number for number, loop in enumerate(statement.order)}
+    i, j, k = map(numbers.get, (*outer, inner))  # None for a length of 1
     operands = [
         ", ".join(
             [memory.pointer(ref.buffer), memory.offset(statement, ref)]
@@ -41,12 +40,13 @@ def write_product(memory: Memory, statement: Statement, accumulate: bool) -> Non
         )
         for ref, loops in ((statement.target, (i, j)), (left, (i, k)), (right, (k, j)))
     ]
-    known = {None: "1", 0: "stop - start"}
-    sizes = [_length(memory, statement, loop) if loop else known[loop] for loop in (i, j, k)]
+    sizes = ["1" if loop is None else _length(memory, statement, loop) for loop in (i, j, k)]
     memory.source.add(f"product({',  '.join(operands)},  {', '.join(sizes)}, {accumulate})")
 
 
 def _length(memory: Memory, statement: Statement, loop: int) -> str:
+    if loop == 0:
+        return "stop - start"
     length = lengths(statement)[loop]
     return memory.size((statement, loop), "length", length, (length,))
 

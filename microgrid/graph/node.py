@@ -407,6 +407,8 @@ class Node(Handle):
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **kwargs: Any) -> Any:
         if method != "__call__":
             name = f"{title(ufunc)}.{method}"
+            if method == "at" and isinstance(inputs[0], Node):
+                raise no_derivative(name)
             return _call_on_constants(getattr(ufunc, method), name, inputs, kwargs)
         if kwargs.keys() - {"out"}:
             raise UnsupportedError(

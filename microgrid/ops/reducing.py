@@ -76,6 +76,8 @@ def sum(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) 
 
 @implements(np.mean)
 def mean(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Any:
+    if dtype is None and a.dtype.kind != "f":
+        dtype = np.float64  # a sum of integers could overflow
     return sum(a, axis, dtype, keepdims=keepdims) / count(a, axis)
 
 

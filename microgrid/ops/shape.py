@@ -84,7 +84,10 @@ def swapaxes(a: Any, axis1: int, axis2: int) -> Any:
 
 @implements(np.ravel, view=True)
 def ravel(a: Any, order: str = "C") -> Any:
-    return reshape(a, (a.size,), order)
+    if order != "C":
+        return ravel(transpose(a)) if order == "F" else reshape(a, (a.size,), order)
+    # Where reshape would give a view with gaps, NumPy's ravel gives a copy.
+    return view(a, lambda x: x.ravel() if type(x) is np.ndarray else reshaped(x, shape=(x.size,)))
 
 
 @implements(np.squeeze, view=True)

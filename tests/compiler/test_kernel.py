@@ -146,3 +146,16 @@ def test_an_index_out_of_range_raises_and_writes_nothing():
         with pytest.raises(IndexError, match="out of bounds"):
             step(params, np.where(np.arange(101) == 50, bad, rows), columns, ratings)
     assert step(params, rows, columns, ratings)[0] == before
+
+
+def test_the_mean_of_large_integers_does_not_overflow():
+    assert mg.compile(lambda counts: counts.mean())(np.full(3, 2**62)) == 2.0**62
+
+
+def test_a_write_to_no_entries_changes_none():
+    def f(x):
+        y = 2 * x
+        y[1:] = 0
+        return np.sum(y * y)
+
+    assert mg.compile(mg.grad(f))(np.array([3.0])) == [24.0]

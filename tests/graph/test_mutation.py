@@ -273,3 +273,19 @@ def test_a_graph_built_by_hand_copies_large_arrays():
     X[:] = 2
     total.backward()
     assert w.grad == LARGE
+
+
+@pytest.mark.parametrize("part", [np.s_[::2], np.s_[1:]])
+def test_ravel_is_a_view_only_where_numpy_makes_one(part):
+    def f(x):
+        a = x * 2
+        a[part].ravel()[0] = 0
+        return np.sum(a * a)
+
+    x = np.arange(1.0, 6.0)
+    assert mg.value_and_grad(f)(x)[0] == f(x)
+
+
+def test_a_write_by_ufunc_at_is_never_lost():
+    with pytest.raises(mg.UnsupportedError, match=r"np\.add\.at"):
+        np.add.at(mg.constant(np.zeros(3)), [0], 1.0)
