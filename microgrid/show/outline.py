@@ -1,0 +1,332 @@
+"""A graph as a person sees it: a short list of named steps, each with its formula's sources.
+
+Everything here follows the graph as written, so a stable form shows as the user's own formula and
+`np.mean` as one operation. The diagram, the derivation and the checker all start from this.
+"""
+
+from __future__ import annotations
+
+import itertools
+import keyword
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from ..graph.errors import InputError, UnsupportedError
+from ..graph.leaves import CONSTANT
+from ..graph.node import Node, node_at
+from ..graph.vertex import GROUND, NO_SETTINGS, Vertex, ancestors, concrete, is_finite, shape_of
+
+LONGEST = 24  # an unnamed expression of this many operations becomes a step of its own
+FEWEST = 3  # a first step, the fold and the output
+INVENTED = {"variable": "v", "data": "c", "result": "t", "folded": "t", "output": "out"}
+
+
+@dataclass(eq=False)
+class Step:
+    """One box of a diagram, or one line of a derivation."""
+
+    vertex: Vertex = field(repr=False)
+    kind: str  # "variable", "data", "result", "output", or "folded" for the middle of a long graph
+    name: str = ""  # unique, and never another step's `d` name
+    identifier: str = ""  # the same, as a Python name
+    invented: bool = False  # whether the user gave it no name
+    sources: list[Step] = field(default_factory=list, repr=False)
+    users: list[Step] = field(default_factory=list, repr=False)
+    inner: list[Vertex] = field(default_factory=list, repr=False)  # oldest first
+    origin: str | None = None  # how a NaN or inf began here
+    outer_broadcast: str | None = None  # the shapes, where an operation grew both its operands
+
+    @property
+    def value(self) -> Any:
+        """The numbers."""
+        return concrete(self.vertex.value)
+
+    @property
+    def grad(self) -> Any:
+        """The gradient. None before `backward`, and on constants."""
+        return node_at(self.vertex).grad
+
+
+class Outline:
+    """The steps that lead to `node`, oldest first.
+
+    `detail="named"` gives a step to each named node, and `"ops"` to each operation. Past `most`
+    steps, one step stands for the middle. `step_of` holds each vertex that a formula mentions by
+    name, so it holds none of a step's `inner` vertices, unless that step is the folded one.
+    """
+
+    def __init__(self, node: Node, detail: str = "named", most: int | None = 120) -> None:
+        if not isinstance(node, Node):
+            raise UnsupportedError(
+                f"Expected a node, not {type(node).__name__}. Build one from mg.variable, "
+                "or get a function's with mg.trace(f, *args)."
+            )
+        if detail not in ("named", "ops"):
+            raise InputError(f'detail is "named" or "ops", not {detail!r}.')
+        if most is not None and not (isinstance(most, int | np.integer) and most >= FEWEST):
+            raise InputError(f"most is None or a whole number from {FEWEST} up, not {most!r}.")
+        self.notes: list[str] = []
+        self.names: dict[Vertex, str] = {}  # of the steps, and of folded vertices that they mention
+        self._arrays: dict[int, Vertex] = {}
+        self._copies: dict[tuple[Any, ...], Vertex] = {}
+        self._inputs: dict[Vertex, list[Vertex]] = {}
+        root = node._vertex
+        vertices = ancestors([root], self._read)[::-1]
+        heads = self._heads(vertices, detail)
+        self.step_of: dict[Vertex, Step] = {}
+        if most is not None and len(heads) > most:
+            self._fold(heads, most)
+        for vertex in heads:
+            if vertex not in self.step_of:
+                self.step_of[vertex] = Step(vertex, self._kind(vertex, root))
+        self.steps = list(dict.fromkeys(self.step_of[vertex] for vertex in heads))
+        # The fold comes after all that it reads, and before all that reads it.
+        self.steps.sort(key=lambda step: -step.vertex.age)
+        owners = self._connect()
+        self._name(heads)
+        self._mark_forward(owners)
+        self._mark_backward(root, vertices, owners)
+
+    def inputs(self, vertex: Vertex) -> list[Vertex]:
+        """What a vertex was written in terms of, plain arrays included."""
+        return self._inputs[vertex]
+
+    def vertex_of(self, operand: Any) -> Vertex | None:
+        """The vertex that stands for an operand, or None for a plain number or setting."""
+        return operand if isinstance(operand, Vertex) else self._arrays.get(id(operand))
+
+    def _read(self, vertex: Vertex) -> list[Vertex]:
+        found = self._inputs[vertex] = []
+        for operand in _entries(vertex.call[1:]) if vertex.call else operands(vertex):
+            if type(operand) is Vertex:
+                found.append(operand)
+            elif isinstance(operand, np.ndarray | Node) and operand.shape:
+                found.append(self._array(operand, vertex))
+        return found
+
+    def _array(self, operand: Any, user: Vertex) -> Vertex:
+        """A constant for a plain array. Each use keeps its own copy, so equal arrays are one."""
+        if id(operand) not in self._arrays:
+            array = concrete(operand)
+            key = array.shape, array.dtype, hash(array.tobytes())
+            if key not in self._copies:
+                self._copies[key] = Vertex(CONSTANT, (), (), NO_SETTINGS, array, GROUND, False, None)
+            self._arrays[id(operand)] = self._copies[key]
+        vertex = self._arrays[id(operand)]
+        vertex.age = max(vertex.age, user.age + 0.5)  # type: ignore[assignment]
+        return vertex
+
+    def _heads(self, vertices: list[Vertex], detail: str) -> list[Vertex]:
+        """The vertices that get a step."""
+        uses = Counter(itertools.chain.from_iterable(self._inputs.values()))
+        sizes: dict[Vertex, int] = {}
+        heads = []
+        for vertex in vertices[:-1]:
+            size = 1
+            for source in self._inputs[vertex]:
+                size += sizes.get(source, 0)
+            if not (vertex.written or vertex).inputs:
+                stands = vertex.active or shape_of(vertex.value)
+            else:
+                stands = detail == "ops" or uses[vertex] > 1 or size >= LONGEST
+            if stands or vertex.name:
+                heads.append(vertex)
+            else:
+                sizes[vertex] = size
+        return [*heads, vertices[-1]]
+
+    def _kind(self, vertex: Vertex, root: Vertex) -> str:
+        if vertex is root:
+            return "output"
+        if (vertex.written or vertex).inputs:
+            return "result"
+        return "variable" if vertex.active else "data"
+
+    def _fold(self, heads: list[Vertex], most: int) -> None:
+        """Keep the first and the last steps, each with the leaves it reads, as far as they fit."""
+        standing = set(heads)
+        results = [vertex for vertex in heads if self._inputs[vertex]]
+        kept = {heads[-1]}
+        for end, room in ((reversed(results), most // 2), (iter(results), most - 1)):
+            for vertex in end:
+                sources = self._expand(vertex, standing)[1]
+                leaves = [each for each in sources if not self._inputs[each] and each not in kept]
+                if len(kept) + len(leaves) + (vertex not in kept) > room:
+                    break
+                kept.update([vertex, *leaves])
+        middle = [vertex for vertex in heads if vertex not in kept]
+        last = next((each for each in reversed(middle) if self._inputs[each]), None)
+        if last is None:  # only leaves are left out, so the fold goes before every result
+            last = middle[0]
+        self.step_of = dict.fromkeys(middle, Step(last, "folded"))
+        self.notes.append(f"{len(middle):,} of {len(heads):,} steps are folded into one.")
+
+    def _expand(self, head: Vertex, standing: Any) -> tuple[list[Vertex], list[Vertex]]:
+        """The unnamed vertices in a formula, and the standing ones it mentions, left to right."""
+        inner, mentioned = [], []
+        waiting = self._inputs[head][::-1]
+        while waiting:
+            vertex = waiting.pop()
+            if vertex in standing:
+                mentioned.append(vertex)
+            else:
+                inner.append(vertex)
+                waiting += self._inputs[vertex][::-1]
+        return sorted(set(inner), key=lambda each: -each.age), list(dict.fromkeys(mentioned))
+
+    def _connect(self) -> dict[Vertex, Step]:
+        """Fill in sources, users and inner vertices. Gives the step that shows each vertex."""
+        owners = dict(self.step_of)
+        for step in sorted(self.steps, key=lambda step: step.kind == "folded"):
+            if step.kind == "folded":
+                held = [vertex for vertex in self._inputs if owners.setdefault(vertex, step) is step]
+                step.inner = sorted(set(held) - {step.vertex}, key=lambda each: -each.age)
+                mentioned = [source for vertex in held for source in self._inputs[vertex]]
+            else:
+                step.inner, mentioned = self._expand(step.vertex, self.step_of)
+                owners.update(dict.fromkeys(step.inner, step))
+                self.names.update(dict.fromkeys(mentioned, ""))
+            sources = dict.fromkeys(map(self.step_of.get, mentioned))
+            step.sources = [source for source in sources if source and source is not step]
+            step.outer_broadcast = next(
+                filter(None, map(_outer_broadcast, [*step.inner, step.vertex])), None
+            )
+        for step in self.steps:
+            for source in step.sources:
+                source.users.append(step)
+        return owners
+
+    def _name(self, heads: list[Vertex]) -> None:
+        """Names used once come first and stay as they are. The rest are numbered."""
+        given = {vertex: vertex.name for vertex in heads}
+        counts = Counter(given.values())
+        numbers: Counter[str] = Counter()
+        wanted = []
+        for vertex, name in given.items():
+            step = self.step_of[vertex]
+            stem = f"{name}_" if name else INVENTED[step.kind]
+            numbers[stem] += 1
+            if vertex is step.vertex or vertex in self.names:
+                alone = counts[name] == 1 if name else step.kind == "output"
+                text = (name or stem) if alone else f"{stem}{numbers[stem]}"
+                wanted.append((not name, not alone, len(text), text, vertex))
+        wanted.sort(key=lambda entry: entry[:3])  # the shorter first, so `dx` gives way to `x`
+        taken: set[str] = set()
+        for *_, text, vertex in wanted:
+            self.names[vertex] = _claim(text, taken, vertex.active)
+        for step in self.steps:
+            step.name, step.invented = self.names[step.vertex], not given[step.vertex]
+        taken = {"np", "mg", "__debug__", *keyword.kwlist}
+        for step in sorted(self.steps, key=lambda step: _identifier(step.name) != step.name):
+            step.identifier = _claim(_identifier(step.name), taken, step.vertex.active)
+
+    def _mark_forward(self, owners: dict[Vertex, Step]) -> None:
+        """Follow each NaN or inf on show back to where it came from finite inputs."""
+        began = []
+
+        def spoilt(vertex: Vertex) -> list[Vertex]:
+            sources = [source for source in self._inputs[vertex] if not is_finite(source.value)]
+            if not sources:
+                began.append(vertex)
+            return sources
+
+        ancestors([step.vertex for step in self.steps if not is_finite(step.value)], spoilt)
+        for vertex in began:
+            what = _trouble(vertex.value)
+            made = (vertex.written or vertex).inputs
+            owners[vertex].origin = f"{title(vertex)} gave {what}" if made else f"holds {what}"
+
+    def _mark_backward(
+        self, root: Vertex, vertices: list[Vertex], owners: dict[Vertex, Step]
+    ) -> None:
+        """Where the values are finite and a gradient is not, find the derivative to blame."""
+        grads = (step.grad for step in self.steps if not step.vertex.bypassed)
+        if not is_finite(root.value) or all(grad is None or is_finite(grad) for grad in grads):
+            return
+        computed = [vertex for vertex in ancestors([root]) if vertex.grad is not None]
+        first = next((each for each in computed if not each.bypassed and _trouble(each.grad)), root)
+        blamed, text = first, f"its gradients add up to {_trouble(first.grad)}"
+        for user in computed:
+            if first in user.inputs and (what := _trouble(_share(user, first))):
+                blamed, text = user, f"the derivative of {{}} is {what}"
+        # A vertex inside np.mean or a stable form belongs to the next one that the user wrote.
+        shown = next(vertex for vertex in vertices if vertex.age <= blamed.age)
+        owners[shown].origin = owners[shown].origin or text.format(title(shown))
+
+
+def title(vertex: Vertex) -> str:
+    """The name of the operation or function that the user wrote."""
+    return (vertex.call or (vertex.written or vertex).op).name
+
+
+def operands(vertex: Vertex) -> list[Any]:
+    """A vertex's operands as written: a vertex for each node, and the plain ones as they are."""
+    step = vertex.written or vertex
+    return [source or plain for source, plain in zip(step.inputs, step.operands, strict=True)]
+
+
+def _entries(values: Iterable[Any]) -> Iterator[Any]:
+    for value in values:
+        if isinstance(value, dict | list | tuple):
+            yield from _entries(value.values() if isinstance(value, dict) else value)
+        else:
+            yield value
+
+
+def _outer_broadcast(vertex: Vertex) -> str | None:
+    step = vertex.written or vertex
+    if type(vertex.value) is float:
+        return None
+    if vertex.call is None:
+        values = step.operands if step.op.elementwise else ()
+    else:
+        function = vertex.call.function
+        elementwise = isinstance(function, np.ufunc) and function.signature is None
+        values = tuple(getattr(each, "value", each) for each in vertex.call.args if elementwise)
+    size = getattr(vertex.value, "size", 1)
+    if len(values) < 2 or any(getattr(value, "size", 1) >= size for value in values):
+        return None
+    shapes = [str(np.shape(value)) for value in values if np.shape(value)]
+    return f"{' with '.join(shapes)} gives {vertex.value.shape}" if len(shapes) > 1 else None
+
+
+def _claim(name: str, taken: set[str], has_gradient: bool) -> str:
+    """The first of `name`, `name_1`, `name_2`... that is free, along with its `d` name."""
+    for text in itertools.chain([name], (f"{name}_{number}" for number in itertools.count(1))):
+        claimed = {text, f"d{text}"} if has_gradient else {text}
+        if taken.isdisjoint(claimed):
+            taken |= claimed
+            break
+    return text
+
+
+def _identifier(name: str) -> str:
+    name = unicodedata.normalize("NFKC", name)  # as Python reads it
+    if name.isidentifier():
+        return name
+    words = "".join(letter if f"_{letter}".isidentifier() else " " for letter in name).split()
+    text = "_".join(words).strip("_")
+    return text if text.isidentifier() else f"v{text}"
+
+
+def _share(user: Vertex, source: Vertex) -> Any:
+    """The entries that `user` adds to the gradient of `source`."""
+    positions = [at for at, each in enumerate(user.inputs) if each is source]
+    try:
+        with np.errstate(all="ignore"):
+            g = np.asarray(user.grad)[()]
+            shares = [user.op.derive(user, at, g) for at in positions if user.op.has_derivative(at)]
+    except ArithmeticError:  # Python floats raise where NumPy gives inf
+        return np.inf
+    return [entry for share in shares for entry in np.ravel(share)[~np.isfinite(np.ravel(share))]]
+
+
+def _trouble(value: Any) -> str:
+    if is_finite(value):
+        return ""
+    return "NaN" if np.isnan(concrete(value)).any() else "inf"
