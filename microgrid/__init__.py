@@ -19,12 +19,14 @@ from .ops.custom import operation
 from .ops.exponential import exp, log, sigmoid, softplus
 from .ops.reducing import logsumexp, softmax
 from .ops.selecting import relu
+from .show.derivation import Derivation, explain
 from .show.diagram import Diagram, draw
 from .tracing import trace
 from .transforms import grad, value_and_grad
 
 __all__ = [
     "Compiled",
+    "Derivation",
     "Descent",
     "Diagram",
     "DivergenceError",
@@ -39,6 +41,7 @@ __all__ = [
     "constant",
     "draw",
     "exp",
+    "explain",
     "grad",
     "gradient_descent",
     "log",

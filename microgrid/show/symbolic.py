@@ -1,0 +1,324 @@
+"""Running the operations' own derivative rules on stand-ins, to get formulas in place of numbers.
+
+A stand-in holds a formula and the numbers it comes to. The formula may have a smaller shape that
+broadcasts to theirs. What cannot be written as a formula is written as its numbers.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import operator
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import sympy
+
+from ..graph.backward import fit
+from ..graph.leaves import CONSTANT
+from ..graph.node import Node, node_at
+from ..graph.operation import Operation
+from ..graph.vertex import NO_SETTINGS, Handle, Level, Vertex, ancestors, concrete
+from ..ops.arithmetic import add, div, mul, neg, positive, power, sub
+from ..ops.constant import stop_gradient
+from ..ops.exponential import sigmoid, tanh_slope
+from ..ops.products import matmul
+from ..ops.reducing import summed
+from ..ops.selecting import choose
+from ..ops.shape import cast, copied, repeated, transposed
+from . import spelling
+from .algebra import ATOM, Expression, Word, latex_name, shape_when_run, simplify, word
+from .outline import Outline, Step
+
+LONGEST = 1500  # characters, roughly. A longer part of a formula gives way to its numbers
+_ALGEBRA: dict[Operation, Any] = {
+    add: operator.add,
+    sub: operator.sub,
+    mul: operator.mul,
+    div: operator.truediv,
+    neg: operator.neg,
+    **dict.fromkeys((positive, copied, repeated, stop_gradient), operator.pos),
+    tanh_slope: lambda out, x: 1 - out**2,
+}
+
+
+@dataclass(frozen=True)
+class Term:
+    """A formula, and its numbers."""
+
+    expression: Expression
+    numbers: Any
+    size: int = 1
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The shape of the numbers."""
+        return np.shape(self.numbers)
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        """The dtype of the numbers."""
+        return np.asarray(self.numbers).dtype
+
+
+class Symbolic(Level):
+    """The formulas of one outline."""
+
+    records = True
+
+    def __init__(self, outline: Outline) -> None:
+        super().__init__(depth=-1)
+        self.steps = {step.vertex: step for step in outline.steps}
+        self.words: dict[Any, Word] = {}  # so that equal calls are one word
+        self.named: dict[Expression, Word] = {}  # calls that the user has a name for
+        self.following: set[Operation] = set()
+        self.values: dict[Vertex, Term] = {}
+        self.stretches: dict[Vertex, list[Vertex]] = {}
+        self.gradients: dict[Vertex, Word] = {}
+        self.gradient_names: dict[Vertex, tuple[str, str]] = {}  # to show, and in code
+        taken = {name for step in outline.steps for name in (step.name, step.identifier)}
+        for vertex, step in self.steps.items():
+            shape = np.shape(numbers := _numbers(vertex.value))
+            own = _name(step.name, step.identifier, shape)
+            own.is_data = not vertex.active
+            self.values[vertex] = Term(own, numbers)
+            names = "d" + step.name, "d" + step.identifier
+            while not taken.isdisjoint(names) or names[1] in ("def", "del"):
+                names = names[0] + "_", names[1] + "_"
+            taken.update(names)
+            self.gradient_names[vertex] = names
+            self.gradients[vertex] = _name(*names, shape)
+            self.gradients[vertex].is_gradient = True
+
+    def pull_back(self, step: Step, gradient: Term) -> dict[Vertex, Term]:
+        """What `gradient`, that of `step`, gives to each step it was computed from."""
+        shares = {step.vertex: self._node(gradient)}
+        with np.errstate(all="ignore"):
+            for vertex in self._stretch(step):
+                form, g = _form(step, vertex), shares.pop(vertex, None)
+                for position, source in enumerate(form.inputs if g is not None else ()):
+                    if source is not None and source.active and form.op.has_derivative(position):
+                        share = self._derive(form, vertex, position, g)
+                        shares[source] = shares[source] + share if source in shares else share
+        return {vertex: self._term(share) for vertex, share in shares.items()}
+
+    def _stretch(self, step: Step) -> list[Vertex]:
+        """The vertices that make up a step, newest first. Their values get formulas too."""
+        if step.vertex not in self.stretches:
+
+            def unnamed(vertex: Vertex) -> list[Vertex | None]:
+                return [each for each in _form(step, vertex).inputs if each not in self.steps]
+
+            self.stretches[step.vertex] = ancestors([step.vertex], unnamed)
+            for vertex in reversed(self.stretches[step.vertex]):
+                form, numbers = _form(step, vertex), _numbers(vertex.value)
+                terms = [self._term(each) for each in self._operands(form)]
+                term = self._apply(form.op, terms, form.settings, numbers)
+                if vertex is not step.vertex:
+                    self.values[vertex] = term
+                elif isinstance(term.expression, Word) and term.expression.made_by[0] is form.op:
+                    self.named.setdefault(term.expression, self.values[vertex].expression)
+        return self.stretches[step.vertex]
+
+    def _operands(self, form: Vertex) -> list[Any]:
+        return [
+            self._plain(value) if source is None else self._node(self.values[source])
+            for source, value in zip(form.inputs, form.operands, strict=True)
+        ]
+
+    def _plain(self, value: Any) -> Any:
+        return value if isinstance(value, int | float) else self._node(self.literal(value))
+
+    def _derive(self, form: Vertex, vertex: Vertex, position: int, g: Any) -> Node:
+        out = self._node(self.values[vertex])
+        operands = () if form.op.joins else tuple(self._operands(form))
+        twin = Vertex(form.op, (), operands, form.settings, out, self, False, None)
+        try:
+            share = form.op.derive(twin, position, g)
+        except Exception:  # a user's rule may do anything that works on arrays
+            share = form.op.derive(form, position, concrete(g))
+        return fit(self._node(self._term(share)), _numbers(form.operands[position]))
+
+    def _node(self, term: Term) -> Node:
+        return node_at(Vertex(CONSTANT, (), (), NO_SETTINGS, term, self, False, None))
+
+    def _term(self, value: Any) -> Term:
+        if isinstance(value, Handle) and value._vertex.level is self:
+            return value._vertex.value
+        return self.literal(concrete(value))
+
+    def reveal(self, vertex: Vertex) -> Any:
+        return vertex.value.numbers
+
+    def is_finite(self, vertex: Vertex) -> bool:
+        return bool(np.isfinite(vertex.value.numbers).all())
+
+    def literal(self, value: Any) -> Term:
+        """Numbers with no name. Whole numbers and their reciprocals take part in the algebra."""
+        array = np.asarray(value)
+        if array.size and array.dtype.kind != "b" and (array == array.flat[0]).all():
+            number = float(array.flat[0])
+            if number.is_integer() and abs(number) < 1e9:
+                return Term(sympy.Integer(int(number)), value)
+            if 1e-9 < abs(number) < 1 and 1 / round(1 / number) == number:
+                return Term(sympy.Rational(1, round(1 / number)), value)
+            size = self._word(abs(number), spelling.literal(abs(number)), ())
+            return Term(-size if number < 0 else size, value)
+        key = array.shape, array.dtype, array.tobytes()
+        found = self._word(key, spelling.literal(array), array.shape)
+        found.is_data = True
+        return Term(found, value)
+
+    def _word(self, key: Any, *description: Any) -> Word:
+        if key not in self.words:
+            self.words[key] = word(*description)
+        return self.words[key]
+
+    def whole(self, term: Term) -> Expression:
+        """A term's formula, with the full shape of its numbers."""
+        x = term.expression
+        if shape_when_run(x) == term.shape:
+            return x
+        spell = spelling.call("np.broadcast_to", [x], str(term.shape))
+        if x.is_number:
+            spell = spelling.call("np.full", [x], before=str(term.shape))
+        return self._word((x, term.shape), spell, term.shape, ATOM, x)
+
+    def record(self, op: Operation, operands: Sequence[Any], settings: dict[str, Any]) -> Node:
+        terms = [self._term(each) for each in operands]
+        numbers = _numbers(op.forward(*(term.numbers for term in terms), **settings))
+        # Rules write 1 - sigmoid(z) as sigmoid(-z), which keeps more digits.
+        opposite = self.words.get((sigmoid, "{}", -terms[0].expression)) if op is sigmoid else None
+        if opposite is not None:
+            return self._node(Term(1 - self.named.get(opposite, opposite), numbers, terms[0].size))
+        term = self._apply(op, terms, settings, numbers)
+        return self._node(
+            Term(self.named.get(term.expression, term.expression), numbers, term.size)
+        )
+
+    def _apply(
+        self, op: Operation, terms: list[Term], settings: dict[str, Any], numbers: Any
+    ) -> Term:
+        size = 3 + sum(term.size for term in terms)
+        found = None
+        if terms and size <= LONGEST:
+            found = self._algebra(op, terms, settings, numbers)
+            found = self._call(op, terms, settings, numbers) if found is None else found
+        if found is None or found.has(sympy.zoo, sympy.nan):
+            return self.literal(numbers)
+        return Term(found, numbers, len(found.text) if isinstance(found, Word) else size)
+
+    def _algebra(
+        self, op: Operation, terms: list[Term], settings: dict[str, Any], numbers: Any
+    ) -> Expression:
+        """The result, where an identity gives it without a new call."""
+        x, y = terms[0].expression, terms[-1].expression
+        floats = np.asarray(numbers).dtype.kind == "f"
+        if floats and (op in _ALGEBRA or op is cast):
+            return _ALGEBRA.get(op, operator.pos)(*map(self._real, terms))
+        if op is power and y.is_Integer and abs(y) < 100 and not x.is_number:
+            return self._real(terms[0]) ** y
+        if op is choose and _is_refinement(terms, numbers):
+            return y
+        never = self.literal(np.False_).expression
+        if op.name == "not_equal" and x == y and not np.any(numbers):  # a test for NaN
+            return never
+        if op.name == "bitwise_or" and y == never:
+            return x
+        if op.name == "bitwise_and" and never in (x, y):
+            return never
+        if op is summed:
+            factor, rest = simplify(x).as_coeff_Mul()
+            if not settings["axis"]:
+                return x
+            if x.is_number:
+                return x * (np.size(terms[0].numbers) // max(np.size(numbers), 1))
+            if factor != 1:
+                inner = Term(rest, terms[0].numbers / float(factor))
+                return (
+                    factor * self._apply(op, [inner], settings, numbers / float(factor)).expression
+                )
+            if getattr(x, "is_data", False) and np.allclose(numbers, 1, rtol=1e-14, atol=0):
+                return sympy.Integer(1)  # one-hot labels
+        if op is transposed and settings["axes"] == (1, 0) and isinstance(x, Word):
+            maker, *operands = x.made_by if x.shape == terms[0].shape else (None,)
+            if maker is transposed:
+                return operands[0].expression
+            if maker is matmul and all(len(each.shape) == 2 for each in operands):
+                left, right = (self._apply(op, [t], settings, t.numbers.T) for t in operands)
+                return self._apply(matmul, [right, left], {}, numbers).expression
+        return None
+
+    def _real(self, term: Term) -> Expression:
+        """A formula that is safe to subtract, as booleans and unsigned integers are not."""
+        x = term.expression
+        if term.dtype.kind not in "bu" or x.is_number:
+            return x
+        return self._word((float, x), spelling.call("np.float64", [x]), shape_when_run(x), ATOM, x)
+
+    def _call(
+        self, op: Operation, terms: list[Term], settings: dict[str, Any], numbers: Any
+    ) -> Expression:
+        """The result as a call, or else as what `forward` does, or else None."""
+        operands = [term.expression if op.elementwise else self.whole(term) for term in terms]
+        key = op, repr(settings), *operands
+        if key in self.words:
+            return self.words[key]
+        values = [term.numbers for term in terms]
+        shown = [simplify(each) for each in operands]
+        shown = [
+            new if shape_when_run(new) == shape_when_run(old) else old
+            for new, old in zip(shown, operands, strict=True)
+        ]
+        spell, binding = spelling.notation(op, shown, settings, np.ndim(values[0])) or (
+            spelling.public_call(op, shown, settings, values, numbers),
+            ATOM,
+        )
+        if spell is not None:
+            shape = np.shape(numbers)
+            if op.elementwise:
+                shape = np.broadcast_shapes(*map(shape_when_run, operands))
+            found = self._word(key, spell, shape, binding, *operands)
+            found.made_by = op, *terms
+            return found
+        if op in self.following:
+            return None
+        self.following.add(op)
+        found = None
+        with contextlib.suppress(Exception):  # `forward` need not work on stand-ins
+            term = self._term(op.forward(*map(self._node, terms), **settings))
+            found = term.expression if np.array_equal(term.numbers, numbers, True) else None
+        self.following.remove(op)
+        return found
+
+
+def _numbers(value: Any) -> Any:
+    return np.float64(value) if type(value) is float else value
+
+
+def _name(name: str, identifier: str, shape: tuple[int, ...]) -> Word:
+    spellings = {"text": name, "brief": name, "code": identifier, "latex": latex_name(name)}
+    return word(spellings.__getitem__, shape)
+
+
+def _form(step: Step, vertex: Vertex) -> Vertex:
+    """A vertex's stable form, such as a sigmoid, unless that may go around a name."""
+    as_written = any(source.vertex.bypassed for source in step.sources)
+    is_update = vertex.written is not None and not vertex.written.inputs
+    return (vertex.written or vertex) if as_written or is_update else vertex
+
+
+def _is_refinement(terms: list[Term], numbers: Any) -> bool:
+    """Whether a `where` only guards a formula against ties, zeros or rounding, to no effect here."""
+    condition, special, usual = (term.expression for term in terms)
+    if usual.is_number or np.asarray(numbers).dtype.kind != "f":
+        return False
+    maker = getattr(condition, "made_by", [None])[0]
+    guards = maker is not None and maker.name == "equal" and special != 0
+    guards = guards or any(
+        each.made_by[0] is summed and usual.free_symbols <= each.mentions
+        for each in special.free_symbols
+    )
+    tolerance = np.finfo(np.asarray(numbers).dtype).eps ** 0.6 * np.max(np.abs(numbers), initial=0)
+    return guards and bool(np.all(np.abs(numbers - terms[2].numbers) <= tolerance))

@@ -1,0 +1,200 @@
+"""Derivations read as a teacher's do, and every formula evaluates to its gradient."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import microgrid as mg
+from microgrid.show.derivation import local_derivative
+from microgrid.show.outline import Outline
+
+RANDOM = np.random.default_rng(0)
+X, Y = RANDOM.normal(size=(3, 4)), np.array([[1.0, 0, 0, 1]])
+W = RANDOM.normal(size=(3, 1))
+
+
+def checked(node):
+    node.backward()
+    derivation = mg.explain(node)
+    for line in derivation.lines:
+        found, wanted = eval(derivation[line.name], derivation.values), line.step.vertex.grad
+        assert np.shape(found) == np.shape(wanted), (line.name, line.code)
+        np.testing.assert_allclose(found, wanted, rtol=1e-7, atol=1e-9, err_msg=line.code)
+    assert derivation.latex.count("&=") == len(derivation.lines)
+    return derivation
+
+
+def lesson():
+    w = [mg.variable(0.5, "w1"), mg.variable(-0.3, "w2")]
+    x = [mg.constant(1.5, "x1"), mg.constant(2.0, "x2")]
+    return mg.logistic.loss(w, mg.variable(0.1, "b"), x, mg.constant(1.0, "y"))
+
+
+def test_the_lesson():
+    derivation = checked(lesson())
+    assert derivation["da"] == "-y/a + (1 - y)/(1 - a)"
+    assert [derivation[name] for name in ("dz", "dw1", "db")] == ["a - y", "x1*dz", "dz"]
+    assert "chain rule: da*a*(1 - a)" in str(derivation)
+
+
+def test_local_derivatives():
+    outline = Outline(lesson())
+    step = {each.name: each for each in outline.steps}
+    edges = [("L", "a"), ("a", "z"), ("z", "w1"), ("z", "b")]
+    found = [local_derivative(outline, step[user], step[source]) for user, source in edges]
+    assert found == ["-y/a + (1 - y)/(1 - a)", "a·(1 - a)", "x1", "1"]
+
+
+def textbook(w, b, X, Y):
+    m = X.shape[1]
+    Z = np.dot(w.T, X) + b
+    A = 1 / (1 + np.exp(-Z))
+    J = -1 / m * np.sum(Y * np.log(A) + (1 - Y) * np.log(1 - A))
+    return J
+
+
+@pytest.mark.parametrize("cost", [mg.logistic.cost, textbook])
+def test_the_vectorised_cost(cost):
+    derivation = checked(mg.trace(cost, W, 0.1, X, Y, argnums=(0, 1)))
+    found = [derivation[name] for name in ("dZ", "dw", "db")]
+    assert found == ["(A - Y)/4", "X @ dZ.T", "np.sum(dZ)"]
+
+
+def test_two_layers():
+    def cost(W1, b1, W2, X, Y):
+        Z1 = W1 @ X + b1
+        A1 = np.tanh(Z1)
+        Z2 = W2 @ A1
+        A2 = mg.sigmoid(Z2)
+        return -np.mean(Y * np.log(A2) + (1 - Y) * np.log(1 - A2))
+
+    derivation = checked(mg.trace(cost, X[:, :3], W, W.T, X, Y, argnums=(0, 1, 2)))
+    assert derivation["dZ2"] == "(A2 - Y)/4"
+    assert derivation["dW2"] == "dZ2 @ A1.T"
+    assert derivation["dA1"] == "W2.T @ dZ2"
+    assert derivation["dZ1"] == "dA1*(1 - A1**2)"
+    assert derivation["db1"] == "np.sum(dZ1, axis=1, keepdims=True)"
+
+
+def by_hand(Z, axis):
+    return np.exp(Z) / np.sum(np.exp(Z), axis=axis, keepdims=True)
+
+
+@pytest.mark.parametrize("softmax", [mg.softmax, by_hand])
+def test_softmax_cross_entropy(softmax):
+    def cost(Z, Y):
+        A = softmax(Z, axis=0)
+        return -np.sum(Y * np.log(A)) / 4
+
+    assert checked(mg.trace(cost, 3 * X, np.eye(3)[:, [0, 2, 1, 0]]))["dZ"] == "(A - Y)/4"
+
+
+def test_a_node_used_twice():
+    x = mg.variable(3.0)
+    u = x * x
+    v = np.exp(x)
+    f = u * v
+    derivation = checked(f)
+    assert (derivation["du"], derivation["dv"]) == ("v", "u")
+    assert derivation.lines[-1].chain == "2*x*du + v*dv"
+
+
+cube = mg.operation(lambda x: x**3, lambda g, out, x: 3 * g * x**2, name="exp")
+opaque = mg.operation(np.arctan, lambda g, out, x: np.asarray(g) / (1 + np.asarray(x) ** 2))
+
+
+def assign(x, y):
+    x = x * np.ones((3, 3))
+    x[[0, 0], 1] = np.sum(y)
+    return x
+
+
+MOVES = [
+    lambda x, y: x + y,
+    lambda x, y: x - 0.37 * y,
+    lambda x, y: x * y,
+    lambda x, y: x / (1 + y**2),
+    lambda x, y: (1 + x * x) ** np.tanh(y),
+    lambda x, y: np.log(1 - mg.sigmoid(x)) + mg.softplus(-y),
+    lambda x, y: 1 / (1 + np.exp(-x)),
+    lambda x, y: mg.sigmoid(x),
+    lambda x, y: np.log(1 + np.exp(np.tanh(x))),
+    lambda x, y: np.sqrt(1 + abs(x)) * (y > 0),
+    lambda x, y: np.maximum(x, y) + mg.relu(x),
+    lambda x, y: np.where(x > 0.1, x, -y),
+    lambda x, y: np.mean(x) * mg.stop_gradient(y),
+    lambda x, y: np.max(x * X[:, :3], axis=0) + np.sum(y),
+    lambda x, y: (x * np.ones((3, 3))).T @ (y + X[:, :3]),
+    lambda x, y: (x + X[:, :3]) @ (np.mean(y) * W[:, 0]),
+    lambda x, y: mg.softmax(x + X[:, :3], axis=0) * mg.logsumexp(y + W),
+    lambda x, y: (x + X[:, :3])[[2, 0, 0], ::-1],
+    lambda x, y: np.stack([np.sum(x), np.mean(y), np.min(x)]) ** 2,
+    lambda x, y: np.concatenate([np.ravel(x), np.ravel(y), [1.0]])[:3].reshape(3, 1),
+    lambda x, y: cube(np.tanh(x)) * opaque(y),
+    assign,
+]
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_formulas_evaluate_to_the_gradients(seed):
+    random = np.random.default_rng(seed)
+    shapes = [(), (), (3,), (3, 1), (1, 3), (3, 3)]
+    nodes = [
+        mg.variable(random.normal(size=shapes[random.integers(6)]), f"x{at}") for at in range(3)
+    ]
+    for at in range(6):
+        move = MOVES[random.integers(len(MOVES))]
+        nodes.append(move(nodes[-1], nodes[random.integers(len(nodes))]))
+        if random.random() < 0.6:
+            nodes[-1].named(f"h{at}")
+    checked(np.sum(nodes[-1]))
+
+
+NAMES = ["<b>", 'a"b', "{}", r"\N", "$_%", "θ₁", "E", "I", "lambda", "np", "ef", "dz", "1/0"]
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_names_stay_text(name):
+    z = mg.variable(X, "z") * mg.variable(2.0, name)
+    derivation = checked(np.sum(np.exp(z.named("u")) * z))
+    assert f"d{name}" in str(derivation)
+    assert "<b>" not in derivation.latex
+    assert "$" not in derivation.latex.replace(r"\$", "")
+
+
+def test_a_large_unnamed_array_is_short_to_read_and_whole_in_code():
+    w = mg.variable(np.ones(200))
+    derivation = checked(np.sum(np.tanh(RANDOM.normal(size=(5, 200)) @ w)))
+    assert "<5×200 array>" in str(derivation)
+
+
+def test_explaining_changes_no_gradient():
+    x = mg.variable(3.0)
+    assert mg.explain(x**2).lines[-1].value == 6
+    assert x.grad is None
+
+
+def test_formulas_that_double_at_each_step_are_cut_short():
+    nodes = [mg.variable(0.3, "x")]
+    for _ in range(40):
+        nodes.append(np.tanh(nodes[-1]) * nodes[-1] + 0.5)
+    assert len(str(checked(nodes[-1]))) < 10_000
+
+
+def test_refusals():
+    x = mg.variable(1.0)
+    with pytest.raises(mg.InputError, match="2,000"):
+        mg.explain(sum([x] * 3000))
+    with pytest.raises(mg.InputError, match=r"no mg\.variable"):
+        mg.explain(mg.constant(1.0) * 2)
+    with pytest.raises(mg.UnsupportedError, match=r"mg\.trace"):
+        mg.explain(textbook)
+    with pytest.raises(KeyError, match="dx"):
+        mg.explain(x * 2)["dy"]
+
+
+def test_importing_microgrid_does_not_import_sympy():
+    code = "import sys, microgrid; sys.exit('sympy' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
