@@ -8,7 +8,11 @@
     program       the recording as Python: calls of kernels, and NumPy for the rest
     statements    array operations as loop statements
     schedule      statements fused into sweeps over the examples
-    kernel        sweeps as source for Numba
+    layout        which buffers are variables, blocks or whole arrays, and which loops run in lanes
+    kernel        sweeps as source for Numba, shared among threads
+    nests         the source of one loop nest
+    memory        the source for a pointer, an entry's place or a constant
+    arena         a kernel's working memory
     native/       what that source calls, the threads and the disk cache
 
 Only `compiled` is imported with microgrid, and Numba only when a kernel is first built.

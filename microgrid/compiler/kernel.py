@@ -26,7 +26,7 @@ from .schedule import Sweep, is_product, is_shared, schedule
 from .source import Source
 from .statements import Buffer, Lowering, Statement
 
-THREADS_ABOVE = 40_000  # estimated nanoseconds
+THREADS_ABOVE = 30_000  # estimated nanoseconds
 KEEP_ARENAS_BELOW = 32 << 20  # bytes
 _RESERVED = [
     *("kernel", "thread", "ticket", "work", "control", "part", "start", "stop", "end", *COUNTERS),
@@ -56,7 +56,8 @@ class Kernel:
         sweeps = schedule(lowering.statements)
         self._layout = Layout(sweeps)
         examples = max((sweep.length for sweep in sweeps if sweep.over_examples), default=0)
-        self._threads = threads.available() if max(map(_cost, sweeps)) > THREADS_ABOVE else 1
+        large = any(sweep.divisible and _cost(sweep) > THREADS_ABOVE for sweep in sweeps)
+        self._threads = threads.available() if large else 1
         self._body = body = Source(_RESERVED)
         self._memory = memory = Memory(body, self._layout, examples, self._threads)
         for vertex, buffer in (*self.inputs.items(), *self.outputs.items()):
@@ -94,7 +95,7 @@ class Kernel:
                     continue
                 wish = "m" if sweep.over_examples else "n"
                 length = self._memory.arena.number((sweep, "length"), wish, sweep.length)
-                if not sweep.over_examples and _cost(sweep) < THREADS_ABOVE:
+                if not (sweep.divisible and (sweep.over_examples or _cost(sweep) > THREADS_ABOVE)):
                     self._write_blocks(sweep, "0", length, str(self._layout.capacity[sweep]))
                     continue
                 body.add(f"begin(control, ticket, {number})")

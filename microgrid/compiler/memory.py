@@ -9,7 +9,7 @@ import numpy as np
 
 from .arena import Arena, padded, type_name
 from .layout import Layout
-from .schedule import place
+from .schedule import is_near, place
 from .source import Source
 from .statements import Buffer, Ref, Statement
 
@@ -63,7 +63,7 @@ class Memory:
 
     def size(self, key: Any, wish: str, value: int, shape: tuple[int, ...]) -> str:
         """A length or a stride that comes of `shape`, which may have the examples in it."""
-        varies = any(size > 1 and abs(size - self._examples) <= 2 for size in shape)
+        varies = any(is_near(size, self._examples) for size in shape)
         return self.arena.number(key, wish, value) if varies and abs(value) > 1 else str(value)
 
     def stride(self, statement: Statement, ref: Ref, loop: int | None) -> str:

@@ -32,7 +32,8 @@ def write_product(memory: Memory, statement: Statement, accumulate: bool) -> Non
         on_right = any(part.loop == 0 for part in right.axes)
         outer = [-1, 0] if on_right else [0, -1]
     numbers = {loop: number for number, loop in enumerate(statement.order)}
-    i, j, k = map(numbers.get, (*outer, inner))  # None for a length of 1
+    roles = [numbers.get(loop) for loop in (*outer, inner)]  # None for a length of 1
+    i, j, k = roles
     operands = [
         ", ".join(
             [memory.pointer(ref.buffer), memory.offset(statement, ref)]
@@ -40,7 +41,7 @@ def write_product(memory: Memory, statement: Statement, accumulate: bool) -> Non
         )
         for ref, loops in ((statement.target, (i, j)), (left, (i, k)), (right, (k, j)))
     ]
-    sizes = ["1" if loop is None else _length(memory, statement, loop) for loop in (i, j, k)]
+    sizes = ["1" if loop is None else _length(memory, statement, loop) for loop in roles]
     memory.source.add(f"product({',  '.join(operands)},  {', '.join(sizes)}, {accumulate})")
 
 
@@ -56,7 +57,8 @@ class Nest:
 
     def __init__(self, memory: Memory, statements: list[Statement]) -> None:
         self.memory, self.statements = memory, statements
-        self.loop, self.width = memory.layout.lanes[statements[0]] or (None, 1)
+        lanes = memory.layout.lanes[statements[0]]
+        self.loop, self.width = lanes.loop if lanes else None, lanes.width if lanes else 1
         count = len(statements[0].order)
         self.loops = sorted(range(count), key=lambda loop: loop == self.loop)
         # At each depth: the lines before the next loop in, and those after it.

@@ -30,7 +30,7 @@ from ..graph.vertex import (
 )
 from ..ops.arithmetic import absolute, add, div, mul, neg, positive, power, sub
 from ..ops.constant import stop_gradient
-from ..ops.indexing import assigned, indexed
+from ..ops.indexing import assigned, indexed, scattered
 from ..ops.products import matmul
 from ..ops.reducing import largest, smallest, summed
 from ..ops.selecting import choose
@@ -244,7 +244,11 @@ class Recording(Level):
         while vertex.op in (reshaped, transposed, repeated):
             vertex = vertex.inputs[0] or vertex
         if vertex.value.dtype.kind == "f":
-            finite = self.vertex(np.isfinite(node_at(vertex)))
+            # What is complete only after a sweep is checked in one flat loop.
+            whole = len(vertex.value.shape) > 1 and vertex.op in (matmul, scattered, summed, add)
+            finite = self.vertex(
+                np.isfinite(np.ravel(node_at(vertex)) if whole else node_at(vertex))
+            )
             if finite.op is not CONSTANT or not np.all(finite.value.numbers):
                 self.checks.setdefault(finite, Miss.NONFINITE)
 

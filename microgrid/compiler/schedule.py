@@ -34,6 +34,15 @@ class Sweep:
         """All of them, in order."""
         return [statement for nest in self.nests for statement in nest]
 
+    @property
+    def divisible(self) -> bool:
+        """Whether threads can share it. Those adding into `dx[1:]` and `dx[:-1]` would collide."""
+        places: dict[Buffer, set[Any]] = defaultdict(set)
+        for each in self.statements:
+            if each.fold:
+                places[each.target.buffer].add(is_shared(each) or place(each, each.target))
+        return all(len(found) == 1 for found in places.values())
+
 
 def place(statement: Statement, ref: Ref) -> tuple[Index, ...]:
     """The index of `ref`, with loops numbered in the statement's order: 0 is the swept one."""
@@ -62,6 +71,11 @@ def is_product(statement: Statement) -> bool:
     return arrays and summed and len(statement.order) > 1
 
 
+def is_near(length: int, examples: int) -> bool:
+    """Whether a length is the number of examples, or that of a slice such as `x[1:]`."""
+    return length > 1 and abs(length - examples) <= 2
+
+
 def _writers(ref: Ref) -> list[Statement]:
     buffer = ref.buffer.parent or ref.buffer
     return buffer.writers[-1:] if buffer.ordered else buffer.writers
@@ -85,20 +99,15 @@ def schedule(statements: list[Statement]) -> list[Sweep]:
     candidates = sorted({length for length in largest.loops if length > 1}, reverse=True) or [0]
     examples = min(candidates, key=lambda length: _traffic(_sweeps(statements, length)))
     return [
-        Sweep(length, length == examples != 0, _nests(group) if length else [group])
+        Sweep(length, is_near(length, examples), _nests(group) if length else [group])
         for length, group in _sweeps(statements, examples)
     ]
 
 
 def _sweeps(statements: list[Statement], examples: int) -> list[tuple[int, list[Statement]]]:
-    previous: dict[Statement, Statement] = {}
-    last: dict[Buffer, Statement] = {}
     for statement in statements:
         _choose_order(statement, examples)
-        buffer = statement.target.buffer
-        if buffer.ordered and buffer in last:
-            previous[statement] = last[buffer]
-        last[buffer] = statement
+    previous = _previous_writers(statements)
 
     def links(statement: Statement) -> Iterator[tuple[Statement, bool]]:
         # Scalar code runs first in its level, so anything on that level may follow it.
@@ -106,11 +115,21 @@ def _sweeps(statements: list[Statement], examples: int) -> list[tuple[int, list[
             for writer in _writers(ref):
                 yield writer, not writer.order or _lines_up(writer, statement, ref)
         if earlier := previous.get(statement):
-            both = is_shared(earlier) and is_shared(statement) and bool(statement.order)
-            yield earlier, both or not earlier.order
+            sums = all(each.fold and each.order for each in (earlier, statement))  # in any order
+            yield earlier, sums or not earlier.order
 
     groups = _grouped(statements, links, lambda statement: (*lengths(statement), 0)[0])
     return _in_order(groups)
+
+
+def _previous_writers(statements: list[Statement]) -> dict[Statement, Statement]:
+    previous, last = {}, dict[Buffer, Statement]()
+    for statement in statements:
+        buffer = statement.target.buffer
+        if buffer.ordered and buffer in last:
+            previous[statement] = last[buffer]
+        last[buffer] = statement
+    return previous
 
 
 def _in_order(groups: dict[tuple[int, Any], list[Statement]]) -> list[tuple[Any, Any]]:
@@ -137,17 +156,23 @@ def _choose_order(statement: Statement, examples: int) -> None:
 
 def _nests(statements: list[Statement]) -> list[list[Statement]]:
     inside = set(statements)
+    previous = _previous_writers(statements)
 
     def kind(statement: Statement) -> Any:
-        """Lookups and matrix products would keep a loop from vectorising, so each has its own."""
-        lookups = len(statement.inputs()) > len(statement.reads)
-        return statement if lookups or is_product(statement) else lengths(statement)
+        """A matrix product has its own nest, as has a lookup of less than a row at a time."""
+        refs = (statement.target, *statement.reads)
+        lookups = [each for ref in refs for each in ref.with_lookups()[1:]]
+        inner = {part.loop for each in lookups for part in place(statement, each)} - {0, None}
+        rows = not inner and math.prod(lengths(statement)[1:]) >= 4
+        return statement if is_product(statement) or (lookups and not rows) else lengths(statement)
 
     def links(statement: Statement) -> Iterator[tuple[Statement, bool]]:
         for ref in statement.inputs():
             for writer in inside.intersection(_writers(ref)):
                 same = place(writer, writer.target) == place(statement, ref)
                 yield writer, same and writer.fold is None and kind(writer) == kind(statement)
+        if earlier := previous.get(statement):  # a load that overlaps the last store would stall
+            yield earlier, place(earlier, earlier.target) == place(statement, statement.target)
 
     return [nest for _, nest in _in_order(_grouped(statements, links, kind))]
 
