@@ -121,11 +121,14 @@ class _Watched(Node):
 
 def _name_after_locals(frames: list[FrameType]) -> None:
     """Give what call sites cannot: `w, b = params`, and the last value out of a loop."""
+    holders: dict[int, tuple[str, Any]] = {}
     for frame in frames:
         held: dict[Vertex, list[str]] = {}
         for name, value in frame.f_locals.items():
             if isinstance(value, Handle) and name.isidentifier() and name != "_":
                 held.setdefault(value._vertex, []).append(name)
+            elif type(value) in (dict, list):
+                holders.setdefault(id(value), (name, value))
         for vertex, names in held.items():
             if vertex.label is None:
                 # A parameter of an inner function names only what has no name yet.
@@ -133,3 +136,14 @@ def _name_after_locals(frames: list[FrameType]) -> None:
                 vertex.label = vertex.name if inner or vertex.name in names else names[0]
             elif not vertex.inputs and vertex.label.endswith("]"):
                 vertex.label = names[0]
+    for name, value in holders.values():
+        _name_entries(name, value)
+
+
+def _name_entries(holder: str, entries: Any) -> None:
+    """Name what was stored under a computed key, as in `cache[f"Z{layer}"]` or `h[t]`."""
+    for key, value in entries.items() if isinstance(entries, dict) else enumerate(entries):
+        if isinstance(value, Handle) and (vertex := value._vertex).label is None:
+            name = vertex.name
+            if name.startswith(f"{holder}[") if name else isinstance(key, str):
+                vertex.label = trees.title((holder, key))

@@ -70,3 +70,29 @@ def test_counts_and_text_arrive_untouched():
 def test_the_result_must_be_a_scalar():
     with pytest.raises(mg.InputError, match=r"\(2,\)"):
         mg.trace(np.exp, np.ones(2))
+
+
+def test_the_outermost_function_names_nested_parameters():
+    def layer(weights, offset, inputs):
+        out = sigmoid(weights * inputs + offset)
+        return out
+
+    def network(params, x):
+        (W1, b1), last = params
+        A1 = layer(W1, b1, x)
+        A2 = layer(last["W2"], last["b2"], A1)
+        return A2
+
+    result = mg.trace(network, ((1.0, 2.0), {"W2": 3.0, "b2": 4.0}), 0.5)
+    assert set(named(result)) == {"W1", "b1", "W2", "b2", "x", "A1", "A2"}
+
+
+def test_computed_keys_give_names():
+    def network(x):
+        cache, h = {"A0": x}, [x, None, None]
+        for t in (1, 2):
+            cache[f"A{t}"] = np.tanh(cache[f"A{t - 1}"])
+            h[t] = h[t - 1] * cache[f"A{t}"]
+        return h[2] + 1
+
+    assert set(named(mg.trace(network, 0.5))) == {"x", "A1", "A2", "h[1]", "h[2]"}

@@ -13,7 +13,7 @@ import os
 import sys
 import warnings
 from types import CodeType, FrameType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -24,6 +24,8 @@ _LIBRARIES = (
     "<microgrid ",  # the compiler's programs
 )
 _STORES = {"STORE_FAST", "STORE_NAME", "STORE_GLOBAL", "STORE_DEREF"}
+_LOADS = {"LOAD_FAST", "LOAD_NAME", "LOAD_GLOBAL", "LOAD_DEREF"}
+_USE_UP = ("LOAD_ATTR", "LOAD_METHOD", "UNPACK", "FOR_ITER", "JUMP_BACKWARD")
 _PUSH_NOTHING = ("POP_", "STORE_", "JUMP", "NOP", "NOT_TAKEN", "KW_NAMES", "EXTENDED_ARG")
 
 Path = tuple[int, ...]  # where a value sits inside nested tuples
@@ -42,6 +44,12 @@ class Site(NamedTuple):
         lines = (line for start, end, line in self.code.co_lines() if start <= self.offset < end)
         return next(lines, None) or self.code.co_firstlineno
 
+    @property
+    def is_call(self) -> bool:
+        """Whether the instruction calls a function, rather than applying an operator."""
+        steps = _read(self.code)[0]
+        return "CALL" in steps[_after(steps, self.offset) - 1].action
+
     def __str__(self) -> str:
         return f"{os.path.basename(self.code.co_filename)}:{self.line}"
 
@@ -49,7 +57,7 @@ class Site(NamedTuple):
 class _Step(NamedTuple):
     offset: int
     action: str
-    argument: str | int
+    argument: Any
     effect: int
 
 
@@ -111,13 +119,13 @@ def _fate(frame: FrameType, path: Path) -> tuple[Site, Path | None, bool]:
         name, returned = None, None
         if not is_library(code):
             steps, loops = _read(code)
-            start = bisect.bisect_right(steps, offset, key=lambda step: step.offset)
-            name, returned, end = _follow(steps, start, path)
+            start = _after(steps, offset)
+            # `a, b = map(f, values)` makes every value at one instruction, so none can be told.
+            if not steps[start - 1].action.startswith("UNPACK"):
+                name, returned, end = _follow(steps, start, path)
             # In a loop only the last value leaves the function, and we cannot tell which that is.
             if name is not None and not any(offset in loop for loop in loops):
                 returned = _returned_later(steps, end, name)
-        if name is not None and (name == "_" or not name.isidentifier()):
-            name = None
         if len(_fates) > 50_000:
             _fates.clear()
         fate = _fates[key] = Site(code, offset, name), returned, is_library(code)
@@ -132,7 +140,7 @@ def _read(code: CodeType) -> tuple[list[_Step], list[range]]:
     for instruction in dis.get_instructions(code):
         offset, action, argument = instruction.offset, instruction.opname, instruction.argval
         effect = dis.stack_effect(instruction.opcode, instruction.arg, jump=False)
-        action = action.replace("_BORROW", "").replace("_CHECK", "")
+        action = action.replace("_BORROW", "").replace("_CHECK", "").replace("SMALL_INT", "CONST")
         if "JUMP_BACKWARD" in action:
             loops.append(range(argument, offset))
         if action.count("_FAST") == 2:  # two instructions in one
@@ -145,6 +153,11 @@ def _read(code: CodeType) -> tuple[list[_Step], list[range]]:
     return steps, loops
 
 
+def _after(steps: list[_Step], offset: int) -> int:
+    """The index of the first instruction past `offset`."""
+    return bisect.bisect_right(steps, offset, key=lambda step: step.offset)
+
+
 def _follow(steps: list[_Step], index: int, path: Path) -> tuple[str | None, Path | None, int]:
     """Follow the value on top of the stack until it is stored, returned or used up."""
     depth = 0
@@ -153,11 +166,14 @@ def _follow(steps: list[_Step], index: int, path: Path) -> tuple[str | None, Pat
         count = argument if isinstance(argument, int) else 0
         index += 1
         if (action in _STORES and depth == 0) or (action == "STORE_ATTR" and depth == 1):
-            return None if path else str(argument), None, index
+            usable = not path and argument != "_" and argument.isidentifier()
+            return argument if usable else None, None, index
+        if not path and (entry := _entry(steps, index - 1, depth)):
+            return entry, None, index
         if action == "RETURN_VALUE":
             return None, path if depth == 0 else None, index
         if action == "JUMP_FORWARD":
-            index = bisect.bisect_left(steps, count, key=lambda step: step.offset)
+            index = _after(steps, count - 1)
         elif action == "SWAP":
             depth = {0: count - 1, count - 1: 0}.get(depth, depth)
         elif action == "COPY" and depth == count - 1:
@@ -166,13 +182,51 @@ def _follow(steps: list[_Step], index: int, path: Path) -> tuple[str | None, Pat
             depth, path = 0, (count - 1 - depth, *path)
         elif action == "UNPACK_SEQUENCE" and depth == 0 and path:
             depth, path = path[0], path[1:]
-        elif depth == 0 and action in ("LOAD_ATTR", "LOAD_METHOD", "UNPACK_SEQUENCE"):
+        elif action == "UNPACK_EX" and depth == 0 and path and path[0] < count % 256:
+            depth, path = path[0], path[1:]  # one of those before the star
+        elif depth == 0 and action.startswith(_USE_UP):
             break
         else:
             depth += effect
             if depth < (0 if action.startswith(_PUSH_NOTHING) else 1):
                 break
     return None, None, index
+
+
+def _entry(steps: list[_Step], index: int, depth: int) -> str | None:
+    """A name for a value that this instruction puts in a dict or list: `W1`, `h[0]` or `h[t]`."""
+    _, action, count, _ = steps[index]
+    if action == "BUILD_CONST_KEY_MAP" and 0 < depth <= count:
+        text = steps[index - 1].argument[count - depth]
+        return text if isinstance(text, str) else None
+    if action == "BUILD_MAP" and depth < 2 * count and depth % 2 == 0:
+        key, holder = _pusher(steps, index, depth + 1), None
+    elif action == "STORE_SUBSCR" and depth == 2:
+        key, holder = _pusher(steps, index, 0), _pusher(steps, index, 1)
+    else:
+        return None
+    if key and key.action == "LOAD_CONST" and isinstance(key.argument, str):
+        return key.argument
+    if not (key and holder and holder.action in {*_LOADS, "LOAD_ATTR"}):
+        return None
+    simple = key.action in _LOADS or (key.action == "LOAD_CONST" and type(key.argument) is int)
+    return f"{holder.argument}[{key.argument}]" if simple else None
+
+
+def _pusher(steps: list[_Step], index: int, depth: int) -> _Step | None:
+    """The instruction that made what lies `depth` down the stack as `steps[index]` begins."""
+    for step in reversed(steps[max(index - 500, 0) : index]):
+        if step.action == "SWAP":
+            depth = {0: step.argument - 1, step.argument - 1: 0}.get(depth, depth)
+        elif step.action == "COPY" and depth == 0:
+            depth = step.argument - 1
+        elif "JUMP" in step.action or depth < 0:
+            break
+        elif depth == 0 and not step.action.startswith(_PUSH_NOTHING):
+            return step
+        else:
+            depth -= step.effect
+    return None
 
 
 def _returned_later(steps: list[_Step], start: int, name: str) -> Path | None:

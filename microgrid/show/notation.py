@@ -17,11 +17,9 @@ INFIX = {
     "mul": ("·", PRODUCT),
     "div": ("/", PRODUCT),
     "matmul": (" @ ", PRODUCT),
-    "remainder": (" % ", PRODUCT),
-    "floor_divide": (" // ", PRODUCT),
     "power": ("**", POWER),
 }
-SYMBOLS = {"sigmoid": "σ", "absolute": "abs"}  # noqa: RUF001
+SYMBOLS = {"sigmoid": "σ", "absolute": "abs"}
 UNSAID = {"ends"}  # settings that an operation works out for itself
 LISTED = 6  # a longer list shows only its ends, and a larger array only a summary
 
@@ -96,9 +94,9 @@ class _Writer:
             return self.infix(name, *map(self.term, args))
         if name == "neg":
             text = self.term(args[0])
-            return f"-{_bracket(text, ATOM if text[0][0] == '-' else PRODUCT)}", min(
-                SIGN, PRODUCT if text[1] == PRODUCT else SIGN
-            )
+            if text[1] < PRODUCT or text[0].startswith("-"):
+                return f"-({text[0]})", SIGN
+            return f"-{text[0]}", min(text[1], SIGN)
         if name == "transpose" and not settings and args[1:] in ([], [None]):
             return f"{_bracket(self.term(args[0]), ATOM)}.T", ATOM
         if name == "getitem" and "key" in settings:
@@ -113,14 +111,10 @@ class _Writer:
 
     def infix(self, name: str, left: Text, right: Text) -> Text:
         symbol, strength = INFIX[name]
-        # `a/b·c` and `a·b @ c` are easy to misread, so they get brackets that Python does not need.
         if self.numbers and left[1] == SIGN and strength == PRODUCT:
-            left = left[0], SUM
+            left = left[0], SUM  # (-1)·3, so that the sign is seen to be the number's
         first = _bracket(left, ATOM if strength == POWER else strength)
-        signed = right[0].startswith("-") and strength != SUM
-        second = _bracket(right, ATOM if signed else max(strength + 1, SUM))
-        if second.startswith("-"):
-            second = f"({second})"
+        second = f"({right[0]})" if right[0].startswith("-") else _bracket(right, strength + 1)
         return f"{first}{symbol}{second}", strength
 
     def term(self, value: Any) -> Text:
@@ -172,6 +166,8 @@ def _said(vertex: Vertex) -> dict[str, Any]:
         del settings["axis"]
     elif isinstance(settings.get("axis"), tuple) and len(settings["axis"]) == 1:
         settings["axis"] = settings["axis"][0]
+    if vertex.op.name in ("stack", "concatenate") and settings.get("axis") == 0:
+        del settings["axis"]
     if vertex.op.name == "transpose" and settings.get("axes") == axes[::-1]:
         del settings["axes"]
     return settings

@@ -75,6 +75,7 @@ class Outline:
         self._arrays: dict[int, Vertex] = {}
         self._copies: dict[tuple[Any, ...], Vertex] = {}
         self._inputs: dict[Vertex, list[Vertex]] = {}
+        self._partial: set[Vertex] = set()
         root = node._vertex
         vertices = ancestors([root], self._read)[::-1]
         heads = self._heads(vertices, detail)
@@ -102,6 +103,8 @@ class Outline:
 
     def _read(self, vertex: Vertex) -> list[Vertex]:
         found = self._inputs[vertex] = []
+        if not (vertex.written or vertex).inputs:
+            return found
         for operand in _entries(vertex.call[1:]) if vertex.call else operands(vertex):
             if type(operand) is Vertex:
                 found.append(operand)
@@ -115,7 +118,9 @@ class Outline:
             array = concrete(operand)
             key = array.shape, array.dtype, hash(array.tobytes())
             if key not in self._copies:
-                self._copies[key] = Vertex(CONSTANT, (), (), NO_SETTINGS, array, GROUND, False, None)
+                self._copies[key] = Vertex(
+                    CONSTANT, (), (), NO_SETTINGS, array, GROUND, False, None
+                )
             self._arrays[id(operand)] = self._copies[key]
         vertex = self._arrays[id(operand)]
         vertex.age = max(vertex.age, user.age + 0.5)  # type: ignore[assignment]
@@ -126,6 +131,9 @@ class Outline:
         uses = Counter(itertools.chain.from_iterable(self._inputs.values()))
         sizes: dict[Vertex, int] = {}
         heads = []
+        for vertex, found in self._inputs.items():
+            if found and uses[found[0]] == 1 and _is_partial(found[0], vertex):
+                self._partial.add(found[0])
         for vertex in vertices[:-1]:
             size = 1
             for source in self._inputs[vertex]:
@@ -134,11 +142,14 @@ class Outline:
                 stands = vertex.active or shape_of(vertex.value)
             else:
                 stands = detail == "ops" or uses[vertex] > 1 or size >= LONGEST
-            if stands or vertex.name:
+            if stands or self._given(vertex):
                 heads.append(vertex)
             else:
                 sizes[vertex] = size
         return [*heads, vertices[-1]]
+
+    def _given(self, vertex: Vertex) -> str | None:
+        return None if vertex in self._partial else vertex.name
 
     def _kind(self, vertex: Vertex, root: Vertex) -> str:
         if vertex is root:
@@ -184,7 +195,9 @@ class Outline:
         owners = dict(self.step_of)
         for step in sorted(self.steps, key=lambda step: step.kind == "folded"):
             if step.kind == "folded":
-                held = [vertex for vertex in self._inputs if owners.setdefault(vertex, step) is step]
+                held = [
+                    vertex for vertex in self._inputs if owners.setdefault(vertex, step) is step
+                ]
                 step.inner = sorted(set(held) - {step.vertex}, key=lambda each: -each.age)
                 mentioned = [source for vertex in held for source in self._inputs[vertex]]
             else:
@@ -203,7 +216,7 @@ class Outline:
 
     def _name(self, heads: list[Vertex]) -> None:
         """Names used once come first and stay as they are. The rest are numbered."""
-        given = {vertex: vertex.name for vertex in heads}
+        given = {vertex: self._given(vertex) for vertex in heads}
         counts = Counter(given.values())
         numbers: Counter[str] = Counter()
         wanted = []
@@ -268,6 +281,14 @@ def operands(vertex: Vertex) -> list[Any]:
     """A vertex's operands as written: a vertex for each node, and the plain ones as they are."""
     step = vertex.written or vertex
     return [source or plain for source, plain in zip(step.inputs, step.operands, strict=True)]
+
+
+def _is_partial(vertex: Vertex, user: Vertex) -> bool:
+    """Whether this is a running total inside `z = sum(terms)`, which only seems to be `z`."""
+    site = vertex.site
+    if site is None or user.site is None or site.offset != user.site.offset or vertex.label:
+        return False
+    return site.code is user.site.code and title(vertex) in ("add", "mul") and site.is_call
 
 
 def _entries(values: Iterable[Any]) -> Iterator[Any]:

@@ -112,3 +112,65 @@ def test_a_given_name_wins():
     assert names(x, y) == ["input", "z"]
     with pytest.raises(mg.UnsupportedError, match="text"):
         y.named(3)
+
+
+def test_chained_starred_and_annotated_assignment():
+    x = mg.variable(1)
+    a = b = x + 1
+    c, *rest = x + 2, x + 3, x + 4
+    d: mg.Node = x + 5
+    e = x * 2 if x > 0 else x * 3
+    f = x * 2 if x < 0 else x * 3
+    assert names(a, b, c, d, e, f, *rest) == [*"aacdef", None, None]
+
+
+def test_entries_of_dicts_and_lists():
+    params = {"W": mg.variable(1), "b": mg.variable(2) * 2, 3: mg.variable(3)}
+    single = {"only": np.exp(params["W"])}
+    assert names(*params.values(), single["only"]) == ["W", "b", None, "only"]
+    model = SimpleNamespace(cache={}, total=0)
+    model.cache["Z"] = params["W"] * 2
+    model.total += params["W"]
+    params["b"] += 1
+    assert names(model.cache["Z"], model.total, params["b"]) == ["Z", "total", "b"]
+    h, t = [None] * 3, 1
+    h[0] = params["W"] + 1
+    h[t] = h[0] * 2
+    h[t + 1] = h[t] * 2
+    assert names(*h) == ["h[0]", "h[t]", None]
+
+
+def test_comprehensions_lend_no_wrong_names():
+    x = mg.variable(1)
+    listed = [x * k for k in range(2)]
+    keyed = {k: x * k for k in range(2)}
+    a, b = map(mg.variable, (1, 2))
+    c, d = (x * k for k in range(2))
+    assert names(*listed, *keyed.values(), a, b, c, d) == [None] * 8
+    (doubled,) = [(y := x * k) + y for k in range(1)]
+    assert names(*doubled.inputs) == ["y", "y"]
+
+
+def test_exec_and_eval():
+    space = {"mg": mg}
+    exec("a, b = mg.variable(1), mg.variable(2)\nc = a * b", space)
+    d = eval("c + 1", space)
+    assert names(space["a"], space["b"], space["c"], d) == list("abcd")
+
+
+def test_in_the_interactive_interpreter(monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(Path(mg.__file__).parents[1]))
+    typed = SCRIPT.replace("2 * x\n", "2 * x\n\n")
+    done = subprocess.run([sys.executable, "-i"], input=typed, text=True, capture_output=True)
+    assert done.stdout.split() == list("abcuvJ")
+
+
+def test_in_a_notebook(monkeypatch):
+    manager = pytest.importorskip("jupyter_client.manager")
+    pytest.importorskip("ipykernel")
+    monkeypatch.setenv("PYTHONPATH", str(Path(mg.__file__).parents[1]))
+    messages = []
+    with manager.run_kernel() as client:
+        client.execute_interactive(SCRIPT, output_hook=messages.append, timeout=60)
+    printed = "".join(message["content"].get("text", "") for message in messages)
+    assert printed.split()[-6:] == list("abcuvJ")
