@@ -139,7 +139,7 @@ class Outline:
             for source in self._inputs[vertex]:
                 size += sizes.get(source, 0)
             if not (vertex.written or vertex).inputs:
-                stands = vertex.active or shape_of(vertex.value)
+                stands = vertex.active or bool(shape_of(vertex.value))
             else:
                 stands = detail == "ops" or uses[vertex] > 1 or size >= LONGEST
             if stands or self._given(vertex):
