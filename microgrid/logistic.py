@@ -9,10 +9,11 @@ import numpy as np
 
 from .descent import gradient_descent
 from .graph.errors import InputError
+from .graph.leaves import constant
 from .graph.names import here
 from .graph.node import Node
 from .graph.operands import floating
-from .graph.vertex import shape_of
+from .graph.vertex import GROUND, shape_of
 from .ops.exponential import log, log_sigmoid, sigmoid
 
 
@@ -26,16 +27,19 @@ def loss(w: Any, b: Any, x: Any, y: Any) -> Any:
     w, x = (list(each) if np.iterable(each) else [] for each in (w, x))
     if not 0 < len(w) == len(x):
         raise InputError(f"loss needs one weight in w for each feature in x ({here()}).")
-    products = [_number(weight) * _number(feature) for weight, feature in zip(w, x, strict=True)]
-    z = _named(sum(products[1:], products[0]) + _number(b), "z")
-    return _named(-_log_likelihood(z, _number(y), "a"), "L")
+    products = [
+        _leaf(weight, f"w{at}") * _leaf(feature, f"x{at}", beside=weight)
+        for at, (weight, feature) in enumerate(zip(w, x, strict=True), 1)
+    ]
+    z = _named(sum(products[1:], products[0]) + _leaf(b, "b", beside=w[0]), "z")
+    return _named(-_log_likelihood(z, _leaf(y, "y", beside=z), "a"), "L")
 
 
 def cost(w: Any, b: Any, X: Any, Y: Any) -> Any:
     """The mean loss over m examples, with `Z`, `A` and `J` named. `w` is `(n_x, 1)`."""
     w, b, X, Y = _problem(w, b, X, Y)
-    Z = _named(w.T @ X + b, "Z")
-    return _named(-np.mean(_log_likelihood(Z, Y, "A")), "J")
+    Z = _named(w.T @ _leaf(X, "X", beside=w) + _leaf(b, "b", beside=w), "Z")
+    return _named(-np.mean(_log_likelihood(Z, _leaf(Y, "Y", beside=Z), "A")), "J")
 
 
 def hand_gradients(w: Any, b: Any, X: Any, Y: Any) -> dict[str, Any]:
@@ -181,6 +185,16 @@ def _log_likelihood(z: Any, y: Any, name: str) -> Any:
 def _is_drawn(value: Any) -> bool:
     """Whether this is a node of a graph, and not plain numbers or the compiler's stand-in."""
     return isinstance(value, Node) and not value._vertex.level.records
+
+
+def _leaf(value: Any, name: str, beside: Any = None) -> Any:
+    """`value`, with the lesson's name if it has none. Beside a drawn node, data becomes one too."""
+    value = _number(value)
+    if isinstance(value, Node):
+        return value.named(name) if value._vertex.level is GROUND and value.name is None else value
+    if isinstance(beside, Node) and beside._vertex.level is GROUND:
+        return constant(beside.dtype.type(value) if type(value) is float else value, name)
+    return value
 
 
 def _number(value: Any) -> Any:

@@ -161,3 +161,10 @@ def test_prediction_names_the_cause(method, features, cause):
 
 def test_repr():
     assert repr(MODEL) == "logistic.Model(n_x=2, steps=2, cost=0.6)"
+
+
+def test_plain_data_gets_the_names_of_the_lesson():
+    L = mg.logistic.loss([mg.variable(each) for each in (1, 2)], mg.variable(0), [3, -1], 1)
+    L.backward()
+    derivation = mg.explain(L)
+    assert (derivation["dz"], derivation["dw2"], derivation["db"]) == ("a - y", "x2*dz", "dz")

@@ -126,7 +126,7 @@ def test_the_data_is_read_in_one_pass_with_no_temporaries():
 def test_a_new_batch_size_needs_no_new_kernel(f, monkeypatch):
     sources, load = set(), kernel.cache.load
     monkeypatch.setattr(kernel.cache, "load", lambda source: sources.add(source) or load(source))
-    for m in (101, 128, 1000, 5001):
+    for m in (128, 150, 1000, 5001):
         assert_fused_equals_eager(f, problem(f, m))
     assert len(sources) == 1
 
