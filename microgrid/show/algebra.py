@@ -98,7 +98,8 @@ def write(expression: Expression, style: Style = "text", binding: int = COMPARIS
     elif expression.is_Add:
         text, own = _sum(expression, style)
     else:
-        text, own = _product(*expression.as_coeff_mul(), style)
+        number, factors = expression.as_coeff_mul()
+        text, own = _product(number, factors, style)
     return text if own >= binding else _bracket(text, style)
 
 
@@ -106,9 +107,20 @@ def _bracket(text: str, style: Style) -> str:
     return rf"\left({text}\right)" if style == "latex" else f"({text})"
 
 
+def _scale(expression: Expression) -> Any:
+    """The number that SymPy has multiplied into every term, such as the 1/m of a mean."""
+    if expression.is_Add:
+        shared = {_scale(term) for term in expression.args}
+        return shared.pop() if len(shared) == 1 else sympy.S.One
+    if expression.is_Mul:
+        return sympy.Mul(*map(_scale, expression.args))
+    if expression.is_Pow:
+        return _scale(expression.base) ** expression.exp
+    return abs(expression) if expression.is_number else sympy.S.One
+
+
 def _sum(expression: Expression, style: Style) -> tuple[str, int]:
-    shared = {abs(term.as_coeff_Mul()[0]) for term in expression.args}
-    if len(shared) == 1 and (factor := shared.pop()) != 1:
+    if (factor := _scale(expression)) != 1:
         return _product(factor, (expression / factor,), style)
     # Positive terms lead, as in `a - y`. Fractions go from short to long.
     fractions = all(any(power.exp < 0 for power in t.atoms(sympy.Pow)) for t in expression.args)
@@ -122,6 +134,8 @@ def _product(number: Any, factors: tuple[Expression, ...], style: Style) -> tupl
     powers = []
     for factor in factors:
         base, power = factor.as_base_exp()
+        if base.is_Add and (scale := _scale(base)) != 1:
+            base, number = base / scale, number * scale**power
         if base.is_Add and base.as_coeff_Add()[0] < 0 and _would_flip(base, number, power):
             base, number = -base, number * (-1) ** abs(power)
         powers.append((base, int(power)))

@@ -23,10 +23,11 @@ from ..graph.vertex import NO_SETTINGS, Handle, Level, Vertex, ancestors, concre
 from ..ops.arithmetic import add, div, mul, neg, positive, power, sub
 from ..ops.constant import stop_gradient
 from ..ops.exponential import sigmoid, tanh_slope
+from ..ops.indexing import indexed
 from ..ops.products import matmul
 from ..ops.reducing import summed
 from ..ops.selecting import choose
-from ..ops.shape import cast, copied, repeated, transposed
+from ..ops.shape import cast, copied, repeated, reshaped, transposed
 from . import spelling
 from .algebra import ATOM, Expression, Word, latex_name, shape_when_run, simplify, word
 from .outline import Outline, Step
@@ -214,8 +215,9 @@ class Symbolic(Level):
     ) -> Expression:
         """The result, where an identity gives it without a new call."""
         x, y = terms[0].expression, terms[-1].expression
-        floats = np.asarray(numbers).dtype.kind == "f"
-        if floats and (op in _ALGEBRA or op is cast):
+        dtype = np.asarray(numbers).dtype
+        floats = dtype.kind == "f"
+        if (op in _ALGEBRA and dtype.kind in "fi") or (op is cast and floats):
             return _ALGEBRA.get(op, operator.pos)(*map(self._real, terms))
         if op is power and y.is_Integer and abs(y) < 100 and not x.is_number:
             return self._real(terms[0]) ** y
@@ -228,6 +230,8 @@ class Symbolic(Level):
             return x
         if op.name == "bitwise_and" and never in (x, y):
             return never
+        if op in (reshaped, transposed, indexed) and not shape_when_run(x) and floats:
+            return x  # all its entries are equal
         if op is summed:
             factor, rest = simplify(x).as_coeff_Mul()
             if not settings["axis"]:
@@ -285,12 +289,12 @@ class Symbolic(Level):
         if op in self.following:
             return None
         self.following.add(op)
-        found = None
+        followed = None
         with contextlib.suppress(Exception):  # `forward` need not work on stand-ins
             term = self._term(op.forward(*map(self._node, terms), **settings))
-            found = term.expression if np.array_equal(term.numbers, numbers, True) else None
+            followed = term.expression if np.array_equal(term.numbers, numbers, True) else None
         self.following.remove(op)
-        return found
+        return followed
 
 
 def _numbers(value: Any) -> Any:
@@ -310,7 +314,7 @@ def _form(step: Step, vertex: Vertex) -> Vertex:
 
 
 def _is_refinement(terms: list[Term], numbers: Any) -> bool:
-    """Whether a `where` only guards a formula against ties, zeros or rounding, to no effect here."""
+    """Whether a `where` only guards against ties, zeros or rounding, to no effect here."""
     condition, special, usual = (term.expression for term in terms)
     if usual.is_number or np.asarray(numbers).dtype.kind != "f":
         return False

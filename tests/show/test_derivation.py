@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import microgrid as mg
+from microgrid.graph.operation import Operation
 from microgrid.show.derivation import local_derivative
 from microgrid.show.outline import Outline
 
@@ -60,6 +61,12 @@ def test_the_vectorised_cost(cost):
     derivation = checked(mg.trace(cost, W, 0.1, X, Y, argnums=(0, 1)))
     found = [derivation[name] for name in ("dZ", "dw", "db")]
     assert found == ["(A - Y)/4", "X @ dZ.T", "np.sum(dZ)"]
+    assert derivation["dA"] == "(-Y/A + (1 - Y)/(1 - A))/4"
+
+
+def test_labels_may_be_integers_or_booleans():
+    assert checked(mg.trace(textbook, W, 0.1, X, Y.astype(int)))["dZ"] == "(A - Y)/4"
+    assert checked(mg.trace(textbook, W, 0.1, X, Y > 0))["dZ"] == "(A - np.float64(Y))/4"
 
 
 def test_two_layers():
@@ -86,7 +93,7 @@ def by_hand(Z, axis):
 def test_softmax_cross_entropy(softmax):
     def cost(Z, Y):
         A = softmax(Z, axis=0)
-        return -np.sum(Y * np.log(A)) / 4
+        return -np.mean(np.sum(Y * np.log(A), axis=0))
 
     assert checked(mg.trace(cost, 3 * X, np.eye(3)[:, [0, 2, 1, 0]]))["dZ"] == "(A - Y)/4"
 
@@ -168,6 +175,17 @@ def test_a_large_unnamed_array_is_short_to_read_and_whole_in_code():
     w = mg.variable(np.ones(200))
     derivation = checked(np.sum(np.tanh(RANDOM.normal(size=(5, 200)) @ w)))
     assert "<5×200 array>" in str(derivation)
+
+
+def test_a_new_record_is_written_from_its_name_and_settings():
+    running = Operation(
+        "cumsum",
+        lambda x, axis: np.cumsum(x, axis),
+        (lambda g, out, x, axis: running(g[::-1], axis=axis)[::-1],),
+    )
+    x = mg.variable(X)
+    c = running(x, axis=0)
+    assert checked(np.sum(c**3))["dx"] == "np.cumsum(dc[::-1], axis=0)[::-1]"
 
 
 def test_explaining_changes_no_gradient():
