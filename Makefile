@@ -2,13 +2,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench pictures
+.PHONY: demo test test-browser lint bench pictures
 
 demo: .venv/installed-all
 	$(BIN)/python examples/demo.py
 
 test: .venv/installed-dev
 	$(BIN)/python -m pytest -q $(ARGS)
+
+test-browser: .venv/installed-browser
+	$(BIN)/python -m pytest -q tests/browser $(ARGS)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
@@ -19,8 +22,7 @@ bench: .venv/installed-bench
 	$(BIN)/python -m benchmarks $(ARGS)
 
 pictures: .venv/installed-all
-	$(BIN)/python examples/lesson.py
-	cp out/lesson.svg docs/
+	$(BIN)/python docs/pictures.py
 
 .venv/installed-%: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable ".[all,$*]"

@@ -1,0 +1,73 @@
+"""What the step-through page says at each moment. tests/browser/ checks how it behaves."""
+
+import json
+import re
+
+import numpy as np
+import pytest
+
+import microgrid as mg
+from microgrid.show.outline import Outline
+from microgrid.show.page import moments, page
+
+
+def lesson(bias=0):
+    w, b = mg.variable(0.5), mg.variable(bias)
+    x, y = mg.constant(2), mg.constant(1)
+    z = w * x + b
+    a = mg.sigmoid(z)
+    L = -(y * mg.log(a) + (1 - y) * mg.log(1 - a))
+    return L
+
+
+def said(node):
+    """The rows of each moment, by the name that they are about."""
+    node.backward()
+    return {each.rows[0][1].split(" = ")[0]: dict(each.rows) for each in moments(Outline(node))}
+
+
+def test_the_lesson_goes_forward_and_then_backward():
+    rows = said(lesson())
+    assert list(rows) == ["w", "b", "x", "y", "z", "a", "L", "dL", "da", "dz", "db", "dw"]
+    assert rows["z"] == {"Formula": "z = w·x + b", "With numbers": "z = 0.5·2 + 0 = 1"}
+    assert rows["dz"] == {
+        "Chain rule": "dz = da·∂a/∂z = da·a·(1 - a)",
+        "Simplified": "dz = a - y",
+        "With numbers": "dz = (-1.368)·0.1966 = -0.2689",
+    }
+
+
+def test_before_backward_it_goes_forward_only():
+    assert [each.way for each in moments(Outline(lesson()))] == ["forward"] * 7
+
+
+def test_a_node_used_twice_adds_its_shares():
+    x = mg.variable(3)
+    u = x * x
+    J = u * x
+    assert said(J)["dx"]["With numbers"] == "dx = 3·6 + 1·9 = 27"
+
+
+def test_a_product_that_a_stable_form_went_around_is_left_out():
+    assert said(lesson(bias=-800))["dz"]["Gradient"] == "dz = -1"
+
+
+def test_arrays_give_formulas_and_summaries():
+    w, X = mg.variable(np.ones((1, 2))), mg.constant(np.arange(20.0).reshape(2, 10))
+    Z = w @ X
+    J = np.sum(Z * Z)
+    rows = said(J)
+    assert rows["Z"] == {"Formula": "Z = w @ X", "Value": "Z = (1, 10) 10 to 28"}
+    assert rows["dw"]["Chain rule"] == "dw = dZ @ X.T"
+
+
+@pytest.mark.parametrize("name", ["</script>", "<!--", "<b>", "$svg", 'a"b', "\\N", "a*b", "θ₁"])
+def test_a_name_stays_text(name):
+    J = mg.variable(3, name=name) * mg.variable(2)
+    J.backward()
+    document = page(Outline(J), "<svg></svg>", name)
+    assert (document.count("</script>"), document.count("<svg")) == (2, 1)
+    assert "<!--" not in document and "<b>" not in document
+    walk = json.loads(re.search(r'id="walk">(.*?)</script>', document)[1])
+    assert walk["moments"][0]["rows"] == [["Variable", f"{name} = 3"]]
+    assert walk["moments"][3 + 1]["rows"][0][1].endswith(f"= {name}")
