@@ -38,6 +38,7 @@ for name, found, formula, by_hand in [
     print(f"  {name} = {found:.6f}, and {formula} = {by_hand:.6f}")
     assert abs(found - by_hand) < 1e-14
 mg.draw(L, out / "lesson.svg")
+mg.draw(L, out / "lesson.html")
 
 # m examples, one in each column of X: the graph, the pass by hand, and a nudge to each weight.
 rng = np.random.default_rng(0)
@@ -59,4 +60,6 @@ np.testing.assert_allclose(dw, hand["dw"], atol=1e-14)
 np.testing.assert_allclose(db, hand["db"], atol=1e-14)
 np.testing.assert_allclose(dw[:, 0], slopes, atol=1e-8)
 
-print(f"Drew {out / 'graph.svg'} and {out / 'lesson.svg'}")
+print(
+    f"Drew {out / 'graph.svg'} and {out / 'lesson.svg'}; open {out / 'lesson.html'} to step through"
+)

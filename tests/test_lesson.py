@@ -105,5 +105,5 @@ def test_m_examples(data, n_x, m, b):
 def test_the_picture(tmp_path):
     mg.draw(one_example(0.5, -1, 0.25, 2, 1, 1), tmp_path / "lesson.svg")
     text = "".join(ET.parse(tmp_path / "lesson.svg").getroot().itertext())
-    for expected in ("w1", "z", "0.5622", "0.4378"):
+    for expected in ("z = w1·x1 + w2·x2 + b", "a = σ(z)", "0.5622", "dz = a - y = -0.4378"):
         assert expected in text

@@ -1,0 +1,93 @@
+"""Make every picture in the docs: python docs/pictures.py [folder [suffix]]."""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+
+import microgrid as mg
+
+
+def first_graph():
+    a, b, c = mg.variable(5), mg.variable(3), mg.variable(2)
+    u = b * c
+    v = a + u
+    J = 3 * v
+    return J.named("J")
+
+
+def lesson():
+    w1, w2, b = mg.variable(0.5), mg.variable(-1), mg.variable(0.25)
+    x1, x2, y = mg.constant(2), mg.constant(1), mg.constant(1)
+    z = w1 * x1 + w2 * x2 + b
+    a = mg.sigmoid(z)
+    L = -(y * mg.log(a) + (1 - y) * mg.log(1 - a))
+    return L.named("L")
+
+
+def examples():
+    rng = np.random.default_rng(0)
+    X, Y = mg.constant(rng.standard_normal((3, 200))), mg.constant(rng.integers(0, 2, (1, 200)))
+    return X, Y
+
+
+def cost():
+    X, Y = examples()
+    w, b = mg.variable([[0.5], [-1], [0.25]]), mg.variable(0.1)
+    Z = w.T @ X + b
+    A = mg.sigmoid(Z)
+    J = -np.mean(Y * np.log(A) + (1 - Y) * np.log(1 - A))
+    return J.named("J")
+
+
+def two_layers():
+    X, Y = examples()
+    rng = np.random.default_rng(1)
+    W1, b1 = mg.variable(rng.standard_normal((4, 3))), mg.variable(np.zeros((4, 1)))
+    W2, b2 = mg.variable(rng.standard_normal((1, 4))), mg.variable(0)
+    Z1 = W1 @ X + b1
+    A1 = np.tanh(Z1)
+    Z2 = W2 @ A1 + b2
+    A2 = mg.sigmoid(Z2)
+    J = -np.mean(Y * np.log(A2) + (1 - Y) * np.log(1 - A2))
+    return J.named("J")
+
+
+def used_twice():
+    x = mg.variable(3)
+    u = x**2
+    v = 2 * x
+    f = u * v
+    return f.named("f")
+
+
+def recurrent():
+    w, u, h = mg.variable(0.8), mg.variable(0.5), mg.constant(0.1, "h0")
+    for t, reading in enumerate([1, -0.5, 2, 0.5, -1], start=1):
+        x = mg.constant(reading, f"x{t}")
+        h = np.tanh(w * h + u * x).named(f"h{t}")
+    L = (h - 1) ** 2
+    return L.named("L")
+
+
+def mistakes():
+    A, Y = mg.variable([[0.2, 0.9, 0.6]]), mg.constant([[0], [1], [1]])
+    error = A - Y
+    logs = np.log(error)
+    J = np.mean(logs)
+    return J.named("J")
+
+
+def main(folder=Path(__file__).parent / "pictures", suffix="svg"):
+    for build in (first_graph, lesson, cost, two_layers, used_twice, recurrent):
+        result = build()
+        result.backward()
+        mg.draw(result, Path(folder, f"{build.__name__}.{suffix}"))
+        if build is lesson:
+            mg.draw(result, Path(folder, f"lesson_ops.{suffix}"), detail="ops")
+    with np.errstate(invalid="ignore"):
+        mg.draw(mistakes(), Path(folder, f"mistakes.{suffix}"))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

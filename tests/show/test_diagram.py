@@ -1,0 +1,211 @@
+"""Pictures, checked from what is rendered and from where the layout puts it."""
+
+import itertools
+import json
+import runpy
+import subprocess
+import sys
+import xml.etree.ElementTree as ET
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import microgrid as mg
+from microgrid.show.diagram import ALARM, BACKWARD, FORWARD
+from microgrid.show.rendering import render
+
+DOCS = Path(__file__).parents[2] / "docs"
+GRAPHS = runpy.run_path(str(DOCS / "pictures.py"))
+TEXTBOOK = ["first_graph", "lesson", "cost", "two_layers", "used_twice", "recurrent"]
+
+
+def drawn(name, **options):
+    result = GRAPHS[name]()
+    result.backward()
+    return mg.draw(result, **options)
+
+
+def texts(diagram):
+    """The lines of text in each box and on each arrow, by id."""
+    groups = ET.fromstring(diagram.svg).iterfind(".//{*}g[@id]")
+    return {g.get("id"): [text.text for text in g.iterfind("{*}text")] for g in groups}
+
+
+def boxes(diagram):
+    found = texts(diagram).items()
+    return {lines[0].split(" = ")[0]: lines for id, lines in found if id.startswith("step-")}
+
+
+def printed(diagram):
+    """Each line that Graphviz hands to a renderer, with its left, right and baseline."""
+    layout = json.loads(render(diagram.source, "json"))
+    for part in [layout, *layout["objects"], *layout.get("edges", [])]:
+        for item in part.get("_ldraw_", []):
+            if item["op"] == "T":
+                x, y = item["pt"]
+                left = x - item["width"] * {"l": 0, "c": 0.5, "r": 1}[item["align"]]
+                yield item["text"], left, left + item["width"], y
+
+
+def test_the_lesson_has_a_box_for_each_name():
+    found = boxes(drawn("lesson"))
+    assert set(found) == {"w1", "w2", "b", "x1", "x2", "y", "z", "a", "L"}
+    assert found["a"][:2] == ["a = σ(z)", "0.5622"]
+    assert found["w1"] == ["w1", "0.5", "dw1 = x1·dz = -0.8756"]
+    assert found["x1"] == ["x1", "2"]
+
+
+def test_red_arrows_carry_local_derivatives():
+    diagram = drawn("first_graph")
+    found = texts(diagram)
+    name = {id[5:]: lines[0][0] for id, lines in found.items() if id.startswith("step-")}
+    arrows = {
+        "".join(name[end] for end in id.split("-")[1:]): lines
+        for id, lines in found.items()
+        if id.startswith("backward-")
+    }
+    assert arrows == {"Jv": ["3"], "va": ["1"], "vu": ["1"], "ub": ["c"], "uc": ["b"]}
+
+
+def test_the_lesson_fits_a_slide_in_twelve_point_type():
+    svg = ET.fromstring(drawn("lesson").svg)
+    width, height = (float(svg.get(side).removesuffix("pt")) for side in ("width", "height"))
+    assert width * 96 / 72 <= 1400 and height * 96 / 72 <= 800
+    assert svg.find("{*}g").get("transform").startswith("scale(1 1)")
+    assert {float(text.get("font-size")) for text in svg.iterfind(".//{*}text")} == {12}
+
+
+@pytest.mark.parametrize("detail", ["named", "ops"])
+@pytest.mark.parametrize("name", TEXTBOOK)
+def test_no_label_overlaps_another(name, detail):
+    lines = list(printed(drawn(name, detail=detail)))
+    assert len(lines) > 10
+    for one, other in itertools.combinations(lines, 2):
+        beside = one[2] <= other[1] or other[2] <= one[1]
+        assert beside or abs(one[3] - other[3]) >= 12, (one, other)
+
+
+def test_no_red_before_backward():
+    svg = mg.draw(GRAPHS["lesson"]()).svg
+    assert FORWARD in svg and BACKWARD not in svg and "backward-" not in svg
+
+
+def test_kinds_and_directions_differ_without_colour():
+    layout = json.loads(render(drawn("lesson").source, "json"))
+    shape = ("style", "penwidth", "peripheries")
+    assert len({tuple(map(box.get, shape)) for box in layout["objects"]}) == 4
+    for edge in layout["edges"]:
+        assert (edge.get("style") == "dashed") == edge["id"].startswith("backward")
+
+
+def test_the_picture_brings_its_own_ground():
+    assert ET.fromstring(drawn("lesson").svg).find("{*}g/{*}polygon").get("fill") == "white"
+
+
+def test_ops_shows_every_operation():
+    titles = [lines[0] for lines in boxes(drawn("lesson", detail="ops")).values()]
+    assert sum("log" in title for title in titles) == 2
+    assert sum("·" in title for title in titles) == 4
+    assert sum("+" in title for title in titles) == 3
+
+
+def test_an_array_shows_its_shape():
+    assert "(3, 200)" in " ".join(boxes(drawn("cost"))["X"])
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_mistakes_are_marked_where_they_began():
+    diagram = mg.draw(GRAPHS["mistakes"]())
+    found = {name: " ".join(lines) for name, lines in boxes(diagram).items()}
+    assert [name for name in found if "Began" in found[name]] == ["logs"]
+    assert [name for name in found if "broadcast" in found[name]] == ["error"]
+    assert ALARM in diagram.svg and ALARM not in drawn("cost").svg
+
+
+NAMES = ["<b>", 'a"b', "x|y", "{}", r"\N", "</script>", "$_%", "θ₁", "&amp;", "&#65;", "a\\", "]]>"]
+NAMES += [r"\\G", "a-b", "x**2", "it's"]
+ESCAPES = {"a\nb": r"a\nb", "\0\x1b": r"\x00\x1b", "\ud800": r"\ud800", "\ufffe": r"\ufffe"}
+
+
+@pytest.mark.parametrize(("name", "shown"), [*zip(NAMES, NAMES, strict=True), *ESCAPES.items()])
+def test_a_name_stays_text(name, shown):
+    result = mg.variable(2, name) * mg.variable(3, "k")
+    result.backward()
+    diagram = mg.draw(result)
+    assert shown in boxes(diagram)
+    assert f"d{shown} = 3" in boxes(diagram)[shown]
+
+
+def test_a_very_long_name_is_cut():
+    assert boxes(mg.draw(mg.variable(1, "n" * 100_000) + 1))
+
+
+@pytest.mark.parametrize(
+    ("suffix", "start"),
+    [
+        ("svg", b"<svg"),
+        ("PNG", b"\x89PNG"),
+        ("pdf", b"%PDF"),
+        ("dot", b"digraph"),
+        ("html", b"<!doctype html"),
+    ],
+)
+def test_formats(suffix, start, tmp_path):
+    diagram = drawn("first_graph", path=tmp_path / f"θ.{suffix}")
+    assert (tmp_path / f"θ.{suffix}").read_bytes().lower().startswith(start.lower())
+    assert diagram._repr_svg_() == diagram.svg
+
+
+@pytest.mark.parametrize(
+    ("path", "cause"), [("a.jpg", ".svg, .png"), ("a", ".svg, .png"), ("lost/a.svg", "no folder")]
+)
+def test_a_bad_path_is_refused(path, cause, tmp_path):
+    with pytest.raises(mg.InputError, match=cause):
+        drawn("first_graph", path=tmp_path / path)
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_long_chain_is_folded_and_says_so():
+    x = mg.variable(1)
+    for _ in range(5000):
+        x = x * 1.0001
+    x.backward()
+    diagram = mg.draw(x)
+    assert len(boxes(diagram)) <= 12
+    assert "fold" in " ".join(texts(diagram)["graph0"])
+
+
+def test_a_tangle_is_folded():
+    nodes = [mg.variable(0.1, "x")]
+    for i in range(35):
+        nodes.append(np.mean(np.stack(nodes)).named(f"n{i}"))
+    assert len(boxes(mg.draw(nodes[-1]))) <= 12
+    assert len(boxes(mg.draw(nodes[13]))) == 14
+
+
+def test_a_backward_arrow_runs_beside_its_forward_twin():
+    layout = json.loads(render(drawn("recurrent").source, "json"))
+    curves = {
+        edge["id"]: next(np.array(item["points"]) for item in edge["_draw_"] if item["op"] == "b")
+        for edge in layout["edges"]
+    }
+    pairs = [id.split("-")[1:] for id in curves if id.startswith("backward")]
+    assert len(pairs) == 15
+    for user, source in pairs:
+        gap = curves[f"backward-{user}-{source}"] - curves[f"forward-{source}-{user}"]
+        np.testing.assert_allclose(np.hypot(*gap[1:-1].T), 7, atol=0.1)
+
+
+def test_threads_draw_the_same_picture():
+    source = drawn("lesson").source
+    with ThreadPoolExecutor(4) as pool:
+        assert len(set(pool.map(render, [source] * 12, ["svg"] * 12))) == 1
+
+
+def test_the_docs_pictures_are_made_quietly_with_no_system_graphviz(tmp_path):
+    command = [sys.executable, DOCS / "pictures.py", tmp_path]
+    done = subprocess.run(command, env={"PATH": ""}, capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")
+    assert {p.name for p in tmp_path.iterdir()} == {p.name for p in DOCS.glob("pictures/*")}
