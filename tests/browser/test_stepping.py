@@ -96,7 +96,7 @@ def test_every_box_and_arrow_of_an_array_graph_has_its_turn(visit):
 def test_a_phone_scrolls_to_the_step(visit, length):
     h = mg.variable(0.5)
     for _ in range(length):
-        h = np.sin(h)
+        h = np.tanh(h)
     h.backward()
     page = visit(h, viewport={"width": 360, "height": 700})
     for key, times in [("ArrowRight", 35), ("End", 1)]:
