@@ -56,7 +56,7 @@ def shape_when_run(expression: Expression) -> tuple[int, ...]:
 
 def length(expression: Expression) -> int:
     """How many names, numbers and operators there are to read."""
-    return len(re.findall(r"\w+|\*\*|[-+*/@]", write(expression)))
+    return len(re.findall(r"[\w.]+|\*\*|[-+*/@]", write(expression)))
 
 
 def simplify(expression: Expression) -> Expression:

@@ -49,25 +49,30 @@ class Line:
 
 
 class Derivation:
-    """A backward pass, line by line. `derivation["dz"]` is one formula, as Python."""
+    """A backward pass, line by line. `derivation["dz"]` is one formula, as Python.
 
-    def __init__(self, outline: Outline) -> None:
+    Unless `invented`, the steps that the outline made up names for are folded into their users.
+    """
+
+    def __init__(self, outline: Outline, invented: bool = True) -> None:
         from .algebra import length, simplify, write
         from .symbolic import Symbolic, Term
 
-        level, root = Symbolic(outline), outline.steps[-1].vertex
+        level, root = Symbolic(outline, invented), outline.steps[-1].vertex
         gradients = _gradients(root)
         self.lines: list[Line] = []
-        self._steps = outline.steps
+        self._steps = level.steps
         self._latex: list[Callable[[], list[str]]] = []
         # What each step is given by its users: in terms of their d names, and of their formulas.
         given: dict[Vertex, list[tuple[Any, Any]]] = {}
-        for step in reversed(outline.steps):
+        for step in reversed(level.steps):
             vertex = step.vertex
             if not vertex.active:
                 continue
             value = np.array(gradients.get(vertex, np.zeros_like(vertex.value)))[()]
             pairs = given.pop(vertex, [])
+            if any(user.kind == "folded" for user in step.users):
+                pairs = []  # some of its users are not on show, so it is given as numbers
             chain = formula = level.literal(value).expression
             if pairs:
                 chain = _total(by_name for by_name, _ in pairs)
@@ -75,7 +80,7 @@ class Derivation:
             if pairs and len(self.lines) < MOST_SIMPLIFIED:
                 forms = formula, _total(spelt for _, spelt in pairs)
                 formula = min(map(simplify, forms), key=length)
-            if vertex in gradients and step.sources:
+            if vertex in gradients and written_inputs(vertex):
                 by_name = spelt = level.pull_back(step, Term(level.gradients[vertex], value))
                 if len(self.lines) < MOST_SIMPLIFIED:
                     spelt = level.pull_back(step, Term(formula, value, 3 * length(formula)))
@@ -85,7 +90,7 @@ class Derivation:
                     pair = share.expression, spelt[source].expression
                     given.setdefault(source, []).append(pair)
             chain, formula = (level.whole(Term(each, value)) for each in (chain, formula))
-            name, identifier = level.gradient_names[vertex]
+            name, identifier = f"d{step.name}", f"d{step.identifier}"
             texts = write(chain), write(formula)
             self.lines.append(Line(step, name, identifier, *texts, value, partial(write, formula)))
             self._latex.append(partial(_as_latex, level.gradients[vertex], chain, formula))
@@ -160,7 +165,7 @@ def explain(node: Node) -> Derivation:
                 f"explain takes graphs of up to {MOST_OPERATIONS:,} nodes, and this has more "
                 f"({here()}). Explain one step of a loop, or use arrays in place of scalars."
             )
-    return Derivation(Outline(node))
+    return Derivation(Outline(node, most=None), invented=False)
 
 
 def _gradients(root: Vertex) -> dict[Vertex, Any]:
@@ -201,6 +206,8 @@ def local_derivative(outline: Outline, step: Step, source: Step) -> str:
     from .algebra import mentions, simplify, write
     from .symbolic import Symbolic, Term
 
+    if "folded" in (step.kind, source.kind):
+        return "…"
     if outline not in _locals:
         _locals[outline] = Symbolic(outline), {}
     level, shares = _locals[outline]

@@ -19,7 +19,7 @@ from ..graph.backward import fit
 from ..graph.leaves import CONSTANT
 from ..graph.node import Node, node_at
 from ..graph.operation import Operation
-from ..graph.vertex import NO_SETTINGS, Handle, Level, Vertex, ancestors, concrete
+from ..graph.vertex import NO_SETTINGS, Handle, Level, Vertex, ancestors, concrete, written_inputs
 from ..ops.arithmetic import add, div, mul, neg, positive, power, sub
 from ..ops.constant import stop_gradient
 from ..ops.exponential import sigmoid, tanh_slope
@@ -29,7 +29,7 @@ from ..ops.reducing import summed
 from ..ops.selecting import choose
 from ..ops.shape import cast, copied, repeated, reshaped, transposed
 from . import spelling
-from .algebra import ATOM, Expression, Word, latex_name, shape_when_run, simplify, word
+from .algebra import ATOM, Expression, Style, Word, latex_name, shape_when_run, simplify, word
 from .outline import Outline, Step
 
 LONGEST = 1500  # characters, roughly. A longer part of a formula gives way to its numbers
@@ -64,59 +64,71 @@ class Term:
 
 
 class Symbolic(Level):
-    """The formulas of one outline."""
+    """The formulas of one outline. Unless `invented`, they use only the names the user gave."""
 
     records = True
 
-    def __init__(self, outline: Outline) -> None:
+    def __init__(self, outline: Outline, invented: bool = True) -> None:
         super().__init__(depth=-1)
-        self.steps = {step.vertex: step for step in outline.steps}
+        self.steps = [
+            step
+            for step in outline.steps
+            if step.kind != "folded"
+            and (invented or not step.invented or step.kind in ("variable", "output"))
+        ]
         self.words: dict[Any, Word] = {}  # so that equal calls are one word
         self.named: dict[Expression, Word] = {}  # calls that the user has a name for
         self.following: set[Operation] = set()
         self.values: dict[Vertex, Term] = {}
-        self.stretches: dict[Vertex, list[Vertex]] = {}
+        self.stretches: dict[Vertex, dict[Vertex, Vertex]] = {}
         self.gradients: dict[Vertex, Word] = {}
-        self.gradient_names: dict[Vertex, tuple[str, str]] = {}  # to show, and in code
-        taken = {name for step in outline.steps for name in (step.name, step.identifier)}
-        for vertex, step in self.steps.items():
-            shape = np.shape(numbers := _numbers(vertex.value))
-            own = _name(step.name, step.identifier, shape)
-            own.is_data = not vertex.active
-            self.values[vertex] = Term(own, numbers)
-            names = "d" + step.name, "d" + step.identifier
-            while not taken.isdisjoint(names) or names[1] in ("def", "del"):
-                names = names[0] + "_", names[1] + "_"
-            taken.update(names)
-            self.gradient_names[vertex] = names
-            self.gradients[vertex] = _name(*names, shape)
-            self.gradients[vertex].is_gradient = True
+        for vertex, name in outline.names.items() if invented else ():
+            self.values[vertex] = _name(name, None, vertex.value)  # these include folded ones
+        for step in self.steps:
+            vertex, identifier = step.vertex, None if step.invented else step.identifier
+            self.values[vertex] = _name(step.name, identifier, vertex.value)
+            self.values[vertex].expression.is_data = not vertex.active
+            gradient = _name(f"d{step.name}", identifier and f"d{identifier}", vertex.grad)
+            self.gradients[vertex] = gradient.expression
+            gradient.expression.shape, gradient.expression.is_gradient = (
+                np.shape(vertex.value),
+                True,
+            )
+        self.ends = set(self.values)
+        last = outline.steps[-1]
+        self.nameless = last.vertex if last.invented and not invented else None
 
     def pull_back(self, step: Step, gradient: Term) -> dict[Vertex, Term]:
         """What `gradient`, that of `step`, gives to each step it was computed from."""
         shares = {step.vertex: self._node(gradient)}
         with np.errstate(all="ignore"):
-            for vertex in self._stretch(step):
-                form, g = _form(step, vertex), shares.pop(vertex, None)
+            for vertex, form in self._stretch(step).items():
+                g = shares.pop(vertex, None) if form.inputs else None
                 for position, source in enumerate(form.inputs if g is not None else ()):
                     if source is not None and source.active and form.op.has_derivative(position):
                         share = self._derive(form, vertex, position, g)
                         shares[source] = shares[source] + share if source in shares else share
         return {vertex: self._term(share) for vertex, share in shares.items()}
 
-    def _stretch(self, step: Step) -> list[Vertex]:
-        """The vertices that make up a step, newest first. Their values get formulas too."""
+    def _stretch(self, step: Step) -> dict[Vertex, Vertex]:
+        """A step's vertices, newest first, with the form each is read in. They get formulas too."""
         if step.vertex not in self.stretches:
 
-            def unnamed(vertex: Vertex) -> list[Vertex | None]:
-                return [each for each in _form(step, vertex).inputs if each not in self.steps]
+            def walk(inputs: Any) -> list[Vertex]:
+                return ancestors([step.vertex], lambda vertex: set(inputs(vertex)) - self.ends)
 
-            self.stretches[step.vertex] = ancestors([step.vertex], unnamed)
-            for vertex in reversed(self.stretches[step.vertex]):
-                form, numbers = _form(step, vertex), _numbers(vertex.value)
+            forms = {vertex: vertex.written or vertex for vertex in walk(written_inputs)}
+            read = {source for form in forms.values() for source in form.inputs}
+            if not any(source in self.ends and source.bypassed for source in filter(None, read)):
+                # No stable form goes around a name, so 1/(1 + exp(-z)) can be read as a sigmoid.
+                found = walk(lambda vertex: _stable(vertex).inputs)
+                forms = {vertex: _stable(vertex) for vertex in found}
+            self.stretches[step.vertex] = forms
+            for vertex, form in reversed(forms.items()):
+                numbers = _numbers(vertex.value)
                 terms = [self._term(each) for each in self._operands(form)]
                 term = self._apply(form.op, terms, form.settings, numbers)
-                if vertex is not step.vertex:
+                if vertex is not step.vertex or vertex is self.nameless:
                     self.values[vertex] = term
                 elif isinstance(term.expression, Word) and term.expression.made_by[0] is form.op:
                     self.named.setdefault(term.expression, self.values[vertex].expression)
@@ -301,16 +313,20 @@ def _numbers(value: Any) -> Any:
     return np.float64(value) if type(value) is float else value
 
 
-def _name(name: str, identifier: str, shape: tuple[int, ...]) -> Word:
-    spellings = {"text": name, "brief": name, "code": identifier, "latex": latex_name(name)}
-    return word(spellings.__getitem__, shape)
+def _name(name: str, identifier: str | None, value: Any) -> Term:
+    """A named value. With no `identifier`, its code is its numbers."""
+
+    def spell(style: Style) -> str:
+        if style == "code":
+            return identifier or f"({spelling.source(value)})"
+        return latex_name(name) if style == "latex" else name
+
+    return Term(word(spell, np.shape(value)), _numbers(value))
 
 
-def _form(step: Step, vertex: Vertex) -> Vertex:
-    """A vertex's stable form, such as a sigmoid, unless that may go around a name."""
-    as_written = any(source.vertex.bypassed for source in step.sources)
-    is_update = vertex.written is not None and not vertex.written.inputs
-    return (vertex.written or vertex) if as_written or is_update else vertex
+def _stable(vertex: Vertex) -> Vertex:
+    """The vertex itself, unless it is an updated leaf, which points at its first value."""
+    return vertex if written_inputs(vertex) else vertex.written or vertex
 
 
 def _is_refinement(terms: list[Term], numbers: Any) -> bool:

@@ -19,8 +19,10 @@ W = RANDOM.normal(size=(3, 1))
 def checked(node):
     node.backward()
     derivation = mg.explain(node)
+    made_up = [line.identifier for line in derivation.lines if line.step.invented]
+    given = {k: v for k, v in derivation.values.items() if not {k, f"d{k}"} & set(made_up)}
     for line in derivation.lines:
-        found, wanted = eval(derivation[line.name], derivation.values), line.step.vertex.grad
+        found, wanted = eval(derivation[line.name], given), line.step.vertex.grad
         assert np.shape(found) == np.shape(wanted), (line.name, line.code)
         np.testing.assert_allclose(found, wanted, rtol=1e-7, atol=1e-9, err_msg=line.code)
     assert derivation.latex.count("&=") == len(derivation.lines)
@@ -199,6 +201,27 @@ def test_formulas_that_double_at_each_step_are_cut_short():
     for _ in range(40):
         nodes.append(np.tanh(nodes[-1]) * nodes[-1] + 0.5)
     assert len(str(checked(nodes[-1]))) < 10_000
+
+
+def test_a_long_loop_is_explained_in_full_and_can_be_folded():
+    w = h = mg.variable(0.9, "w")
+    for _ in range(150):
+        h = np.tanh(w * h + 1)
+    assert len(checked(h).lines) == 151
+    outline = Outline(h, most=10)
+    lines = mg.Derivation(outline).lines
+    assert len(lines) == len(outline.steps) - 1
+    assert lines[-1].value == w.grad
+    assert "…" in {local_derivative(outline, s, t) for s in outline.steps for t in s.sources}
+
+
+def test_unnamed_results_and_seeds_need_no_names():
+    x = mg.variable(W)
+    nodes = [np.exp(x)]
+    nodes.append(np.tanh(nodes[0] * nodes[0]))
+    nodes[1].backward(2 * W)
+    code = mg.explain(nodes[1])["dx"]
+    np.testing.assert_allclose(eval(code, {"np": np, "x": W}), x.grad, atol=1e-12)
 
 
 def test_refusals():
