@@ -96,7 +96,7 @@ def _backward(
         sides.insert(0, " + ".join(f"d{user.name}·∂{user.name}/∂{step.name}" for user in users))
         pairs = [(float(user.grad), float(slopes[user, step])) for user in users]
         # A stable form can give the gradient where this product is inf·0.
-        if np.isclose(sum(g * slope for g, slope in pairs), step.grad, rtol=1e-4, atol=1e-12):
+        if _agree(sum(g * slope for g, slope in pairs), step.grad):
             numbers = [" + ".join(f"{_factor(g)}·{_factor(slope)}" for g, slope in pairs)]
     rows = [("Chain rule", _equation(name, *sides))]
     if numbers:
@@ -125,8 +125,16 @@ def _formulas(outline: Outline) -> dict[Step, list[str]]:
     def written(code: str) -> str:
         return re.sub(r"\b(np|mg)\.", "", re.sub(r"(?<!\*)\*(?!\*)", "·", code)) if plain else code
 
-    lines = Derivation(outline).lines
-    return {line.step: [written(line.chain), written(line.formula)] for line in lines}
+    # A gradient left by a backward pass from another node is not what these formulas give.
+    return {
+        line.step: [written(line.chain), written(line.formula)]
+        for line in Derivation(outline).lines
+        if line.step.grad is not None and _agree(line.value, line.step.grad)
+    }
+
+
+def _agree(found: Any, grad: Any) -> bool:
+    return bool(np.allclose(found, grad, rtol=1e-4, atol=1e-12, equal_nan=True))
 
 
 def _factor(number: float) -> str:

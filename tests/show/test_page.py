@@ -52,6 +52,13 @@ def test_a_product_that_a_stable_form_went_around_is_left_out():
     assert said(lesson(bias=-800))["dz"]["Gradient"] == "dz = -1"
 
 
+def test_a_gradient_from_beyond_the_picture_gets_no_formula():
+    x = mg.variable(2)
+    J = 3 * x * x
+    (J * x).backward()
+    assert moments(Outline(J))[-1].rows == [("Gradient", "dx = 36")]
+
+
 def test_arrays_give_formulas_and_summaries():
     w, X = mg.variable(np.ones((1, 2))), mg.constant(np.arange(20.0).reshape(2, 10))
     Z = w @ X
