@@ -37,6 +37,7 @@ for name, found, formula, by_hand in [
 ]:
     print(f"  {name} = {found:.6f}, and {formula} = {by_hand:.6f}")
     assert abs(found - by_hand) < 1e-14
+print(mg.explain(L))
 mg.draw(L, out / "lesson.svg")
 mg.draw(L, out / "lesson.html")
 

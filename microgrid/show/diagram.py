@@ -123,16 +123,16 @@ def _dot(outline: Outline) -> str:
     rules = _rules(outline) if backward else {}
     dot = graphviz.Digraph(
         graph_attr={"rankdir": "LR", "bgcolor": "white", "pad": "0.2", **FONT},
-        node_attr={"shape": "box", "color": INK, "margin": "0.1,0.05", **FONT},
+        node_attr={"shape": "box", "color": INK, "margin": "0.12,0.05", **FONT},
         edge_attr={"arrowsize": str(ARROW), **FONT},
     )
-    dot.attr(nodesep="0.18", ranksep="0.5", nslimit="4", label=_caption(outline, backward))
+    dot.attr(nodesep="0.22", ranksep="0.5", nslimit="4", label=_caption(outline, backward))
     index = {step: i for i, step in enumerate(outline.steps)}
     for step, i in index.items():
         # Many sources are stacked in the formula's order. Two may swap, to save a crossing.
         look = LOOKS[step.kind] | ({"ordering": "in"} if len(step.sources) > 2 else {})
         dot.node(str(i), _box(step, outline, rules.get(step)), id=f"step-{i}", **look)
-        for source in step.sources:
+        for source in _stacked(step.sources):
             j = index[source]
             # The chain of results runs straight, and the leaves join it from the sides.
             edge = functools.partial(
@@ -140,11 +140,17 @@ def _dot(outline: Outline) -> str:
             )
             edge(key="forward", id=f"forward-{j}-{i}", color=FORWARD)
             if source.grad is not None and step.grad is not None:
-                hidden = step.kind == "folded" or source.kind == "folded"
+                hidden = "folded" in (step.kind, source.kind)
                 text = "…" if hidden else local_derivative(outline, step, source)
                 rows = _rows(text, BACKWARD, ARROW_LETTERS)
                 edge(_table(rows, margin=5), key="backward", id=f"backward-{i}-{j}", **RETURNING)
     return dot.source
+
+
+def _stacked(sources: list[Step]) -> list[Step]:
+    """Shared sources move to the nearer end, since their arrows have to go round the others."""
+    side = {each: -1 if 2 * at < len(sources) else 1 for at, each in enumerate(sources)}
+    return sorted(sources, key=lambda each: side[each] if len(each.users) > 1 else 0)
 
 
 def _box(step: Step, outline: Outline, rule: str | None) -> str:
