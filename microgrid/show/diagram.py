@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import html
 import os
-import re
 import textwrap
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -16,7 +15,7 @@ import numpy as np
 from ..graph.errors import InputError
 from ..graph.node import Node
 from ..graph.vertex import ancestors, written_inputs
-from .notation import formula, summary
+from .notation import agree, formula, squares, summary, typeset
 from .outline import Outline, Step
 from .rendering import ARROW, render
 
@@ -156,7 +155,7 @@ def _stacked(sources: list[Step]) -> list[Step]:
 def _box(step: Step, outline: Outline, rule: str | None) -> str:
     written = formula(step, outline)
     if all(source.name.isidentifier() for source in step.sources):
-        written = _squares(written)
+        written = squares(written)
     rows = _rows(f"{step.name} = {written}" if written else step.name, INK)
     rows += _rows(_numbers(step.value), FORWARD)
     if step.grad is not None:
@@ -185,14 +184,10 @@ def _rules(outline: Outline) -> dict[Step, str]:
     if outline.notes or len(steps) > MOST_RULES or not plain:
         return {}
     return {
-        line.step: re.sub(r"(?<!\*)\*(?!\*)", "·", _squares(rule))
+        line.step: rule
         for line in Derivation(outline).lines
-        if len(rule := re.sub(r"\b(np|mg)\.", "", line.formula)) <= RULE_LETTERS
+        if len(rule := typeset(line.formula)) <= RULE_LETTERS and agree(line.value, line.step.grad)
     }
-
-
-def _squares(text: str) -> str:
-    return re.sub(r"\*\*2(?![\w.*])", "²", text)
 
 
 def _numbers(value: Any) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any
 
 import numpy as np
@@ -68,6 +69,28 @@ def _number(value: Any, digits: int = 4) -> str:
     return text.replace("e+0", "e").replace("e+", "e").replace("e-0", "e-").replace("nan", "NaN")
 
 
+def _constant(value: float) -> str:
+    """A number in a formula: in full if it is short, and never rounded to a whole number."""
+    texts = [_number(value, digits) for digits in range(4, 18)]
+    exact = [text for text in texts[:5] if float(text) == value]
+    return next(iter(exact or [text for text in texts if "." in text] or texts))
+
+
+def typeset(code: str) -> str:
+    """A formula's code as the boxes show it. Its names must be identifiers, with no * in them."""
+    return re.sub(r"(?<!\*)\*(?!\*)", "·", squares(re.sub(r"\b(np|mg)\.", "", code)))
+
+
+def squares(text: str) -> str:
+    """`x**2` as `x²`."""
+    return re.sub(r"\*\*2(?![\w.*])", "²", text)
+
+
+def agree(found: Any, grad: Any) -> bool:
+    """Whether a formula gives `grad`, which a backward pass from another node may have left."""
+    return grad is not None and bool(np.allclose(found, grad, 1e-4, 1e-12, equal_nan=True))
+
+
 def _rows(value: Any) -> str:
     return f"[{', '.join(map(_rows, value))}]" if isinstance(value, list) else _number(value)
 
@@ -127,6 +150,9 @@ class _Writer:
             if not named and (vertex.written or vertex).inputs:
                 return self.operation(vertex)
             value = vertex.value
+        if isinstance(value, float) and vertex not in self.outline.step_of:
+            text = _constant(value)
+            return text, SIGN if text.startswith("-") else ATOM
         if isinstance(value, list):
             return f"[{self.listed(value)}]", ATOM
         if isinstance(value, tuple):

@@ -16,7 +16,7 @@ import numpy as np
 
 from .derivation import Derivation
 from .diagram import BACKWARD, FORWARD
-from .notation import formula, summary
+from .notation import agree, formula, summary, typeset
 from .outline import Outline, Step
 from .symbolic import Symbolic, Term
 
@@ -96,7 +96,7 @@ def _backward(
         sides.insert(0, " + ".join(f"d{user.name}·∂{user.name}/∂{step.name}" for user in users))
         pairs = [(float(user.grad), float(slopes[user, step])) for user in users]
         # A stable form can give the gradient where this product is inf·0.
-        if _agree(sum(g * slope for g, slope in pairs), step.grad):
+        if agree(sum(g * slope for g, slope in pairs), step.grad):
             numbers = [" + ".join(f"{_factor(g)}·{_factor(slope)}" for g, slope in pairs)]
     rows = [("Chain rule", _equation(name, *sides))]
     if numbers:
@@ -123,18 +123,13 @@ def _formulas(outline: Outline) -> dict[Step, list[str]]:
     plain = all(step.name == step.identifier for step in outline.steps)  # no name holds a *
 
     def written(code: str) -> str:
-        return re.sub(r"\b(np|mg)\.", "", re.sub(r"(?<!\*)\*(?!\*)", "·", code)) if plain else code
+        return typeset(code) if plain else code
 
-    # A gradient left by a backward pass from another node is not what these formulas give.
     return {
         line.step: [written(line.chain), written(line.formula)]
         for line in Derivation(outline).lines
-        if line.step.grad is not None and _agree(line.value, line.step.grad)
+        if agree(line.value, line.step.grad)
     }
-
-
-def _agree(found: Any, grad: Any) -> bool:
-    return bool(np.allclose(found, grad, rtol=1e-4, atol=1e-12, equal_nan=True))
 
 
 def _factor(number: float) -> str:

@@ -209,3 +209,17 @@ def test_the_docs_pictures_are_made_quietly_with_no_system_graphviz(tmp_path):
     done = subprocess.run(command, env={"PATH": ""}, capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")
     assert {p.name for p in tmp_path.iterdir()} == {p.name for p in DOCS.glob("pictures/*")}
+
+
+def test_a_constant_is_not_rounded_to_look_like_another():
+    x = mg.variable(2)
+    y = x * 1.0001 + x * (1 + 1e-12) + x / 3.0
+    assert "x·1.0001 + x·1.000000000001 + x/3" in mg.draw(y).source
+
+
+def test_no_formula_is_set_beside_a_gradient_from_another_pass():
+    x = mg.variable(2)
+    u = x * x
+    J = u * 3
+    (J * x).backward()
+    assert "dx = 36" in mg.draw(J).source
