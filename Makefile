@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-browser lint bench pictures
+.PHONY: demo test test-browser lint bench bench-checkers pictures
 
 demo: .venv/installed-all
 	$(BIN)/python examples/demo.py
@@ -20,6 +20,9 @@ lint: .venv/installed-dev
 
 bench: .venv/installed-bench
 	$(BIN)/python -m benchmarks $(ARGS)
+
+bench-checkers: .venv/installed-bench
+	$(BIN)/python -m benchmarks.checkers $(ARGS)
 
 pictures: .venv/installed-all
 	$(BIN)/python docs/pictures.py
