@@ -1,6 +1,6 @@
 """A small reverse-mode autodiff library for plain NumPy: see, check and compile a gradient."""
 
-from . import logistic
+from . import logistic, testing
 from .compiler import Compiled, compile
 from .descent import Descent, gradient_descent
 from .graph.errors import (
@@ -21,6 +21,7 @@ from .ops.reducing import logsumexp, softmax
 from .ops.selecting import relu
 from .show.derivation import Derivation, explain
 from .show.diagram import Diagram, draw
+from .testing.checking import Report, gradcheck
 from .tracing import trace
 from .transforms import grad, value_and_grad
 
@@ -35,6 +36,7 @@ __all__ = [
     "Node",
     "NonFiniteWarning",
     "OutOfRangeError",
+    "Report",
     "UnsupportedError",
     "add",
     "compile",
@@ -43,6 +45,7 @@ __all__ = [
     "exp",
     "explain",
     "grad",
+    "gradcheck",
     "gradient_descent",
     "log",
     "logistic",
@@ -54,6 +57,7 @@ __all__ = [
     "softmax",
     "softplus",
     "stop_gradient",
+    "testing",
     "trace",
     "value_and_grad",
     "variable",

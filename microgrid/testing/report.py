@@ -1,0 +1,33 @@
+"""What a gradient check found."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+Verdict = Literal["pass", "fail", "inconclusive"]
+NOT_FINITE = "f is not finite at this point, so it has no slope here"
+_HEADINGS = {"pass": "passed", "fail": "failed", "inconclusive": "is inconclusive"}
+
+
+@dataclass(frozen=True, repr=False)
+class Report:
+    """The result of `mg.gradcheck`. It is true only on a pass, and printing it says why."""
+
+    verdict: Verdict
+    reason: str  # the finding, in a sentence or two
+    blame: str | None = None  # the first wrong step, such as "dZ", or an operation's name
+    details: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()  # what is worth a look, whatever the verdict
+
+    @property
+    def outside_domain(self) -> bool:
+        """Whether there was nothing to check, because `f` gave NaN or inf."""
+        return self.reason.startswith(NOT_FINITE)
+
+    def __bool__(self) -> bool:
+        return self.verdict == "pass"
+
+    def __repr__(self) -> str:
+        lines = [f"Gradient check {_HEADINGS[self.verdict]}: {self.reason}", *self.details]
+        return "\n  ".join([*lines, *(f"Note: {note}" for note in self.notes)])

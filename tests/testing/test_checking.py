@@ -1,0 +1,186 @@
+"""Right gradients pass, wrong ones fail, and what cannot be decided says so."""
+
+import math
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import microgrid as mg
+from microgrid.logistic import cost, hand_gradients
+
+pytestmark = pytest.mark.filterwarnings("error")
+x = np.array([0.3, -1.2, 2.0])
+
+
+def problem(dtype=np.float64, scale=1.0, seed=0):
+    random = np.random.default_rng(seed)
+    w, X = scale * random.normal(size=(3, 1)), random.normal(size=(3, 5))
+    return w.astype(dtype), dtype(0.2), X.astype(dtype), (w.T @ X > 0).astype(dtype)
+
+
+def textbook(w, b, X, Y):
+    Z = w.T @ X + b
+    A = 1 / (1 + np.exp(-Z))
+    return -np.mean(Y * np.log(A) + (1 - Y) * np.log(1 - A))
+
+
+def by_hand(w, b, X, Y):
+    A = 1 / (1 + np.exp(-(w.T @ X + b)))
+    dA, dZ = -Y / A + (1 - Y) / (1 - A), A - Y
+    return {"dA": dA, "dZ": dZ, "dw": X @ dZ.T / 5, "db": dZ.mean()}
+
+
+def squares(x):
+    return np.sum(x**2)
+
+
+@pytest.mark.parametrize(
+    ("f", "grad", "point"),
+    [
+        (squares, lambda x: 2 * x, x.astype(np.float32)),
+        (squares, lambda x: 2 * x, 1e9),
+        (squares, lambda x: 2 * x, [1, 2, 3]),
+        (squares, lambda x: 2 * x, pd.Series(x)),
+        (squares, lambda x: 2 * x, np.zeros(3)),
+        (lambda x: np.sin(1e6 * x), lambda x: 1e6 * np.cos(1e6 * x), 0.3),
+        (np.log, lambda x: 1 / x, 1e-5),
+        (lambda x: np.sum(np.log(x)), lambda x: 1 / x, np.array([1e-8, 1, 1e8])),
+        (lambda x: np.tanh(x), lambda x: 1 - np.tanh(x) ** 2, 18.0),
+    ],
+)
+def test_right_gradients_pass(f, grad, point):
+    for report in (mg.gradcheck(f, point, grad=grad), mg.gradcheck(f, point)):
+        assert report, report
+        assert report.blame is None
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("scale", [1, 10, 30, 100, 300])
+@pytest.mark.parametrize("seed", range(4))
+def test_the_lesson_passes_however_saturated(dtype, scale, seed):
+    args = problem(dtype, scale, seed)
+    for f, grad in ((cost, hand_gradients), (textbook, by_hand), (textbook, None)):
+        report = mg.gradcheck(f, *args, grad=grad, argnums=(0, 1))
+        assert report, report
+
+
+@pytest.mark.parametrize("factor", [-1, 2, 1.01])
+def test_saturation_does_not_excuse_a_mistake(factor):
+    def grad(z):
+        return factor * mg.sigmoid(z)
+
+    assert mg.gradcheck(lambda z: -np.log(1 - mg.sigmoid(z)), -40.0, grad=grad).verdict == "fail"
+
+
+def test_a_tiny_function_and_a_tiny_error_fail():
+    assert mg.gradcheck(lambda x: 1e-8 * squares(x), x, grad=lambda x: -2e-8 * x).blame == "dx"
+    for dtype in (np.float32, np.float64):
+        assert "0.05% too large" in str(
+            mg.gradcheck(squares, x.astype(dtype), grad=lambda x: 2.001 * x)
+        )
+
+
+def test_one_wrong_entry_among_many_is_found():
+    point = np.random.default_rng(0).normal(size=10_000)
+    report = mg.gradcheck(squares, point, grad=lambda x: 2 * x + (np.arange(10_000) == 1234))
+    assert "[1234]" in report.reason
+
+
+def test_a_million_parameters_take_under_a_hundred_calls():
+    calls = []
+
+    def f(x):
+        calls.append(1)
+        return x @ x
+
+    assert mg.gradcheck(f, np.random.default_rng(0).normal(size=10**6), grad=lambda x: 2 * x)
+    assert len(calls) < 100
+
+
+def test_functions_that_cannot_be_followed_are_checked_by_differences():
+    assert mg.gradcheck(lambda t: math.log(t), 1e-5, grad=lambda t: 1 / t)
+    assert mg.gradcheck(math.sin, 1.0, grad=math.sin).verdict == "fail"
+    with pytest.raises(mg.UnsupportedError, match="grad="):
+        mg.gradcheck(math.sin, 1.0)
+
+
+def test_what_cannot_be_decided_says_why():
+    random = np.random.default_rng(0)
+    report = mg.gradcheck(lambda x: np.sum(x * random.normal(size=3)), x)
+    assert (report.verdict, bool(report), report.outside_domain) == ("inconclusive", False, False)
+    assert "random" in report.reason
+    assert mg.gradcheck(mg.relu, 0.0).verdict != "fail"
+    assert mg.gradcheck(np.log, -1.0).outside_domain
+
+
+def test_a_random_gradient_is_not_taken_for_rounding():
+    random = np.random.default_rng(0)
+    assert mg.gradcheck(squares, x, grad=lambda x: random.normal(size=3)).verdict == "fail"
+
+
+def test_an_outer_broadcast_passes_and_is_pointed_at():
+    def f(row, column):
+        return np.sum((row - column) ** 2)
+
+    report = mg.gradcheck(f, x[None], x[:, None] + 1)
+    assert report
+    assert f"test_checking.py:{f.__code__.co_firstlineno + 1}" in report.notes[0]
+
+
+def test_nested_parameters_take_either_form_of_gradient():
+    def f(params):
+        return np.sum(params["W1"] ** 2) * params["b1"]
+
+    params = {"W1": x, "b1": 2}
+    dW1, db1 = 4 * x, x @ x
+    for form in (
+        {"b1": db1, "W1": dW1},
+        {"dW1": dW1, "db1": db1},
+        {"dparams": {"W1": dW1, "b1": db1}},
+    ):
+        assert mg.gradcheck(f, params, grad=lambda _, form=form: form)
+    assert mg.gradcheck(f, params, grad=lambda _: {"W1": dW1, "b1": 0}).blame == "db1"
+
+
+def test_arguments_are_never_changed():
+    def f(x, data):
+        data *= 2
+        x *= data
+        return np.sum(x)
+
+    def grad(x, data):
+        x[:] = 2 * data
+        data[:] = 0
+        return x
+
+    point, data = x.copy(), np.ones(3)
+    assert mg.gradcheck(f, point, data, grad=grad)
+    assert (point == x).all()
+    assert (data == 1).all()
+
+
+@pytest.mark.parametrize(
+    ("gradient", "message"),
+    [
+        ({"dw": 0, "db": 0, "dQ": 0}, "'dQ'.*dw, db, dJ, dA, dZ"),
+        ({"dw": 0}, "no db.*dw, db, dJ, dA, dZ"),
+        ((0,), "each of dw, db"),
+        ({"dw": 0, "db": None}, "None for db"),
+    ],
+)
+def test_unknown_and_missing_gradients_are_errors(gradient, message):
+    with pytest.raises(mg.MicrogridError, match=message):
+        mg.gradcheck(cost, *problem(), grad=lambda *_: gradient, argnums=(0, 1))
+
+
+def test_the_result_must_be_a_scalar():
+    with pytest.raises(mg.InputError, match=r"scalar.*\(3,\)"):
+        mg.gradcheck(np.sin, x)
+
+
+def test_importing_microgrid_leaves_hypothesis_alone():
+    code = "import sys, microgrid as mg; mg.testing.assert_gradients; print('hypothesis' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "False"
