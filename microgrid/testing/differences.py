@@ -18,7 +18,7 @@ Function = Callable[[np.ndarray], float]
 Verdict = Literal["pass", "fail", "inconclusive"]
 
 DOUBLE, SINGLE = 2.0**-52, 2.0**-23
-RESOLUTION = 2.4e-4  # a pass needs tolerances this fine, so that an error of 0.05% cannot hide
+RESOLUTION = 4e-4  # a pass needs tolerances this fine, so that an error of 0.05% cannot hide
 FEW = 128  # up to this many entries are measured one by one
 AFFORDABLE = 2000  # and up to this many, when directions cannot decide
 HANDFUL = 8  # a search ends with this many suspects
@@ -69,7 +69,10 @@ class Witness:
             moved[index] += step
             return self.rise(moved)
 
-        line = Line(rise, lambda change, slope: self.rounding(change + abs(slope * origin)), origin)
+        def rounding(change: float, slope: float) -> float:
+            return self.rounding(change + abs(slope * origin))
+
+        line = Line(rise, rounding, abs(self.value), origin)
         stretch = 1.37 if patience else 1.0  # a second look uses other steps
         step, reach = 0.0061 * (abs(origin) or 1), 0.71 * max(abs(origin), 1)
         slope = line.measure(step * stretch, reach * stretch, float(claim), patience)
@@ -81,13 +84,15 @@ class Witness:
         line = Line(
             lambda step: self.rise(self.point + step * direction),
             lambda change, _: self.rounding(change + spread),
+            abs(self.value),
             size=_length(claimed * direction),
         )
         claim = float(claimed @ direction)
         found = line.descend(1.3e-5 if self.epsilon == DOUBLE else 0.021, rungs=9)
         best = line.choose(found, claim)
         if not best.error < ENOUGH * line.size and not best.kink:
-            best = line.choose(found + line.descend(0.47, rungs=7), claim)
+            found += line.descend(0.47, rungs=5)
+            best = line.choose(found, claim)
         return best
 
     def table(self) -> tuple[np.ndarray, np.ndarray]:
@@ -136,6 +141,8 @@ def examine(
             return witness.say("inconclusive", f"The function is {witness.value} at this point.")
         if any(witness.rise(point.copy()) != 0 for _ in range(2)):
             return witness.say("inconclusive", RANDOM)
+        if not point.size:
+            return witness.say("pass", "There is nothing to differentiate.")
         if not np.isfinite(claimed).all():
             return _not_finite(witness, claimed)
         trial = Trial(witness, claimed, DOUBLE if precision is None else precision, slack)
@@ -181,8 +188,11 @@ class Trial:
         self.reach = np.maximum(np.abs(witness.point), 1)
         size = np.abs(claimed)
         # An entry may be what is left of terms as large as its neighbours, in its own units.
-        terms = np.minimum(size.max(initial=0), (size * self.reach).max(initial=0) / self.reach)
+        units = np.abs(witness.point)
+        units = np.where(units > 1e-30, units, 1)
+        terms = np.minimum(size.max(initial=0), 30 * (size * units).max(initial=0) / units)
         self.slack = 16 * self.precision * terms
+        self.guessed = slack is None
         if slack is not None:
             self.slack = np.nan_to_num(np.broadcast_to(np.asarray(slack, dtype=float), size.shape))
         self.allowance = np.maximum(800 * self.precision, 1e-7) * size
@@ -198,18 +208,18 @@ class Trial:
             if not slope.admits(claim, self.allowance[index] + self.slack[index]):
                 slope = witness.entry(index, claim, patience=3)
             slopes.append(slope)
-        values, errors, curvatures = (
-            np.array([(slope.value, slope.error, slope.curvature) for slope in slopes])
-            .reshape(-1, 3)
-            .T
+        values, errors, steps, turns, kinks, flat, stationary = (
+            np.array([getattr(slope, name) for slope in slopes])
+            for name in ("value", "error", "step", "turn", "kink", "flat", "stationary")
         )
-        kinks = np.array([slope.kink for slope in slopes], dtype=bool)
-        gaps, reach = np.abs(claims - values), self.reach[indices]
+        gaps, dust = np.abs(claims - values), self.dust[indices]
         # Rounding an input moves the gradient by the curvature times as much.
-        shift = 4 * self.precision[indices] * np.abs(witness.point[indices]) * curvatures * ~kinks
-        strict = errors + self.allowance[indices]
-        cancellation = self.slack[indices] + np.nan_to_num(shift)
-        wrong = gaps > strict + 4 * cancellation + self.dust[indices]
+        nudge = 4 * self.precision[indices] * np.abs(witness.point[indices])
+        shift = np.where(kinks, 0, np.nan_to_num(nudge / steps * turns))
+        zero = np.abs(values) <= errors + shift
+        cancellation = self.slack[indices] + shift + dust * (zero | (claims == 0))
+        excess = gaps - errors - self.allowance[indices]
+        wrong = excess > 4 * cancellation + dust * self.guessed
         if wrong.any():
             worst = np.argmax(np.where(wrong, gaps, -1))
             reason = (
@@ -223,16 +233,15 @@ class Trial:
         doubt = gaps + errors
         largest = np.max(np.abs(values) - errors, initial=0)
         undecided = ~(doubt <= RESOLUTION * largest)
+        undecided |= excess > cancellation
         if not undecided.any():
             return witness.say("pass", AGREES)
         if (kinks & undecided).any():
             return witness.say("inconclusive", KINK)
-        zero = np.abs(values) <= errors + shift
-        level = errors * reach <= 1e3 * witness.rounding(0)
-        level &= np.abs(claims) <= self.dust[indices] + self.slack[indices]
-        turning = doubt <= np.maximum(16 * self.precision[indices], 1e-9) * curvatures * reach
-        vanishing = (claims == 0) & (errors <= DOUBLE * DOUBLE)
-        if (zero & (level | turning | vanishing))[undecided].all():
+        level = (errors * self.reach[indices] <= 1e3 * witness.rounding(0)) | (flat & (claims == 0))
+        turning = stationary | (errors <= 16 * shift) | (errors <= 1e-7 * turns)
+        nothing = np.abs(claims) <= cancellation + errors * turning
+        if (zero & nothing & (level | turning))[undecided].all():
             return witness.say("pass", FLAT)
         return witness.say("inconclusive", ROUGH if (errors > gaps)[undecided].any() else ROUNDED)
 
@@ -262,7 +271,7 @@ class Trial:
                 if evidence.verdict == "fail":
                     return evidence
                 untraced |= not doubt <= fine
-            level = not claimed.any() and doubt <= 1e3 * witness.rounding(0)
+            level = not claimed.any() and (slope.stationary or doubt <= 1e3 * witness.rounding(0))
             decided.append(doubt <= fine or level)
         if all(decided):
             return witness.say("pass", AGREES if claimed.any() else FLAT)

@@ -23,11 +23,22 @@ class Slope:
     value: float = math.nan
     error: float = math.inf
     step: float = 0.0
-    curvature: float = 0.0
+    turn: float = 0.0  # how much the slope changes over one step
     kink: bool = False
+    still: bool = False  # the shortest step left the function unchanged
     misfit: float = 0.0  # the part of the function's values that no smooth curve explains
     rounding: float = 0.0  # the part that rounding would explain
     change: float = 0.0  # the furthest the function moved
+
+    @property
+    def flat(self) -> bool:
+        """Whether the function stood still, with no sign that coarse rounding held it there."""
+        return not self.change and self.error * self.step <= 2 * SAFETY * self.rounding
+
+    @property
+    def stationary(self) -> bool:
+        """Whether the slope explains next to none of the function's movement."""
+        return (abs(self.value) + self.error) * self.step < 1e-10 * self.change
 
     def within(self, fraction: float) -> bool:
         return self.error < fraction * abs(self.value)
@@ -42,11 +53,14 @@ class Line:
 
     rise: Callable[[float], float]  # f(t) - f(0), or NaN outside the domain
     rounding: Callable[[float, float], float]  # f's rounding error, given its change and slope
+    height: float  # |f(0)|
     origin: float = 0.0  # the number that steps are added to
     size: float = 0.0  # the slope that errors are relative to, if more than the one measured
     quantum: float = math.inf  # the least change seen where f rose one way and fell the other
 
-    def descend(self, step: float, rungs: int = RUNGS, patience: int = 0) -> list[Slope]:
+    def descend(
+        self, step: float, rungs: int = RUNGS, patience: int = 0, ratio: float = RATIO
+    ) -> list[Slope]:
         """Estimate at ever smaller steps, until `patience` rungs after that stops helping."""
         found: list[Slope] = []
         ladder: list[tuple[float, float, float]] = []
@@ -58,12 +72,12 @@ class Line:
             up, down = self.rise(exact), self.rise(-exact)
             if not math.isfinite(up - down):
                 ladder.clear()
-                step /= RATIO**2
+                step /= ratio**2
                 continue
             if up < 0 < down or down < 0 < up:
                 self.quantum = min(self.quantum, abs(up), abs(down))
             ladder.append((exact, up, down))
-            step /= RATIO
+            step /= ratio
             if len(ladder) < 3:
                 continue
             slope, bend = self._extrapolate(ladder[-3:], bend)
@@ -102,8 +116,9 @@ class Line:
         if kink:
             error = abs(bend) / 2 + SAFETY * drift
         change = max(abs(up0), abs(down0), abs(up1), abs(down1), abs(up2), abs(down2))
-        curvature = abs(even1) / step / step
-        return Slope(value, error, step, curvature, kink, misfit, rounding, change), bend
+        turn = max(abs(even1) - misfit - rounding, 0) / step
+        still = up2 == down2 == 0
+        return Slope(value, error, step, turn, kink, still, misfit, rounding, change), bend
 
     def measure(self, step: float, reach: float, claim: float, patience: int = 0) -> Slope:
         """Find the slope, from `step` down and then, if rounding hides it, from about `reach`."""
@@ -111,6 +126,9 @@ class Line:
         best = self.choose(found, claim)
         if patience or not (best.kink or best.error < ENOUGH * max(abs(best.value), self.size)):
             found += self.descend(reach, patience=patience)
+            best = self.choose(found, claim)
+        if not (best.kink or best.within(ENOUGH)) and best.within(0.3):
+            found += self.refine(best, reach)
             best = self.choose(found, claim)
         for _ in range(3):
             if best.kink or best.within(ENOUGH) or not best.within(1) or best.step < reach / 1e3:
@@ -124,14 +142,19 @@ class Line:
             best = wider
         return best
 
+    def refine(self, best: Slope, reach: float) -> list[Slope]:
+        """Try close rungs, which find the narrow gap between truncation and heavy rounding."""
+        return self.descend(min(best.step * 53, reach), rungs=8, patience=1, ratio=1.83)
+
     def choose(self, found: list[Slope], claim: float) -> Slope:
         """Pick the estimate to believe. The claim only settles which rival readings matter."""
         # A function that stands still over short steps may just be coarsely rounded.
-        stairs = self.quantum < math.inf and (claim != 0 or any(s.within(0.03) for s in found))
+        fine_grained = self.quantum < 1e-4 * self.height or any(s.within(0.03) for s in found)
+        stairs = self.quantum < math.inf and (claim != 0 or fine_grained)
         noise, slopes = 0.0, []
         for slope in sorted(found, key=lambda slope: slope.step):
             # Whatever roughness shorter steps met is there in the longer ones too.
-            floor = SAFETY * (self.quantum if stairs and not slope.change else noise) / slope.step
+            floor = SAFETY * (self.quantum if stairs and slope.still else noise) / slope.step
             slopes.append(replace(slope, error=floor) if floor > slope.error else slope)
             if not slope.kink:
                 noise = max(noise, slope.misfit)
@@ -144,9 +167,16 @@ class Line:
                 if slope.error < best.error or not best.admits(slope.value, slope.error):
                     best = slope
         for slope in slopes:
-            rival = slope.within(1e-2) or (claim == 0 and not slope.change and not slope.rounding)
-            if rival and slope.admits(claim) and not best.admits(slope.value, slope.error):
+            rival = slope.within(1e-2) and slope.admits(claim)
+            if rival and not best.admits(slope.value, slope.error):
                 return replace(best, error=abs(slope.value - best.value) + slope.error)
-        roughness = max(slope.misfit for slope in slopes[:3] if slope.step <= best.step)
+        roughness = max(slope.misfit for slope in [best, *slopes[:3]] if slope.step <= best.step)
         chaotic = roughness > max(0.05 * best.change, 1e3 * best.rounding)
-        return replace(best, error=math.inf) if chaotic and not best.kink else best
+        # A ragged reading may have stridden over a feature that shorter steps were too weak to see.
+        ragged = not best.within(0.01) and best.misfit > max(1e-3 * best.change, 3 * best.rounding)
+        shorter = [slope for slope in slopes if slope.step < best.step and slope.admits(claim)]
+        if best.kink:
+            unsure = claim == 0 and not best.admits(0) and any(slope.still for slope in shorter)
+        else:
+            unsure = chaotic or (ragged and bool(shorter) and not best.admits(claim))
+        return replace(best, error=math.inf) if unsure else best
