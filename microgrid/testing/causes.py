@@ -145,7 +145,8 @@ def _scaled(ratio: float, counts: Sequence[int]) -> str:
     for count in counts:
         if abs(size / count - 1) < 1e-4:
             question = "is 1/m missing" if way == "large" else "is it divided by m twice"
-            return f"{text} {count} times too {way}, and {count} is the number of examples: {question}?"
+            hint = f"{count} is the number of examples: {question}?"
+            return f"{text} {count} times too {way}, and {hint}"
     if size < 1.1:
         return f"{text} {abs(abs(ratio) - 1) * 100:.2g}% too {way}."
     return f"{text} {size:.4g} times too {way}."

@@ -139,9 +139,9 @@ class Subject:
         """Sort what a gradient function returned into one claim for each thing that it names."""
         inputs = [self._aliases(index) for index in range(len(self.leaves))]
         nesting = tuple(self.args[at] for at in self.chosen)
-        if isinstance(self.argnums, int):
-            nesting = nesting[0]
-        elif len(nesting) == 1 and not isinstance(gradient, tuple | list):
+        if isinstance(self.argnums, int) or (
+            len(nesting) == 1 and not isinstance(gradient, tuple | list)
+        ):
             nesting = nesting[0]
         if isinstance(gradient, dict) and not (
             isinstance(nesting, dict) and gradient and gradient.keys() <= nesting.keys()

@@ -164,8 +164,8 @@ class Witness:
         if reference is not None and not self.graph.has_custom:
             if claim.vertex.bypassed and claim.value.shape == claim.at.shape:
                 # Where `a` has rounded to 0 or 1, the textbook's da is 0/0 or 1/0.
-                lost = (claim.at == 1) | (claim.at == 0) | ~np.isfinite(reference)
-                lost |= ~np.isfinite(claim.value) & (abs(1 - claim.at) < self.epsilon)
+                edge = np.minimum(abs(1 - claim.at) / self.epsilon, abs(claim.at) / self.epsilon**5)
+                lost = (edge < 1) & ~np.isfinite(claim.value) | ~np.isfinite(reference)
                 reference = np.where(lost, np.nan, reference)
             for allowed in (lambda: 0, lambda: self.slack(claim)):
                 truth = Truth(np.asarray(reference), allowed(), 4 * ROUNDINGS * self.precision)

@@ -99,7 +99,7 @@ def test_a_factor_of_m_is_a_mistake_where_nothing_is_averaged():
 
 
 def test_a_missing_branch_is_named():
-    report = mg.gradcheck(lambda x: np.sum(np.sin(x) + np.exp(x)), X, grad=np.cos)
+    report = mg.gradcheck(lambda x: np.sum(x**3 + np.exp(x)), X, grad=lambda x: 3 * x**2)
     assert "through exp" in report.reason
 
 
@@ -114,7 +114,7 @@ def test_a_missing_branch_is_named():
 def test_a_wrong_operation_is_found_among_right_ones(rule, words):
     cube = mg.operation(lambda x: x**3, lambda g, out, x: 3 * g * x**2, name="cube")
     times = mg.operation(np.multiply, lambda g, out, a, b: g * b, rule, name="times")
-    report = mg.gradcheck(lambda x: np.mean(cube(times(np.sin(x), cube(x)))), X)
+    report = mg.gradcheck(lambda x: np.mean(cube(times(np.tanh(x), cube(x)))), X)
     assert report.blame == "times"
     assert "by input 1" in report.reason
     assert words in report.reason
