@@ -5,11 +5,11 @@ import xml.etree.ElementTree as ET
 import mpmath
 import numpy as np
 import pytest
-from hypothesis import example, given
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
-from hypothesis.extra.numpy import arrays
 
 import microgrid as mg
+from microgrid.testing import strategies
 
 moderate = st.floats(-2, 2)
 labels = st.sampled_from([0.0, 1.0]) | st.floats(0, 1)
@@ -82,11 +82,10 @@ def test_dz_and_the_loss_for_every_finite_z(z, y):
     assert L.value == pytest.approx(float(true), rel=1e-14, abs=1e-300)
 
 
-@given(st.data(), st.integers(1, 5), st.integers(1, 7), moderate)
-def test_m_examples(data, n_x, m, b):
-    w = data.draw(arrays(float, (n_x, 1), elements=moderate))
-    X = data.draw(arrays(float, (n_x, m), elements=moderate))
-    Y = data.draw(arrays(float, (1, m), elements=labels))
+@given(strategies.logistic_problems(soft_labels=True))
+def test_m_examples(problem):
+    w, b, X, Y = problem
+    m = X.shape[1]
     J = mg.trace(mg.logistic.cost, w, b, X, Y, argnums=(0, 1))
     hand = mg.logistic.hand_gradients(w, b, X, Y)
     dw, db = find(J, "w").grad, find(J, "b").grad
@@ -94,12 +93,13 @@ def test_m_examples(data, n_x, m, b):
     np.testing.assert_allclose(dw, hand["dw"], atol=1e-14)
     np.testing.assert_allclose(db, hand["db"], atol=1e-14)
 
-    def slope(nudge_w, nudge_b, h=1e-6):
-        up = mg.logistic.cost(w + h * nudge_w, b + h * nudge_b, X, Y)
-        return (up - mg.logistic.cost(w - h * nudge_w, b - h * nudge_b, X, Y)) / (2 * h)
 
-    np.testing.assert_allclose(dw[:, 0], [slope(row[:, None], 0) for row in np.eye(n_x)], atol=1e-7)
-    np.testing.assert_allclose(db, slope(0, 1), atol=1e-7)
+@pytest.mark.parametrize("grad", [None, mg.logistic.hand_gradients])
+@settings(max_examples=25)
+@given(strategies.logistic_problems(soft_labels=True))
+def test_the_gradients_are_the_costs_slopes(grad, problem):
+    report = mg.gradcheck(mg.logistic.cost, *problem, grad=grad, argnums=(0, 1))
+    assert report, str(report)
 
 
 def test_the_picture(tmp_path):

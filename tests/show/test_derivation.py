@@ -5,11 +5,13 @@ import sys
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
 
 import microgrid as mg
 from microgrid.graph.operation import Operation
 from microgrid.show.derivation import local_derivative
 from microgrid.show.outline import Outline
+from microgrid.testing import strategies
 
 RANDOM = np.random.default_rng(0)
 X, Y = RANDOM.normal(size=(3, 4)), np.array([[1.0, 0, 0, 1]])
@@ -20,9 +22,9 @@ def checked(node):
     node.backward()
     derivation = mg.explain(node)
     made_up = [line.identifier for line in derivation.lines if line.step.invented]
-    given = {k: v for k, v in derivation.values.items() if not {k, f"d{k}"} & set(made_up)}
+    scope = {k: v for k, v in derivation.values.items() if not {k, f"d{k}"} & set(made_up)}
     for line in derivation.lines:
-        found, wanted = eval(derivation[line.name], given), line.step.vertex.grad
+        found, wanted = eval(derivation[line.name], scope), line.step.vertex.grad
         assert np.shape(found) == np.shape(wanted), (line.name, line.code)
         np.testing.assert_allclose(found, wanted, rtol=1e-7, atol=1e-9, err_msg=line.code)
     assert derivation.latex.count("&=") == len(derivation.lines)
@@ -114,51 +116,22 @@ cube = mg.operation(lambda x: x**3, lambda g, out, x: 3 * g * x**2, name="exp")
 opaque = mg.operation(np.arctan, lambda g, out, x: np.asarray(g) / (1 + np.asarray(x) ** 2))
 
 
-def assign(x, y):
-    x = x * np.ones((3, 3))
-    x[[0, 0], 1] = np.sum(y)
-    return x
+STEPS = (
+    *strategies.STEPS,
+    "z = cube(np.tanh(x)) * opaque(y)",
+    "z = np.mean(x) * mg.stop_gradient(y)",
+    "z = np.sqrt(1 + abs(x)) * mg.logsumexp(y)",
+    "z = np.maximum(x, y)",
+    "z = X * 1\nz[[0, 0], -1] = np.sum(y)",
+    "z = np.sum(np.stack([np.sum(x), np.mean(y), np.min(x)]) ** 2)",
+    "z = np.concatenate([np.ravel(x), np.ravel(y), [1.0]])[[1, 0, 0]] @ W[:, 0]",
+)
 
 
-MOVES = [
-    lambda x, y: x + y,
-    lambda x, y: x - 0.37 * y,
-    lambda x, y: x * y,
-    lambda x, y: x / (1 + y**2),
-    lambda x, y: (1 + x * x) ** np.tanh(y),
-    lambda x, y: np.log(1 - mg.sigmoid(x)) + mg.softplus(-y),
-    lambda x, y: 1 / (1 + np.exp(-x)),
-    lambda x, y: mg.sigmoid(x),
-    lambda x, y: np.log(1 + np.exp(np.tanh(x))),
-    lambda x, y: np.sqrt(1 + abs(x)) * (y > 0),
-    lambda x, y: np.maximum(x, y) + mg.relu(x),
-    lambda x, y: np.where(x > 0.1, x, -y),
-    lambda x, y: np.mean(x) * mg.stop_gradient(y),
-    lambda x, y: np.max(x * X[:, :3], axis=0) + np.sum(y),
-    lambda x, y: (x * np.ones((3, 3))).T @ (y + X[:, :3]),
-    lambda x, y: (x + X[:, :3]) @ (np.mean(y) * W[:, 0]),
-    lambda x, y: mg.softmax(x + X[:, :3], axis=0) * mg.logsumexp(y + W),
-    lambda x, y: (x + X[:, :3])[[2, 0, 0], ::-1],
-    lambda x, y: np.stack([np.sum(x), np.mean(y), np.min(x)]) ** 2,
-    lambda x, y: np.concatenate([np.ravel(x), np.ravel(y), [1.0]])[:3].reshape(3, 1),
-    lambda x, y: cube(np.tanh(x)) * opaque(y),
-    assign,
-]
-
-
-@pytest.mark.parametrize("seed", range(60))
-def test_formulas_evaluate_to_the_gradients(seed):
-    random = np.random.default_rng(seed)
-    shapes = [(), (), (3,), (3, 1), (1, 3), (3, 3)]
-    nodes = [
-        mg.variable(random.normal(size=shapes[random.integers(6)]), f"x{at}") for at in range(3)
-    ]
-    for at in range(6):
-        move = MOVES[random.integers(len(MOVES))]
-        nodes.append(move(nodes[-1], nodes[random.integers(len(nodes))]))
-        if random.random() < 0.6:
-            nodes[-1].named(f"h{at}")
-    checked(np.sum(nodes[-1]))
+@settings(max_examples=60)
+@given(strategies.graphs(min_steps=4, steps=STEPS, names={"cube": cube, "opaque": opaque, "W": W}))
+def test_formulas_evaluate_to_the_gradients(graph):
+    checked(mg.trace(graph.f, *graph.args, argnums=graph.argnums))
 
 
 NAMES = ["<b>", 'a"b', "{}", r"\N", "$_%", "θ₁", "E", "I", "lambda", "np", "ef", "dz", "1/0"]

@@ -1,0 +1,375 @@
+"""`assert_gradients`: the checker run at many points, and a failure made small enough to paste."""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+import copy
+import linecache
+import re
+import sys
+import tempfile
+import threading
+import warnings
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from .. import trees
+from ..graph.errors import MicrogridError
+from ..graph.node import Node
+from ..tracing import parameters
+from ..transforms import Argnums, positions
+from ..transforms import grad as gradient_of
+from .checking import Report, gradcheck
+
+Point = tuple[Any, ...]
+_SCALES = -1, 0, 4, -4, 0.1, 30, -30, 1e-4, 1e3, -1e3, 1e6
+_NEAR_POINTS, _FAR_POINTS = 8, 20
+_ENOUGH = 5  # decided points
+_SHRINKS = 60  # checks spent on each of the two ways to shrink
+_LONG = 200  # entries in an array that is too long to read
+_home_lock = threading.RLock()
+
+
+def assert_gradients(
+    f: Callable[..., Any], *args: Any, grad: Callable[..., Any] | None = None, argnums: Argnums = 0
+) -> None:
+    """Raise `AssertionError` unless `mg.gradcheck` agrees at `args` and at inputs like them.
+
+    The arguments at `argnums` vary in sign and scale, and keep their structure, shapes and dtypes.
+    Any argument may be a Hypothesis strategy instead. Points outside the domain of `f` are skipped,
+    and it is a failure if too few are left. The search is seeded, so each run is the same.
+    """
+    __tracebackhide__ = True  # pytest then shows the caller's line
+    search = _Search(f, args, grad, argnums)
+    with warnings.catch_warnings(), np.errstate(all="ignore"):
+        warnings.simplefilter("ignore")
+        search.run()
+    if search.failure:
+        point, report = search.failure
+        caller = sys._getframe(1)
+        code = _reproduction(search, point, caller.f_globals | dict(caller.f_locals))
+        raise AssertionError(f"{report}\n\nTo reproduce:\n\n{code}")
+    if search.decided < min(_ENOUGH, search.tried):
+        raise AssertionError(
+            f"Too few points were decided: {search.decided} of {search.tried}. At the first of the "
+            f"others: {search.undecided}\nPass a strategy that stays where f is defined and smooth."
+        )
+
+
+class _Search:
+    """The points tried, and the simplest failure among them."""
+
+    def __init__(self, f: Any, args: Point, grad: Any, argnums: Argnums) -> None:
+        from hypothesis.strategies import SearchStrategy
+
+        self.f, self.grad, self.argnums = f, grad, gradient_of(f, argnums).options[0]
+        self.chosen = positions(self.argnums, len(args))
+        self.drawn = {
+            at
+            for at, argument in enumerate(args)
+            if not trees.is_table(argument)
+            and any(isinstance(leaf, SearchStrategy) for leaf in trees.flatten(argument))
+        }
+        self.varied = [at for at in self.chosen if at not in self.drawn]
+        self.example = tuple(
+            trees.transform(_as_floats, argument) if at in self.varied else argument
+            for at, argument in enumerate(args)
+        )
+        self.tried = self.decided = 0
+        self.undecided = ""
+        self.failure: tuple[Point, Report] | None = None
+
+    def run(self) -> None:
+        if self.drawn or not self.fails(self.example):
+            for factor in () if self.drawn else _SCALES:
+                if self.fails(self.scaled(factor)):
+                    break
+            for near, count in (True, _NEAR_POINTS), (False, _FAR_POINTS * (1 + bool(self.drawn))):
+                if not self.failure:
+                    self.explore(near, count)
+        if self.failure:
+            self.simplify()
+
+    def scaled(self, factor: float) -> Point:
+        """The example times `factor`. Zeros, the usual start for weights, are filled in first."""
+        random = np.random.default_rng(0)
+
+        def scale(leaf: Any) -> Any:
+            values = leaf if np.any(leaf) else random.uniform(0.5, 1, np.shape(leaf))
+            return _as_leaf(np.multiply(values, factor) + 0.0, leaf)
+
+        return tuple(
+            trees.transform(scale, argument) if at in self.varied else argument
+            for at, argument in enumerate(self.example)
+        )
+
+    def explore(self, near: bool, count: int) -> None:
+        """Let Hypothesis look for a failure, and shrink it."""
+        import hypothesis
+        from hypothesis import strategies as st
+
+        from .strategies import like
+
+        @st.composite
+        def points(draw: st.DrawFn) -> Point:
+            def fill(leaf: Any) -> Any:
+                return draw(leaf) if isinstance(leaf, st.SearchStrategy) else leaf
+
+            point = list(self.example)
+            for at in sorted(self.drawn):
+                point[at] = trees.transform(fill, point[at])
+            for at in self.varied:
+                point[at] = draw(like(point[at], near=near))
+            return tuple(point)
+
+        shrinks = 0
+
+        @hypothesis.seed(0)
+        @hypothesis.settings(
+            max_examples=count,
+            database=None,
+            deadline=None,
+            phases=[hypothesis.Phase.generate, hypothesis.Phase.shrink],
+            suppress_health_check=list(hypothesis.HealthCheck),
+            report_multiple_bugs=False,
+            verbosity=hypothesis.Verbosity.quiet,
+        )
+        @hypothesis.given(points())
+        def holds(point: Point) -> None:
+            nonlocal shrinks
+            shrinks += bool(self.failure)
+            if shrinks > _SHRINKS:
+                raise _ShrunkEnough
+            assert not self.fails(point)
+
+        try:
+            with _temporary_home():
+                holds()
+        except (AssertionError, _ShrunkEnough, hypothesis.errors.Flaky):
+            if not self.failure:
+                raise
+
+    def fails(self, point: Point) -> bool:
+        """Check one point, and keep count."""
+        self.tried += 1
+        report = self.check(point)
+        if isinstance(report, str):
+            self.undecided = self.undecided or report
+            return False
+        self.decided += 1
+        if not report:
+            self.failure = point, report
+        return not report
+
+    def check(self, point: Point) -> Report | str:
+        """The report on a point, or why there is no verdict."""
+        given = point is self.example
+        if not given:
+            try:
+                if not _finite(self.f(*_copied(point))):
+                    return "f is NaN or infinite."
+            except Exception as error:  # f may guard its domain with any exception
+                return f"f raised {error!r}."
+        try:
+            report = gradcheck(self.f, *_copied(point), grad=self.grad, argnums=self.argnums)
+        except (ArithmeticError, np.linalg.LinAlgError) as error:
+            if given:
+                raise
+            return f"the gradient raised {error!r}."
+        if report.verdict == "inconclusive":
+            return str(report)
+        if not report and not given and self.is_extreme(point) and self.is_rounding(point):
+            return "the gradient overflows, or is lost to rounding."
+        return report
+
+    def is_extreme(self, point: Point) -> bool:
+        """Whether some argument is far from the example's size, or from 1 where it has none."""
+        for at in self.chosen:
+            leaves = trees.flatten(point[at])
+            usual = [1] * len(leaves) if at in self.drawn else trees.flatten(self.example[at])
+            for leaf, other in zip(leaves, usual, strict=True):
+                if not 0.01 < _size(leaf) / (_size(other) or 1) < 2:
+                    return True
+        return False
+
+    def is_rounding(self, point: Point) -> bool:
+        """Whether a failure is only the floats' doing, as in `exp(z) / (1 + exp(z))` at 800."""
+        ours = gradient_of(self.f, self.argnums)
+        with warnings.catch_warnings(record=True) as caught, np.errstate(all="warn"):
+            warnings.simplefilter("always")
+            found = (self.grad or ours)(*_copied(point))
+        events = " ".join(str(each.message) for each in caught)
+        if not _finite(found):  # but the root or log of a negative number is a mistake
+            return not re.search("invalid value encountered in (sqrt|log|power|arc)", events)
+        if "overflow" in events:
+            return True
+        if self.grad is None:
+            return False
+        # A saturated `A - Y` is 0 where the truth is 1e-40: wrong by nothing that matters.
+        try:
+            true = trees.flatten(ours(*_copied(point)))
+            usual = true if self.drawn else trees.flatten(ours(*_copied(self.example)))
+        except (MicrogridError, TypeError):
+            return False
+        names = parameters(self.f, point)
+        keys = [
+            f"d{trees.title(path)}"
+            for at in self.chosen
+            for path, _ in trees.leaves(point[at], (names[at],))
+        ]
+        by_name = isinstance(found, dict) and set(keys) <= found.keys()
+        hand = [found[key] for key in keys] if by_name else trees.flatten(found)
+        if list(map(np.size, hand)) != list(map(np.size, true)):
+            return False
+        return all(
+            _size(np.ravel(one) - np.ravel(other))
+            <= np.finfo(other.dtype).eps * max(1000 * _size(other), 16 * _size(typical))
+            for one, other, typical in zip(hand, true, usual, strict=True)
+        ) and bool(gradcheck(self.f, *_copied(point), argnums=self.argnums).verdict != "fail")
+
+    def simplify(self) -> None:
+        """Undo what the failure does not need, and drop digits, while the blame stays the same."""
+        assert self.failure
+        budget = _SHRINKS
+        for at in self.varied:
+            for index, usual in enumerate(trees.flatten(self.example[at])[:_SHRINKS]):
+                for change in _simplifications(np.asarray(usual)):
+                    point, report = self.failure
+                    leaves = trees.flatten(point[at])
+                    simpler = _as_leaf(change(np.asarray(leaves[index])), usual)
+                    if not budget or np.array_equal(simpler, leaves[index]):
+                        continue
+                    budget -= 1
+                    leaves[index] = simpler
+                    point = (*point[:at], trees.refill(point[at], leaves), *point[at + 1 :])
+                    new = self.check(point)
+                    if not isinstance(new, str) and not new and new.blame == report.blame:
+                        self.failure = point, new
+
+
+class _ShrunkEnough(BaseException):
+    """Ends Hypothesis's run, which would take an `Exception` for one more failure."""
+
+
+@contextlib.contextmanager
+def _temporary_home() -> Iterator[None]:
+    """Hypothesis writes caches to ./.hypothesis even when it has no database."""
+    from hypothesis import configuration
+
+    with _home_lock, tempfile.TemporaryDirectory() as folder:
+        before = getattr(configuration, "__hypothesis_home_directory", None)
+        configuration.set_hypothesis_home_dir(folder)
+        try:
+            yield
+        finally:
+            configuration.set_hypothesis_home_dir(before)
+
+
+def _simplifications(usual: np.ndarray) -> Iterator[Callable[[np.ndarray], Any]]:
+    if usual.size > _LONG:
+        for pick in np.min, np.max:
+            yield lambda x, pick=pick: np.full_like(x, pick(x))  # type: ignore[misc]
+    else:
+        yield lambda x: usual
+        order = np.arange(usual.size).reshape(usual.shape)
+        for part in np.array_split(order.ravel(), min(usual.size, 8) or 1):
+            yield lambda x, part=part: np.where(np.isin(order, part), usual, x)  # type: ignore[misc]
+    for digits in 4, 2, 1:
+        yield np.vectorize(lambda entry, digits=digits: float(f"{entry:.{digits}g}"), "d")
+
+
+def _as_floats(leaf: Any) -> Any:
+    """Integers are differentiated as floats, so they vary as floats."""
+    values = np.asarray(leaf.value if isinstance(leaf, Node) else leaf)
+    if values.dtype.kind in "iub":
+        return values.astype(float) if values.ndim else float(values)
+    return values if values.dtype.kind == "f" and not np.isscalar(leaf) else leaf
+
+
+def _as_leaf(values: Any, leaf: Any) -> Any:
+    return np.array(values, leaf.dtype) if isinstance(leaf, np.ndarray) else type(leaf)(values)
+
+
+def _copied(point: Point) -> Point:
+    return trees.transform(lambda x: copy.copy(x) if isinstance(x, np.ndarray) else x, point)
+
+
+def _size(values: Any) -> float:
+    return float(np.max(np.abs(values), initial=0))
+
+
+def _finite(tree: Any) -> bool:
+    return all(np.all(np.isfinite(leaf)) for leaf in trees.flatten(tree))
+
+
+def _reproduction(search: _Search, point: Point, scope: dict[str, Any]) -> str:
+    """Code for the failing check, to paste where `assert_gradients` was called."""
+
+    def known(value: Any) -> str | None:
+        held = (name for name, each in scope.items() if each is value and name.isidentifier())
+        return next(held, None)
+
+    def function(value: Any, otherwise: str) -> str:
+        module, name = getattr(value, "__module__", None) or "", getattr(value, "__name__", "")
+        if (holder := known(sys.modules.get(module, ...))) and name.isidentifier():
+            otherwise = f"{holder}.{name}"
+        elif module == "microgrid.logistic":
+            otherwise = f"mg.logistic.{name}"
+        return known(value) or _lambda(value) or otherwise
+
+    def literal(value: Any) -> str:
+        if isinstance(value, dict):
+            return "{" + ", ".join(f"{key!r}: {literal(x)}" for key, x in value.items()) + "}"
+        if isinstance(value, list | tuple):
+            inside = ", ".join(map(literal, value))
+            if hasattr(value, "_fields"):
+                return f"{type(value).__name__}({inside})"
+            return f"[{inside}]" if isinstance(value, list) else f"({inside}{',' * bool(value)})"
+        if not isinstance(value, np.ndarray | np.generic | float):
+            return (
+                repr(value) if isinstance(value, int | str | None) else known(value) or repr(value)
+            )
+        array = np.asarray(value)
+        dtype = "" if array.dtype == float else f", dtype={str(array.dtype)!r}"
+        if array.size > _LONG and (name := known(value)):
+            return name
+        if not array.size or (array.size > 8 and np.all(array == array.flat[0])):
+            return f"np.full({array.shape}, {literal(array.flat[0]) if array.size else 0}{dtype})"
+        text = repr(array.tolist())
+        if array.dtype.kind == "f":
+            text = re.sub("nan|inf", r"np.\g<0>", text)
+        if isinstance(value, np.ndarray):
+            return f"np.array({text}{dtype})"
+        return f"np.{array.dtype}({text})" if isinstance(value, np.generic) else text
+
+    names = parameters(search.f, point)
+    lines = [function(search.f, "f") + ","]
+    lines += [f"{literal(value)},  # {name}" for name, value in zip(names, point, strict=True)]
+    if search.grad:
+        lines.append(f"grad={function(search.grad, 'grad')},")
+    lines.append(f"argnums={search.argnums},")
+    call = "\n    ".join(["report = mg.gradcheck(", *lines])
+    return f"import numpy as np\nimport microgrid as mg\n\n{call}\n)\nassert report, str(report)"
+
+
+def _lambda(function: Any) -> str | None:
+    """The source of a lambda that was written in the call, and so has no name."""
+    code = getattr(function, "__code__", None)
+    if code is None or code.co_name != "<lambda>":
+        return None
+    spans = [each for each in code.co_positions() if None not in each and each[2:] != (0, 0)]
+    around = [
+        node
+        for node in ast.walk(ast.parse("".join(linecache.getlines(code.co_filename))))
+        if isinstance(node, ast.Lambda)
+        and node.lineno == code.co_firstlineno
+        and all(
+            (node.lineno, node.col_offset) <= (line, start)
+            and (last, end) <= (node.end_lineno, node.end_col_offset)
+            for line, last, start, end in spans
+        )
+    ]
+    return ast.unparse(around[-1]) if around else None

@@ -1,0 +1,39 @@
+"""Functions with no gradient."""
+
+import numpy as np
+from hypothesis import strategies as st
+
+from . import ARRAY_SHAPES, SHAPES, broadcastable
+
+
+def flat(function, draw):
+    """A function with no gradient, as a factor."""
+    return lambda *xs: xs[0] * function(*xs), broadcastable(draw, function.nin)
+
+
+def logical(function, draw):
+    return lambda *xs: xs[0] * function(*(x > 0 for x in xs)), broadcastable(draw, function.nin)
+
+
+def measure(function, draw):
+    return lambda x: x * float(np.sum(function(x))), [draw(SHAPES)]
+
+
+def astype(function, draw):
+    dtype = draw(st.sampled_from([np.float64, np.int64, np.bool_]))
+    return lambda x: x * function(x, dtype), [draw(ARRAY_SHAPES)]
+
+
+TABLE = {
+    flat: [
+        *(np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal),
+        *(np.isnan, np.isinf, np.isfinite, np.signbit, np.sign),
+        *(np.floor, np.ceil, np.rint, np.trunc, np.floor_divide),
+    ],
+    logical: [
+        *(np.logical_and, np.logical_or, np.logical_xor, np.logical_not),
+        *(np.bitwise_and, np.bitwise_or, np.bitwise_xor, np.invert),
+    ],
+    measure: [np.shape, np.ndim, np.size],
+    astype: [np.astype],
+}
