@@ -153,10 +153,10 @@ def _factors(subject: Subject, graph: Replay, claim: Claim) -> Named:
                     slope = step.op.derive(altered(step, {}), at, np.ones(shape)[()])
                     if source is claim.vertex and shape_of(slope) == shape:
                         yield f"the derivative of {title(vertex)} ({vertex.site})", slope
-    for step in subject.outline.steps[-_MOST_SUSPECTS:]:
-        if not step.invented and shape_of(step.value) in (shape, ()):
-            yield step.name, step.value
-            yield f"(1 - {step.name})", 1.0 - step.value
+    for named in subject.outline.steps[-_MOST_SUSPECTS:]:
+        if not named.invented and shape_of(named.value) in (shape, ()):
+            yield named.name, named.value
+            yield f"(1 - {named.name})", 1.0 - named.value
 
 
 def blame_operation(graph: Replay, precision: float) -> Report | None:

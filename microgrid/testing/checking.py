@@ -61,7 +61,7 @@ def _check(subject: Subject, grad: Callable[..., Any] | None) -> Report:
     try:
         witness = _witness(subject, grad or transforms.grad(subject.f, subject.argnums))
     except MicrogridError:
-        if grad is None and graph and (report := blame_operation(graph, DOUBLE)):
+        if grad is None and graph and (report := blame_operation(graph, DOUBLE)) is not None:
             return report
         raise
     findings = witness.findings()
@@ -72,7 +72,8 @@ def _check(subject: Subject, grad: Callable[..., Any] | None) -> Report:
         for first in late[:1]
     )
     if wrong := [each.claim.name for each in findings if each.verdict == "fail"]:
-        if grad is None and graph and (report := blame_operation(graph, witness.precision)):
+        report = blame_operation(graph, witness.precision) if graph and grad is None else None
+        if report is not None:
             return dataclasses.replace(report, details=(f"That makes {listed(wrong)} wrong.",))
         return dataclasses.replace(blame_step(subject, findings), notes=notes)
     return _without_fault(findings, notes)
@@ -133,7 +134,7 @@ def _epsilon(values: list[Any]) -> float:
 
 def _broadcasts(subject: Subject) -> list[str]:
     """A row with a column is wrong in both passes alike, so no gradient can show it."""
-    found = {}
+    found: dict[str, str] = {}
     for step in subject.outline.steps if subject.graph else []:
         for vertex in (*step.inner, step.vertex) if step.outer_broadcast else ():
             if shapes := _outer_broadcast(vertex):

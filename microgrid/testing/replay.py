@@ -111,7 +111,7 @@ class Replay:
                 steps.append((vertex, step))
         found = {self.root: np.ones_like(self.root.value)[()]}
         for vertex, step in reversed(steps):
-            g = given.get(vertex, found.get(vertex))
+            g: Any = given.get(vertex, found.get(vertex))
             for at, source in enumerate(step.inputs if g is not None else ()):
                 if source and source.active and step.op.has_derivative(at):
                     share = step.op.derive(step, at, g)

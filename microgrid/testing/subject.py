@@ -15,6 +15,7 @@ from ..graph.names import here
 from ..graph.node import Node, node_at
 from ..graph.operands import floating
 from ..graph.vertex import Vertex, concrete, shape_of
+from ..ops.indexing import indexed
 from ..show.outline import Outline
 from ..tracing import _is_data_table, build, parameters
 from ..transforms import Argnums, Run, grad, positions
@@ -193,12 +194,24 @@ class Subject:
                     f"grad returned {key!r}, which names nothing that is differentiated "
                     f"({here()}). The known names are {known}. {advice}"
                 )
-        missing = [names[0] for names in inputs if given.keys().isdisjoint(names)]
+        missing = [
+            names[0]
+            for names, vertex in zip(inputs, self.variables, strict=True)
+            if given.keys().isdisjoint(names) and not self._is_unpacked(vertex, claims)
+        ]
         if missing:
             raise InputError(
                 f"grad returned no {', '.join(missing)} ({here()}). The known names are {known}."
             )
         return claims
+
+    def _is_unpacked(self, variable: Vertex | None, claims: list[Claim]) -> bool:
+        """Whether `f` takes this input apart, as in `w, b = params`, and each part is claimed."""
+        claimed = {claim.vertex for claim in claims}
+        users = (
+            [each for each in self.graph.vertices if variable in each.inputs] if self.graph else []
+        )
+        return bool(users) and all(each.op is indexed and each in claimed for each in users)
 
 
 def _claim(

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from ..ops.indexing import indexed
 from ..transforms import grad
 from .causes import Truth
 from .differences import ROUNDED, examine, measure
@@ -20,7 +21,7 @@ MOST_MEASURED = 64  # entries of a large wrong gradient, to tell how it is wrong
 
 @dataclass(eq=False)
 class Finding:
-    """The verdict on one claim. `scale` is m where it is right but not yet divided by m."""
+    """The verdict on one claim. `scale` is m if it is yet to be divided by m, or 0 if it may be."""
 
     claim: Claim
     verdict: str
@@ -40,8 +41,7 @@ def rounding(epsilon: float, seed: int) -> Callable[[Any], Any]:
 def spread(runs: list[Any], centre: Any) -> np.ndarray:
     """How far any of `runs` strays from `centre`, entry by entry."""
     gaps = [abs(run - centre) for run in runs if np.shape(run) == np.shape(centre)]
-    gaps = np.nan_to_num([np.zeros(np.shape(centre)), *gaps], posinf=0)
-    return np.asarray(np.max(gaps, axis=0))
+    return np.asarray(np.nan_to_num([np.zeros(np.shape(centre)), *gaps], posinf=0).max(axis=0))
 
 
 def judge(
@@ -104,7 +104,7 @@ class Witness:
         counts = self.graph.counts if self.graph and inner else []
         for claim in sorted(inner, key=lambda claim: claim.vertex.age):  # type: ignore[union-attr]
             found.append(self._intermediate(claim, counts))
-            if found[-1].verdict == "pass" and claim.at.size > 1 and claim.value.any():
+            if found[-1].verdict == "pass" and claim.at.size > 1 and found[-1].scale:
                 # The first step settles whether the division by m is left for later.
                 counts = [found[-1].scale] if found[-1].scale > 1 else []
         return found
@@ -159,6 +159,9 @@ class Witness:
     def _intermediate(self, claim: Claim, counts: list[int]) -> Finding:
         assert self.graph and claim.vertex
         reference = self._reference(claim)
+        if claim.vertex.op is indexed and claim.vertex.inputs[0] in self.subject.variables:
+            f = self.graph.function_of(claim.vertex)  # part of an input, which m does not excuse
+            return judge(claim, f, self.precision, self.slack(claim), reference)
         scales = [1, *counts]
         # Two derivations that agree need no third, unless one rests on a user's own rule.
         if reference is not None and not self.graph.has_custom:
@@ -169,9 +172,8 @@ class Witness:
                 reference = np.where(lost, np.nan, reference)
             for allowed in (lambda: 0, lambda: self.slack(claim)):
                 truth = Truth(np.asarray(reference), allowed(), 4 * ROUNDINGS * self.precision)
-                for scale in scales:
-                    if truth.times(scale).matches(claim.value):
-                        return Finding(claim, "pass", scale=scale)
+                if fitting := [each for each in scales if truth.times(each).matches(claim.value)]:
+                    return Finding(claim, "pass", scale=fitting[0] if len(fitting) == 1 else 0)
         f = self.graph.function_of(claim.vertex)
         finding = judge(claim, f, self.precision, self.slack(claim), reference)
         if (
