@@ -104,7 +104,7 @@ def test_a_failure_is_shrunk():
 
 def test_a_wrong_operation_is_named():
     cube = mg.operation(lambda x: x**3, lambda g, out, x: 3 * g * x * abs(x), name="cube")
-    assert "cube" in failure(lambda x: np.sum(cube(x) + x), x)
+    assert "the derivative of cube" in failure(lambda x: np.sum(cube(x) + x), x)
 
 
 def test_lambdas_are_pasted_whole():
