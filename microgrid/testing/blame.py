@@ -13,10 +13,10 @@ from ..ops.constant import stop_gradient
 from ..ops.custom import Custom
 from ..show.outline import title
 from .causes import Named, causes, mismatch
-from .replay import Replay, altered, forward
+from .replay import Replay, altered, cancellation, forward
 from .report import Report
 from .subject import Claim, Subject
-from .witness import Finding, judge, rounding, spread
+from .witness import Finding, judge, rounding
 
 _MOST_SUSPECTS = 200  # values to try as a missing factor, and uses of one operation to check
 
@@ -31,15 +31,15 @@ def listed(names: Sequence[str], one: str = "", many: str = "") -> str:
 def blame_step(subject: Subject, findings: list[Finding]) -> Report:
     """Name the first wrong line of a backward pass, and account for the others."""
     graph = subject.graph
-    newest_use: dict[Any, Vertex] = {}
-    for vertex in reversed(graph.vertices) if graph else ():
-        newest_use.update(dict.fromkeys(written_inputs(vertex), vertex))
+    first_use: dict[Any, Vertex] = {}
+    for vertex in graph.vertices if graph else ():
+        first_use.update(dict.fromkeys(written_inputs(vertex), vertex))
 
     def turn(finding: Finding) -> float:
-        """An input's gradient is worked out just after that of the step which uses it."""
+        """An input's gradient is complete just after that of the first step to use it."""
         vertex = finding.claim.vertex
         if finding.claim.part:
-            return newest_use[vertex].age + 0.5 if vertex in newest_use else 0
+            return first_use[vertex].age + 0.5 if vertex in first_use else 0
         return vertex.age if vertex else 0
 
     findings = sorted(findings, key=turn)
@@ -220,12 +220,11 @@ def _faults(vertex: Vertex, precision: float) -> Iterator[str]:
         except Exception as error:
             yield f"{name} raised {type(error).__name__}: {error}"
             continue
-        runs = []
-        for seed in range(4):
-            near, noise = moved(operand), rounding(precision, seed)
-            near.value = near.value + noise(near.value)
-            runs.append(share(near))
-        finding = judge(claim, f, precision, spread(runs, claim.value))
+        slack = np.zeros(operand.shape)
+        for seed in range(4) if vertex.op.has_derivative(at) else ():
+            gap = cancellation(moved(operand), at, g, rounding(precision, seed))
+            slack = np.maximum(slack, fit(abs(gap), operand))
+        finding = judge(claim, f, precision, slack)
         if finding.truth:
             factors = [("g, the gradient of its result", g)] if shape in (operand.shape, ()) else []
             found = causes(claim.value, finding.truth, factors=factors)

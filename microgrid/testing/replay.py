@@ -38,6 +38,14 @@ def forward(step: Vertex) -> Any:
     return step.op.forward(*step.operands, **step.settings)
 
 
+def cancellation(step: Vertex, position: int, g: Any, noise: Callable[[Any], Any]) -> Any:
+    """How a rule such as `1 - out**2` feels the rounding of `out`. A jump is no rounding."""
+    rounded = copy.copy(step)
+    rounded.value = step.value + noise(step.value)
+    gap = step.op.derive(rounded, position, g) - step.op.derive(step, position, g)
+    return np.where(abs(gap) < 1e-4 * np.max(abs(g), initial=0), gap, 0)
+
+
 class Replay:
     """The graph under `root`. `vertices` holds it newest first, as written and as stabilised."""
 
@@ -106,8 +114,8 @@ class Replay:
         for vertex in reversed(self.vertices):
             step = altered(vertex, values)
             if vertex.inputs and vertex.active:
-                value = forward(step)
-                step.value = values[vertex] = value + noise(value)
+                step.value = forward(step)  # exact, for the rules that test `x == out`
+                values[vertex] = step.value + noise(step.value)
                 steps.append((vertex, step))
         found = {self.root: np.ones_like(self.root.value)[()]}
         for vertex, step in reversed(steps):
@@ -115,6 +123,8 @@ class Replay:
             for at, source in enumerate(step.inputs if g is not None else ()):
                 if source and source.active and step.op.has_derivative(at):
                     share = step.op.derive(step, at, g)
+                    if isinstance(step.op, Custom):
+                        share = share + cancellation(step, at, g, noise)
                     share = np.where(np.isfinite(share), share + noise(share), 0)
                     if step.op in _SATURATING:
                         share = share + noise(np.full_like(share, np.max(abs(g), initial=0)))

@@ -118,3 +118,24 @@ def test_a_wrong_operation_is_found_among_right_ones(rule, words):
     assert report.blame == "times"
     assert "by input 1" in report.reason
     assert words in report.reason
+
+
+def test_an_input_used_early_and_late_is_not_blamed_for_a_step_between():
+    def f(x):
+        h = np.maximum(x, 0)
+        k = h * x
+        return np.sum(k)
+
+    def grad(x):
+        return {"dk": np.ones_like(x), "dh": -x, "dx": np.maximum(x, 0) - x * (x > 0)}
+
+    report = mg.gradcheck(f, X, grad=grad)
+    assert report.blame == "dh"
+    assert "dx inherits" in str(report)
+
+
+def test_a_rule_that_compares_with_its_result_hides_no_mistake():
+    ramp = mg.operation(lambda x: np.maximum(x, 0), lambda g, out, x: g * (out == x))
+    for rectify in (ramp, mg.relu, lambda x: np.maximum(x, 0)):
+        report = mg.gradcheck(lambda x, r=rectify: np.sum(r(x)), X, grad=np.zeros_like)
+        assert "dx is zero" in report.reason

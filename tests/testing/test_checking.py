@@ -184,3 +184,13 @@ def test_the_result_must_be_a_scalar():
 def test_importing_microgrid_leaves_hypothesis_alone():
     code = "import sys, microgrid as mg; mg.testing; print('hypothesis' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "False"
+
+
+@pytest.mark.parametrize("params", [(1.0, 2.0), [1.0, 2.0]])
+def test_unpacked_parameters_go_by_their_own_names(params):
+    def f(params):
+        w, b = params
+        return w * w * b
+
+    assert mg.gradcheck(f, params, grad=lambda _: {"dw": 4, "db": 1})
+    assert mg.gradcheck(f, params, grad=lambda _: {"dw": 4, "db": 2}).blame == "db"
