@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import scipy.special
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 from ops.samples import discover
@@ -47,7 +47,7 @@ def apart(rng, shapes, dtype):
 
 
 @pytest.mark.parametrize(("function", "sample"), SAMPLES, ids=[name_of(f) for f, _ in SAMPLES])
-@settings(max_examples=10)
+@settings(max_examples=10, phases=[Phase.generate, Phase.shrink])  # the explain phase is slow
 @given(data=st.data(), dtype=st.sampled_from([np.float64, np.float32]), seed=st.integers(0, 99))
 def test_value_gradient_and_curvature(function, sample, data, dtype, seed):
     call, shapes = sample(function, data.draw)
