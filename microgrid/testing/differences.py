@@ -93,6 +93,8 @@ class Witness:
         if not best.error < ENOUGH * line.size and not best.kink:
             found += line.descend(0.47, rungs=5)
             best = line.choose(found, claim)
+            if ENOUGH * line.size < best.error < line.size:
+                best = line.choose(found + line.refine(best, 0.47), claim)
         return best
 
     def table(self) -> tuple[np.ndarray, np.ndarray]:
@@ -192,21 +194,26 @@ class Trial:
         units = np.where(units > 1e-30, units, 1)
         terms = np.minimum(size.max(initial=0), 30 * (size * units).max(initial=0) / units)
         self.slack = 16 * self.precision * terms
+        self.relative = np.maximum(800 * self.precision, 1e-7) * size
+        # Entries dwarfed by their neighbours tend to have lost a few more digits.
+        self.allowance = self.relative + np.minimum(self.slack, 2 * self.relative)
         self.guessed = slack is None
         if slack is not None:
             self.slack = np.nan_to_num(np.broadcast_to(np.asarray(slack, dtype=float), size.shape))
-        self.allowance = np.maximum(800 * self.precision, 1e-7) * size
         # A gradient below this is lost beside the function's own value.
         self.dust = 8 * self.precision * min(abs(witness.value), 1) / self.reach
 
     def entries(self, indices: np.ndarray) -> Evidence:
         """Judge the chosen entries as if they were the whole gradient."""
         witness, claims = self.witness, self.claimed[indices]
-        slopes = []
+        slopes, confirmed = [], 0
         for index, claim in zip(indices, claims, strict=True):
             slope = witness.entry(index, claim)
-            if not slope.admits(claim, self.allowance[index] + self.slack[index]):
-                slope = witness.entry(index, claim, patience=3)
+            allowance = self.allowance[index] + self.slack[index]
+            # A second look guards against a false alarm; one or two are enough if they concur.
+            if not (slope.admits(claim, allowance) or (confirmed > 1 and slope.within(1e-6))):
+                first, slope = slope, witness.entry(index, claim, patience=3)
+                confirmed += slope.within(1e-6) and first.admits(slope.value, slope.error)
             slopes.append(slope)
         values, errors, steps, turns, kinks, flat, stationary = (
             np.array([getattr(slope, name) for slope in slopes])
@@ -239,6 +246,8 @@ class Trial:
         if (kinks & undecided).any():
             return witness.say("inconclusive", KINK)
         level = (errors * self.reach[indices] <= 1e3 * witness.rounding(0)) | (flat & (claims == 0))
+        if witness.epsilon == SINGLE:  # too coarse to vouch for a gradient that claims to be more
+            level &= np.abs(claims) <= 1e3 * DOUBLE * abs(witness.value)
         turning = stationary | (errors <= 16 * shift) | (errors <= 1e-7 * turns)
         nothing = np.abs(claims) <= cancellation + errors * turning
         if (zero & nothing & (level | turning))[undecided].all():
@@ -259,10 +268,11 @@ class Trial:
             floored / np.clip(steepness * floored / _typical(steepness * floored), 1e-2, 1e6),
         ]
         decided, untraced = [], False
-        for number, scaling in enumerate(scalings):
+        for scaling, leeway in zip(scalings, (1, 4, math.inf), strict=True):
             direction = scaling * random.uniform(0.5, 1, size.size)
             # Going uphill adds up errors that share a sign; random signs expose the others.
-            direction *= random.choice([-1, 1], size.size) if number else np.copysign(1, claimed)
+            uphill = scaling is scalings[0]
+            direction *= np.copysign(1, claimed) if uphill else random.choice([-1, 1], size.size)
             slope, excess = self._disagreement(direction)
             doubt = abs(slope.value - claimed @ direction) + slope.error
             fine = RESOLUTION * max(_length(claimed * direction), abs(slope.value))
@@ -272,7 +282,8 @@ class Trial:
                     return evidence
                 untraced |= not doubt <= fine
             level = not claimed.any() and (slope.stationary or doubt <= 1e3 * witness.rounding(0))
-            decided.append(doubt <= fine or level)
+            # The uphill direction vouches for the whole. The others may be coarser if they agree.
+            decided.append(doubt <= fine or level or (excess <= 1 and doubt <= leeway * fine))
         if all(decided):
             return witness.say("pass", AGREES if claimed.any() else FLAT)
         if size.size <= AFFORDABLE:
@@ -286,7 +297,7 @@ class Trial:
     def _disagreement(self, direction: np.ndarray) -> tuple[Slope, float]:
         """Measure along a direction, and say by how many tolerances the claim misses."""
         slope = self.witness.along(direction, self.claimed)
-        allowance = _length((self.allowance / 50 + self.slack / 4) * direction)
+        allowance = _length((self.relative / 50 + self.slack / 4) * direction)
         excess = np.abs(slope.value - self.claimed @ direction) / (slope.error + allowance)
         return slope, float(np.nan_to_num(excess))
 

@@ -7,7 +7,6 @@ extrapolated slope, and what a smooth curve cannot explain of their values gives
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from itertools import pairwise
 
 RATIO = 4.7  # between steps; not a round number, so that rungs round and alias independently
 RUNGS = 24  # enough to span the digits of a float64
@@ -124,7 +123,7 @@ class Line:
         """Find the slope, from `step` down and then, if rounding hides it, from about `reach`."""
         found = self.descend(step, patience=patience)
         best = self.choose(found, claim)
-        if patience or not (best.kink or best.error < ENOUGH * max(abs(best.value), self.size)):
+        if patience or not (best.kink or best.within(ENOUGH)):
             found += self.descend(reach, patience=patience)
             best = self.choose(found, claim)
         if not (best.kink or best.within(ENOUGH)) and best.within(0.3):
@@ -163,9 +162,9 @@ class Line:
         best = min(slopes, key=lambda slope: slope.error)
         for slope in reversed(slopes):
             sound = slope.kink or slope.within(0.1) or not slope.change
-            if slope.step < best.step and sound:
-                if slope.error < best.error or not best.admits(slope.value, slope.error):
-                    best = slope
+            better = slope.error < best.error or not best.admits(slope.value, slope.error)
+            if slope.step < best.step and sound and better:
+                best = slope
         for slope in slopes:
             rival = slope.within(1e-2) and slope.admits(claim)
             if rival and not best.admits(slope.value, slope.error):

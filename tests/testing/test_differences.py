@@ -169,6 +169,18 @@ def test_one_wrong_entry_among_ten_thousand_is_named(factor, spread, entry):
     assert (evidence.verdict, evidence.wrong) == ("fail", [index])
 
 
+@pytest.mark.parametrize("inside", [np.float64, np.float32])
+def test_large_float32_gradients(inside):
+    x = np.random.default_rng(2).normal(size=10_000).astype(np.float32)
+
+    def verdict(gradient):
+        return check(lambda x: np.sin(x.astype(inside)), x, gradient, precision=SINGLE).verdict
+
+    assert verdict(np.cos(x)) == "pass"
+    assert verdict(np.cos(x) * 1.0005) == "fail"
+    assert verdict(np.where(np.arange(x.size) == 99, -1, 1) * np.cos(x)) == "fail"
+
+
 def test_a_million_parameters_of_a_relu_network_take_under_a_hundred_calls():
     random = np.random.default_rng(0)
     X, v = random.normal(size=(1000, 16)), random.normal(size=(1, 1000)) / 30
