@@ -71,6 +71,12 @@ def _check(subject: Subject, grad: Callable[..., Any] | None) -> Report:
         "true gradient. That is the course's way, which divides by m later."
         for first in late[:1]
     )
+    notes += tuple(
+        f"{each.claim.name} holds NaN or inf where its value has rounded to 0 or 1. Those entries "
+        "are not checked."
+        for each in findings
+        if each.verdict == "pass" and not np.isfinite(each.claim.value).all()
+    )
     if wrong := [each.claim.name for each in findings if each.verdict == "fail"]:
         report = blame_operation(graph, witness.precision) if graph and grad is None else None
         if report is not None:
@@ -81,7 +87,7 @@ def _check(subject: Subject, grad: Callable[..., Any] | None) -> Report:
 
 def _without_fault(findings: list[Finding], notes: tuple[str, ...]) -> Report:
     right = [each.claim.name for each in findings if each.verdict == "pass"]
-    agreed = [listed(right, "agrees", "agree") + " with finite differences."] if right else []
+    agreed = [listed(right, "is right.", "are right.")] if right else []
     undecided: dict[str, list[str]] = {}
     for each in findings:
         if each.verdict == "inconclusive":

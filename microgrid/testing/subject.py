@@ -78,6 +78,12 @@ class Subject:
         self.graph: Replay | None = None
         self.obstacle: Exception | None = None  # why microgrid cannot follow f
         self.variables: Sequence[Vertex | None] = [None] * len(self.leaves)
+        if any(hasattr(each, "iloc") for each in args):
+            try:
+                f(*self.arguments(self.point))
+            except Exception:  # f needs the labels, as in data["age"]
+                for at in set(range(len(args))) - set(self.chosen):
+                    self.args[at] = self.wide[at] = args[at]
         self._follow()
 
     def _follow(self) -> None:

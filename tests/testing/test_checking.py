@@ -194,3 +194,9 @@ def test_unpacked_parameters_go_by_their_own_names(params):
 
     assert mg.gradcheck(f, params, grad=lambda _: {"dw": 4, "db": 1})
     assert mg.gradcheck(f, params, grad=lambda _: {"dw": 4, "db": 2}).blame == "db"
+
+
+def test_a_table_of_data_works_as_an_array_or_by_its_labels():
+    table = pd.DataFrame({"age": x, "height": 2 * x})
+    assert mg.gradcheck(lambda w, data: np.sum((w @ data) ** 2), x, table)
+    assert mg.gradcheck(lambda w, data: np.sum(w * data["age"]), x, table)
