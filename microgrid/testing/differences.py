@@ -192,14 +192,17 @@ class Trial:
         # An entry may be what is left of terms as large as its neighbours, in its own units.
         units = np.abs(witness.point)
         units = np.where(units > 1e-30, units, 1)
-        terms = np.minimum(size.max(initial=0), 30 * (size * units).max(initial=0) / units)
-        self.slack = 16 * self.precision * terms
+        terms = (size * units).max() / units
+        # A guess is generous before it fails an entry (`slack`), and mean before it passes one.
+        self.slack = 16 * self.precision * np.minimum(size.max(), 30 * terms)
+        self.credit = np.minimum(self.slack, 4 * self.precision * terms)
         self.relative = np.maximum(800 * self.precision, 1e-7) * size
         # Entries dwarfed by their neighbours tend to have lost a few more digits.
         self.allowance = self.relative + np.minimum(self.slack, 2 * self.relative)
         self.guessed = slack is None
         if slack is not None:
             self.slack = np.nan_to_num(np.broadcast_to(np.asarray(slack, dtype=float), size.shape))
+            self.credit = self.slack
         # A gradient below this is lost beside the function's own value.
         self.dust = 8 * self.precision * min(abs(witness.value), 1) / self.reach
 
@@ -240,7 +243,7 @@ class Trial:
         doubt = gaps + errors
         largest = np.max(np.abs(values) - errors, initial=0)
         undecided = ~(doubt <= RESOLUTION * largest)
-        undecided |= excess > cancellation
+        undecided |= excess > cancellation - (self.slack - self.credit)[indices]
         if not undecided.any():
             return witness.say("pass", AGREES)
         if (kinks & undecided).any():

@@ -147,6 +147,13 @@ def test_a_rounded_minimum_passes(dtype, x):
     assert check(np.cos, x, -np.sin(x), precision=np.finfo(dtype).eps).verdict == "pass"
 
 
+@pytest.mark.parametrize("scale", [1e3, 1e6])
+def test_a_steep_neighbour_does_not_excuse_a_small_float32_entry(scale):
+    x = np.array([1 / scale, scale])
+    assert check(np.log, x, 1 / x, precision=SINGLE).verdict == "pass"
+    assert check(np.log, x, [1, 1.0005] / x, precision=SINGLE).verdict == "fail"
+
+
 def test_slack_allows_for_cancellation():
     assert check(np.sin, 1.0, np.cos(1) + 1e-5).verdict == "fail"
     assert check(np.sin, 1.0, np.cos(1) + 1e-5, slack=2e-5).verdict == "pass"
@@ -177,7 +184,8 @@ def test_large_float32_gradients(inside):
         return check(lambda x: np.sin(x.astype(inside)), x, gradient, precision=SINGLE).verdict
 
     assert verdict(np.cos(x)) == "pass"
-    assert verdict(np.cos(x) * 1.0005) == "fail"
+    # A float32 sum of 10,000 terms is too coarse to pin so small an error on one entry.
+    assert verdict(np.cos(x) * 1.0005) == ("fail" if inside is np.float64 else "inconclusive")
     assert verdict(np.where(np.arange(x.size) == 99, -1, 1) * np.cos(x)) == "fail"
 
 
