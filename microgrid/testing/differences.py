@@ -199,6 +199,7 @@ class Trial:
         self.relative = np.maximum(800 * self.precision, 1e-7) * size
         # Entries dwarfed by their neighbours tend to have lost a few more digits.
         self.allowance = self.relative + np.minimum(self.slack, 2 * self.relative)
+        self.credit = np.maximum(self.credit - 2 * self.relative, 0)  # not to count those twice
         self.guessed = slack is None
         if slack is not None:
             self.slack = np.nan_to_num(np.broadcast_to(np.asarray(slack, dtype=float), size.shape))
