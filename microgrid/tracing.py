@@ -38,7 +38,7 @@ def build(
     variables: dict[int, list[Vertex]] = {position: [] for position in chosen}
     given = []
     for position, (name, argument) in enumerate(zip(parameters(f, args), args, strict=True)):
-        if position not in chosen and _is_data_table(argument):
+        if position not in chosen and is_data_table(argument):
             argument = np.asarray(argument)
         nodes = []
         for path, leaf in trees.leaves(argument, (name,)):
@@ -72,7 +72,7 @@ def parameters(f: Callable[..., Any], args: Sequence[Any]) -> list[str]:
     return (names + spare[len(names) :])[: len(args)]
 
 
-def _is_data_table(value: Any) -> bool:
+def is_data_table(value: Any) -> bool:
     """A flat list of integers stays a list: it may hold layer sizes or indices."""
     return trees.is_table(value) and any(isinstance(entry, float | list) for entry in value)
 

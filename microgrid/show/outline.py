@@ -207,7 +207,7 @@ class Outline:
             sources = dict.fromkeys(map(self.step_of.get, mentioned))
             step.sources = [source for source in sources if source and source is not step]
             step.outer_broadcast = next(
-                filter(None, map(_outer_broadcast, [*step.inner, step.vertex])), None
+                filter(None, map(outer_broadcast, [*step.inner, step.vertex])), None
             )
         for step in self.steps:
             for source in step.sources:
@@ -299,7 +299,7 @@ def _entries(values: Iterable[Any]) -> Iterator[Any]:
             yield value
 
 
-def _outer_broadcast(vertex: Vertex) -> str | None:
+def outer_broadcast(vertex: Vertex) -> str | None:
     step = vertex.written or vertex
     if type(vertex.value) is float:
         return None

@@ -13,7 +13,7 @@ from .. import transforms, trees
 from ..graph.errors import MicrogridError, UnsupportedError
 from ..graph.names import here
 from ..graph.vertex import dtype_of
-from ..show.outline import _outer_broadcast
+from ..show.outline import outer_broadcast
 from ..transforms import Argnums
 from .blame import blame_operation, blame_step, listed
 from .report import NOT_FINITE, Report
@@ -143,7 +143,7 @@ def _broadcasts(subject: Subject) -> list[str]:
     found: dict[str, str] = {}
     for step in subject.outline.steps if subject.graph else []:
         for vertex in (*step.inner, step.vertex) if step.outer_broadcast else ():
-            if shapes := _outer_broadcast(vertex):
+            if shapes := outer_broadcast(vertex):
                 found.setdefault(str(vertex.site), shapes)
     return [
         f"at {site}, broadcasting {shapes}. If that is not meant, f itself is wrong: "

@@ -17,7 +17,7 @@ from ..graph.operands import floating
 from ..graph.vertex import Vertex, concrete, shape_of
 from ..ops.indexing import indexed
 from ..show.outline import Outline
-from ..tracing import _is_data_table, build, parameters
+from ..tracing import build, is_data_table, parameters
 from ..transforms import Argnums, Run, grad, positions
 from .replay import Replay
 
@@ -49,7 +49,7 @@ def _widened(leaf: Any) -> Any:
 
 def _data(argument: Any) -> Any:
     labelled = type(argument).__name__ in ("Series", "DataFrame", "Node", "Leaf")
-    return np.asarray(concrete(argument)) if labelled or _is_data_table(argument) else argument
+    return np.asarray(concrete(argument)) if labelled or is_data_table(argument) else argument
 
 
 class Subject:
