@@ -1,0 +1,1 @@
+"""Flips, rolls, diagonals and differences."""

@@ -1,0 +1,1 @@
+"""Sorting and picking entries by rank or position."""

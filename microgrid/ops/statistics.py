@@ -1,0 +1,1 @@
+"""Products, spreads and running totals."""
