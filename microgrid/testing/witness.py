@@ -120,7 +120,7 @@ class Witness:
             joined[claim.part] = claim.value.ravel()
         if not np.isfinite(joined).all():
             return False
-        evidence = examine(self.subject.nearby, self.subject.point, joined, self.precision)
+        evidence = examine(self.subject.nearby, self.subject.point, joined, self.precision, 0.0)
         return evidence.verdict == "pass"
 
     def _input(self, claim: Claim) -> Finding:
