@@ -17,7 +17,7 @@ from ..show.outline import outer_broadcast
 from ..transforms import Argnums
 from .blame import blame_operation, blame_step, listed
 from .report import NOT_FINITE, Report
-from .subject import Claim, Subject
+from .subject import AlsoClaimed, Claim, Subject
 from .witness import Finding, Witness
 
 __all__ = ["Report", "gradcheck"]
@@ -49,7 +49,10 @@ def gradcheck(
             steps = subject.outline.steps if subject.graph else []
             origins = (f"In {step.name}, {step.origin}." for step in steps if step.origin)
             return Report("inconclusive", f"{NOT_FINITE}. It is {value}.", None, tuple(origins))
-        report = _check(subject, grad)
+        try:
+            report = _check(subject, grad)
+        except AlsoClaimed as claimed:
+            return gradcheck(f, *args, grad=grad, argnums=(*subject.chosen, *claimed.args))
         return dataclasses.replace(report, notes=(*report.notes, *_broadcasts(subject)))
 
 

@@ -33,6 +33,10 @@ class Claim:
     part: slice | None = None
 
 
+class AlsoClaimed(Exception):
+    """A gradient was given for the argument at `args[0]`, which is not among `argnums`."""
+
+
 def numbers(value: Any, user: str) -> np.ndarray:
     """`value` as an array of floats of its own."""
     return np.array(concrete(floating(value, user)))
@@ -184,21 +188,20 @@ class Subject:
         }
         indices = {name: index for index, names in enumerate(inputs) for name in names}
         known = ", ".join(dict.fromkeys([*(names[0] for names in inputs), *reversed(inner)]))
+        others = {f"d{name}": at for at, name in enumerate(self.names) if at not in self.chosen}
         claims = []
         for key, value in given.items():
             if key in indices:
                 claims.append(self._input(indices[key], key, value))
             elif key in inner:
                 claims.append(_claim(key, value, np.array(inner[key].value, float), inner[key]))
+            elif key in others:
+                raise AlsoClaimed(others[key])
             else:
-                advice = "For another argument's gradient, add it to argnums."
-                if self.graph is None:
-                    advice += (
-                        f" Intermediates are unknown, as f cannot be followed: {self.obstacle}"
-                    )
+                advice = f" Intermediates are unknown, as f cannot be followed: {self.obstacle}"
                 raise InputError(
                     f"grad returned {key!r}, which names nothing that is differentiated "
-                    f"({here()}). The known names are {known}. {advice}"
+                    f"({here()}). The known names are {known}.{advice * (self.graph is None)}"
                 )
         missing = [
             names[0]

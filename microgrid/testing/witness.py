@@ -12,11 +12,12 @@ import numpy as np
 from ..ops.indexing import indexed
 from ..transforms import grad
 from .causes import Truth
-from .differences import ROUNDED, examine, measure
+from .differences import HANDFUL, ROUNDED, examine, measure
 from .subject import Claim, Subject
 
 ROUNDINGS = 16  # how many units in the last place each step of a right gradient may be off by
 MOST_MEASURED = 64  # entries of a large wrong gradient, to tell how it is wrong
+UNSEEN = "It is far from microgrid's own gradient, in an entry too small for differences to see."
 
 
 @dataclass(eq=False)
@@ -101,6 +102,7 @@ class Witness:
             found = [Finding(claim, "pass") for claim in inputs]
         else:
             found = [self._input(claim) for claim in inputs]
+        found = [self._second_opinion(each) if each.verdict == "pass" else each for each in found]
         counts = self.graph.counts if self.graph and inner else []
         for claim in sorted(inner, key=lambda claim: claim.vertex.age):  # type: ignore[union-attr]
             found.append(self._intermediate(claim, counts))
@@ -123,13 +125,30 @@ class Witness:
         evidence = examine(self.subject.nearby, self.subject.point, joined, self.precision, 0.0)
         return evidence.verdict == "pass"
 
-    def _input(self, claim: Claim) -> Finding:
+    def _second_opinion(self, finding: Finding) -> Finding:
+        """A slope too small for differences to see does not pass if microgrid's own is far off."""
+        claim, reference = finding.claim, self._reference(finding.claim)
+        if reference is None:
+            return finding
+        gap = abs(claim.value - reference)
+        far = (claim.value != 0) & (gap > 0.6 * np.maximum(abs(claim.value), abs(reference)))
+        if far.any():
+            suspects = np.flatnonzero(far & (gap > 8 * self.slack(claim)))[:HANDFUL]
+            slopes, errors = measure(self._function_of(claim), claim.at.ravel(), suspects)
+            if np.any(abs(slopes - reference.flat[suspects]) <= 4 * errors):
+                return Finding(claim, "inconclusive", UNSEEN)
+        return finding
+
+    def _function_of(self, claim: Claim) -> Callable[[np.ndarray], float]:
         def f(entries: np.ndarray) -> float:
             point = self.subject.point.copy()
             point[claim.part] = entries
             return self.subject.nearby(point)
 
-        slack, reference = self.slack(claim), self._reference(claim)
+        return f
+
+    def _input(self, claim: Claim) -> Finding:
+        f, slack, reference = self._function_of(claim), self.slack(claim), self._reference(claim)
         finding = judge(claim, f, self.precision, slack, reference)
         if (
             finding.reason != ROUNDED

@@ -200,3 +200,23 @@ def test_a_table_of_data_works_as_an_array_or_by_its_labels():
     table = pd.DataFrame({"age": x, "height": 2 * x})
     assert mg.gradcheck(lambda w, data: np.sum((w @ data) ** 2), x, table)
     assert mg.gradcheck(lambda w, data: np.sum(w * data["age"]), x, table)
+
+
+@pytest.mark.parametrize(
+    ("f", "x", "right"),
+    [
+        (lambda x: np.sum(x**2), [1e-6, 1, 1e6], lambda x: 2 * x),
+        (lambda x: 1 + 1e-18 * np.sum(x), [0.5, 2, 3], lambda x: np.full(3, 1e-18)),
+    ],
+)
+def test_the_wrong_sign_on_a_slope_too_small_to_see_does_not_pass(f, x, right):
+    assert mg.gradcheck(f, np.array(x), grad=right)
+    assert not mg.gradcheck(f, np.array(x), grad=lambda x: right(x) * [-1, 1, 1])
+
+
+def test_a_key_for_an_argument_outside_argnums_is_checked_too():
+    def f(w, b):
+        return w * w + 3 * b
+
+    assert mg.gradcheck(f, 2.0, 1.0, grad=lambda w, b: {"dw": 2 * w, "db": 3})
+    assert mg.gradcheck(f, 2.0, 1.0, grad=lambda w, b: {"dw": 2 * w, "db": 4}).blame == "db"
