@@ -13,6 +13,7 @@ from .graph.errors import (
 )
 from .graph.leaves import constant, variable
 from .graph.node import Node
+from .jacobians import hessian, hvp, jacobian
 from .ops.arithmetic import add, mul
 from .ops.constant import stop_gradient
 from .ops.custom import operation
@@ -47,6 +48,9 @@ __all__ = [
     "grad",
     "gradcheck",
     "gradient_descent",
+    "hessian",
+    "hvp",
+    "jacobian",
     "log",
     "logistic",
     "logsumexp",

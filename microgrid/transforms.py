@@ -21,6 +21,8 @@ from .graph.vertex import NO_SETTINGS, Handle, Level, Vertex, clock, detach, is_
 Argnums = int | Sequence[int]
 # The compiler's level, while it records a function in this thread.
 recorder: ContextVar[Any] = ContextVar("recorder", default=None)
+# The outermost transform that is running in this thread.
+_outermost: ContextVar[Run] = ContextVar("outermost")
 
 
 class Transformed:
@@ -48,17 +50,18 @@ def grad(f: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False) -> 
     Those may be nested dicts, lists and tuples, and the gradient is nested in the same way. With
     `has_aux`, `f` returns `(value, aux)` and this returns `(gradient, aux)`.
     """
-    return Transformed(_grad, f, _fixed(argnums), has_aux)
+    return Transformed(_grad, f, fixed(argnums), has_aux)
 
 
 def value_and_grad(
     f: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False
 ) -> Transformed:
     """Like `grad`, returning `(value, gradient)`, or `((value, aux), gradient)` with `has_aux`."""
-    return Transformed(_value_and_grad, f, _fixed(argnums), has_aux)
+    return Transformed(_value_and_grad, f, fixed(argnums), has_aux)
 
 
-def _fixed(argnums: Any) -> int | tuple[int, ...]:
+def fixed(argnums: Any) -> int | tuple[int, ...]:
+    """`argnums`, checked, in a form that cannot change."""
     many = isinstance(argnums, Sequence)
     if not all(isinstance(each, int | np.integer) for each in (argnums if many else [argnums])):
         raise UnsupportedError(f"argnums is an int or a tuple of ints, not {argnums!r} ({here()}).")
@@ -110,6 +113,7 @@ class Run:
         self.level = Level(-next(clock))
         self.variables: list[Vertex] = []
         self.args = list(args)
+        self.warned = False
         chosen = positions(argnums, len(args))
         for position in chosen:
             if args[position] is None:
@@ -135,11 +139,13 @@ class Run:
 
     def __enter__(self) -> Run:
         self.level.loans = []
+        self._token = _outermost.set(_outermost.get(self))
         self._quiet.__enter__()
         return self
 
     def __exit__(self, kind: Any, error: Any, traceback: Any) -> None:
         self._quiet.__exit__(kind, error, traceback)
+        _outermost.reset(self._token)
         self.level.finished = True
         loans = self.level.loans
         give_back(self.level)
@@ -172,11 +178,27 @@ class Run:
         if recording is not None:  # it leaves the warning to a plain call
             recording.note(root, found, warn)
         elif warn and not (finite and is_finite(root.value)):
-            report(root, seed)
+            self._warn(root, seed)
         return [
             found[vertex] if vertex in found else np.zeros_like(detach(vertex.value))
             for vertex in self.variables
         ]
+
+    def review(self, root: Vertex, seed: Any, derivatives: Any) -> None:
+        """Warn, as `gradients` does, about derivatives of `root` that were found another way."""
+        recording = recorder.get()
+        if recording is not None:
+            recording.note(root, {}, True)
+            recording.require_finite(recording.vertex(detach(derivatives)))
+        elif not (is_finite(derivatives) and is_finite(root.value)):
+            self._warn(root, seed)
+
+    def _warn(self, root: Vertex, seed: Any) -> None:
+        """Nested transforms give one warning, from the first to meet the trouble."""
+        outermost = _outermost.get(self)
+        if not outermost.warned:
+            outermost.warned = True
+            report(root, seed)
 
     @staticmethod
     def plain(value: Any) -> Any:
