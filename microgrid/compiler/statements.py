@@ -30,29 +30,35 @@ PRODUCT = "{0} * {1}"
 _COMPARISONS = {"less": "<", "less_equal": "<=", "greater": ">", "greater_equal": ">="}
 _COMPARISONS |= {"equal": "==", "not_equal": "!="}
 _CALLED = "exp expm1 log log1p tanh sqrt floor ceil rint trunc sin cos tan arcsin arccos arctan"
-_CALLED += " sinh cosh arcsinh arccosh arctanh"
+_CALLED += " sinh cosh arcsinh arccosh arctanh cbrt exp2 log2 log10"
+_CALLED += " erf erfc erfcx ndtr log_ndtr gammaln psi logit"
+_CALLED_ON_TWO = (
+    "power arctan2 hypot maximum minimum copysign fmod remainder floor_divide logaddexp"
+)
 _FORMULAS = {
     **{name: (f"{name}({{0}})", "f") for name in _CALLED.split()},
+    **{name: (f"{name}({{0}}, {{1}})", "f") for name in _CALLED_ON_TWO.split()},
     **{name: (f"{{0}} {sign} {{1}}", "fib") for name, sign in _COMPARISONS.items()},
     "add": ("{0} + {1}", "fi"),
     "sub": ("{0} - {1}", "fi"),
     "mul": (PRODUCT, "fi"),
     "div": ("{0} / {1}", "f"),
     "neg": ("-{0}", "fi"),
-    "power": ("power({0}, {1})", "f"),
-    "arctan2": ("arctan2({0}, {1})", "f"),
-    "hypot": ("hypot({0}, {1})", "f"),
-    "absolute": ("absolute({0})", "f"),
+    **dict.fromkeys(("absolute", "fabs"), ("absolute({0})", "f")),
     "sign": ("sign({0})", "f"),
-    "maximum": ("maximum({0}, {1})", "f"),
-    "minimum": ("minimum({0}, {1})", "f"),
+    "fmax": ("where(({0} < {1}) | ({0} != {0}), {1}, {0})", "f"),
+    "fmin": ("where(({0} > {1}) | ({0} != {0}), {1}, {0})", "f"),
+    "xlogy": ("where(({0} == 0) & ({1} == {1}), absolute({0}), {0} * log({1}))", "f"),
+    "xlog1py": ("where(({0} == 0) & ({1} == {1}), absolute({0}), {0} * log1p({1}))", "f"),
     "where": ("where({0}, {1}, {2})", "fib"),
     "isnan": ("{0} != {0}", "f"),
+    "isinf": ("({0} == {0}) & ~isfinite({0})", "f"),
     "isfinite": ("isfinite({0})", "f"),
     "astype": ("{0}", "fib"),
     "copy": ("{0}", "fib"),
     **dict.fromkeys(("bitwise_and", "logical_and"), ("{0} & {1}", "b")),
     **dict.fromkeys(("bitwise_or", "logical_or"), ("{0} | {1}", "b")),
+    **dict.fromkeys(("bitwise_xor", "logical_xor"), ("{0} != {1}", "b")),
     **dict.fromkeys(("invert", "logical_not"), ("~{0}", "b")),
 }
 _ARITHMETIC = {"float64", "float32", "int64", "bool"}

@@ -1,4 +1,4 @@
-"""Adding, multiplying and raising to powers."""
+"""Adding, multiplying, dividing and raising to powers."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..graph.dispatch import implements
+from ..graph.operands import floating
 from ..graph.operation import Operation
 from .records import ufunc
 
@@ -34,11 +35,24 @@ neg = ufunc(np.negative, lambda g, out, x: -g, name="neg", scalar=operator.neg)
 positive = ufunc(np.positive, lambda g, out, x: g, scalar=operator.pos)
 absolute = ufunc(np.absolute, lambda g, out, x: g * np.sign(x), scalar=abs)
 sqrt = ufunc(np.sqrt, lambda g, out, x: g / (2 * out), scalar=math.sqrt)
+cbrt = ufunc(np.cbrt, lambda g, out, x: g / (3 * out * out), scalar=math.cbrt)
+fabs = ufunc(np.fabs, lambda g, out, x: g * np.sign(x), scalar=math.fabs)
+copysign = ufunc(np.copysign, lambda g, out, x, y: g * np.sign(x) * np.sign(out), None)
+heaviside = ufunc(np.heaviside, None, lambda g, out, x, y: np.where(x == 0, g, 0), selects=True)
+remainder = ufunc(np.remainder, lambda g, out, x, y: g, lambda g, out, x, y: -g * (x // y))
+fmod = ufunc(np.fmod, lambda g, out, x, y: g, lambda g, out, x, y: -g * np.rint((x - out) / y))
+hypot = ufunc(
+    np.hypot,
+    lambda g, out, x, y: g * (x / np.where(out == 0, 1, out)),  # a norm has slope 0 at 0
+    lambda g, out, x, y: g * (y / np.where(out == 0, 1, out)),
+)
+implements(np.conjugate)(positive)
 
 
 def _power_base(g: Any, out: Any, x: Any, y: Any) -> Any:
     if not isinstance(y, int | float):
-        return g * y * np.power(x, np.where(y == 0, 1, y - 1))  # x**0 is flat, even at 0
+        flat = (y == 0) & (np.abs(x) < 1e-38)  # x**0 has slope 0, even where 1 / x overflows
+        return g * y * np.power(x, np.where(flat, 1, y - 1))
     if y == 2:
         return g * 2 * x
     return g * y * np.power(x, y - 1 if y else 0)
@@ -63,6 +77,20 @@ def square(x: Any) -> Any:
     return power(x, 2)
 
 
+_whole_reciprocal = Operation("reciprocal", np.reciprocal, elementwise=True)
+
+
 @implements(np.reciprocal)
 def reciprocal(x: Any) -> Any:
-    return div(1, x) if x.dtype.kind == "f" else np.reciprocal(np.asarray(x))
+    return div(1, x) if x.dtype.kind == "f" else _whole_reciprocal(x)
+
+
+@implements(np.float_power)
+def float_power(x: Any, y: Any) -> Any:
+    x, y = (floating(each, "float_power") for each in (x, y))
+    return power(*(each if type(each) is float else each.astype(np.float64) for each in (x, y)))
+
+
+@implements(np.divmod)
+def quotient_and_remainder(x: Any, y: Any) -> Any:
+    return np.floor_divide(x, y), remainder(x, y)

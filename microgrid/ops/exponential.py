@@ -15,6 +15,9 @@ exp = ufunc(np.exp, lambda g, out, x: g * out, scalar=math.exp)
 expm1 = ufunc(np.expm1, lambda g, out, x: g * exp(x), scalar=math.expm1)
 log = ufunc(np.log, lambda g, out, x: g / x, scalar=math.log)
 log1p = ufunc(np.log1p, lambda g, out, x: g / (1 + x), scalar=math.log1p)
+exp2 = ufunc(np.exp2, lambda g, out, x: g * out * math.log(2), scalar=math.exp2)
+log2 = ufunc(np.log2, lambda g, out, x: g / x / math.log(2), scalar=math.log2)
+log10 = ufunc(np.log10, lambda g, out, x: g / x / math.log(10), scalar=math.log10)
 
 
 def _tanh_slope(out: Any, x: Any) -> Any:
@@ -75,3 +78,22 @@ log_one_minus_exp = Operation(
 )
 implements("expit")(sigmoid)
 implements("log_expit")(log_sigmoid)
+
+
+def _lead(x: Any, y: Any) -> Any:
+    """`x - y`, where equal infinities tie."""
+    gap = x - y
+    return np.where((x == y) & (gap != gap), 0, gap)
+
+
+# Not exp(x - out), whose digits are gone when `out` is large.
+logaddexp = ufunc(
+    np.logaddexp,
+    lambda g, out, x, y: g * sigmoid(_lead(x, y)),
+    lambda g, out, x, y: g * sigmoid(-_lead(x, y)),
+)
+logaddexp2 = ufunc(
+    np.logaddexp2,
+    lambda g, out, x, y: g * sigmoid(_lead(x, y) * math.log(2)),
+    lambda g, out, x, y: g * sigmoid(-_lead(x, y) * math.log(2)),
+)

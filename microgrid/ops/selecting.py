@@ -48,3 +48,27 @@ relu = Operation(
     selects=True,
     inline=True,
 )
+
+
+@implements(np.clip)
+def clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Any:
+    if (a_min is not None or a_max is not None) and (min is not None or max is not None):
+        raise ValueError("give a_min and a_max, or min and max, but not both")
+    low, high = min if a_min is None else a_min, max if a_max is None else a_max
+    if low is None:
+        return np.copy(a) if high is None else minimum(a, high)
+    return maximum(a, low) if high is None else minimum(maximum(a, low), high)
+
+
+@implements(np.nan_to_num)
+def nan_to_num(
+    x: Any, copy: bool = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None
+) -> Any:
+    if x.dtype.kind != "f":
+        return np.copy(x) if copy else x
+    largest = np.finfo(x.dtype).max
+    result = choose(np.isnan(x), nan, x)
+    result = choose(x == np.inf, largest if posinf is None else posinf, result)
+    result = choose(x == -np.inf, -largest if neginf is None else neginf, result)
+    result = result if result.dtype == x.dtype else result.astype(x.dtype)
+    return result if copy or not x.shape else x._become(result)

@@ -1,1 +1,115 @@
-"""Functions of scipy.special."""
+"""Functions of scipy.special. SciPy is imported only once the user has called one of them."""
+
+from __future__ import annotations
+
+import importlib
+import math
+from typing import Any
+
+import numpy as np
+
+from ..graph.dispatch import implements
+from ..graph.operation import Operation, Rule
+
+ROOT_2, ROOT_PI = math.sqrt(2), math.sqrt(math.pi)
+
+
+def _scipy(name: str) -> Any:
+    return getattr(importlib.import_module("scipy.special"), name)
+
+
+def _special(name: str, *derivatives: Rule) -> Operation:
+    op = Operation(name, lambda *operands: _scipy(name)(*operands), derivatives, elementwise=True)
+    return implements(name)(op)
+
+
+# The normal distribution.
+
+erf = _special("erf", lambda g, out, x: g * (2 / ROOT_PI) * np.exp(-x * x))
+erfc = _special("erfc", lambda g, out, x: g * (-2 / ROOT_PI) * np.exp(-x * x))
+erfinv = _special("erfinv", lambda g, out, x: g * (ROOT_PI / 2) * np.exp(out * out))
+erfcinv = _special("erfcinv", lambda g, out, x: g * (-ROOT_PI / 2) * np.exp(out * out))
+ndtr = _special("ndtr", lambda g, out, x: g / (ROOT_2 * ROOT_PI) * np.exp(-x * x / 2))
+ndtri = _special("ndtri", lambda g, out, x: g * (ROOT_2 * ROOT_PI) * np.exp(out * out / 2))
+
+
+def _excess(x: Any, hazard: Any) -> Any:
+    """`hazard - x`. The two cancel in the tail, where Laplace's continued fraction takes over."""
+    far, fraction = np.where(x > 20, x, 20), 0.0
+    for n in range(10, 0, -1):
+        fraction = n / (far + fraction)
+    return np.where(x > 20, fraction, hazard - x)
+
+
+erfcx = _special(
+    "erfcx", lambda g, out, x: -ROOT_2 * g * out * _excess(ROOT_2 * x, ROOT_2 / ROOT_PI / out)
+)
+normal_hazard = Operation(  # the density over the upper tail, even where both underflow
+    "normal_hazard",
+    lambda x: ROOT_2 / ROOT_PI / erfcx(x / ROOT_2),
+    (lambda g, out, x: g * (out * _excess(x, out)),),
+    elementwise=True,
+    inline=True,
+)
+log_ndtr = _special("log_ndtr", lambda g, out, x: g * normal_hazard(-x))
+
+
+# The gamma function.
+
+
+def _polygamma(x: Any, order: int) -> Any:
+    return np.asarray(_scipy("polygamma")(order, x), np.result_type(x, 1.0))[()]
+
+
+polygamma: Operation = Operation(
+    "polygamma",
+    _polygamma,
+    (lambda g, out, x, order: g * polygamma(x, order=order + 1),),
+    elementwise=True,
+)
+digamma = _special("psi", lambda g, out, x: g * polygamma(x, order=1))
+gammaln = _special("gammaln", lambda g, out, x: g * digamma(x))
+gamma = _special("gamma", lambda g, out, x: g * out * digamma(x))
+gammasgn = _special("gammasgn")
+
+
+def _digamma_drop(a: Any, b: Any) -> Any:
+    """`digamma(a) - digamma(a + b)`, from their series where they are large and would cancel."""
+    large = (a > 1e3) & (b > 0)
+    x, y = np.where(large, a, 1e3), np.where(large, b, 1)
+    u, v = 1 / x, 1 / (x + y)
+    series = np.log1p(y * u) + y * u * v * (0.5 + (u + v) / 12 * (1 - (u * u + v * v) / 10))
+    return np.where(large, -series, digamma(a) - digamma(a + b))
+
+
+betaln = _special(
+    "betaln",
+    lambda g, out, a, b: g * _digamma_drop(a, b),
+    lambda g, out, a, b: g * _digamma_drop(b, a),
+)
+beta = _special(
+    "beta",
+    lambda g, out, a, b: g * out * _digamma_drop(a, b),
+    lambda g, out, a, b: g * out * _digamma_drop(b, a),
+)
+
+
+# Probabilities and entropies.
+
+
+def _ratio(x: Any, y: Any) -> Any:
+    """`x / y`, with `0 / 0 = 0`: the slope of `x log y` in `y`, for `0 log y` is always 0."""
+    return x / np.where((x == 0) & (y == 0), 1, y)
+
+
+logit = _special("logit", lambda g, out, x: g / (x * (1 - x)))
+entr = _special("entr", lambda g, out, x: -g * (1 + np.log(x)))
+xlogy = _special("xlogy", lambda g, out, x, y: g * np.log(y), lambda g, out, x, y: g * _ratio(x, y))
+xlog1py = _special(
+    "xlog1py", lambda g, out, x, y: g * np.log1p(y), lambda g, out, x, y: g * _ratio(x, 1 + y)
+)
+rel_entr = _special(
+    "rel_entr",
+    lambda g, out, x, y: g * (1 + np.log(x) - np.log(y)),
+    lambda g, out, x, y: -g * _ratio(x, y),
+)

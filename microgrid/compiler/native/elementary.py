@@ -2,7 +2,7 @@
 
 Each formula reduces its argument to a short interval and evaluates a polynomial there, with no
 table. Errors are at most about 3 ulp, with or without fused multiply-add. Rarer functions call the
-C library once for each lane.
+C library once for each lane, or are built on such calls in float64 and may lose two or three digits.
 """
 
 import functools
@@ -23,11 +23,13 @@ from microgrid.compiler.native.operands import (
     inline,
     intrinsic,
 )
-from microgrid.compiler.native.vectors import absolute, across, where
+from microgrid.compiler.native.vectors import absolute, across, maximum, where
 
 __all__ = [
-    "arccos", "arccosh", "arcsin", "arcsinh", "arctan", "arctan2", "arctanh", "cos", "cosh", "exp",
-    "expm1", "hypot", "log", "log1p", "power", "sin", "sinh", "tan", "tanh",
+    "arccos", "arccosh", "arcsin", "arcsinh", "arctan", "arctan2", "arctanh", "cbrt", "copysign",
+    "cos", "cosh", "erf", "erfc", "erfcx", "exp", "exp2", "expm1", "floor_divide", "fmod",
+    "gammaln", "hypot", "log", "log1p", "log2", "log10", "log_ndtr", "logaddexp", "logit", "ndtr",
+    "power", "psi", "remainder", "sin", "sinh", "tan", "tanh",
 ]  # fmt: skip
 
 LN2 = math.log(2)
@@ -205,3 +207,95 @@ cos = _function("cos", functools.partial(_wave, "cos", 0.5))
 power, hypot, tan, sinh, cosh = map(_function, ["pow", "hypot", "tan", "sinh", "cosh"])
 arcsin, arccos, arctan, arctan2 = map(_function, ["asin", "acos", "atan", "atan2"])
 arcsinh, arccosh, arctanh = map(_function, ["asinh", "acosh", "atanh"])
+cbrt, exp2, log2, log10, fmod = map(_function, ["cbrt", "exp2", "log2", "log10", "fmod"])
+erf, erfc, gammaln = map(_function, ["erf", "erfc", "lgamma"])
+
+
+@inline
+def copysign(x: Operand, y: Operand) -> Operand:
+    return intrinsic("copysign", x, y)
+
+
+def _divide(x: Operand, y: Operand) -> tuple[Operand, Operand]:
+    """The quotient rounded down, and the remainder, which has the sign of y."""
+    x, y = alike(x, y)
+    rest = _library("fmod", x, y)
+    wraps = where(y < 0, rest > 0, rest < 0)
+    whole = intrinsic("rint", (x - rest) / y)
+    whole = intrinsic("copysign", where(wraps, whole - 1, whole), x / y)
+    return where(y == 0, x / y, whole), intrinsic("copysign", where(wraps, rest + y, rest), y)
+
+
+@inline
+def floor_divide(x: Operand, y: Operand) -> Operand:
+    return _divide(x, y)[0]
+
+
+@inline
+def remainder(x: Operand, y: Operand) -> Operand:
+    return _divide(x, y)[1]
+
+
+@inline
+def logaddexp(x: Operand, y: Operand) -> Operand:
+    return maximum(x, y) + _log1p(_exp(where(x == y, 0, -absolute(x - y))))
+
+
+@inline
+def logit(x: Operand) -> Operand:
+    return where(x < 0.25, _log(x / (1 - x)), _log1p((x + x - 1) / (1 - x)))
+
+
+def _in_float64(formula: Callable[[Operand], Operand]) -> Callable:
+    @functools.wraps(formula)
+    def emit(x: Operand) -> Operand:
+        return formula(x.astype(float64)).astype(x.floating().dtype)
+
+    return inline(emit)
+
+
+# Asymptotic series: √π x erfcx x = ERFCX(1 / x²);  ψ(x) = log x - 1 / 2x - PSI(1 / x²) / x²
+ERFCX = np.cumprod([1.0, *(0.5 - n for n in range(1, 12))])
+PSI = np.array([1 / 12, -1 / 120, 1 / 252, -1 / 240, 1 / 132, -691 / 32760, 1 / 12])
+FAR = 15  # from here on, ERFCX is exact to rounding
+
+
+def _far_erfcx(x: Operand) -> Operand:
+    inverse = 1 / where(x < FAR, FAR, x)
+    return _polynomial(inverse * inverse, ERFCX) * inverse * (1 / math.sqrt(math.pi))
+
+
+@_in_float64
+def erfcx(x: Operand) -> Operand:
+    return where(x < FAR, _exp(x * x) * _library("erfc", x), _far_erfcx(x))
+
+
+@_in_float64
+def ndtr(x: Operand) -> Operand:
+    return 0.5 * _library("erfc", x * -math.sqrt(0.5))
+
+
+@_in_float64
+def log_ndtr(x: Operand) -> Operand:
+    z = x * -math.sqrt(0.5)
+    tail = 0.5 * _library("erfc", absolute(z))
+    lower = _log(where(z < FAR, tail, 0.5 * _far_erfcx(z))) - where(z < FAR, 0, z * z)
+    return where(x > 0, _log1p(-tail), lower)
+
+
+@_in_float64
+def psi(x: Operand) -> Operand:
+    """The series at x + 10, less the ten steps to there, and reflected for negative x."""
+    start = where(x < 0, 1 - x, x)
+    inverse = 1 / (start + 10)
+    square = inverse * inverse
+    y = _log(start + 10) - 0.5 * inverse - square * _polynomial(square, PSI)
+    for step in reversed(range(10)):
+        y = y - 1 / (start + step if step else start)
+
+    def reflected() -> Operand:
+        part = x - intrinsic("rint", x)
+        turn = where(part == 0, np.nan, math.pi / _library("tan", math.pi * part))
+        return where(x < 0, y - turn, y)
+
+    return branch(~(across(x < 0, "or") if x.count else x < 0), lambda: y, reflected)

@@ -2,6 +2,7 @@
 
 import numpy as np
 from hypothesis import strategies as st
+from scipy import special
 
 from . import ARRAY_SHAPES, SHAPES, broadcastable
 
@@ -19,6 +20,17 @@ def measure(function, draw):
     return lambda x: x * float(np.sum(function(x))), [draw(SHAPES)]
 
 
+def search(function, draw):
+    return lambda x: x * float(np.sum(function(x))), [draw(ARRAY_SHAPES)]
+
+
+def lookup(function, draw):
+    table = np.array([-2.0, 0.0, 2.0])
+    arrange = {np.searchsorted: lambda x: (table, x), np.argpartition: lambda x: (x, 0)}
+    arguments = arrange.get(function, lambda x: (x, table))
+    return lambda x: x * float(np.sum(function(*arguments(x)))), [(3,)]
+
+
 def astype(function, draw):
     dtype = draw(st.sampled_from([np.float64, np.int64, np.bool_]))
     return lambda x: x * function(x, dtype), [draw(ARRAY_SHAPES)]
@@ -28,12 +40,23 @@ TABLE = {
     flat: [
         *(np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal),
         *(np.isnan, np.isinf, np.isfinite, np.signbit, np.sign),
-        *(np.floor, np.ceil, np.rint, np.trunc, np.floor_divide),
+        *(np.floor, np.ceil, np.rint, np.trunc, np.floor_divide, special.gammasgn),
     ],
     logical: [
         *(np.logical_and, np.logical_or, np.logical_xor, np.logical_not),
         *(np.bitwise_and, np.bitwise_or, np.bitwise_xor, np.invert),
     ],
-    measure: [np.shape, np.ndim, np.size],
+    measure: [
+        *(np.shape, np.ndim, np.size, np.any, np.all, np.count_nonzero, np.round, np.around),
+        *(np.isposinf, np.isneginf, np.isreal, np.iscomplex, np.isrealobj, np.iscomplexobj),
+    ],
+    search: [
+        *(np.argmax, np.argmin, np.nanargmax, np.nanargmin, np.argsort),
+        *(np.nonzero, np.argwhere, np.flatnonzero),
+    ],
+    lookup: [
+        *(np.searchsorted, np.digitize, np.isin, np.argpartition),
+        *(np.array_equal, np.isclose, np.allclose),
+    ],
     astype: [np.astype],
 }
