@@ -1,7 +1,8 @@
-"""Matrix products. One record, for stacks of matrices, and the rest in terms of it."""
+"""Products of vectors, matrices and polynomials. Most are written in terms of `matmul`."""
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import Any
 
@@ -15,6 +16,7 @@ from ..graph.operands import clean, describe
 from ..graph.operation import Operation
 from ..graph.vertex import shape_of
 from .arithmetic import mul
+from .reducing import summed
 from .shape import reshaped, transposed
 
 
@@ -40,7 +42,13 @@ def _right(g: Any, out: Any, x: Any, y: Any) -> Any:
     return flipped(x) @ g
 
 
-matmul = implements(np.matmul)(Operation("matmul", np.matmul, (_left, _right)))
+matmul = implements(np.matmul, np.linalg.matmul)(Operation("matmul", np.matmul, (_left, _right)))
+
+
+def as_array(value: Any, user: str) -> Any:
+    """An array or a node. A Python number becomes a NumPy one, as in NumPy's own products."""
+    value = clean(value, user)
+    return value if hasattr(value, "shape") else np.asarray(value)
 
 
 @implements(np.dot)
@@ -51,7 +59,7 @@ def dot(a: Any, b: Any) -> Any:
     return matmul(a, b) if b.ndim <= 2 else tensordot(a, b, (-1, -2))
 
 
-@implements(np.tensordot)
+@implements(np.tensordot, np.linalg.tensordot)
 def tensordot(a: Any, b: Any, axes: Any = 2) -> Any:
     a, b = clean(a, "np.tensordot"), clean(b, "np.tensordot")
     left, right = shape_of(a), shape_of(b)
@@ -72,3 +80,159 @@ def tensordot(a: Any, b: Any, axes: Any = 2) -> Any:
     b = transposed(b, axes=(*over_b, *free_b))
     b = reshaped(b, shape=(math.prod(shared), math.prod(columns)))
     return reshaped(matmul(a, b), shape=(*rows, *columns))
+
+
+@implements(np.inner)
+def inner(a: Any, b: Any) -> Any:
+    a, b = as_array(a, "np.inner"), as_array(b, "np.inner")
+    return matmul(a, b) if a.ndim and b.ndim == 1 else tensordot(a, b, _last_axes(a, b))
+
+
+def _last_axes(a: Any, b: Any) -> Any:
+    return (-1, -1) if a.ndim and b.ndim else 0
+
+
+@implements(np.vdot)
+def vdot(a: Any, b: Any) -> Any:
+    return matmul(np.ravel(clean(a, "np.vdot")), np.ravel(clean(b, "np.vdot")))
+
+
+@implements(np.vecdot, np.linalg.vecdot)
+def vecdot(x1: Any, x2: Any, *, axis: int = -1) -> Any:
+    a, b = (np.moveaxis(as_array(x, "np.vecdot"), axis, -1) for x in (x1, x2))
+    if a.shape[-1] != b.shape[-1]:
+        raise ValueError("the vectors differ in length")
+    terms = mul(a, b)
+    return summed(terms, axis=(terms.ndim - 1,), keepdims=False).astype(terms.dtype, copy=False)
+
+
+@implements(np.outer)
+def outer(a: Any, b: Any) -> Any:
+    a, b = as_array(a, "np.outer"), as_array(b, "np.outer")
+    return mul(reshaped(a, shape=(a.size, 1)), reshaped(b, shape=(1, b.size)))
+
+
+@implements(np.linalg.outer)
+def vector_outer(x1: Any, x2: Any) -> Any:
+    if any(as_array(x, "np.linalg.outer").ndim != 1 for x in (x1, x2)):
+        raise ValueError("both arrays must have one axis")
+    return outer(x1, x2)
+
+
+@implements(np.kron)
+def kron(a: Any, b: Any) -> Any:
+    a, b = as_array(a, "np.kron"), as_array(b, "np.kron")
+    ndim = max(a.ndim, b.ndim)
+    left, right = ((1,) * (ndim - x.ndim) + x.shape for x in (a, b))
+    a = reshaped(a, shape=tuple(n for size in left for n in (size, 1)))
+    b = reshaped(b, shape=tuple(n for size in right for n in (1, size)))
+    return reshaped(mul(a, b), shape=tuple(m * n for m, n in zip(left, right, strict=True)))
+
+
+@implements(np.cross)
+def cross(
+    a: Any, b: Any, axisa: int = -1, axisb: int = -1, axisc: int = -1, axis: int | None = None
+) -> Any:
+    if axis is not None:
+        axisa = axisb = axisc = axis
+    a = np.moveaxis(as_array(a, "np.cross"), axisa, 0)
+    b = np.moveaxis(as_array(b, "np.cross"), axisb, 0)
+    if not {len(a), len(b)} <= {2, 3}:
+        raise ValueError("a cross product needs vectors of 2 or 3 entries")
+
+    def term(i: int, j: int) -> Any:
+        return a[i] * b[j] if i < len(a) and j < len(b) else 0
+
+    if len(a) == len(b) == 2:
+        return term(0, 1) - term(1, 0)
+    return np.stack([term(i, j) - term(j, i) for i, j in ((1, 2), (2, 0), (0, 1))], axisc)
+
+
+@implements(np.linalg.cross)
+def cross_in_space(x1: Any, x2: Any, *, axis: int = -1) -> Any:
+    if any(as_array(x, "np.linalg.cross").shape[axis] != 3 for x in (x1, x2)):
+        raise ValueError("both vectors must have 3 entries")
+    return cross(x1, x2, axis=axis)
+
+
+@implements(np.linalg.multi_dot)
+def multi_dot(arrays: Any) -> Any:
+    chain = [as_array(each, "np.linalg.multi_dot") for each in arrays]
+    if len(chain) < 2 or (len(chain) > 2 and any(each.ndim != 2 for each in chain[1:-1])):
+        raise ValueError("it needs two arrays or more, and matrices between the first and last")
+    sides = [math.prod(chain[0].shape[:-1]), *(each.shape[0] for each in chain[1:] if each.ndim)]
+    sides.append(math.prod(chain[-1].shape[1:]))
+
+    @functools.cache
+    def cheapest(start: int, stop: int) -> tuple[int, int]:
+        """The fewest multiplications for `chain[start:stop]`, and where to cut it for that."""
+        ends = sides[start] * sides[stop]
+        cuts = range(start + 1, stop)
+        costs = [(cheapest(start, c)[0] + cheapest(c, stop)[0] + ends * sides[c], c) for c in cuts]
+        return min(costs, default=(0, start))
+
+    return dot(*chain) if len(chain) == 2 else _bracketed(chain, cheapest, 0, len(chain))
+
+
+def _bracketed(chain: list[Any], cheapest: Any, start: int, stop: int) -> Any:
+    if stop - start == 1:
+        return chain[start]
+    cut = cheapest(start, stop)[1]
+    return dot(_bracketed(chain, cheapest, start, cut), _bracketed(chain, cheapest, cut, stop))
+
+
+def _convolve(a: Any, v: Any, start: int, stop: int) -> Any:
+    """Entries `start` to `stop` of the full convolution, without the cost of the rest."""
+    if 2 * (stop - start) >= len(a) + len(v):
+        return np.convolve(a, v)[start:stop]
+    a, v = (a, v) if len(a) >= len(v) else (v, a)
+    return np.convolve(np.pad(a, (len(v) - 1 - start, stop - len(a))), v, "valid")
+
+
+def _slid_back(g: Any, out: Any, a: Any, v: Any, start: int, stop: int) -> Any:
+    first = v.shape[0] - 1 - start
+    return convolved(g, v[::-1], start=first, stop=first + a.shape[0])
+
+
+convolved: Operation = Operation(
+    "convolve",
+    _convolve,
+    (_slid_back, lambda g, out, a, v, start, stop: _slid_back(g, out, v, a, start, stop)),
+)
+
+
+def _slide(a: Any, v: Any, mode: str, user: str) -> Any:
+    a, v = (np.atleast_1d(as_array(x, user)) for x in (a, v))
+    if a.ndim != 1 or v.ndim != 1 or not a.size or not v.size:
+        raise ValueError("it needs two vectors that are not empty")
+    short, long = sorted((a.size, v.size))
+    correlates = user == "np.correlate"
+    middle = (short - 1 + (correlates and v.size > a.size)) // 2
+    windows = {
+        "full": (0, long + short - 1),
+        "same": (middle, middle + long),
+        "valid": (short - 1, long),
+    }
+    if mode not in windows:
+        raise ValueError(f"mode must be 'full', 'same' or 'valid', not {mode!r}")
+    start, stop = windows[mode]
+    return convolved(a, v[::-1] if correlates else v, start=start, stop=stop)
+
+
+@implements(np.convolve)
+def convolve(a: Any, v: Any, mode: str = "full") -> Any:
+    return _slide(a, v, mode, "np.convolve")
+
+
+@implements(np.correlate)
+def correlate(a: Any, v: Any, mode: str = "valid") -> Any:
+    return _slide(a, v, mode, "np.correlate")
+
+
+@implements(np.polyval)
+def polyval(p: Any, x: Any) -> Any:
+    p, x = as_array(p, "np.polyval"), as_array(x, "np.polyval")
+    total = np.zeros(x.shape, x.dtype)
+    for coefficient in p:
+        total = total * x + coefficient
+    return total
