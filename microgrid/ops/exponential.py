@@ -83,7 +83,7 @@ implements("log_expit")(log_sigmoid)
 def _lead(x: Any, y: Any) -> Any:
     """`x - y`, where equal infinities tie."""
     gap = x - y
-    return np.where((x == y) & (gap != gap), 0, gap)
+    return np.where(x == y, np.where(np.isnan(gap), 0, gap), gap)
 
 
 # Not exp(x - out), whose digits are gone when `out` is large.

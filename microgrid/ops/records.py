@@ -17,7 +17,9 @@ from ..graph.operation import Operation, Rule
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
-def ufunc(function: np.ufunc, *derivatives: Rule, name: str = "", **fields: Any) -> Operation:
+def ufunc(
+    function: np.ufunc, *derivatives: Rule | None, name: str = "", **fields: Any
+) -> Operation:
     """The record of one of NumPy's elementwise functions."""
     op = Operation(name or function.__name__, function, derivatives, elementwise=True, **fields)
     return implements(function)(op)

@@ -35,8 +35,9 @@ ndtri = _special("ndtri", lambda g, out, x: g * (ROOT_2 * ROOT_PI) * np.exp(out 
 
 def _excess(x: Any, hazard: Any) -> Any:
     """`hazard - x`. The two cancel in the tail, where Laplace's continued fraction takes over."""
-    far, fraction = np.where(x > 20, x, 20), 0.0
-    for n in range(10, 0, -1):
+    far = np.where(x > 20, x, 20)
+    fraction = 10 / far
+    for n in range(9, 0, -1):
         fraction = n / (far + fraction)
     return np.where(x > 20, fraction, hazard - x)
 

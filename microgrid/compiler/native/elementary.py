@@ -2,7 +2,7 @@
 
 Each formula reduces its argument to a short interval and evaluates a polynomial there, with no
 table. Errors are at most about 3 ulp, with or without fused multiply-add. Rarer functions call the
-C library once for each lane, or are built on such calls in float64 and may lose two or three digits.
+C library once for each lane, and those built on such calls may lose two or three digits.
 """
 
 import functools
