@@ -12,7 +12,7 @@ from ..graph.dispatch import implements
 from ..graph.operation import Operation
 from ..graph.vertex import shape_of
 from .records import public
-from .shape import astype, repeated, reshaped
+from .shape import as_array, astype, repeated, reshaped
 
 Axes = tuple[int, ...]
 
@@ -37,6 +37,18 @@ def restored(reduced: Any, x: Any, axis: Axes, keepdims: bool) -> Any:
     if keepdims or not shape_of(reduced):
         return reduced
     return reshaped(reduced, shape=tuple(1 if at in axis else n for at, n in enumerate(x.shape)))
+
+
+def in_rows(a: Any, axis: Axes) -> Any:
+    """`a` with the given axes merged into one, which comes last."""
+    free = [at for at in range(a.ndim) if at not in axis]
+    return np.transpose(a, (*free, *axis)).reshape((*(a.shape[at] for at in free), count(a, axis)))
+
+
+def kept(reduced: Any, a: Any, axis: Axes, keepdims: bool) -> Any:
+    """A result that has lost the axes of `a` it was reduced over, as `keepdims` asks for it."""
+    shape = tuple(1 if at in axis else size for at, size in enumerate(a.shape))
+    return reshaped(reduced, shape=shape) if keepdims else reduced
 
 
 summed = Operation(
@@ -67,28 +79,77 @@ smallest = Operation(
 )
 
 
+def masked(a: Any, where: Any, neutral: int) -> Any:
+    """`a`, with `neutral` for the entries that a `where` argument leaves out."""
+    if where is True:
+        return a
+    return np.where(_mask(a, where), a, a.dtype.type(neutral))
+
+
+def _mask(a: Any, where: Any) -> Any:
+    where = as_array(where, "where=")
+    if where.dtype != bool:
+        raise TypeError(f"where= takes booleans, not {where.dtype}")
+    return np.broadcast_to(where, a.shape)
+
+
+def count_where(a: Any, axis: Any, keepdims: bool, where: Any, dtype: Any) -> Any:
+    """Like `count`, for the entries that a `where` argument keeps."""
+    if where is True:
+        return count(a, axis)
+    return np.sum(_mask(a, where), axis, keepdims=keepdims).astype(dtype)
+
+
+def _initial(initial: Any, dtype: Any) -> Any:
+    initial = as_array(initial, "initial=")
+    if initial.shape:
+        raise ValueError("initial= takes one number")
+    return initial.astype(dtype)
+
+
 @implements(np.sum)
-def sum(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Any:
-    a = a if dtype is None else astype(a, dtype)
+def sum(
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    *,
+    keepdims: bool = False,
+    initial: Any = None,
+    where: Any = True,
+) -> Any:
+    a = masked(a if dtype is None else astype(a, dtype), where, 0)
     total = summed(a, axis=axes_of(a, axis), keepdims=bool(keepdims))
+    total = total if initial is None else total + _initial(initial, total.dtype)
     return total if dtype is None else astype(total, dtype, copy=False)
 
 
 @implements(np.mean)
-def mean(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Any:
-    if dtype is None and a.dtype.kind != "f":
-        dtype = np.float64  # a sum of integers could overflow
-    return sum(a, axis, dtype, keepdims=keepdims) / count(a, axis)
+def mean(
+    a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False, where: Any = True
+) -> Any:
+    a = as_array(a, "np.mean")
+    wide = np.float64 if dtype is None and a.dtype.kind != "f" else dtype  # integers may overflow
+    total = sum(a, axis, wide, keepdims=keepdims, where=where)
+    result = total / count_where(a, axis, keepdims, where, total.dtype)
+    return result if dtype is None else astype(result, dtype, copy=False)
+
+
+def _extreme(op: Operation, pair: Any, a: Any, axis: Any, keepdims: bool, initial: Any) -> Any:
+    if initial is None:
+        return op(a, axis=axes_of(a, axis), keepdims=bool(keepdims))
+    if not a.size:
+        return sum(a, axis, a.dtype, keepdims=keepdims, initial=initial)
+    return pair(_extreme(op, pair, a, axis, keepdims, None), _initial(initial, a.dtype))
 
 
 @implements(np.max, np.amax)
-def max(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
-    return largest(a, axis=axes_of(a, axis), keepdims=bool(keepdims))
+def max(a: Any, axis: Any = None, *, keepdims: bool = False, initial: Any = None) -> Any:
+    return _extreme(largest, np.maximum, a, axis, keepdims, initial)
 
 
 @implements(np.min, np.amin)
-def min(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
-    return smallest(a, axis=axes_of(a, axis), keepdims=bool(keepdims))
+def min(a: Any, axis: Any = None, *, keepdims: bool = False, initial: Any = None) -> Any:
+    return _extreme(smallest, np.minimum, a, axis, keepdims, initial)
 
 
 def _shifted(x: Any, axis: Axes) -> tuple[Any, Any, Any]:
@@ -114,8 +175,8 @@ def _log_softmax(x: Any, axis: Axes) -> Any:
 
 def _log_sum_exp(x: Any, axis: Axes, keepdims: bool) -> Any:
     _, top, rest = _shifted(x, axis)
-    kept = tuple(size for at, size in enumerate(shape_of(x)) if at not in axis)
-    total = top + rest if keepdims else reshaped(top + rest, shape=kept)
+    free = tuple(size for at, size in enumerate(shape_of(x)) if at not in axis)
+    total = top + rest if keepdims else reshaped(top + rest, shape=free)
     return total[()] if type(total) is np.ndarray else total
 
 

@@ -7,7 +7,7 @@ import operator
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_tuple
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from ..graph.dispatch import implements
 from ..graph.errors import UnsupportedError
@@ -55,6 +55,27 @@ def sizes(shape: Any) -> tuple[int, ...]:
     return tuple(map(operator.index, shape if np.iterable(shape) else (shape,)))
 
 
+def as_array(value: Any, user: str) -> Any:
+    """A node as it is, and plain data as an array. `user` is who needs it, for errors."""
+    value = clean(value, user)
+    return value if isinstance(value, Handle) else np.asarray(value)
+
+
+def along(a: Any, axis: int, index: Any) -> Any:
+    """`a`, indexed on one axis."""
+    return a[(*[slice(None)] * normalize_axis_index(axis, a.ndim), index)]
+
+
+def on_axis(vector: Any, axis: int, ndim: int) -> Any:
+    """A vector, shaped to broadcast along one of `ndim` axes."""
+    return np.reshape(vector, [vector.size if at == axis % ndim else 1 for at in range(ndim)])
+
+
+def _blank(a: Any) -> np.ndarray:
+    """An array of this shape that takes no memory, for NumPy to work out a new shape on."""
+    return np.broadcast_to(0, a.shape)
+
+
 @implements(np.reshape, view=True)
 def reshape(a: Any, shape: Any, order: str = "C") -> Any:
     shape = sizes(shape)
@@ -82,6 +103,28 @@ def swapaxes(a: Any, axis1: int, axis2: int) -> Any:
     return transpose(a, axes)
 
 
+@implements(np.matrix_transpose, np.linalg.matrix_transpose, view=True)
+def matrix_transpose(x: Any) -> Any:
+    if x.ndim < 2:
+        raise ValueError("it needs two axes or more")
+    return swapaxes(x, -1, -2)
+
+
+def _numbered(a: Any) -> np.ndarray:
+    """An empty array whose axes have the lengths 0, 1, 2..., to see where NumPy moves them."""
+    return np.empty(range(a.ndim))
+
+
+@implements(np.moveaxis, view=True)
+def moveaxis(a: Any, source: Any, destination: Any) -> Any:
+    return transpose(a, np.moveaxis(_numbered(a), source, destination).shape)
+
+
+@implements(np.rollaxis, view=True)
+def rollaxis(a: Any, axis: int, start: int = 0) -> Any:
+    return transpose(a, np.rollaxis(_numbered(a), axis, start).shape)
+
+
 @implements(np.ravel, view=True)
 def ravel(a: Any, order: str = "C") -> Any:
     if order != "C":
@@ -92,13 +135,44 @@ def ravel(a: Any, order: str = "C") -> Any:
 
 @implements(np.squeeze, view=True)
 def squeeze(a: Any, axis: Any = None) -> Any:
-    return reshape(a, np.broadcast_to(0, a.shape).squeeze(axis).shape)
+    return reshape(a, _blank(a).squeeze(axis).shape)
 
 
 @implements(np.broadcast_to, view=True)
 def broadcast_to(array: Any, shape: Any) -> Any:
     shape = sizes(shape)
     return view(array, lambda x: repeated(x, shape=shape))
+
+
+@implements(np.broadcast_arrays, view=True)
+def broadcast_arrays(*args: Any) -> Any:
+    arrays = [as_array(each, "np.broadcast_arrays") for each in args]
+    shape = np.broadcast_shapes(*(each.shape for each in arrays))
+    return tuple(each if each.shape == shape else np.broadcast_to(each, shape) for each in arrays)
+
+
+@implements(np.expand_dims, view=True)
+def expand_dims(a: Any, axis: Any) -> Any:
+    return reshape(a, np.expand_dims(_blank(a), axis).shape)
+
+
+def _at_least(function: Any) -> None:
+    @implements(function, view=True)
+    def at_least(*arys: Any) -> Any:
+        arrays = [as_array(each, f"np.{function.__name__}") for each in arys]
+        shapes = [function(_blank(each)).shape for each in arrays]
+        pairs = zip(arrays, shapes, strict=True)
+        results = tuple(a if a.shape == shape else a.reshape(shape) for a, shape in pairs)
+        return results if len(results) > 1 else results[0]
+
+
+for _function in (np.atleast_1d, np.atleast_2d, np.atleast_3d):
+    _at_least(_function)
+
+
+@implements(np.real, np.real_if_close, view=True)
+def real(val: Any) -> Any:
+    return val
 
 
 @implements(np.copy)

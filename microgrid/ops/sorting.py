@@ -1,1 +1,124 @@
-"""Sorting and picking entries by rank or position."""
+"""Sorting and picking entries by rank or position. Entries that tie share their gradients."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+
+from ..graph.dispatch import implements
+from ..graph.operands import clean
+from ..graph.operation import Operation
+from .indexing import ARRAY, getitem, scattered
+from .reducing import axes_of, in_rows, kept
+from .shape import as_array, on_axis, sizes
+
+
+@implements(np.take)
+def take(a: Any, indices: Any, axis: int | None = None, *, mode: str = "raise") -> Any:
+    a = np.ravel(a) if axis is None or not a.shape else a
+    axis = normalize_axis_index(axis or 0, a.ndim)
+    indices = as_array(indices, "np.take")
+    if indices.dtype == bool:  # they count as 0 and 1 here, and are no mask
+        indices = indices.astype(int)
+    if mode == "wrap":
+        indices = indices % a.shape[axis]
+    elif mode == "clip":
+        indices = np.minimum(np.maximum(indices, 0), a.shape[axis] - 1)
+    elif mode != "raise":
+        raise ValueError(f"mode is 'raise', 'wrap' or 'clip', not {mode!r}")
+    return getitem(a, (*[slice(None)] * axis, indices))
+
+
+@implements(np.take_along_axis)
+def take_along_axis(arr: Any, indices: Any, axis: int | None = -1) -> Any:
+    arr, indices = (as_array(each, "np.take_along_axis") for each in (arr, indices))
+    arr = np.ravel(arr) if axis is None else arr
+    axis = normalize_axis_index(axis or 0, arr.ndim)
+    if indices.dtype.kind not in "iu":
+        raise IndexError(f"the indices must be integers, not {indices.dtype}")
+    if indices.ndim != arr.ndim:
+        raise ValueError("the indices need as many axes as the array")
+    index = [on_axis(np.arange(size), at, arr.ndim) for at, size in enumerate(arr.shape)]
+    return getitem(arr, (*index[:axis], indices, *index[axis + 1 :]))
+
+
+def _unsorted(g: Any, out: Any, x: Any) -> Any:
+    """Each entry of `x` gets the mean of `g` over the places in `out` that hold its value."""
+    if not x.size:
+        return g
+    first = np.ones((*x.shape[:-1], 1), bool)
+    run = np.cumsum(np.concatenate([first, out[..., 1:] != out[..., :-1]], -1)) - 1
+    flat = {"key": (ARRAY,), "shape": (x.size,)}
+    lengths = scattered(np.ones(x.size, g.dtype), run, **flat)
+    shares = getitem(scattered(np.ravel(g), run, **flat), run) / getitem(lengths, run)
+    starts = np.arange(0, x.size, x.shape[-1]).reshape(first.shape)
+    return np.reshape(scattered(shares, np.ravel(np.argsort(x) + starts), **flat), x.shape)
+
+
+def _unpartitioned(g: Any, out: Any, x: Any, kth: Any) -> Any:
+    order = np.argsort(out)
+    return _unsorted(take_along_axis(g, order), take_along_axis(out, order), x)
+
+
+sorted_rows = Operation("sort", np.sort, (_unsorted,), selects=True)
+partitioned_rows = Operation("partition", np.partition, (_unpartitioned,), selects=True)
+
+
+def _on_rows(op: Operation, a: Any, axis: int | None, **settings: Any) -> Any:
+    if axis is None:
+        return op(np.ravel(a), **settings)
+    if normalize_axis_index(axis, a.ndim) == a.ndim - 1:
+        return op(a, **settings)
+    return np.swapaxes(op(np.swapaxes(a, axis, -1), **settings), axis, -1)
+
+
+@implements(np.sort)
+def sort(a: Any, axis: int | None = -1, kind: Any = None, *, stable: Any = None) -> Any:
+    np.sort([], kind=kind, stable=stable)  # checked only: every method gives the same numbers
+    return _on_rows(sorted_rows, a, axis)
+
+
+@implements(np.partition)
+def partition(a: Any, kth: Any, axis: int | None = -1) -> Any:
+    return _on_rows(partitioned_rows, a, axis, kth=sizes(kth))
+
+
+@implements(np.median)
+def median(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+    axes = axes_of(a, axis)
+    rows = sorted_rows(in_rows(a, axes))
+    size = rows.shape[-1]
+    middle = np.mean(rows[..., (size - 1) // 2 : size // 2 + 1], -1)
+    if size:  # NaN sorts last
+        middle = np.where(np.isnan(rows[..., -1]), rows[..., -1], middle)
+    return kept(middle, a, axes, keepdims)
+
+
+@implements(np.select)
+def select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
+    if len(condlist) != len(choicelist) or not len(condlist):
+        raise ValueError("it needs one choice for each condition, and at least one")
+    result = clean(default, "np.select")
+    for condition, choice in reversed(list(zip(condlist, choicelist, strict=True))):
+        if as_array(condition, "np.select").dtype != bool:
+            raise TypeError("the conditions must be booleans")
+        result = np.where(condition, clean(choice, "np.select"), result)
+    return result
+
+
+_segment = Operation("segment", lambda knots, x: np.searchsorted(knots[1:-1], x, "right"))
+
+
+@implements(np.interp)
+def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Any:
+    """At a knot, the slope is that of the segment to its right, if there is one."""
+    x, xp, fp = (as_array(each, "np.interp").astype(np.float64) for each in (x, xp, fp))
+    if xp.ndim != 1 or xp.shape != fp.shape or not xp.size:
+        raise ValueError("xp and fp must be vectors of one length, and not empty")
+    low = _segment(xp, x)
+    x0, x1, y0, y1 = (take(v, at) for v in (xp, fp) for at in (low, low + int(xp.size > 1)))
+    inside = np.where(x1 == x0, y1, y0 + (x - x0) * ((y1 - y0) / np.where(x1 == x0, 1, x1 - x0)))
+    inside = np.where(x > xp[-1], fp[-1] if right is None else right, inside)
+    return np.where(x < xp[0], fp[0] if left is None else left, inside)

@@ -1,1 +1,206 @@
-"""Products, spreads and running totals."""
+"""Products, spreads, running totals and weighted means."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+
+from ..graph.dispatch import implements
+from ..graph.operands import clean
+from ..graph.operation import Operation
+from .constant import stop_gradient
+from .reducing import axes_of, count_where, in_rows, kept, masked
+from .shape import along, as_array, on_axis
+
+running_sum: Operation = Operation(
+    "cumsum",
+    lambda x, axis: np.cumsum(x, axis),
+    (lambda g, out, x, axis: np.flip(running_sum(np.flip(g, axis), axis=axis), axis),),
+    selects=True,
+)
+
+
+def _delayed(x: Any, axis: int) -> Any:
+    """`x` moved on by one place, with 1 in the first."""
+    one = np.ones(along(x, axis, slice(1)).shape, x.dtype)
+    return np.concatenate([one, along(x, axis, slice(-1))], axis)
+
+
+def _running_product_slope(g: Any, out: Any, x: Any, axis: int) -> Any:
+    """The product before entry i, times `tail[i] = g[i] + x[i + 1] * tail[i + 1]`.
+
+    Nothing is divided, so zeros are no special case. Each round doubles the terms in `tail`.
+    """
+    tail, links, reach = g, along(x, axis, slice(1, None)), 1
+    while reach < x.shape[axis]:
+        head, rest = slice(-reach), slice(reach, None)
+        later = along(tail, axis, rest)
+        used = np.where((later == 0) & ~np.isfinite(links), 0, links)
+        last = along(tail, axis, slice(-reach, None))
+        tail = np.concatenate([along(tail, axis, head) + used * later, last], axis)
+        links, reach = along(links, axis, head) * along(links, axis, rest), 2 * reach
+    return _delayed(out, axis) * tail
+
+
+running_product = Operation(
+    "cumprod", lambda x, axis: np.cumprod(x, axis), (_running_product_slope,)
+)
+
+
+def _product_slope(g: Any, out: Any, x: Any) -> Any:
+    """The product of the entries before each one, times that of those after it."""
+    before, after = (np.cumprod(_delayed(each, -1), -1) for each in (x, x[..., ::-1]))
+    return np.expand_dims(g, -1) * (before * after[..., ::-1])
+
+
+row_product = Operation("prod", lambda x: np.multiply.reduce(x, -1), (_product_slope,))
+
+
+def _typed(a: Any, dtype: Any) -> Any:
+    return a if dtype is None or a.dtype == dtype else a.astype(dtype)
+
+
+def _floats(a: Any, dtype: Any = None) -> Any:
+    return _typed(a, np.float64 if dtype is None and a.dtype.kind != "f" else dtype)
+
+
+def _running(op: Operation, a: Any, axis: int | None, dtype: Any) -> Any:
+    a = np.ravel(a) if axis is None or not a.shape else a
+    return _typed(op(_typed(a, dtype), axis=normalize_axis_index(axis or 0, a.ndim)), dtype)
+
+
+@implements(np.cumsum)
+def cumsum(a: Any, axis: int | None = None, dtype: Any = None) -> Any:
+    return _running(running_sum, a, axis, dtype)
+
+
+@implements(np.cumprod)
+def cumprod(a: Any, axis: int | None = None, dtype: Any = None) -> Any:
+    return _running(running_product, a, axis, dtype)
+
+
+@implements(np.prod)
+def prod(
+    a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False, where: Any = True
+) -> Any:
+    axes = axes_of(a, axis)
+    rows = in_rows(masked(_typed(a, dtype), where, 1), axes)
+    return _typed(kept(row_product(rows), a, axes, keepdims), dtype)
+
+
+def _deviations(a: Any, axis: Any, where: Any) -> Any:
+    """`a` less its mean. A second subtraction takes away the rounding error of a large mean."""
+    a = a - stop_gradient(np.mean(a, axis, keepdims=True, where=where))
+    return masked(a - np.mean(a, axis, keepdims=True, where=where), where, 0)
+
+
+def _mean_square(a: Any, axis: Any, keepdims: bool, where: Any, ddof: Any, correction: Any) -> Any:
+    if correction is not None and ddof != 0:
+        raise ValueError("give ddof or correction, and not both")
+    lost = ddof if correction is None else correction
+    freedom = count_where(a, axis, keepdims, where, a.dtype) - lost
+    return np.sum(a * a, axis, keepdims=keepdims) / np.maximum(freedom, 0).astype(a.dtype)
+
+
+@implements(np.var)
+def var(
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    *,
+    ddof: Any = 0,
+    keepdims: bool = False,
+    where: Any = True,
+    correction: Any = None,
+) -> Any:
+    deviations = _deviations(_floats(as_array(a, "np.var"), dtype), axis, where)
+    return _mean_square(deviations, axis, keepdims, where, ddof, correction)
+
+
+@implements(np.std)
+def std(
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    *,
+    ddof: Any = 0,
+    keepdims: bool = False,
+    where: Any = True,
+    correction: Any = None,
+) -> Any:
+    deviations = _deviations(_floats(as_array(a, "np.std"), dtype), axis, where)
+    # In units of the deviations' size, their squares neither overflow nor vanish.
+    unit = np.max(np.abs(stop_gradient(deviations)), axis, keepdims=True, initial=0)
+    unit = np.where(unit == 0, 1, unit)
+    square = _mean_square(deviations / unit, axis, keepdims, where, ddof, correction)
+    root = np.where(square == 0, 0, np.sqrt(np.where(square == 0, 1, square)))
+    return root * np.reshape(unit, root.shape)
+
+
+@implements(np.nansum)
+def nansum(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Any:
+    return np.sum(a, axis, dtype, keepdims=keepdims, where=~np.isnan(a))
+
+
+@implements(np.nanmean)
+def nanmean(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Any:
+    return np.mean(a, axis, dtype, keepdims=keepdims, where=~np.isnan(a))
+
+
+@implements(np.nanvar)
+def nanvar(a: Any, axis: Any = None, *, ddof: Any = 0, keepdims: bool = False) -> Any:
+    return var(a, axis, ddof=ddof, keepdims=keepdims, where=~np.isnan(a))
+
+
+@implements(np.nanstd)
+def nanstd(a: Any, axis: Any = None, *, ddof: Any = 0, keepdims: bool = False) -> Any:
+    return std(a, axis, ddof=ddof, keepdims=keepdims, where=~np.isnan(a))
+
+
+@implements(np.ptp)
+def ptp(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+    return np.max(a, axis, keepdims=keepdims) - np.min(a, axis, keepdims=keepdims)
+
+
+@implements(np.average)
+def average(
+    a: Any, axis: Any = None, weights: Any = None, returned: bool = False, *, keepdims: bool = False
+) -> Any:
+    a = as_array(a, "np.average")
+    if weights is None:
+        result = np.mean(a, axis, keepdims=keepdims)
+        total = count_where(a, axis, keepdims, True, None)
+        return (result, np.full(result.shape, total, result.dtype)[()]) if returned else result
+    weights = as_array(weights, "np.average")
+    if weights.shape != a.shape:
+        axes = () if axis is None else normalize_axis_tuple(axis, a.ndim)
+        if axis is None or weights.shape != tuple(a.shape[at] for at in axes):
+            raise ValueError("the weights need the array's shape, or that of the axes given")
+        shape = [size if at in axes else 1 for at, size in enumerate(a.shape)]
+        weights = np.transpose(weights, np.argsort(axes)).reshape(shape)
+    weights = _floats(_typed(weights, np.result_type(a.dtype, weights.dtype)))
+    total = np.sum(weights, axis, keepdims=keepdims)
+    result = np.sum(a * weights, axis, keepdims=keepdims) / total
+    return (result, np.copy(np.broadcast_to(total, result.shape))) if returned else result
+
+
+@implements(np.trapezoid)
+def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Any:
+    y, dx = as_array(y, "np.trapezoid"), clean(dx, "np.trapezoid")
+    if x is not None:
+        x = as_array(x, "np.trapezoid")
+        dx = on_axis(np.diff(x), axis, y.ndim) if x.ndim == 1 else np.diff(x, axis=axis)
+    return np.sum(dx * (along(y, axis, slice(1, None)) + along(y, axis, slice(-1))) / 2, axis)
+
+
+@implements(np.cov)
+def cov(m: Any, y: Any = None, rowvar: bool = True, bias: bool = False, ddof: Any = None) -> Any:
+    tables = [as_array(each, "np.cov") for each in (m, y) if each is not None]
+    if any(each.ndim > 2 for each in tables):
+        raise ValueError("it takes one or two axes")
+    rows = np.vstack([each if rowvar else each.T for each in tables])
+    rows = _deviations(_typed(rows, np.float64), 1, True)
+    lost = int(not bias) if ddof is None else ddof
+    return np.squeeze(rows @ rows.T / max(rows.shape[1] - lost, 0))

@@ -1,0 +1,42 @@
+"""Write functions.md from the table of functions that work on nodes: python docs/functions.py"""
+
+from collections import defaultdict
+from pathlib import Path
+
+import numpy as np
+import scipy.special
+
+import microgrid  # noqa: F401
+from microgrid.graph.dispatch import FUNCTIONS
+
+PAGE = Path(__file__).with_suffix(".md")
+INTRODUCTION = """\
+# Functions
+
+These functions work on nodes, as do the operators and array methods that match them. An argument
+that is not honoured raises an error. For any other function, use `mg.operation`.
+
+`python docs/functions.py` makes this page from the code.
+"""
+
+
+def page() -> str:
+    """The text of functions.md."""
+    modules = [np, np.linalg, np.lib.stride_tricks, scipy.special]
+    names = defaultdict(set)
+    for module in modules:
+        for name, function in vars(module).items():
+            if callable(function) and not name.startswith("_"):
+                key = function.__name__ if isinstance(function, np.ufunc) else function
+                # A ufunc is known by its name, which NumPy and SciPy may both use.
+                if key in FUNCTIONS:
+                    names[module.__name__].add(name)
+    rows = [
+        f"| `{module}` | {', '.join(f'`{name}`' for name in sorted(found))} |"
+        for module, found in names.items()
+    ]
+    return "\n".join([INTRODUCTION, "| module | functions |", "|---|---|", *rows, ""])
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page(), encoding="utf-8")
