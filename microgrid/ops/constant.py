@@ -48,7 +48,10 @@ for _search in (
     _flat(_search)
 for _lookup in (np.searchsorted, np.digitize, np.isin, np.array_equal):
     _flat(_lookup, 2)
-for _entrywise in (np.round, np.around, np.isposinf, np.isneginf, np.isreal, np.iscomplex):
+for _entrywise in (
+    *(np.round, np.around, np.isposinf, np.isneginf),
+    *(np.isreal, np.iscomplex, np.imag, np.angle),
+):
     _flat(_entrywise, elementwise=True)
 
 close = Operation("isclose", np.isclose, elementwise=True)

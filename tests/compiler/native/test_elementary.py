@@ -5,6 +5,7 @@ import functools
 import mpmath
 import numpy as np
 import pytest
+from scipy import special
 
 numba = pytest.importorskip("numba")
 
@@ -13,7 +14,7 @@ from microgrid.compiler.native.vectors import lanes, load, pointer, store  # noq
 
 ARRAY = numba.types.Object(np.ndarray)
 FORMULAS = ["exp", "expm1", "log", "log1p", "tanh", "sin", "cos"]
-BINARY = ["power", "arctan2", "hypot"]
+BINARY = ["power", "arctan2", "hypot", "copysign", "fmod", "remainder", "floor_divide", "logaddexp"]
 DTYPES = ["float64", "float32"]
 
 
@@ -88,10 +89,13 @@ def test_special_values_are_numpys(name, dtype):
     sizes = [0, form.smallest_subnormal, form.smallest_normal, 0.3, 1, 2, 89, 710, 800]
     x = np.array([*sizes, form.max, np.inf, np.nan], dtype)
     x = np.stack([x, -x], axis=1).ravel()
+    if name == "gammaln":  # SciPy overflows on subnormals and gives -inf at -inf, unlike C
+        x = x[(abs(x) != form.smallest_subnormal) & (x != -np.inf)]
     inputs = [grid.ravel() for grid in np.meshgrid(x, x)] if name in BINARY else [x]
     with np.errstate(all="ignore"):
-        expected = getattr(np, name)(*inputs)
+        expected = getattr(np if hasattr(np, name) else special, name)(*inputs)
+    tolerance = form.eps * (4 if hasattr(np, name) and name != "logaddexp" else 16)
     numbers = ~np.isnan(expected)
     for result in compiled(name, dtype)(*inputs):
-        np.testing.assert_allclose(result, expected, rtol=4 * form.eps)
+        np.testing.assert_allclose(result, expected, rtol=tolerance)
         np.testing.assert_array_equal(np.signbit(result[numbers]), np.signbit(expected[numbers]))

@@ -49,6 +49,7 @@ TABLE = {
     measure: [
         *(np.shape, np.ndim, np.size, np.any, np.all, np.count_nonzero, np.round, np.around),
         *(np.isposinf, np.isneginf, np.isreal, np.iscomplex, np.isrealobj, np.iscomplexobj),
+        *(np.imag, np.angle),
     ],
     search: [
         *(np.argmax, np.argmin, np.nanargmax, np.nanargmin, np.argsort),
