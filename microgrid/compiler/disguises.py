@@ -1,6 +1,6 @@
 """Letting a stand-in pass for the value that it stands for.
 
-NumPy's protocols do most of that. They do not reach `isinstance`, `np.asarray` or `hash`, so while
+NumPy's protocols do most of that. They do not reach `isinstance` or `np.asarray`, so while
 a function is recorded, its names for those point at versions that know stand-ins. On any other
 value, and so in other threads, these do as the originals do.
 """
@@ -208,10 +208,13 @@ def _print(*args: Any, **kwargs: Any) -> None:
     print(*args, **kwargs)
 
 
-def _hash(node: Node) -> int:
-    if _is_stand_in(node):  # equal numbers would be different keys
-        raise Untraceable("it puts numbers in a set, or looks them up in a dict")
-    return object.__hash__(node)
+@functools.wraps(np.eye)
+def _eye(*args: Any, **kwargs: Any) -> Any:
+    """A stand-in, as a plain array cannot be indexed by one: `np.eye(k)[labels]`."""
+    recording, matrix = recorder.get(), np.eye(*args, **kwargs)
+    if recording is None or kwargs.keys() - {"k"} or len(args) > 3:
+        return matrix
+    return node_at(recording.vertex(matrix))
 
 
 class _NumPy(types.ModuleType):
@@ -220,6 +223,7 @@ class _NumPy(types.ModuleType):
 
 
 _CONVERTERS = {each: _converting(each) for each in (np.array, np.asarray, np.asanyarray)}
+_CONVERTERS[np.eye] = _eye
 _NUMPY: Any = _NumPy("numpy")
 vars(_NUMPY).update({each.__name__: substitute for each, substitute in _CONVERTERS.items()})
 _SUBSTITUTES = {id(isinstance): _isinstance, id(print): _print, id(np): _NUMPY}
@@ -243,8 +247,6 @@ def disguised(names: Iterable[tuple[dict[str, Any], str]]) -> Iterator[None]:
                 table[name] = before
 
     with contextlib.ExitStack() as stack:
-        stack.callback(setattr, Node, "__hash__", Node.__hash__)
-        Node.__hash__ = _hash  # type: ignore[assignment]
         for table, name in names:
             substitute = _SUBSTITUTES.get(id(table.get(name, vars(builtins).get(name))))
             if substitute is not None:

@@ -36,6 +36,7 @@ from ..ops.reducing import largest, smallest, summed
 from ..ops.selecting import choose
 from ..ops.shape import cast, copied, repeated, reshaped, transposed
 from .compiled import Miss, Untraceable
+from .opaque import record_call
 
 INPUT = Operation("input", lambda: None)
 MOST_OPERATIONS = 200_000
@@ -123,6 +124,13 @@ class Recording(Level):
             spec = Spec((), FLOAT64, weak=True)
             result = Vertex(copied, (result,), (), NO_SETTINGS, spec, self, False, None)
         return node_at(result)
+
+    def record_call(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        return record_call(function, args, kwargs, lambda node: self._evaluate(self.vertex(node)))
+
+    def note_hash(self) -> None:
+        # Equal numbers would be different keys.
+        raise Untraceable("it puts numbers in a set, or looks them up in a dict")
 
     def _apply(self, op: Operation, inputs: tuple[Vertex, ...], settings: dict[str, Any]) -> Vertex:
         key = op, inputs, repr(settings) if op.selects else _identity(settings)

@@ -63,11 +63,10 @@ def update(vertex: Vertex, value: Any) -> Vertex:
     Graphs built before keep the old one. The new one passes its gradient on to the leaf's first
     vertex, so `leaf.grad` is right after a backward pass through either.
     """
-    step = vertex.written or vertex
-    if step.inputs or vertex.level is not GROUND:
+    if not _is_settable(vertex):
         raise InputError(
             f"Only the value of an mg.variable or mg.constant can be set ({here()}). "
-            f"This node comes from {step.op.name}."
+            f"This node comes from {(vertex.written or vertex).op.name}."
         )
     value = own(value, "The new value")
     if shape_of(value) != shape_of(vertex.value):
@@ -77,6 +76,11 @@ def update(vertex: Vertex, value: Any) -> Vertex:
         )
     if dtype_of(value) != dtype_of(vertex.value):
         value = floating(np.asarray(value, dtype_of(vertex.value)), "The new value")
+    if (vertex.written or vertex).inputs:  # a leaf's copy, which is its own leaf from now on
+        copy, op = vertex, VARIABLE if vertex.active else CONSTANT
+        vertex = Vertex(op, (), (), NO_SETTINGS, copy.value, GROUND, copy.active, copy.site)
+        vertex.grad, vertex.label = copy.grad, copy.label
+    step = vertex.written or vertex
     first = vertex.inputs[0] if vertex.inputs else vertex
     updated = Vertex(
         step.op, (first,), (value,), NO_SETTINGS, value, GROUND, vertex.active, vertex.site
@@ -84,6 +88,22 @@ def update(vertex: Vertex, value: Any) -> Vertex:
     updated.written = Vertex(step.op, (), (), NO_SETTINGS, value, GROUND, vertex.active, None)
     updated.label = vertex.label
     return updated
+
+
+def _is_settable(vertex: Vertex) -> bool:
+    """Whether this is a leaf of a graph built by hand, or a copy of one."""
+    while vertex.op.name == "copy":
+        vertex = vertex.inputs[0] or vertex
+    return vertex.level is GROUND and not (vertex.written or vertex).inputs
+
+
+def duplicate(copy: Node, original: Vertex) -> Node:
+    """Finish `copy.deepcopy`. A leaf's copy passes its gradient back until its value is set."""
+    vertex = copy._vertex
+    if not _is_settable(vertex):
+        return copy
+    vertex.label, vertex.grad = original.name, node_at(original).grad
+    return Leaf(vertex) if type(vertex.value) is np.ndarray else copy
 
 
 class Leaf(Node):
@@ -116,7 +136,7 @@ class Leaf(Node):
         """The numbers. Assign to it, or into it, to update the leaf."""
         vertex = self._vertex
         value = detach(self).copy()
-        if vertex.level is GROUND and not (vertex.written or vertex).inputs:
+        if _is_settable(vertex):
             self._lent = value
         return value
 
@@ -125,4 +145,6 @@ class Leaf(Node):
         self._vertex = update(self._current, value)
 
 
-FUNCTIONS.update(update=update, constant=lambda value: constant_on(GROUND, value))
+FUNCTIONS.update(
+    update=update, duplicate=duplicate, constant=lambda value: constant_on(GROUND, value)
+)

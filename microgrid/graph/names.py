@@ -50,8 +50,15 @@ class Site(NamedTuple):
         steps = _read(self.code)[0]
         return "CALL" in steps[_after(steps, self.offset) - 1].action
 
+    def __reduce__(self) -> Any:
+        return _site_at, (self.code.co_filename, self.line, self.name)  # code cannot be pickled
+
     def __str__(self) -> str:
         return f"{os.path.basename(self.code.co_filename)}:{self.line}"
+
+
+def _site_at(file: str, line: int, name: str | None) -> Site:
+    return Site(compile("", file, "exec").replace(co_firstlineno=line), -1, name)
 
 
 class _Step(NamedTuple):

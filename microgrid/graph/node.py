@@ -1,30 +1,27 @@
-"""The node that users hold: an array look-alike that records what is done to it."""
+"""The node that users hold: its value, gradient and name, and fast scalar arithmetic."""
 
 from __future__ import annotations
 
 import math
 import sys
-from collections.abc import Callable, Iterator
-from operator import getitem
-from types import FrameType
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from .arraylike import ArrayLike
 from .backward import fill_bypassed, store
-from .dispatch import FUNCTIONS, VIEWS, explained, may_rebind, no_derivative, title
+from .calls import call as call
+from .calls import vertices_in
+from .dispatch import FUNCTIONS
 from .errors import InputError, UnsupportedError
 from .names import here, locate
 from .nonfinite import differentiate, report
-from .operands import floating, holds_nodes
+from .operands import floating
 from .vertex import (
-    FLOAT64,
     NO_SETTINGS,
     Call,
-    Handle,
     Vertex,
-    carries_gradient,
-    clock,
     concrete,
     detach,
     is_finite,
@@ -83,128 +80,12 @@ def _operator(name: str, reflected: bool = False) -> Callable[[Node, Any], Node]
     return operator
 
 
-def _ufunc(ufunc: np.ufunc, reflected: bool = False) -> Callable[..., Any]:
-    def operator(*operands: Any) -> Any:
-        return call(ufunc, operands[::-1] if reflected else operands, NO_SETTINGS, _frame(1))
-
-    return operator
-
-
-def _in_place(ufunc: np.ufunc) -> Callable[[Node, Any], Node]:
-    def operator(self: Node, other: Any) -> Any:
-        result = call(ufunc, (self, other), NO_SETTINGS, _frame(1))
-        return self._become(result) if self.shape else result  # a scalar rebinds, as in NumPy
-
-    return operator
-
-
-def _method(function: Callable[..., Any]) -> Callable[..., Any]:
-    def method(*args: Any, **kwargs: Any) -> Any:
-        return call(function, args, kwargs, _frame(1))
-
-    method.__doc__ = f"As `np.{function.__name__}`."
-    return method
-
-
-def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], frame: FrameType) -> Any:
-    """Run our version of a NumPy function, called from `frame`."""
-    implementation = FUNCTIONS.get(function.__name__ if type(function) is np.ufunc else function)
-    if implementation is None:
-        return _call_on_constants(function, title(function), args, kwargs)
-    if "out" in kwargs:
-        out = kwargs.pop("out")
-        if out is not None:
-            return _write_out(function, call(function, args, kwargs, frame), out)
-    if not kwargs and hasattr(implementation, "derivatives"):
-        return implementation.apply(args, NO_SETTINGS, frame)
-    start = next(clock)
-    try:
-        result = implementation(*args, **kwargs)
-    except (TypeError, ValueError, IndexError) as error:
-        raise explained(error, function, implementation, args, kwargs)  # noqa: B904
-    if isinstance(result, Node):
-        vertex = result._vertex
-        if implementation not in VIEWS:
-            result = node_at(vertex)
-        if vertex.age < start:  # made by this call, so it is what the user's variable names
-            vertex.site = locate(frame)
-            if vertex.level.depth == 0 and vertex.op.name != function.__name__:
-                vertex.call = Call(function, _frozen(args), _frozen(kwargs))
-    return result
-
-
-def _frozen(value: Any) -> Any:
-    """Arguments with vertices for nodes, and copies of what could change."""
-    if isinstance(value, dict):
-        return {key: _frozen(entry) for key, entry in value.items()}
-    if type(value) in (list, tuple):
-        return type(value)(map(_frozen, value))
-    if isinstance(value, Node):
-        return value._vertex
-    return np.array(value) if hasattr(value, "__array__") and shape_of(value) else value
-
-
-def vertices_in(value: Any) -> Iterator[Vertex]:
-    """The vertices among the arguments of a `Call`."""
-    if isinstance(value, Vertex):
-        yield value
-    elif isinstance(value, dict | list | tuple):
-        for entry in value.values() if isinstance(value, dict) else value:
-            yield from vertices_in(entry)
-
-
-def _call_on_constants(function: Any, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
-    """A function with no derivative still works on nodes that have no gradient to lose."""
-
-    def plain(value: Any) -> Any:
-        if not holds_nodes(value):
-            return value
-        if not isinstance(value, Node):
-            return type(value)(map(plain, value))
-        if carries_gradient(value):
-            raise no_derivative(name)
-        numbers = np.asarray(value)
-        numbers.flags.writeable = False  # a write would be lost
-        return numbers
-
-    args = [plain(each) for each in args]
-    return function(*args, **{key: plain(each) for key, each in kwargs.items()})
-
-
-def _write_out(function: Any, result: Any, out: Any) -> Any:
-    out = out[0] if isinstance(out, tuple) else out
-    if isinstance(out, Node):
-        return out._become(result)
-    if carries_gradient(result):
-        raise UnsupportedError(
-            f"{title(function)} cannot write a node into a plain array that other names may hold "
-            f"({here()}). Write total = total + x, or make the array with np.zeros_like(node)."
-        )
-    np.copyto(out, np.asarray(result))
-    return out
-
-
-def _in_place_of(plain: np.ndarray, result: Any, ufunc: np.ufunc) -> Any:
-    """What `plain += node` rebinds the name `plain` to."""
-    if not isinstance(result, Node):
-        return _write_out(ufunc, result, plain)
-    _check_cast(result.dtype, plain.dtype)
-    holder: Any = np.zeros_like(result, plain.dtype, shape=plain.shape)
-    return holder._become(result)
-
-
-def _check_cast(given: np.dtype[Any], held: np.dtype[Any]) -> None:
-    if not np.can_cast(given, held, "same_kind"):
-        raise UnsupportedError(f"{given} cannot be written in place into {held} ({here()}).")
-
-
-class Node(Handle):
+class Node(ArrayLike):
     """A value in a graph. Operators, `np.*` and array methods work on it and give new nodes."""
 
     __slots__ = ("__weakref__",)
     __array_priority__ = 10_000.0
     __pandas_priority__ = 10_000
-    __hash__ = object.__hash__
 
     @property
     def value(self) -> Any:
@@ -275,200 +156,30 @@ class Node(Handle):
                 fill_bypassed(root, gradients)
         store(root, gradients)
 
-    # What an array has.
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        """The shape of the value."""
-        return getattr(self._vertex.value, "shape", ())
-
-    @property
-    def dtype(self) -> np.dtype[Any]:
-        """The dtype of the value."""
-        return getattr(self._vertex.value, "dtype", FLOAT64)
-
-    @property
-    def ndim(self) -> int:
-        """The number of axes."""
-        return len(self.shape)
-
-    @property
-    def size(self) -> int:
-        """The number of entries."""
-        return math.prod(self.shape)
-
-    @property
-    def T(self) -> Node:
-        """The transpose."""
-        return call(np.transpose, (self,), NO_SETTINGS, _frame(1))
-
-    def reshape(self, *shape: Any, **kwargs: Any) -> Node:
-        """As `np.reshape`."""
-        return call(np.reshape, (self, shape[0] if len(shape) == 1 else shape), kwargs, _frame(1))
-
-    def transpose(self, *axes: Any) -> Node:
-        """As `np.transpose`."""
-        order = axes[0] if len(axes) == 1 else axes or None
-        return call(np.transpose, (self, order), NO_SETTINGS, _frame(1))
-
-    def copy(self, order: str = "C") -> Node:
-        """As `np.copy`, and in C order, as an array's method is."""
-        return call(np.copy, (self, order), NO_SETTINGS, _frame(1))
-
-    def flatten(self, order: str = "C") -> Node:
-        """As `np.ravel`, and always a copy."""
-        return call(np.copy, (self.ravel(order),), NO_SETTINGS, _frame(1))
-
-    def __deepcopy__(self, memo: Any = None) -> Node:
-        # A copy of the graph behind it would keep the gradient from the user's variables.
-        return call(np.copy, (self,), NO_SETTINGS, _frame(1))
-
-    __copy__ = __deepcopy__
-
-    def __getitem__(self, key: Any) -> Node:
-        return call(getitem, (self, key), NO_SETTINGS, _frame(1))
-
-    def __setitem__(self, key: Any, value: Any) -> None:
-        self._become(FUNCTIONS["setitem"](self, key, value))
-
-    def _become(self, result: Any) -> Node:
-        """Hold `result` from now on, as an array would after a write in place."""
-        if shape_of(result) != self.shape:
-            raise InputError(
-                f"A result of shape {shape_of(result)} cannot be written in place into one of "
-                f"shape {self.shape} ({here()})."
-            )
-        if not isinstance(result, Node):
-            result = np.full_like(self, result)
-        if result.dtype != self.dtype:
-            _check_cast(result.dtype, self.dtype)
-            result = result.astype(self.dtype)
-        if result.name is None and self._vertex.level.depth == 0:
-            result._vertex.label = self.name
-        self._vertex = result._vertex
-        return self
-
-    def __len__(self) -> int:
-        if not self.shape:
-            raise UnsupportedError(f"A scalar node has no length and no rows ({here()}).")
-        return self.shape[0]
-
-    def __iter__(self) -> Iterator[Node]:
-        return (self[row] for row in range(len(self)))
-
     __add__, __radd__ = _operator("add"), _operator("add", True)
     __sub__, __rsub__ = _operator("subtract"), _operator("subtract", True)
     __mul__, __rmul__ = _operator("multiply"), _operator("multiply", True)
     __truediv__, __rtruediv__ = _operator("divide"), _operator("divide", True)
     __pow__, __rpow__ = _operator("power"), _operator("power", True)
-    __mod__, __rmod__ = _ufunc(np.remainder), _ufunc(np.remainder, True)
-    __floordiv__, __rfloordiv__ = _ufunc(np.floor_divide), _ufunc(np.floor_divide, True)
-    __matmul__, __rmatmul__ = _ufunc(np.matmul), _ufunc(np.matmul, True)
-    __iadd__, __isub__ = _in_place(np.add), _in_place(np.subtract)
-    __imul__, __itruediv__ = _in_place(np.multiply), _in_place(np.divide)
-    __ipow__, __imod__ = _in_place(np.power), _in_place(np.remainder)
-    __ifloordiv__, __imatmul__ = _in_place(np.floor_divide), _in_place(np.matmul)
-    __neg__, __pos__, __abs__ = _ufunc(np.negative), _ufunc(np.positive), _ufunc(np.absolute)
-    __lt__, __le__ = _ufunc(np.less), _ufunc(np.less_equal)
-    __gt__, __ge__ = _ufunc(np.greater), _ufunc(np.greater_equal)
-    __eq__, __ne__ = _ufunc(np.equal), _ufunc(np.not_equal)
-    __and__ = __rand__ = _ufunc(np.bitwise_and)
-    __or__ = __ror__ = _ufunc(np.bitwise_or)
-    __xor__ = __rxor__ = _ufunc(np.bitwise_xor)
-    __iand__, __ior__ = _in_place(np.bitwise_and), _in_place(np.bitwise_or)
-    __ixor__, __invert__ = _in_place(np.bitwise_xor), _ufunc(np.invert)
-    sum, mean, prod = _method(np.sum), _method(np.mean), _method(np.prod)
-    max, min, var, std = _method(np.max), _method(np.min), _method(np.var), _method(np.std)
-    cumsum, cumprod, trace = _method(np.cumsum), _method(np.cumprod), _method(np.trace)
-    dot, clip, take, repeat = (
-        _method(np.dot),
-        _method(np.clip),
-        _method(np.take),
-        _method(np.repeat),
-    )
-    ravel, squeeze, swapaxes = _method(np.ravel), _method(np.squeeze), _method(np.swapaxes)
-    astype, diagonal = _method(np.astype), _method(np.diagonal)
-    any, all, round, nonzero = (
-        _method(np.any),
-        _method(np.all),
-        _method(np.round),
-        _method(np.nonzero),
-    )
-    argmax, argmin, argsort = _method(np.argmax), _method(np.argmin), _method(np.argsort)
-    # NumPy looks for these on each entry of an object array, as in np.exp(np.array([a, b])).
-    exp, expm1, tanh = _method(np.exp), _method(np.expm1), _method(np.tanh)
-    log, log1p, sqrt = _method(np.log), _method(np.log1p), _method(np.sqrt)
 
-    # NumPy's hooks.
+    def _twin(self) -> Node:
+        """A handle of its own on the same vertex."""
+        return node_at(self._vertex)
 
-    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
-        return call(function, args, kwargs, _frame(1))
+    def __hash__(self) -> int:
+        self._vertex.level.note_hash()
+        return object.__hash__(self)
 
-    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **kwargs: Any) -> Any:
-        if method != "__call__":
-            name = f"{title(ufunc)}.{method}"
-            if method == "at" and isinstance(inputs[0], Node):
-                raise no_derivative(name)
-            return _call_on_constants(getattr(ufunc, method), name, inputs, kwargs)
-        if kwargs.keys() - {"out"}:
-            raise UnsupportedError(
-                f"{title(ufunc)} on nodes does not take {', '.join(kwargs)} ({here()})."
-            )
-        if kwargs and type(kwargs["out"][0]) is np.ndarray:
-            references = sys.getrefcount(kwargs["out"][0])
-            plain = inputs[0]
-            if may_rebind(references, plain.base if plain is kwargs["out"][0] else 0, _frame(1)):
-                return _in_place_of(plain, call(ufunc, inputs, NO_SETTINGS, _frame(1)), ufunc)
-        return call(ufunc, inputs, kwargs, _frame(1))
+    def __deepcopy__(self, memo: Any = None) -> Node:
+        # A copy of the graph behind it would keep the gradient from the user's variables.
+        return FUNCTIONS["duplicate"](call(np.copy, (self,), NO_SETTINGS, _frame(1)), self._vertex)
 
-    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
-        if not carries_gradient(self):
-            return np.array(concrete(self), dtype)
-        if self.shape or dtype not in (None, object):
-            raise UnsupportedError(
-                f"np.array, np.asarray or plain.dot would drop the gradient of a node of shape "
-                f"{self.shape} ({here()}). Join nodes with np.stack, multiply with plain @ node, "
-                "or pass node.value to treat it as a constant."
-            )
-        box = np.empty((), object)
-        box.fill(self)
-        return box
+    __copy__ = __deepcopy__
 
-    # Ways out of the graph.
+    def __reduce__(self) -> Any:
+        from .pickling import reduce_node
 
-    def __bool__(self) -> bool:
-        return bool(concrete(self != 0))
-
-    def __float__(self) -> float:
-        if carries_gradient(self):
-            raise UnsupportedError(
-                f"float(), math.* or a write into a plain array would drop this node's gradient "
-                f"({here()}). Use np.exp for math.exp and np.zeros_like(node) for np.zeros, "
-                "or pass node.value to treat it as a constant."
-            )
-        return float(concrete(self))
-
-    def item(self, *index: Any) -> Any:
-        """As an array's, for a node with no gradient to lose."""
-        return _call_on_constants(np.ndarray.item, "node.item", (self, *index), NO_SETTINGS)
-
-    def tolist(self) -> Any:
-        """As an array's, for a node with no gradient to lose."""
-        return _call_on_constants(np.ndarray.tolist, "node.tolist", (self,), NO_SETTINGS)
-
-    def __round__(self, digits: int | None = None) -> Any:
-        return round(concrete(self), digits)  # like int(), it has slope 0
-
-    def __int__(self) -> int:
-        return int(concrete(self))
-
-    def __index__(self) -> int:
-        if self.dtype.kind not in "iu" or self.shape:
-            raise UnsupportedError(f"Only a whole number can be an index or a count ({here()}).")
-        return int(self)
-
-    def __format__(self, spec: str) -> str:
-        return format(concrete(self), spec) if spec else str(self)
+        return reduce_node(self)
 
     def __repr__(self) -> str:
         parts = [np.array2string(np.asarray(concrete(self)), separator=", ", prefix="Node(")]

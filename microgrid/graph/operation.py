@@ -44,6 +44,11 @@ class Operation:
     def __repr__(self) -> str:
         return f"<operation {self.name}>"
 
+    def __reduce__(self) -> Any:
+        from .pickling import reduce_operation
+
+        return reduce_operation(self)
+
     def __call__(self, *operands: Any, **settings: Any) -> Any:
         """Apply it to nodes, giving a node, or to plain arrays, giving an array."""
         return self.apply(operands, settings, sys._getframe(1))

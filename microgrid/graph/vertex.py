@@ -40,6 +40,15 @@ class Level:
         """On the compiler's level: note an operation for later."""
         raise NotImplementedError
 
+    def record_call(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        """On the compiler's level: note a call that has no record, or give None."""
+
+    def note_hash(self) -> None:
+        """Learn that one of its nodes is being used as a key."""
+
+    def __reduce__(self) -> str:
+        return "GROUND"  # no other level's vertices are pickled
+
     def reveal(self, vertex: Vertex) -> Any:
         """The value of a vertex, for Python to branch on."""
         return vertex.value
@@ -98,6 +107,11 @@ class Vertex:
         self.written: Vertex | None = None  # the user's step, where this is its stable form
         self.bypassed = False  # whether a stable form goes around it
         self.call: Call | None = None
+
+    def __setstate__(self, state: tuple[None, dict[str, Any]]) -> None:
+        for slot, value in state[1].items():
+            setattr(self, slot, value)
+        self.age = next(clock)  # by this process's clock, and after its inputs
 
     @property
     def name(self) -> str | None:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from .drafts import Draft
 from .errors import InputError
 from .names import here
 from .node import Node, node_at
@@ -27,10 +28,11 @@ class View(Node):
 
     __slots__ = ("_base", "_current", "_moves", "_seen")
     _base: Node
+    _seen: Any
     _moves: tuple[Any, Move]  # a linked list, so that a view of a view is made in constant time
 
     def __init__(self, base: Node, move: Move, vertex: Vertex) -> None:
-        if type(base) is View:
+        if isinstance(base, View):
             self._base, self._moves = base._base, (base._moves, move)
         else:
             self._base, self._moves = base, (None, move)
@@ -48,10 +50,7 @@ class View(Node):
     def _vertex(self, vertex: Vertex) -> None:
         shared = self._shares_memory()
         base = self._base
-        step = self._replay(node_at(base._vertex))._vertex if shared else None
-        if step and step.op.name == "getitem" and step.inputs == (base._vertex,):
-            base[step.settings["key"]] = node_at(vertex)
-        elif shared:
+        if shared:
             places = self._replay(np.arange(base.size).reshape(base.shape))
             if not places.flags.writeable:
                 raise InputError(f"A broadcast cannot be written to ({here()}). Copy it first.")
@@ -85,6 +84,41 @@ class View(Node):
 
     def _is_view_of(self, array: np.ndarray) -> bool:
         return np.may_share_memory(self._replay(array), array)
+
+
+class Slice(View):
+    """`base[key]` for a key with no arrays. It is read and written without finishing a draft."""
+
+    __slots__ = ("_key",)
+
+    def __init__(self, base: Node, key: Any, move: Move, vertex: Vertex) -> None:
+        self._base, self._moves, self._key = base, (None, move), key
+        self._current, self._seen = vertex, _version(base)
+
+    @property
+    def _vertex(self) -> Vertex:
+        version = _version(self._base)
+        if version != self._seen:
+            self._seen, self._current = version, self._base[self._key]._vertex
+        return self._current
+
+    @_vertex.setter
+    def _vertex(self, vertex: Vertex) -> None:
+        self._base[self._key] = node_at(vertex)
+        self._seen, self._current = _version(self._base), vertex
+
+
+def sliced(base: Any, key: Any, move: Move) -> Any:
+    """`view` for a move that is `base[key]`."""
+    if isinstance(base, View) or not isinstance(base, Node) or not base.shape:
+        return view(base, move)
+    result = base.notes.read(key) if type(base) is Draft else move(base)
+    return Slice(base, key, move, result._vertex) if result.shape else result
+
+
+def _version(node: Node) -> Any:
+    """Something that differs after any write to `node`."""
+    return (node.notes, len(node.notes.pieces)) if type(node) is Draft else node._vertex
 
 
 def _layouts(shape: tuple[int, ...]) -> list[np.ndarray]:

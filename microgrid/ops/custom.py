@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from types import FrameType
 from typing import Any
@@ -21,6 +22,11 @@ class Custom(Operation):
 
     __slots__ = ("sources",)
     sources: tuple[Rule, ...]
+
+    def __reduce__(self) -> Any:
+        forward, *given = self.sources
+        rules = [rule and given.pop(0) for rule in self.derivatives]
+        return functools.partial(operation, name=self.name), (forward, *rules)
 
     def apply(self, operands: Sequence[Any], settings: dict[str, Any], frame: FrameType) -> Any:
         if len(operands) != len(self.derivatives):

@@ -15,13 +15,14 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from ..graph.dispatch import implements
+from ..graph.drafts import Draft, note_write
 from ..graph.errors import OutOfRangeError, UnsupportedError
 from ..graph.names import here
 from ..graph.node import Node
 from ..graph.operands import clean
 from ..graph.operation import Operation
 from ..graph.vertex import Handle, detach, dtype_of, shape_of
-from ..graph.views import view
+from ..graph.views import sliced
 from .shape import cast, reshaped
 
 ARRAY = "array"
@@ -120,13 +121,42 @@ assigned: Operation = Operation(
 @implements(operator.getitem, view=True)
 def getitem(x: Any, index: Any) -> Any:
     key, arrays = split(index)
-    return indexed(x, *arrays, key=key) if arrays else view(x, lambda x: indexed(x, key=key))
+    if not arrays:
+        return sliced(x, key, lambda x: indexed(x, key=key))
+    if type(x) is Draft and _are_known(arrays):
+        return x.notes.read(whole(key, tuple(arrays)))
+    return indexed(x, *arrays, key=key)
+
+
+def _are_known(arrays: list[Any]) -> bool:
+    return not any(isinstance(array, Handle) for array in arrays)
 
 
 @implements("setitem")
-def setitem(x: Node, index: Any, value: Any) -> Any:
+def setitem(x: Node, index: Any, value: Any) -> None:
     key, arrays = split(index)
     value = clean(value, "Item assignment")
+    # Counting a mask's entries costs as much as the copy that a draft would save.
+    small = _are_known(arrays) and all(array.dtype != bool for array in arrays)
+    if not (small and note_write(x, whole(key, tuple(arrays)), value)):
+        x._become(assign(x, index, value))
+
+
+@implements("scatter")
+def scatter(x: Node, index: Any, value: Any) -> Any:
+    """What `np.add.at(x, index, value)` adds to `x`."""
+    key, arrays = split(index)
+    value = clean(value, "np.add.at")
+    value = np.broadcast_to(value, shape_of(indexed(detach(x), *arrays, key=key)))
+    return scattered(
+        value.astype(np.result_type(value.dtype, x.dtype)), *arrays, key=key, shape=x.shape
+    )
+
+
+@implements("assign")
+def assign(x: Node, index: Any, value: Any) -> Any:
+    """What `x` holds after `x[index] = value`."""
+    key, arrays = split(index)
     if x.dtype.kind != "f" and isinstance(value, Handle) and not value._vertex.level.records:
         raise UnsupportedError(f"A node cannot be written into an array of {x.dtype} ({here()}).")
     if hasattr(value, "dtype") and value.dtype != x.dtype:

@@ -5,6 +5,7 @@ import math
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.special
 
 import microgrid as mg
 
@@ -39,7 +40,12 @@ MISTAKES = [
     (lambda x: x[0, 0].item(), TypeError, r"item.*node\.value"),
     (lambda x: x.tolist(), TypeError, r"tolist.*node\.value"),
     (lambda x: x.squeeze(0), ValueError, r"squeeze.*\(2, 3\)"),
-    (lambda x: pd.DataFrame(np.eye(2)) @ x, TypeError, "would drop the gradient"),
+    (lambda x: pd.DataFrame(np.eye(2)) @ x, TypeError, r"would drop the gradient.*to_numpy"),
+    (lambda x: scipy.special.logsumexp(x), TypeError, r"mg\.logsumexp"),
+    (lambda x: scipy.special.softmax(x), TypeError, r"mg\.softmax"),
+    (lambda x: np.exp(x, casting="no"), TypeError, "casting"),
+    (lambda x: np.add(x, x, dtype=int), TypeError, "dtype"),
+    (lambda x: np.add.reduce(x, initial=1.0), TypeError, "initial"),
     (lambda x: mg.trace(3, 1.0), TypeError, "function"),
     (lambda x: mg.trace(np.exp, 1.0, argnums="x"), TypeError, "argnums"),
     (lambda x: np.histogram(x), TypeError, r"np\.histogram.*mg\.operation"),

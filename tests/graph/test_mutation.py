@@ -287,5 +287,10 @@ def test_ravel_is_a_view_only_where_numpy_makes_one(part):
 
 
 def test_a_write_by_ufunc_at_is_never_lost():
+    counts, plain = mg.constant(np.zeros(3)), np.zeros(3)
+    np.add.at(counts, [0, 0], 1.0)
+    assert counts.value.tolist() == [2, 0, 0]
+    with pytest.raises(mg.UnsupportedError, match=r"np\.multiply\.at"):
+        np.multiply.at(counts, [0], 2.0)
     with pytest.raises(mg.UnsupportedError, match=r"np\.add\.at"):
-        np.add.at(mg.constant(np.zeros(3)), [0], 1.0)
+        np.add.at(plain, [0], mg.variable(1.0))

@@ -1,0 +1,76 @@
+"""Recording a NumPy or SciPy call that has no record, such as `np.percentile` of the data."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .. import trees
+from ..graph.node import Node
+from ..graph.operation import Operation
+from ..graph.vertex import detach
+
+_SETTINGS = int | float | str | slice | type | np.generic | np.dtype
+
+
+class _Operand(NamedTuple):
+    position: int
+
+
+def record_call(function: Any, args: Any, kwargs: Any, evaluate: Callable[[Any], Any]) -> Any:
+    """The call's result as stand-ins, or None unless it gives new real arrays and does no more."""
+    given = trees.flatten((args, kwargs))
+    writes = function.__name__.startswith("save") or "out" in kwargs
+    if writes or not all(isinstance(each, Node | np.ndarray | _SETTINGS) for each in given):
+        return None
+    operands: list[Any] = []
+
+    def take(value: Any) -> Any:
+        if not isinstance(value, Node | np.ndarray):
+            return value
+        operands.append(detach(value))
+        return _Operand(len(operands) - 1)
+
+    template = trees.transform(take, (tuple(args), kwargs))
+
+    def run(*values: Any) -> Any:
+        def put(leaf: Any) -> Any:
+            return _locked(values[leaf.position]) if _is_operand(leaf) else leaf
+
+        args, kwargs = trees.transform(put, template, _is_operand)
+        return function(*args, **kwargs)
+
+    numbers = [evaluate(each) if isinstance(each, Node) else each for each in operands]
+    result = run(*numbers)
+    parts = trees.flatten(result)
+    if not parts or not all(_is_new_array(part, numbers) for part in parts):
+        return None
+    name = f"plain_{function.__name__}"
+    forwards = [functools.partial(_part, run, at, part.dtype) for at, part in enumerate(parts)]
+    return trees.refill(result, [Operation(name, forward)(*operands) for forward in forwards])
+
+
+def _part(run: Callable[..., Any], position: int, dtype: np.dtype[Any], *values: Any) -> Any:
+    part = trees.flatten(run(*values))[position]
+    if part.dtype != dtype:  # as when roots turn complex. The program then gives up
+        raise TypeError(f"expected {dtype}, got {part.dtype}")
+    return part
+
+
+def _is_operand(value: Any) -> bool:
+    return type(value) is _Operand
+
+
+def _locked(value: Any) -> Any:
+    if isinstance(value, np.ndarray):
+        value = value.view()
+        value.flags.writeable = False
+    return value
+
+
+def _is_new_array(part: Any, operands: list[Any]) -> bool:
+    real = (type(part) is np.ndarray or isinstance(part, np.generic)) and part.dtype.kind in "fiub"
+    return real and not any(np.may_share_memory(part, each) for each in operands)

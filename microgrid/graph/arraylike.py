@@ -1,0 +1,355 @@
+"""What lets a node pass for an array: its attributes, methods and operators, and NumPy's hooks."""
+
+from __future__ import annotations
+
+import math
+import sys
+from collections.abc import Callable, Iterator
+from operator import getitem
+from types import FrameType
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from .calls import call, call_on_constants, check_cast, in_place_of
+from .dispatch import FUNCTIONS, may_rebind
+from .errors import InputError, UnsupportedError
+from .names import here
+from .ufuncs import by_method, with_keywords
+from .vertex import FLOAT64, NO_SETTINGS, Handle, carries_gradient, concrete, shape_of
+
+if TYPE_CHECKING:
+    from .node import Node
+
+_frame = sys._getframe
+
+
+def _ufunc(ufunc: np.ufunc, reflected: bool = False) -> Callable[..., Any]:
+    def operator(*operands: Any) -> Any:
+        return call(ufunc, operands[::-1] if reflected else operands, NO_SETTINGS, _frame(1))
+
+    return operator
+
+
+def _in_place(ufunc: np.ufunc) -> Callable[[Any, Any], Any]:
+    def operator(self: Any, other: Any) -> Any:
+        result = call(ufunc, (self, other), NO_SETTINGS, _frame(1))
+        return self._become(result) if self.shape else result  # a scalar rebinds, as in NumPy
+
+    return operator
+
+
+def _method(function: Callable[..., Any]) -> Callable[..., Any]:
+    def method(*args: Any, **kwargs: Any) -> Any:
+        return call(function, args, kwargs, _frame(1))
+
+    method.__doc__ = f"As `np.{function.__name__}`."
+    return method
+
+
+def _reordering(function: Callable[..., Any]) -> Callable[..., None]:
+    def method(self: Any, *args: Any, **kwargs: Any) -> None:
+        self._become(call(function, (self, *args), kwargs, _frame(1)))
+
+    method.__doc__ = f"As `np.{function.__name__}`, in place."
+    return method
+
+
+class ArrayLike(Handle):
+    """The part of a node that is like an array."""
+
+    __slots__ = ()
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The shape of the value."""
+        return getattr(self._vertex.value, "shape", ())
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        """The dtype of the value."""
+        return getattr(self._vertex.value, "dtype", FLOAT64)
+
+    @property
+    def ndim(self) -> int:
+        """The number of axes."""
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        """The number of entries."""
+        return math.prod(self.shape)
+
+    @property
+    def T(self) -> Node:
+        """The transpose."""
+        return call(np.transpose, (self,), NO_SETTINGS, _frame(1))
+
+    def reshape(self, *shape: Any, **kwargs: Any) -> Node:
+        """As `np.reshape`."""
+        return call(np.reshape, (self, shape[0] if len(shape) == 1 else shape), kwargs, _frame(1))
+
+    def transpose(self, *axes: Any) -> Node:
+        """As `np.transpose`."""
+        order = axes[0] if len(axes) == 1 else axes or None
+        return call(np.transpose, (self, order), NO_SETTINGS, _frame(1))
+
+    def copy(self, order: str = "C") -> Node:
+        """As `np.copy`, and in C order, as an array's method is."""
+        return call(np.copy, (self, order), NO_SETTINGS, _frame(1))
+
+    def flatten(self, order: str = "C") -> Node:
+        """As `np.ravel`, and always a copy."""
+        return call(np.copy, (self.ravel(order),), NO_SETTINGS, _frame(1))
+
+    def __getitem__(self, key: Any) -> Node:
+        return call(getitem, (self, key), NO_SETTINGS, _frame(1))
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        FUNCTIONS["setitem"](self, key, value)
+
+    def _become(self, result: Any) -> Any:
+        """Hold `result` from now on, as an array would after a write in place."""
+        if shape_of(result) != self.shape:
+            raise InputError(
+                f"A result of shape {shape_of(result)} cannot be written in place into one of "
+                f"shape {self.shape} ({here()})."
+            )
+        if not isinstance(result, ArrayLike):
+            result = np.full_like(self, result)
+        if result.dtype != self.dtype:
+            check_cast(result.dtype, self.dtype)
+            result = result.astype(self.dtype)
+        if result._vertex.name is None and self._vertex.level.depth == 0:
+            result._vertex.label = self._vertex.name
+        self._vertex = result._vertex
+        return self
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise UnsupportedError(f"A scalar node has no length and no rows ({here()}).")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Node]:
+        return (self[row] for row in range(len(self)))
+
+    __mod__, __rmod__ = _ufunc(np.remainder), _ufunc(np.remainder, True)
+    __floordiv__, __rfloordiv__ = _ufunc(np.floor_divide), _ufunc(np.floor_divide, True)
+    __matmul__, __rmatmul__ = _ufunc(np.matmul), _ufunc(np.matmul, True)
+    __iadd__, __isub__ = _in_place(np.add), _in_place(np.subtract)
+    __imul__, __itruediv__ = _in_place(np.multiply), _in_place(np.divide)
+    __ipow__, __imod__ = _in_place(np.power), _in_place(np.remainder)
+    __ifloordiv__, __imatmul__ = _in_place(np.floor_divide), _in_place(np.matmul)
+    __neg__, __pos__, __abs__ = _ufunc(np.negative), _ufunc(np.positive), _ufunc(np.absolute)
+    __lt__, __le__ = _ufunc(np.less), _ufunc(np.less_equal)
+    __gt__, __ge__ = _ufunc(np.greater), _ufunc(np.greater_equal)
+    __eq__, __ne__ = _ufunc(np.equal), _ufunc(np.not_equal)
+    __and__ = __rand__ = _ufunc(np.bitwise_and)
+    __or__ = __ror__ = _ufunc(np.bitwise_or)
+    __xor__ = __rxor__ = _ufunc(np.bitwise_xor)
+    __iand__, __ior__ = _in_place(np.bitwise_and), _in_place(np.bitwise_or)
+    __ixor__, __invert__ = _in_place(np.bitwise_xor), _ufunc(np.invert)
+    sum, mean, prod = _method(np.sum), _method(np.mean), _method(np.prod)
+    max, min, var, std = _method(np.max), _method(np.min), _method(np.var), _method(np.std)
+    cumsum, cumprod, trace = _method(np.cumsum), _method(np.cumprod), _method(np.trace)
+    dot, clip, take, repeat = (
+        _method(np.dot),
+        _method(np.clip),
+        _method(np.take),
+        _method(np.repeat),
+    )
+    ravel, squeeze, swapaxes = _method(np.ravel), _method(np.squeeze), _method(np.swapaxes)
+    astype, diagonal = _method(np.astype), _method(np.diagonal)
+    any, all, round, nonzero = (
+        _method(np.any),
+        _method(np.all),
+        _method(np.round),
+        _method(np.nonzero),
+    )
+    argmax, argmin, argsort = _method(np.argmax), _method(np.argmin), _method(np.argsort)
+    searchsorted, argpartition = _method(np.searchsorted), _method(np.argpartition)
+    sort, partition = _reordering(np.sort), _reordering(np.partition)
+    __lshift__, __rlshift__ = _ufunc(np.left_shift), _ufunc(np.left_shift, True)
+    __rshift__, __rrshift__ = _ufunc(np.right_shift), _ufunc(np.right_shift, True)
+
+    def __divmod__(self, other: Any) -> tuple[Any, Any]:
+        return np.floor_divide(self, other), np.remainder(self, other)
+
+    def __rdivmod__(self, other: Any) -> tuple[Any, Any]:
+        return np.floor_divide(other, self), np.remainder(other, self)
+
+    def __contains__(self, value: Any) -> bool:
+        return bool(np.any(self == value))
+
+    @property
+    def real(self) -> Any:
+        """Itself, as a node holds real numbers."""
+        return self
+
+    @property
+    def imag(self) -> Any:
+        """Zeros."""
+        return np.zeros_like(self)
+
+    def conj(self) -> Any:
+        """Itself, as a node holds real numbers."""
+        return self
+
+    conjugate = conj
+
+    @property
+    def mT(self) -> Node:
+        """The transpose of each matrix in a stack."""
+        return call(np.swapaxes, (self, -1, -2), NO_SETTINGS, _frame(1))
+
+    @property
+    def itemsize(self) -> int:
+        """The bytes in one entry."""
+        return self.dtype.itemsize
+
+    @property
+    def nbytes(self) -> int:
+        """The bytes in all entries."""
+        return self.size * self.itemsize
+
+    @property
+    def flat(self) -> Flat:
+        """The entries in C order, to read or to write."""
+        return Flat(self)
+
+    def fill(self, value: Any) -> None:
+        """Set every entry to `value`."""
+        self[...] = value
+
+    def compress(self, condition: Any, axis: int | None = None) -> Node:
+        """As `np.compress`."""
+        return call(np.compress, (condition, self, axis), NO_SETTINGS, _frame(1))
+
+    # NumPy's hooks.
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        return call(function, args, kwargs, _frame(1))
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **kwargs: Any) -> Any:
+        if method != "__call__":
+            return by_method(ufunc, method, inputs, kwargs)
+        if not kwargs:
+            return call(ufunc, inputs, kwargs, _frame(1))
+        if "out" in kwargs and type(kwargs["out"][0]) is np.ndarray:
+            references = sys.getrefcount(kwargs["out"][0])
+            plain = inputs[0]
+            if may_rebind(references, plain.base if plain is kwargs["out"][0] else 0, _frame(1)):
+                return in_place_of(plain, call(ufunc, inputs, NO_SETTINGS, _frame(1)), ufunc)
+        return with_keywords(ufunc, inputs, kwargs, _frame(1))
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
+        if not carries_gradient(self):
+            return np.array(concrete(self), dtype)
+        if self.shape or dtype not in (None, object):
+            raise _not_an_array(self.shape, _frame(1))
+        box = np.empty((), object)
+        box.fill(self)
+        return box
+
+    # Ways out of the graph.
+
+    def __bool__(self) -> bool:
+        return bool(concrete(self != 0))
+
+    def __float__(self) -> float:
+        if carries_gradient(self):
+            raise UnsupportedError(
+                f"float(), math.* or a write into a plain array would drop this node's gradient "
+                f"({here()}). Use np.exp for math.exp and np.zeros_like(node) for np.zeros, "
+                "or pass node.value to treat it as a constant."
+            )
+        return float(concrete(self))
+
+    def item(self, *index: Any) -> Any:
+        """As an array's, for a node with no gradient to lose."""
+        return call_on_constants(np.ndarray.item, "node.item", (self, *index), NO_SETTINGS)
+
+    def tolist(self) -> Any:
+        """As an array's, for a node with no gradient to lose."""
+        return call_on_constants(np.ndarray.tolist, "node.tolist", (self,), NO_SETTINGS)
+
+    def __round__(self, digits: int | None = None) -> Any:
+        return round(concrete(self), digits)  # like int(), it has slope 0
+
+    def __int__(self) -> int:
+        return int(concrete(self))
+
+    def __index__(self) -> int:
+        if self.dtype.kind not in "iu" or self.shape:
+            raise UnsupportedError(f"Only a whole number can be an index or a count ({here()}).")
+        return int(self)
+
+    def __format__(self, spec: str) -> str:
+        return format(concrete(self), spec) if spec else str(self)
+
+    def __floor__(self) -> int:
+        return int(np.floor(self))
+
+    def __ceil__(self) -> int:
+        return int(np.ceil(self))
+
+    __trunc__ = __int__
+
+
+# NumPy looks for these on each entry of an object array, as in np.sin(np.array([a, b])).
+for _name in (
+    *("exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "sqrt", "cbrt", "fabs", "hypot"),
+    *("sin", "cos", "tan", "arcsin", "arccos", "arctan", "arctan2", "degrees", "radians"),
+    *("sinh", "cosh", "tanh", "arcsinh", "arccosh", "arctanh", "deg2rad", "rad2deg", "rint"),
+):
+    setattr(ArrayLike, _name, _method(getattr(np, _name)))
+FUNCTIONS["divmod"] = divmod
+
+
+class Flat:
+    """`node.flat`."""
+
+    def __init__(self, node: Any) -> None:
+        self._node = node
+
+    def __len__(self) -> int:
+        return self._node.size
+
+    def __iter__(self) -> Iterator[Node]:
+        return (self._node[index] for index in np.ndindex(self._node.shape))
+
+    def __getitem__(self, key: Any) -> Node:
+        return self._node.ravel()[key]._twin()
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        node = self._node
+        places = range(node.size)[key] if type(key) is int else np.arange(node.size)[key]
+        if np.size(value) > 1:  # NumPy repeats the values as often as needed
+            places = np.ravel(places)
+            value = np.ravel(value)[np.arange(places.size) % np.size(value)]
+        node[np.unravel_index(places, node.shape)] = value
+
+
+def _not_an_array(shape: tuple[int, ...], frame: FrameType | None) -> UnsupportedError:
+    """The error for `np.asarray(node)`, in terms of the library function that asked for it."""
+    caller = "np.array, np.asarray or plain.dot"
+    advice = "Join nodes with np.stack, multiply with plain @ node"
+    while frame and (library := frame.f_globals.get("__name__", "").partition(".")[0]) in _ADVICE:
+        name = frame.f_code.co_name
+        if library != "numpy" and name != "wrapper":
+            caller, advice = f"{library}'s {name}", _ADVICE.get(name, _ADVICE[library])
+        frame = frame.f_back
+    return UnsupportedError(
+        f"{caller} would drop the gradient of a node of shape {shape} ({here()}). {advice}, "
+        "or pass node.value to treat it as a constant."
+    )
+
+
+_ADVICE = {
+    "numpy": "",
+    "pandas": "Take the numbers out of pandas first, as in frame.to_numpy() @ node",
+    "scipy": "Write it with np.* functions, wrap it with mg.operation",
+    "logsumexp": "Use mg.logsumexp",
+    "softmax": "Use mg.softmax",
+    "log_softmax": "Use x - mg.logsumexp(x, axis, keepdims=True)",
+}

@@ -1,0 +1,133 @@
+"""Running a NumPy function that was called on nodes: our version, or NumPy's on constants."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from types import FrameType
+from typing import Any
+
+import numpy as np
+
+from .dispatch import FUNCTIONS, VIEWS, explained, no_derivative, title
+from .errors import UnsupportedError
+from .names import here, locate
+from .operands import holds_nodes
+from .vertex import (
+    NO_SETTINGS,
+    Call,
+    Handle,
+    Vertex,
+    carries_gradient,
+    clock,
+    detach,
+    dtype_of,
+    shape_of,
+)
+
+
+def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], frame: FrameType) -> Any:
+    """Run our version of a NumPy function, called from `frame`."""
+    implementation = FUNCTIONS.get(function.__name__ if type(function) is np.ufunc else function)
+    if implementation is None:
+        return call_on_constants(function, title(function), args, kwargs)
+    if "out" in kwargs:
+        out = kwargs.pop("out")
+        if out is not None:
+            return write_out(function, call(function, args, kwargs, frame), out)
+    if not kwargs and hasattr(implementation, "derivatives"):
+        return implementation.apply(args, NO_SETTINGS, frame)
+    start = next(clock)
+    try:
+        result = implementation(*args, **kwargs)
+    except (TypeError, ValueError, IndexError) as error:
+        raise explained(error, function, implementation, args, kwargs)  # noqa: B904
+    if isinstance(result, Handle):
+        vertex = result._vertex
+        if implementation not in VIEWS:
+            result = result._twin()  # type: ignore[attr-defined]
+        if vertex.age < start:  # made by this call, so it is what the user's variable names
+            vertex.site = locate(frame)
+            if vertex.level.depth == 0 and vertex.op.name != function.__name__:
+                vertex.call = Call(function, _frozen(args), _frozen(kwargs))
+    return result
+
+
+def _frozen(value: Any) -> Any:
+    """Arguments with vertices for nodes, and copies of what could change."""
+    if isinstance(value, dict):
+        return {key: _frozen(entry) for key, entry in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(map(_frozen, value))
+    if isinstance(value, Handle):
+        return value._vertex
+    return np.array(value) if hasattr(value, "__array__") and shape_of(value) else value
+
+
+def vertices_in(value: Any) -> Iterator[Vertex]:
+    """The vertices among the arguments of a `Call`."""
+    if isinstance(value, Vertex):
+        yield value
+    elif isinstance(value, dict | list | tuple):
+        for entry in value.values() if isinstance(value, dict) else value:
+            yield from vertices_in(entry)
+
+
+def call_on_constants(function: Any, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
+    """A function with no derivative still works on nodes that have no gradient to lose."""
+    nodes = list(_nodes_in([*args, *kwargs.values()]))
+    if any(map(carries_gradient, nodes)):
+        raise no_derivative(name)
+    for value in map(detach, nodes):
+        if isinstance(value, Handle):
+            recorded = value._vertex.level.record_call(function, args, kwargs)
+            if recorded is not None:
+                return recorded
+            break
+
+    def plain(value: Any) -> Any:
+        if not holds_nodes(value):
+            return value
+        if not isinstance(value, Handle):
+            return type(value)(map(plain, value))
+        numbers = np.asarray(value)
+        numbers.flags.writeable = False  # a write would be lost
+        return numbers
+
+    return function(*map(plain, args), **{key: plain(each) for key, each in kwargs.items()})
+
+
+def _nodes_in(value: Any) -> Iterator[Handle]:
+    if isinstance(value, Handle):
+        yield value
+    elif isinstance(value, list | tuple):
+        for entry in value:
+            yield from _nodes_in(entry)
+
+
+def write_out(function: Any, result: Any, out: Any) -> Any:
+    """Put `result` in a call's `out` argument."""
+    out = out[0] if isinstance(out, tuple) else out
+    if isinstance(out, Handle):
+        return out._become(result)  # type: ignore[attr-defined]
+    if carries_gradient(result):
+        raise UnsupportedError(
+            f"{title(function)} cannot write a node into a plain array that other names may hold "
+            f"({here()}). Write total = total + x, or make the array with np.zeros_like(node)."
+        )
+    np.copyto(out, np.asarray(result))
+    return out
+
+
+def in_place_of(plain: np.ndarray, result: Any, ufunc: np.ufunc) -> Any:
+    """What `plain += node` rebinds the name `plain` to."""
+    if not isinstance(result, Handle):
+        return write_out(ufunc, result, plain)
+    check_cast(dtype_of(result), plain.dtype)
+    holder: Any = np.zeros_like(result, plain.dtype, shape=plain.shape)
+    return holder._become(result)
+
+
+def check_cast(given: np.dtype[Any], held: np.dtype[Any]) -> None:
+    """Refuse a write in place that NumPy would refuse."""
+    if not np.can_cast(given, held, "same_kind"):
+        raise UnsupportedError(f"{given} cannot be written in place into {held} ({here()}).")
