@@ -20,8 +20,9 @@ from .products import as_array, flipped
 from .reducing import axes_of, largest, restored, smallest, summed
 
 # NumPy's named tuples have no public names.
-SlogdetResult, EighResult, SVDResult = (
-    type(function(np.eye(1))) for function in (np.linalg.slogdet, np.linalg.eigh, np.linalg.svd)
+_FACTORISATIONS: list[Any] = [np.linalg.slogdet, np.linalg.eigh, np.linalg.svd, np.linalg.qr]
+SlogdetResult, EighResult, SVDResult, QRResult = (
+    type(function(np.eye(1))) for function in _FACTORISATIONS
 )
 
 
@@ -54,7 +55,7 @@ def _onto_lower(g: Any) -> Any:
 # Norms.
 
 
-def _length(x: Any, order: float, axis: tuple[int, ...], keepdims: bool) -> Any:
+def _length(x: Any, order: float, axis: tuple[int, ...], keepdims: Any) -> Any:
     """`sum(abs(x) ** order) ** (1 / order)`, scaled so that no power overflows or underflows."""
     if order == 2 and type(x) is np.ndarray:
         squares, limits = np.add.reduce(x * x, axis, keepdims=keepdims), np.finfo(x.dtype)
@@ -180,7 +181,7 @@ def pinv(a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any = ...)
     if rcond is not None and rtol is not ...:
         raise ValueError("give rcond or rtol, and not both")
     if rcond is None and (rtol is None or rtol is ...):
-        return pseudo_inverted(a, 1e-15 if rtol else max(a.shape[-2:]) * np.finfo(a.dtype).eps)
+        return pseudo_inverted(a, 1e-15 if rtol else max(a.shape[-2:]) * _epsilon(a))
     # What a chosen cutoff drops need not be 0, and it has a say in the directions that are kept.
     cutoff = as_array(rtol if rcond is None else rcond, "np.linalg.pinv")
     u, s, _ = svd(a, full_matrices=False)
@@ -227,7 +228,7 @@ determined: Operation = Operation(
 def _log_determinant_slope(g: Any, out: Any, a: Any) -> Any:
     singular = out[..., :1, None] == 0
     inverse = inverted(np.where(singular, _eye(a), a))
-    return g[..., 1:, None] * np.where(singular, np.nan, flipped(inverse))
+    return g[..., 1:, None] * np.where(singular & (g[..., 1:, None] != 0), np.nan, flipped(inverse))
 
 
 log_determined = Operation(
@@ -264,10 +265,14 @@ def cholesky(a: Any, *, upper: bool = False) -> Any:
     return flipped(factored(flipped(a))) if upper else factored(a)
 
 
+def _epsilon(x: Any) -> float:
+    return float(np.finfo(x.dtype).eps)
+
+
 def _noise(x: Any) -> Any:
     """How far rounding may have moved the entries of each matrix."""
     size = largest(np.abs(x), axis=(x.ndim - 2, x.ndim - 1), keepdims=True) if x.size else 0
-    return size * (8 * math.sqrt(max(x.shape[-2:])) * float(np.finfo(x.dtype).eps))
+    return size * (8 * math.sqrt(max(x.shape[-2:])) * _epsilon(x))
 
 
 def _quotient(top: Any, bottom: Any, vanishes: Any, noise: Any) -> Any:
@@ -276,31 +281,34 @@ def _quotient(top: Any, bottom: Any, vanishes: Any, noise: Any) -> Any:
     return top * np.where(vanishes, 0, 1 / np.where(vanishes, 1, bottom))
 
 
-def _in_own_basis(values: Any, g: Any, turns: Any, noise: Any) -> Any:
+def _in_own_basis(values: Any, g: Any, turns: Any, noise: Any, used: Any) -> Any:
     """A symmetric matrix's gradient in its eigenbasis, from those of its eigenvalues and vectors.
 
     `values` and their gradient `g` are rows, and `turns` is `vectors.T @ their gradient`. Equal
-    values share their gradient. Their vectors are any basis of a subspace, so the result is NaN
-    where it depends on that basis, or on how the values would part, which `g` does not tell.
+    values share their gradient. Their vectors are any basis of a subspace, so where those are
+    `used` the result is NaN if it depends on that basis or on how the values would part.
     """
     gaps = values - flipped(values)
     tied = np.abs(gaps) <= _noise(values)
-    shared = np.sum(np.where(tied, g, 0), -1, keepdims=True)
-    shared = shared / np.sum(tied.astype(gaps.dtype), -1, keepdims=True)
+    equal = np.abs(gaps) <= np.abs(values) * (8 * _epsilon(values))
+    shared = np.sum(np.where(equal, g, 0), -1, keepdims=True)
+    shared = shared / np.sum(equal.astype(gaps.dtype), -1, keepdims=True)
     between = _quotient((turns - flipped(turns)) / 2, gaps, tied, noise)
     unknown = tied & (np.abs(turns) > noise) & ((g != 0) | (flipped(g) != 0))
+    uneven = np.abs(g - flipped(g)) > _noise(g) / math.sqrt(_epsilon(g))
+    unknown = unknown | (uneven & ((tied & (noise > 0)) | (equal & used)))
     return np.where(_eye(gaps), shared, np.where(unknown, np.nan, between))
 
 
-def _eigh(a: Any, triangle: str) -> Any:
+def _eigh(a: Any, triangle: Any, used: bool) -> Any:
     values, vectors = np.linalg.eigh(a, triangle)
     return np.concatenate([values[..., None, :], vectors], -2)
 
 
-def _eigh_slope(g: Any, out: Any, a: Any, triangle: str) -> Any:
+def _eigh_slope(g: Any, out: Any, a: Any, triangle: str, used: bool) -> Any:
     vectors = out[..., 1:, :]
     turns = flipped(vectors) @ g[..., 1:, :]
-    middle = _in_own_basis(out[..., :1, :], g[..., :1, :], turns, 100 * _noise(turns))
+    middle = _in_own_basis(out[..., :1, :], g[..., :1, :], turns, 100 * _noise(turns), used)
     share = _onto_lower(vectors @ middle @ flipped(vectors))
     return share if triangle == "L" else flipped(share)
 
@@ -310,13 +318,13 @@ diagonalised = Operation("eigh", _eigh, (_eigh_slope,))
 
 @implements(np.linalg.eigh)
 def eigh(a: Any, UPLO: str = "L") -> Any:
-    packed = diagonalised(_matrices(a), triangle=UPLO.upper())
+    packed = diagonalised(_matrices(a), triangle=UPLO.upper(), used=True)
     return EighResult(packed[..., 0, :], packed[..., 1:, :])
 
 
 @implements(np.linalg.eigvalsh)
 def eigvalsh(a: Any, UPLO: str = "L") -> Any:
-    return eigh(a, UPLO).eigenvalues
+    return diagonalised(_matrices(a), triangle=UPLO.upper(), used=False)[..., 0, :]
 
 
 def _packed(*parts: Any) -> Any:
@@ -334,7 +342,7 @@ def _unpacked(packed: Any, *shapes: tuple[int, int]) -> list[Any]:
 
 
 def _svd(a: Any, full: bool, hermitian: bool) -> Any:
-    u, s, vh = np.linalg.svd(a, full, hermitian=hermitian)
+    u, s, vh = np.linalg.svd(a, full, True, hermitian)
     return _packed(u, s[..., None, :], vh)
 
 
@@ -357,7 +365,7 @@ def _tall_svd_slope(u: Any, s: Any, v: Any, du: Any, ds: Any, dv: Any) -> Any:
     (u, rest), (du, drest) = ((x[..., :k], x[..., k:]) for x in (u, du))
     left, right, zero = flipped(u) @ du, flipped(v) @ dv, s <= _noise(s)
     spin = (left - right - flipped(left - right)) / 2
-    middle = _in_own_basis(s, np.where(s == 0, 0, ds), left + right, noise)
+    middle = _in_own_basis(s, np.where((s == 0) & (noise == 0), 0, ds), left + right, noise, False)
     share = u @ (middle + _quotient(spin, s + flipped(s), zero & flipped(zero), noise))
     if m > k:
         outside = du - u @ left
@@ -367,6 +375,8 @@ def _tall_svd_slope(u: Any, s: Any, v: Any, du: Any, ds: Any, dv: Any) -> Any:
             turns = flipped(rest) @ drest
             matters = np.sum(np.abs(turns - flipped(turns)) > noise, (-2, -1), keepdims=True)
             outside = np.where(matters > 0, np.nan, outside)
+        # A value of 0 has any vector outside the others', and hides how that would turn.
+        outside = np.where(zero & (noise > 0) & (np.abs(ds) > 100 * _noise(ds)), np.nan, outside)
         share = share + _quotient(outside, s, zero, noise)
     return share @ flipped(v)
 
@@ -387,3 +397,43 @@ def svd(
 @implements(np.linalg.svdvals)
 def svdvals(x: Any) -> Any:
     return svd(x, compute_uv=False)
+
+
+def _qr_parts(packed: Any, a: Any) -> list[Any]:
+    return _unpacked(packed, a.shape[-2:], (a.shape[-1], a.shape[-1]))
+
+
+def _qr_slope(g: Any, out: Any, a: Any) -> Any:
+    (q, r), (dq, dr) = _qr_parts(out, a), _qr_parts(g, a)
+    middle = _symmetric(r @ np.where(_lower(r), flipped(dr), 0) - flipped(dq) @ q)
+    return flipped(solved(r, flipped(dq + q @ middle)))
+
+
+orthogonalised = Operation("qr", lambda a: _packed(*np.linalg.qr(a)), (_qr_slope,))
+
+
+@implements(np.linalg.qr)
+def qr(a: Any, mode: str = "reduced") -> Any:
+    a = _matrices(a, square=False)
+    m, n = a.shape[-2:]
+    if mode not in ("reduced", "r") and (mode != "complete" or m > n):
+        raise ValueError(f"mode {mode!r} has no derivative here. Use 'reduced' or 'r'")
+    tall = a[..., :m]
+    q, r = _qr_parts(orthogonalised(tall), tall)
+    if n > m:
+        r = np.concatenate([r, flipped(q) @ a[..., m:]], -1)
+    return r if mode == "r" else QRResult(q, r)
+
+
+@implements(np.linalg.lstsq)
+def lstsq(a: Any, b: Any, rcond: float | None = None) -> Any:
+    a, b = _matrices(a, square=False), floating(b, "np.linalg.lstsq")
+    if a.ndim != 2 or np.ndim(b) not in (1, 2) or len(a) != len(b):
+        raise np.linalg.LinAlgError("lstsq needs a matrix, and a right side with as many rows.")
+    eps = float(np.finfo(float).eps)  # NumPy solves in float64, whatever it is given
+    cutoff = eps * max(a.shape) if rcond is None else rcond if 0 <= rcond < 1 else eps
+    x = (pseudo_inverted(a, cutoff) if rcond is None else pinv(a, cutoff)) @ b
+    s = svdvals(a)
+    rank = np.sum(s > cutoff * s[:1])
+    squares = np.sum((b - a @ x).reshape(len(b), -1) ** 2, axis=0)
+    return x, squares if len(a) > a.shape[1] and rank == a.shape[1] else squares[:0], rank, s

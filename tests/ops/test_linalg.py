@@ -34,7 +34,10 @@ def lowest_plane(a):
         (lambda a: linalg.norm(a, 2), EYE, EYE / 3),
         (lambda a: np.sum(linalg.eigh(a)[0] ** 2), EYE, 2 * EYE),
         (lambda a: np.sum(linalg.svdvals(a) ** 2), np.ones((3, 2)), np.full((3, 2), 2)),
+        (lambda a: linalg.eigvalsh(a)[-1], EYE, EYE / 3),
+        (lambda a: linalg.eigvalsh(a)[0], np.diag([1e-20, 2e-20, 1]), np.diag([1, 0, 0])),
         (lambda a: np.sum(linalg.pinv(a) * A), EYE, -A),
+        (lambda a: linalg.slogdet(a)[1][0], np.stack([EYE, 0 * EYE]), [EYE, 0 * EYE]),
     ],
 )
 def test_gradient_at_a_hard_point(f, x, wanted):
@@ -62,13 +65,14 @@ def test_gradient_is_true_and_compiles(f, x, monkeypatch):
         np.testing.assert_allclose(compiled(point), mg.grad(f)(point), atol=1e-10)
 
 
-def test_a_gradient_that_equal_eigenvalues_hide_is_loud():
-    def root(a):
+@pytest.mark.parametrize("function", [np.sqrt, np.log])
+def test_a_gradient_that_equal_eigenvalues_hide_is_loud(function):
+    def applied(a):
         values, vectors = linalg.eigh(a)
-        return np.sum((vectors * np.sqrt(values)) @ vectors.T * A)
+        return np.sum((vectors * function(values)) @ vectors.T * A)
 
     with pytest.warns(mg.NonFiniteWarning, match="eigh"):
-        assert np.isnan(mg.grad(root)(EYE)).any()
+        assert np.isnan(mg.grad(applied)(EYE)).any()
 
 
 @pytest.mark.parametrize(

@@ -39,6 +39,15 @@ def system(function, draw):
     return lambda a, b: function(_spread(a), b), [(*draw(STACKS), side, side), right]
 
 
+def least_squares(function, draw):
+    def call(a, b):
+        x, residuals, _, values = function(_spread(a), b)
+        return x, residuals, values
+
+    rows = draw(SIDES)
+    return call, [(rows, draw(SIDES)), draw(st.sampled_from([(rows,), (rows, 2)]))]
+
+
 def norm(function, draw):
     order = draw(st.sampled_from([2, 1, 3, 0.5, -1, np.inf, -np.inf]))
     options = {"axis": draw(st.sampled_from([0, -1])), "keepdims": draw(st.booleans())}
@@ -50,7 +59,12 @@ TABLE = {
         *(linalg.inv, linalg.det, linalg.slogdet, linalg.matrix_power),
         *(linalg.cholesky, linalg.eigh, linalg.eigvalsh),
     ],
-    rectangular: [linalg.svd, linalg.svdvals, linalg.pinv, linalg.norm, linalg.matrix_norm],
+    rectangular: [
+        *(linalg.svd, linalg.svdvals, linalg.pinv, linalg.qr),
+        linalg.norm,
+        linalg.matrix_norm,
+    ],
+    least_squares: [linalg.lstsq],
     system: [linalg.solve],
     norm: [linalg.norm, linalg.vector_norm],
 }
