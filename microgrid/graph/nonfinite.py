@@ -8,6 +8,7 @@ pass has failed, so finite work never pays for it.
 from __future__ import annotations
 
 import copy
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -16,7 +17,8 @@ import numpy as np
 from .backward import Gradients, fit, pull_back, unbroadcast
 from .errors import NonFiniteWarning
 from .names import warn
-from .vertex import Handle, Vertex, ancestors, concrete, detach, is_finite, shape_of
+from .roots import Paces, kinks
+from .vertex import Handle, Vertex, ancestors, concrete, detach, dtype_of, is_finite, shape_of
 
 
 def differentiate(root: Vertex, seed: Any, keep_all: bool = False) -> tuple[Gradients, bool]:
@@ -38,47 +40,72 @@ def _variables_are_finite(gradients: Gradients) -> bool:
 def _careful_pass(root: Vertex, seed: Any) -> tuple[Gradients, Gradients]:
     """Each vertex's gradient, and the mask of its entries that reach `root`."""
     gradients, masks = {root: seed}, {root: detach(seed) != 0}
+    paces: Paces = {}
     for vertex in ancestors([root]):
         if vertex in gradients:
-            for source, share, mask in _shares(vertex, gradients[vertex], masks[vertex]):
+            for source, share, mask in _shares(vertex, gradients[vertex], masks[vertex], paces):
                 gradients[source] = gradients[source] + share if source in gradients else share
                 masks[source] = masks[source] | mask if source in masks else mask
     return gradients, masks
 
 
-def _shares(vertex: Vertex, g: Any, live: Any) -> Iterator[tuple[Vertex, Any, Any]]:
+def _shares(vertex: Vertex, g: Any, live: Any, paces: Paces) -> Iterator[tuple[Vertex, Any, Any]]:
     """For each input: what the `live` entries of `vertex` give it, and which entries they use."""
     op = vertex.op
+    if not vertex.inputs:
+        return
     step = _altered(vertex, lambda value: np.float64(value) if type(value) is float else value)
     g = np.float64(g) if type(g) is float else g
     plain = _altered(step, detach)
-    ones = None if op.selects or op.elementwise else _altered(plain, _harmless)
-    # A rule spreads NaN to just the entries that depend on it, which shows what those are.
-    probe = np.where(live, np.nan, 0.0)
+    mixes = not (op.selects or op.elementwise)
+    if mixes:
+        step, uses = _without_unused(step, live)
     for position, source in enumerate(vertex.inputs):
         if source is None or not source.active or not op.has_derivative(position):
             continue
         share = op.derive(step, position, g)
-        if op.selects:
-            used = np.isnan(op.derive(plain, position, probe))
-        elif op.elementwise:
+        if mixes:
+            used, share = uses[position], fit(share, source.value)
+            share = np.where(used | np.isfinite(share), share, 0)
+        elif op.selects:
+            used = _used(plain, position, live)
+        else:
             used = live
             if op.name == "mul" and not _may_vary(vertex, 1 - position):
                 used = live & (plain.operands[1 - position] != 0)  # a mask, multiplied in
             share = np.where(used, share, 0)
-        elif op.name == "matmul" and ones is not None:
-            used = np.isnan(op.derive(ones, position, probe))
-            flagged = _altered(plain, lambda value: 1.0 * ~np.isfinite(value))
-            spoilt = op.derive(flagged, position, 1.0 * live) != 0
-            finite = _altered(step, lambda value: np.where(np.isfinite(value), value, 0))
-            share = np.where(spoilt, share, op.derive(finite, position, g))
-        else:
-            used = np.isnan(op.derive(ones or plain, position, probe))
-            share = np.where(used | np.isfinite(share), share, 0)
-        used = np.broadcast_to(used, shape_of(share))
-        if used.shape != shape_of(source.value):
-            used = unbroadcast(used, shape_of(source.value)) != 0
+            if (kink := kinks(vertex, paces)) is not None:
+                share = np.where(kink & np.isfinite(g), 0, share)
+            used = _gathered(np.broadcast_to(used, shape_of(share)), source.value)
         yield source, fit(share, source.value), used
+
+
+def _used(step: Vertex, position: int, live: Any) -> Any:
+    """The entries of an operand that the `live` ones depend on: its rule spreads NaN to those."""
+    spread = step.op.derive(step, position, np.where(live, np.nan, 0.0))
+    return _gathered(np.isnan(spread), step.operands[position])
+
+
+def _gathered(mask: Any, value: Any) -> Any:
+    """A mask over `value`, from one over its broadcast form."""
+    return mask if mask.shape == shape_of(value) else unbroadcast(mask, shape_of(value)) != 0
+
+
+def _without_unused(step: Vertex, live: Any) -> tuple[Vertex, dict[int, Any]]:
+    """`step` with no NaN or inf but what the `live` entries use, and which entries those use."""
+    finite = _altered(step, lambda value: _harmless(detach(value), False))
+    uses = {
+        position: _used(finite, position, live)
+        for position, operand in enumerate(step.operands)
+        if step.op.has_derivative(position) and not _is_integral(operand)
+    }
+    cleaned = copy.copy(step)
+    cleaned.value = _harmless(step.value, live)
+    cleaned.operands = tuple(
+        _harmless(operand, uses.get(position, True))
+        for position, operand in enumerate(step.operands)
+    )
+    return cleaned, uses
 
 
 def _may_vary(vertex: Vertex, position: int) -> bool:
@@ -87,12 +114,17 @@ def _may_vary(vertex: Vertex, position: int) -> bool:
     return outer or (source is not None and source.active)
 
 
-def _harmless(value: Any) -> Any:
-    """Stands in for a value whose NaN or inf would spoil a probe."""
-    return value if is_integral(value) else np.where(np.isfinite(value), value, 1.0)
+def _harmless(value: Any, kept: Any) -> Any:
+    """`value` with numbers for the NaN and inf that are not `kept`. A matrix stays invertible."""
+    if _is_integral(value):
+        return value
+    shape, dtype = shape_of(value), dtype_of(value)
+    square = len(shape) > 1 and shape[-1] == shape[-2]
+    filler = 1 + np.eye(shape[-1], dtype=dtype) * math.pi if square else dtype.type(1)
+    return np.where(kept | np.isfinite(value), value, filler)
 
 
-def is_integral(value: Any) -> bool:
+def _is_integral(value: Any) -> bool:
     """Whether a value is an integer or boolean, or an array of them."""
     return value.dtype.kind != "f" if hasattr(value, "dtype") else not isinstance(value, float)
 
@@ -127,13 +159,14 @@ def origin(root: Vertex, seed: Any) -> tuple[Vertex, str] | None:
                 return vertex, f"{_title(vertex)} was given data that holds {trouble(operand)}"
         return vertex, f"{_title(vertex)} gave {what}"
     began: dict[Vertex, tuple[Vertex, str]] = {}
+    paces: Paces = {}
     for vertex in ancestors([root]):
         if vertex not in gradients:
             continue
         what = trouble(gradients[vertex])
         if what and not vertex.inputs:
             return began.get(vertex, (vertex, f"The sum of a variable's gradients is {what}"))
-        for source, share, _ in _shares(vertex, gradients[vertex], masks[vertex]):
+        for source, share, _ in _shares(vertex, gradients[vertex], masks[vertex], paces):
             if trouble(share):
                 here = vertex, f"The derivative of {_title(vertex)} is {trouble(share)}"
                 began.setdefault(source, began.get(vertex, here))

@@ -7,212 +7,345 @@ overflows nor cancels. Gradients flow through that; pictures and `.inputs` show 
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from ..graph.leaves import CONSTANT, VARIABLE
 from ..graph.node import Node, node_at
-from ..graph.operation import Operation
-from ..graph.vertex import Handle, Vertex, shape_of
-from .arithmetic import add, div, mul, neg, positive, power, sub
-from .exponential import exp, expm1, log, log1p, log_one_minus_exp, log_sigmoid, sigmoid, softplus
-from .indexing import indexed
+from ..graph.operation import Operation, Rule
+from ..graph.vertex import Handle, detach, dtype_of, is_finite, shape_of
+from .arithmetic import add, div, mul, neg, positive, power, sqrt, sub
+from .exponential import (
+    exp,
+    expm1,
+    log,
+    log1p,
+    log2,
+    log10,
+    log_one_minus_exp,
+    log_sigmoid,
+    sigmoid,
+    softplus,
+    tanh,
+)
+from .indexing import indexed, joined, stacked
+from .linalg import length
+from .matching import (
+    MOVES,
+    Match,
+    equals,
+    inside,
+    lines_up,
+    negated,
+    one_plus,
+    same_formula,
+    selection,
+)
+from .products import matmul
 from .reducing import log_normalised, log_summed, normalised, summed
-from .shape import copied, repeated, reshaped, transposed
+from .selecting import choose
+from .shape import cast, repeated, reshaped
+from .trigonometry import cosh
 
-MOVES = frozenset({reshaped, transposed, indexed, repeated, copied})
-_FARTHEST = 8  # moves to look through, so that a long chain of them costs no more than a short one
-_MOST_TERMS = 100  # likewise, for a sum written with +
-
-
-def _operand(vertex: Vertex, position: int) -> Any:
-    source = vertex.inputs[position]
-    return vertex.operands[position] if source is None else node_at(source)
+_MOST_TERMS = 100  # of a sum written with +, so that a long one costs no more than a short one
+_JOINS = (joined, stacked, choose)
 
 
-class Match:
-    """`x`, seen as the result of `op` followed by some moves. False where it is not that."""
-
-    def __init__(self, x: Any, op: Operation) -> None:
-        self.moves: list[Vertex] = []
-        vertex = x._vertex if isinstance(x, Node) and not x._vertex.level.records else None
-        while vertex is not None and vertex.op in MOVES and len(self.moves) < _FARTHEST:
-            self.moves.append(vertex)
-            vertex = vertex.inputs[0]
-        self.vertex: Any = vertex if vertex is not None and vertex.op is op else None
-
-    def __bool__(self) -> bool:
-        return self.vertex is not None
-
-    def __getitem__(self, position: int) -> Any:
-        return _operand(self.vertex, position)
-
-    def bypass(self) -> None:
-        """Note that gradients will go around these vertices."""
-        for vertex in (self.vertex, *self.moves):
-            vertex.bypassed = True
-
-    def moved(self, value: Any) -> Any:
-        """`value`, put through the same moves. It is to be used in place of `x`."""
-        self.bypass()
-        if shape_of(value) != shape_of(self.vertex.value):
-            value = repeated(value, shape=self.vertex.value.shape)
-        for move in reversed(self.moves):
-            value = move.op(value, *move.operands[1:], **move.settings)
-        return value
+def _log_cosh(x: Any) -> Any:
+    size = np.abs(x)
+    near = np.minimum(size, 20)  # beyond that, it is a straight line
+    return np.log1p(np.expm1(near) ** 2 / (2 * np.exp(near))) + (size - near)
 
 
-def _inside(x: Any, op: Operation) -> Any:
-    """The `u` for which `x` is `op(u)`, or None."""
-    found = Match(x, op)
-    return found.moved(found[0]) if found else None
-
-
-def _is(x: Any, number: int) -> bool:
-    if isinstance(x, Node) and not x._vertex.active:
-        x = x._vertex.value
-    return isinstance(x, int | float | np.number) and bool(x == number)
-
-
-def _negated(x: Any) -> Any:
-    u = _inside(x, neg)
-    return neg(x) if u is None else u
-
-
-def _one_plus(x: Any) -> Any:
-    """The `u` for which `x` is `1 + u` or `u + 1`, or None."""
-    found = Match(x, add)
-    for position in (0, 1) if found else ():
-        if _is(found[position], 1) and isinstance(found[1 - position], Node):
-            return found.moved(found[1 - position])
-    return None
-
-
-def _same(x: Any, y: Any, depth: int = 4) -> bool:
-    """Whether two operands are one formula, as in `np.exp(-z) / (1 + np.exp(-z))`."""
-    if not isinstance(x, Handle) or not isinstance(y, Handle):
-        plain = not isinstance(x, Handle) and not isinstance(y, Handle)
-        return plain and np.array_equal(x, y)
-    u, v = x._vertex, y._vertex
-    if u is v:
-        return True
-    same = (
-        depth > 0
-        and u.op is v.op
-        and not u.level.records
-        and 0 < len(u.inputs) == len(v.inputs)
-        and u.op not in (VARIABLE, CONSTANT)  # whose value may have been updated in between
-        and type(u.op) is Operation  # a user's own may draw random numbers
-        and u.settings == v.settings
-        and all(_same(_operand(u, at), _operand(v, at), depth - 1) for at in range(len(u.inputs)))
-    )
-    if same:
-        u.bypassed = v.bypassed = True
-    return same
+log_cosh = Operation(
+    "log_cosh", _log_cosh, (lambda g, out, x: g * tanh(x),), elementwise=True, inline=True
+)
+one_plus_tanh = Operation(
+    "one_plus_tanh",
+    lambda x: 2 * sigmoid(2 * x),
+    (lambda g, out, x: 2 * g * out * sigmoid(-2 * x),),
+    elementwise=True,
+    inline=True,
+)
+_UNDER_LOG = {sigmoid, exp, expm1, cosh, one_plus_tanh, normalised, summed, add, sub, div, neg}
+_UNDER_LOG.update(_JOINS)
 
 
 def _quotient(x: Any, y: Any) -> Any:
-    u = _inside(_one_plus(y), exp)
+    if equals(y, 2):
+        return _halved(x)
+    u = inside(one_plus(y), exp)
     if u is not None:
-        if _is(x, 1):
-            return sigmoid(_negated(u))
-        return sigmoid(u) if _same(_inside(x, exp), u) else mul(x, sigmoid(_negated(u)))
-    total = Match(y, summed)
-    if total and Match(x, exp) and _same(x, total[0]) and _lines_up(total, y):
-        total.bypass()
-        return normalised(_inside(x, exp), axis=total.vertex.settings["axis"])
+        if equals(x, 1):
+            return sigmoid(negated(u))
+        return sigmoid(u) if same_formula(inside(x, exp), u) else mul(x, sigmoid(negated(u)))
+    if not Match(x, exp):
+        return None
+    if (share := _share(normalised, x, y)) is not None:
+        return share
+    total = _logarithm(y) if Match(y, summed) or _terms(Match(y, add)) else None
+    return None if total is None else exp(sub(inside(x, exp), total))
+
+
+def _share(softmax: Operation, x: Any, y: Any) -> Any:
+    """`x / y` as entries of a softmax, where `x` is among the exponentials that `y` adds up."""
+    if (total := Match(y, summed)) and Match(total[0], exp):
+        return _entries(softmax, inside(x, exp), inside(total[0], exp), total, y, x)
+    terms = _terms(added := Match(y, add))
+    if not terms or added.moves:
+        return None
+    if _are_rows(terms, x):
+        _exponents(added)
+        return softmax(inside(x, exp), axis=(0,))
+    for position, term in enumerate(terms):
+        if same_formula(x, term):
+            return indexed(softmax(_exponents(added), axis=(0,)), key=(position,))
     return None
 
 
-def _lines_up(total: Match, y: Any) -> bool:
-    """Whether `y`, a sum that may have been reshaped, broadcasts back over what was summed."""
-    shape, axes = total[0].shape, total.vertex.settings["axis"]
-    kept = tuple(1 if axis in axes else size for axis, size in enumerate(shape))
-    places = np.arange(np.prod(kept)).reshape(shape_of(total.vertex.value))
-    for move in reversed(total.moves):
-        if len(move.operands) > 1:
-            return False
-        places = move.op(places, **move.settings)
-    padded = (1,) * (len(shape) - y.ndim) + y.shape
-    return padded == kept and np.array_equal(np.ravel(places), np.arange(np.size(places)))
+def _entries(softmax: Operation, u: Any, z: Any, total: Match, y: Any, x: Any = None) -> Any:
+    """The entries of `softmax(z)` that go with `u`, where `y` is a `total` over `z`."""
+    axis = total.vertex.settings["axis"]
+    whole = same_formula(u, z) or (x is not None and same_formula(x, total[0]))
+    if whole and lines_up(total, y):
+        total.bypass()
+        return softmax(z, axis=axis)
+    part = selection(u, z) or (x is not None and selection(x, total[0]))
+    if part and not y.shape and len(axis) == z.ndim:
+        total.bypass()
+        return part.replay(softmax(z, axis=axis))
+    return None
+
+
+def _are_rows(terms: list[Any], x: Any) -> bool:
+    """Whether `terms` are `x[0], x[1], ...`, as in Python's `sum(x)`."""
+    return x.shape[:1] == (len(terms),) and all(
+        (row := Match(term, exp)).moves
+        and row.moves[0].settings.get("key") == (at,)
+        and same_formula(node_at(row.moves[0].inputs[0]), x)
+        for at, term in enumerate(terms)
+    )
+
+
+def _halved(x: Any) -> Any:
+    u = inside(x, one_plus_tanh)
+    return None if u is None else sigmoid(2 * u)
+
+
+def _product(x: Any, y: Any) -> Any:
+    if isinstance(x, Node) and isinstance(y, Node) and x._vertex is y._vertex:
+        return _power(x, 2)
+    for factor, other in ((x, y), (y, x)):
+        if not isinstance(other, Node) or (isinstance(factor, Node) and factor._vertex.active):
+            continue
+        if other._vertex.op is one_plus_tanh:
+            return _halved(other) if equals(factor, 0.5) else None
+        if other._vertex.op in (log, log1p, log_normalised) and _may_be_infinite(other):
+            return mul(factor, choose((factor == 0) & (other == -np.inf), 0, other))  # 0 * log(0)
+    return None
+
+
+def _may_be_infinite(x: Node) -> bool:
+    """The compiler has no numbers to look at, and takes care once a call has needed it."""
+    value = detach(x)
+    if isinstance(value, Handle):
+        return getattr(value._vertex.level, "careful", False)
+    return not is_finite(value)
 
 
 def _power(x: Any, y: Any) -> Any:
-    return _quotient(1, x) if _is(y, -1) else None
+    if equals(y, -1):
+        return _quotient(1, x)
+    if not equals(y, 2):
+        return None
+    # A norm has a kink at 0, and its square has none.
+    if norm := Match(x, length):
+        squares = summed(power(norm[0], 2), axis=norm.vertex.settings["axis"], keepdims=True)
+        return norm.moved(reshaped(squares, shape=shape_of(norm.vertex.value)))
+    root = Match(x, sqrt, power)
+    if root and (root.vertex.op is sqrt or equals(root[1], 0.5)):
+        total = root[0]
+        if Match(total, summed, add, div, matmul):
+            return root.moved(choose(total >= 0, total, np.nan))
+    return None
 
 
 def _difference(x: Any, y: Any) -> Any:
-    if _is(x, 1):
-        if (z := _inside(y, sigmoid)) is not None:
+    if equals(x, 1):
+        if not Match(y, sigmoid, exp, tanh, *_JOINS):
+            return None
+        if (z := inside(y, sigmoid)) is not None:
             return sigmoid(neg(z))  # through z even if that is a negation, so z.grad is right
-        if (u := _inside(y, exp)) is not None:
+        if (u := inside(y, exp)) is not None:
             return neg(expm1(u))
-    return _sum(x, -1) if _is(y, 1) else None
+        if (u := inside(y, tanh)) is not None:
+            return one_plus_tanh(neg(u))
+        return _piecewise(lambda piece: sub(1, piece), y)
+    if equals(y, 1):
+        return _sum(x, -1)
+    if (share := _log_share(x, y)) is not None:
+        return share
+    return None if (share := _log_share(y, x)) is None else neg(share)
+
+
+def _log_share(u: Any, y: Any) -> Any:
+    """`u - y` as entries of a softmax's log, where `y` was written as `log(sum(exp(z)))`."""
+    if isinstance(y, Node) and y._vertex.op is log_summed and y._vertex.written:
+        total = Match(y, log_summed)
+        return _entries(log_normalised, u, total[0], total, y) if total else None
+    return None
 
 
 def _sum(x: Any, y: Any) -> Any:
-    u = _inside(x, exp) if _is(y, -1) else _inside(y, exp) if _is(x, -1) else None
-    return None if u is None else expm1(u)
+    number, other = (y, x) if isinstance(x, Node) and x._vertex.active else (x, y)
+    if equals(number, -1) and (u := inside(other, exp)) is not None:
+        return expm1(u)
+    if equals(number, 1) and (u := inside(other, tanh)) is not None:
+        return one_plus_tanh(u)
+    return None
+
+
+def _piecewise(function: Callable[[Any], Any], x: Any) -> Any:
+    """`function` of each piece, where `x` joins or chooses among probabilities."""
+    found = Match(x, *_JOINS)
+    if not found:
+        return None
+    op, operands = found.vertex.op, found.operands()
+    if not any(Match(each, sigmoid, normalised) for each in operands) or _is_deep(operands):
+        return None
+    with np.errstate(all="ignore"):
+        pieces = [function(u) if op.has_derivative(at) else u for at, u in enumerate(operands)]
+    result, dtype = op(*pieces, **found.vertex.settings), dtype_of(found.vertex.value)
+    return found.moved(result if result.dtype == dtype else cast(result, dtype=dtype))
+
+
+def _is_deep(pieces: list[Any]) -> bool:
+    """Whether these are joins of joins of joins, as a loop makes. Those are left as they are."""
+    for _ in range(3):
+        joins = (Match(piece, *_JOINS) for piece in pieces)
+        pieces = [piece for join in joins if join for piece in join.operands()]
+    return bool(pieces)
 
 
 def _logarithm(x: Any) -> Any:
-    if (z := _inside(x, sigmoid)) is not None:
+    if not Match(x, *_UNDER_LOG):
+        return None
+    if (z := inside(x, sigmoid)) is not None:
         return log_sigmoid(z)
-    if (u := _inside(x, exp)) is not None:
+    if (u := inside(x, exp)) is not None:
         return positive(u)
-    if (u := _one_plus(x)) is not None:
+    if (u := one_plus(x)) is not None:
         return log1p(u)
-    if (found := Match(x, sub)) and _is(found[0], 1):
+    if (found := Match(x, sub)) and equals(found[0], 1) and isinstance(found[1], Node):
         return log1p(neg(found.moved(found[1])))
     if (found := Match(x, neg)) and Match(found[0], expm1):
-        return log_one_minus_exp(_inside(found.moved(found[0]), expm1))
+        return log_one_minus_exp(inside(found.moved(found[0]), expm1))
+    if (u := inside(x, expm1)) is not None:
+        return add(u, log_one_minus_exp(neg(u)))
+    if (u := inside(x, cosh)) is not None:
+        return log_cosh(u)
+    if (u := inside(x, one_plus_tanh)) is not None:
+        near = log1p(tanh(choose(u > -1, u, 0)))
+        return choose(u > -1, near, log_sigmoid(2 * u) + math.log(2))
     if found := Match(x, normalised):
         return found.moved(log_normalised(found[0], **found.vertex.settings))
-    if (found := Match(x, summed)) and found[0].size and Match(found[0], exp):
-        return found.moved(log_summed(_inside(found[0], exp), **found.vertex.settings))
+    if (total := _log_total(x)) is not None:
+        return total
     if (found := Match(x, div)) and type(count := found[1]) is int and count > 0:  # a mean
         total = _logarithm(found[0]) if Match(found[0], summed) else None
         return None if total is None else found.moved(sub(total, math.log(count)))
-    if (found := Match(x, add)) and (exponents := _exponents(found)):
-        terms = np.stack([np.broadcast_to(u, shape_of(found.vertex.value)) for u in exponents])
-        return found.moved(log_summed(terms, axis=(0,), keepdims=False))
+    return _piecewise(log, x)
+
+
+def _log_total(x: Any) -> Any:
+    """`log(x)`, where `x` is a sum of exponentials."""
+    if (found := Match(x, summed)) and found[0].size and Match(found[0], exp):
+        return found.moved(log_summed(inside(found[0], exp), **found.vertex.settings))
+    if _terms(found := Match(x, add)):
+        return found.moved(log_summed(_exponents(found), axis=(0,), keepdims=False))
     return None
 
 
-def _exponents(total: Match) -> list[Any]:
-    """`[u, v, ...]` where `total` is `exp(u) + exp(v) + ...`, as from Python's `sum`, else `[]`."""
+def _terms(total: Match, bypass: bool = False) -> list[Any]:
+    """The terms of `exp(u) + exp(v) + ...`, as from Python's `sum`, or `[]`. One may be a 1."""
     sums, terms = [total], []
-    for each in sums:
-        for term in (each[0], each[1]):
-            if (inner := Match(term, add)) and not inner.moves and len(sums) < _MOST_TERMS:
-                sums.append(inner)
-            elif Match(term, exp):
-                terms.append(term)
-            elif not _is(term, 0):
-                return []
-    for each in sums if terms else ():
+    pending = [total[0], total[1]] if total else []
+    while pending:
+        term = pending.pop()
+        if (inner := Match(term, add)) and not inner.moves and len(sums) < _MOST_TERMS:
+            sums.append(inner)
+            pending += inner[0], inner[1]
+        elif Match(term, exp) or equals(term, 1):
+            terms.append(term)
+        elif not equals(term, 0):
+            return []
+    for each in sums if bypass else ():
         each.bypass()
-    return [_inside(term, exp) for term in terms]
+    return terms[::-1] if any(Match(term, exp) for term in terms) else []
+
+
+def _exponents(total: Match) -> Any:
+    """The logarithms of the terms of `total`, stacked."""
+    shape, zero = shape_of(total.vertex.value), dtype_of(total.vertex.value).type(0)
+    exponents = [inside(term, exp) for term in _terms(total, bypass=True)]
+    return np.stack([np.broadcast_to(zero if u is None else u, shape) for u in exponents])
 
 
 def _logarithm_of_one_plus(x: Any) -> Any:
-    if (u := _inside(x, exp)) is not None:
+    if (u := inside(x, exp)) is not None or (u := _log_total(x)) is not None:
         return softplus(u)
     found = Match(x, neg)
     if found and Match(found[0], exp):
-        return log_one_minus_exp(_inside(found.moved(found[0]), exp))
+        return log_one_minus_exp(inside(found.moved(found[0]), exp))
     if found and Match(found[0], sigmoid):
-        return log_sigmoid(neg(_inside(found.moved(found[0]), sigmoid)))
+        return log_sigmoid(neg(inside(found.moved(found[0]), sigmoid)))
+    if found and (shares := Match(found[0], normalised)):
+        return found.moved(shares.moved(_log_rest(shares[0], **shares.vertex.settings)))
     return None
 
 
+def _log_rest(z: Any, axis: tuple[int, ...]) -> Any:
+    """`log(1 - softmax(z))`. For an entry near 1, the rest is the sum of the others."""
+    p = normalised(z, axis=axis)
+    likely = p > 0.75
+    others = choose(likely, -np.inf, log_normalised(z, axis=axis))
+    rest = log_summed(others, axis=axis, keepdims=True)
+    return choose(likely, rest, log1p(neg(choose(likely, 0, p))))
+
+
+def _in_base(base: int) -> Rule:
+    return lambda x: None if (natural := _logarithm(x)) is None else natural / math.log(base)
+
+
+def _fitted(rule: Rule) -> Rule:
+    """`rule`, keeping the shape and dtype that an array of ones would have given the result."""
+
+    def rewrite(*operands: Any) -> Any:
+        result = rule(*operands)
+        for operand in operands if len(operands) > 1 and isinstance(result, Node) else ():
+            shape = shape_of(operand)
+            if shape and shape != result.shape:
+                shape = np.broadcast_shapes(shape, result.shape)
+                result = result if shape == result.shape else repeated(result, shape=shape)
+            traced = isinstance(operand, Handle) and operand._vertex.level.records
+            wide = not traced and getattr(operand, "dtype", None) == np.float64
+            if wide and result.dtype != np.float64:
+                result = cast(result, dtype=operand.dtype)
+        return result
+
+    return rewrite
+
+
 for _op, _rule, _triggers in (
-    (div, _quotient, {add, summed}),
-    (power, _power, {add}),
-    (sub, _difference, {sigmoid, exp}),
-    (add, _sum, {exp}),
-    (log, _logarithm, {sigmoid, exp, add, sub, div, neg, normalised, summed}),
-    (log1p, _logarithm_of_one_plus, {exp, neg}),
+    (div, _quotient, {add, summed, one_plus_tanh, *MOVES}),
+    (mul, _product, {log, log1p, log_normalised, one_plus_tanh, sqrt, length}),
+    (power, _power, {add, sqrt, power, length, *MOVES}),
+    (sub, _difference, {sigmoid, exp, power, tanh, log_summed, *_JOINS, *MOVES}),
+    (add, _sum, {exp, tanh, *MOVES}),
+    (log, _logarithm, {power, *_UNDER_LOG, *MOVES}),
+    (log2, _in_base(2), {power, *_UNDER_LOG, *MOVES}),
+    (log10, _in_base(10), {power, *_UNDER_LOG, *MOVES}),
+    (log1p, _logarithm_of_one_plus, {exp, power, neg, add, summed, *MOVES}),
 ):
-    _op.rewrite, _op.triggers = _rule, MOVES | _triggers
+    _op.rewrite, _op.triggers = _fitted(_rule), frozenset(_triggers)
