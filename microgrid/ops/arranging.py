@@ -22,7 +22,8 @@ _MOST_SLICES = 32  # a longer window is read by one index array, and not by a sl
 @implements(np.flip, view=True)
 def flip(m: Any, axis: Any = None) -> Any:
     axes = axes_of(m, axis)
-    return m[tuple(slice(None, None, -1 if at in axes else None) for at in range(m.ndim))]
+    index = tuple(slice(None, None, -1 if at in axes else None) for at in range(m.ndim))
+    return m[index] if index else m
 
 
 @implements(np.fliplr, view=True)

@@ -96,6 +96,29 @@ def median(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
     return kept(middle, a, axes, keepdims)
 
 
+@implements(np.quantile)
+def quantile(a: Any, q: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+    """By NumPy's default method, a straight line between the two nearest entries."""
+    a, axes = as_array(a, "np.quantile"), axes_of(a, axis)
+    a = a if a.dtype.kind == "f" else a.astype(np.float64)
+    dtype = a.dtype if type(q) in (int, float) else np.result_type(a.dtype, np.asarray(q))
+    q = np.asarray(q, np.float64)
+    if not np.all((q >= 0) & (q <= 1)):
+        raise ValueError("a quantile lies between 0 and 1, and a percentile between 0 and 100")
+    rows = np.moveaxis(sorted_rows(in_rows(a, axes)), -1, 0)
+    place = q * (len(rows) - 1)
+    low, high = (take(rows, rounded(place).astype(int), 0) for rounded in (np.floor, np.ceil))
+    part = np.reshape(place % 1, q.shape + (1,) * (rows.ndim - 1)).astype(dtype)
+    result = np.where(np.isnan(rows[-1]), rows[-1], low + part * (high - low))
+    return np.expand_dims(result, tuple(q.ndim + at for at in axes)) if keepdims else result
+
+
+@implements(np.percentile)
+def percentile(a: Any, q: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+    q = q / 100 if type(q) in (int, float) else np.asarray(q) / 100
+    return quantile(a, q, axis, keepdims=keepdims)
+
+
 @implements(np.select)
 def select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
     if len(condlist) != len(choicelist) or not len(condlist):

@@ -11,8 +11,8 @@ from ..graph.dispatch import implements
 from ..graph.operands import clean
 from ..graph.operation import Operation
 from .constant import stop_gradient
-from .reducing import axes_of, count_where, in_rows, kept, masked
-from .shape import along, as_array, on_axis
+from .reducing import Axes, axes_of, count_where, in_rows, kept, masked, summed
+from .shape import along, as_array, on_axis, reshaped
 
 running_sum: Operation = Operation(
     "cumsum",
@@ -90,18 +90,59 @@ def prod(
     return _typed(kept(row_product(rows), a, axes, keepdims), dtype)
 
 
-def _deviations(a: Any, axis: Any, where: Any) -> Any:
+def _deviations(a: Any, axis: Axes, where: Any) -> Any:
     """`a` less its mean. A second subtraction takes away the rounding error of a large mean."""
-    a = a - stop_gradient(np.mean(a, axis, keepdims=True, where=where))
-    return masked(a - np.mean(a, axis, keepdims=True, where=where), where, 0)
+    size = count_where(a, axis, True, where, a.dtype)
+    for _ in range(2):
+        a = a - summed(masked(a, where, 0), axis=axis, keepdims=True) / size
+    return masked(a, where, 0)
 
 
-def _mean_square(a: Any, axis: Any, keepdims: bool, where: Any, ddof: Any, correction: Any) -> Any:
+def _freedom(a: Any, axis: Axes, ddof: Any, where: Any = True) -> Any:
+    return np.maximum(count_where(a, axis, True, where, a.dtype) - ddof, 0).astype(a.dtype)
+
+
+def _variance(a: Any, axis: Axes, ddof: Any, where: Any = True) -> Any:
+    deviations = _deviations(a, axis, where)
+    return np.sum(deviations * deviations, axis, keepdims=True) / _freedom(a, axis, ddof, where)
+
+
+def _spread(a: Any, axis: Axes, ddof: Any, where: Any = True) -> Any:
+    deviations = _deviations(a, axis, where)
+    # In units of the largest deviation, their squares neither overflow nor vanish.
+    unit = np.max(np.abs(stop_gradient(deviations)), axis, keepdims=True, initial=0)
+    flat = unit == 0
+    scaled = deviations / np.where(flat, 1, unit)
+    total = np.where(flat, 1, np.sum(scaled * scaled, axis, keepdims=True))
+    return unit * np.sqrt(total / _freedom(a, axis, ddof, where))
+
+
+def _variance_slope(g: Any, out: Any, x: Any, axis: Axes, ddof: Any) -> Any:
+    return _deviations(x, axis, True) * (2 * g / _freedom(x, axis, ddof))
+
+
+def _spread_slope(g: Any, out: Any, x: Any, axis: Axes, ddof: Any) -> Any:
+    scaled = _deviations(x, axis, True) / np.where(out == 0, 1, out)
+    return scaled * np.where(out == 0, 0, g / _freedom(x, axis, ddof))
+
+
+variance = Operation("var", _variance, (_variance_slope,), inline=True)
+spread = Operation("std", _spread, (_spread_slope,), inline=True)
+
+
+def _measure(
+    op: Operation, a: Any, axis: Any, keepdims: bool, where: Any, ddof: Any, correction: Any
+) -> Any:
+    """The record is a faster way to the same gradient, for the usual arguments."""
     if correction is not None and ddof != 0:
         raise ValueError("give ddof or correction, and not both")
-    lost = ddof if correction is None else correction
-    freedom = count_where(a, axis, keepdims, where, a.dtype) - lost
-    return np.sum(a * a, axis, keepdims=keepdims) / np.maximum(freedom, 0).astype(a.dtype)
+    axes, ddof = axes_of(a, axis), ddof if correction is None else correction
+    if where is True and type(ddof) is int and a.shape:
+        result = op(a, axis=axes, ddof=ddof)
+    else:
+        result = op.forward(a, axes, ddof, where)
+    free = tuple(size for at, size in enumerate(a.shape) if at not in axes)
+    return result if keepdims else reshaped(result, shape=free)
 
 
 @implements(np.var)
@@ -115,8 +156,8 @@ def var(
     where: Any = True,
     correction: Any = None,
 ) -> Any:
-    deviations = _deviations(_floats(as_array(a, "np.var"), dtype), axis, where)
-    return _mean_square(deviations, axis, keepdims, where, ddof, correction)
+    a = _floats(as_array(a, "np.var"), dtype)
+    return _measure(variance, a, axis, keepdims, where, ddof, correction)
 
 
 @implements(np.std)
@@ -130,13 +171,8 @@ def std(
     where: Any = True,
     correction: Any = None,
 ) -> Any:
-    deviations = _deviations(_floats(as_array(a, "np.std"), dtype), axis, where)
-    # In units of the deviations' size, their squares neither overflow nor vanish.
-    unit = np.max(np.abs(stop_gradient(deviations)), axis, keepdims=True, initial=0)
-    unit = np.where(unit == 0, 1, unit)
-    square = _mean_square(deviations / unit, axis, keepdims, where, ddof, correction)
-    root = np.where(square == 0, 0, np.sqrt(np.where(square == 0, 1, square)))
-    return root * np.reshape(unit, root.shape)
+    a = _floats(as_array(a, "np.std"), dtype)
+    return _measure(spread, a, axis, keepdims, where, ddof, correction)
 
 
 @implements(np.nansum)
@@ -157,6 +193,23 @@ def nanvar(a: Any, axis: Any = None, *, ddof: Any = 0, keepdims: bool = False) -
 @implements(np.nanstd)
 def nanstd(a: Any, axis: Any = None, *, ddof: Any = 0, keepdims: bool = False) -> Any:
     return std(a, axis, ddof=ddof, keepdims=keepdims, where=~np.isnan(a))
+
+
+def _past_nan(function: Any, a: Any, axis: Any, keepdims: bool, loser: float) -> Any:
+    if a.dtype.kind != "f":
+        return function(a, axis, keepdims=keepdims)
+    result = function(np.where(np.isnan(a), loser, a), axis, keepdims=keepdims)
+    return np.where(np.sum(a == a, axis, keepdims=keepdims) == 0, np.nan, result)
+
+
+@implements(np.nanmax)
+def nanmax(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+    return _past_nan(np.max, a, axis, keepdims, -np.inf)
+
+
+@implements(np.nanmin)
+def nanmin(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+    return _past_nan(np.min, a, axis, keepdims, np.inf)
 
 
 @implements(np.ptp)
@@ -201,6 +254,6 @@ def cov(m: Any, y: Any = None, rowvar: bool = True, bias: bool = False, ddof: An
     if any(each.ndim > 2 for each in tables):
         raise ValueError("it takes one or two axes")
     rows = np.vstack([each if rowvar else each.T for each in tables])
-    rows = _deviations(_typed(rows, np.float64), 1, True)
+    rows = _deviations(_typed(rows, np.float64), (1,), True)
     lost = int(not bias) if ddof is None else ddof
     return np.squeeze(rows @ rows.T / max(rows.shape[1] - lost, 0))

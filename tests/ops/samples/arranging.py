@@ -9,9 +9,20 @@ from . import reduction, unary
 MASK = np.array([True, False, True, True])
 PLACES = np.array([[1, 1], [0, -1], [2, 0]])
 KNOTS = np.array([-1.0, -0.1, 0.2, 2.0])
-MODES = "constant edge wrap reflect symmetric linear_ramp mean median maximum minimum".split()
+MODES = [
+    "constant",
+    "edge",
+    "wrap",
+    "reflect",
+    "symmetric",
+    "linear_ramp",
+    "mean",
+    "median",
+    "maximum",
+    "minimum",
+]
 REDUCTIONS = [np.prod, np.var, np.std, np.median, np.average, np.ptp]
-REDUCTIONS += [np.nansum, np.nanmean, np.nanvar, np.nanstd]
+REDUCTIONS += [np.nansum, np.nanmean, np.nanvar, np.nanstd, np.nanmax, np.nanmin]
 
 CALLS = {
     (np.sum, np.mean, np.prod, np.var, np.std): [lambda f, x: f(x, 1, where=MASK)],
@@ -30,6 +41,10 @@ CALLS = {
     (np.trapezoid,): [lambda f, x: f(x, x[0]), lambda f, x: f(x, dx=0.5, axis=0)],
     (np.cov,): [lambda f, x: f(x), lambda f, x: f(x, x[:, 0], rowvar=False, bias=True)],
     (np.partition,): [lambda f, x: f(x, 1), lambda f, x: f(x, (0, 2), axis=0)],
+    (np.quantile, np.percentile): [
+        lambda f, x: f(x, 0.3),
+        lambda f, x: f(x, [0.2, 1], 1, keepdims=True),
+    ],
     (np.take,): [lambda f, x: f(x, PLACES, 1), lambda f, x: f(x, [20, -1], mode="wrap")],
     (np.take_along_axis,): [lambda f, x: f(x, PLACES, -1), lambda f, x: f(x, PLACES[0], None)],
     (np.select,): [lambda f, x: f([x > 0, MASK], [x * x, x], 2)],
