@@ -20,7 +20,7 @@ Axes = tuple[int, ...]
 def axes_of(a: Any, axis: Any) -> Axes:
     """An `axis` argument as a sorted tuple of non-negative axes."""
     ndim = len(shape_of(a))
-    if axis is None:
+    if axis is None or (not ndim and axis in (0, -1)):  # NumPy lets a scalar have those axes
         return tuple(range(ndim))
     if type(axis) is int and -ndim <= axis < ndim:
         return (axis % ndim,)

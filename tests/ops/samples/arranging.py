@@ -29,6 +29,7 @@ CALLS = {
     (np.sum, np.max, np.min): [
         lambda f, x: f(x, 0, initial=0.25),
         lambda f, x: f(x[:0], 0, initial=2),
+        lambda f, x: f(x[0, 0], -1),
     ],
     (np.var, np.std): [lambda f, x: f(x, ddof=1), lambda f, x: f(x, 0, correction=1)],
     (np.prod,): [lambda f, x: f(x[:0], 0), lambda f, x: f(x[0, 0], keepdims=True)],
