@@ -25,12 +25,15 @@ from .graph.operands import floating
 from .graph.vertex import Vertex, ancestors, detach, dtype_of, is_finite, shape_of
 from .ops.custom import Custom
 from .ops.indexing import assigned, indexed, joined, scattered, stacked
+from .ops.linalg import solved
 from .ops.products import flipped, matmul
 from .ops.reducing import summed
 from .ops.shape import cast, repeated, reshaped, transposed
+from .ops.statistics import running_sum
 from .transforms import Argnums, Run, Transformed, fixed, grad, recorder, split_aux
 
 FEW_ROWS = 4  # so many backward passes cost less than recording one
+MANY_ROWS = 100  # more passes than this are worth avoiding, even for a result that is not finite
 SHORT_AXIS = 8  # loops over a last axis this short are slow, so long arrays take seeds one by one
 # Entries in the largest array of a batch. Each batch makes a compiled program longer.
 EAGER_BATCH, COMPILED_BATCH = 1 << 16, 1 << 24
@@ -64,7 +67,7 @@ def _hvp(f: Any, args: Any, kwargs: Any) -> Any:
         raise InputError(f"hvp(f) takes a point and then a vector ({here()}).")
     x, v, *rest = args
     with Run([x, *rest], 0) as run:
-        root = _joined([run.root(each) for each in trees.flatten(grad(f)(*run.args, **kwargs))])
+        root = run.root(_concatenated(trees.flatten(grad(f)(*run.args, **kwargs))))
         seed = fit(_concatenated(list(_paired(x, v))), root.value)
         products = run.gradients(root, seed)
     return trees.refill(x, map(run.plain, products))
@@ -95,7 +98,7 @@ def _jacobian(f: Any, args: Any, kwargs: Any, argnums: Argnums, has_aux: bool) -
     with Run(args, argnums) as run:
         result, aux = split_aux(f(*run.args, **kwargs), has_aux)
         outputs = [run.root(each) for each in ([None] if result is None else trees.flatten(result))]
-        root = _joined(outputs) if outputs else run.root(np.zeros(0))
+        root = run.root(_concatenated([node_at(output) for output in outputs]))
         if shape_of(root.value) == () and len(outputs) == 1:
             blocks = [run.gradients(root, fit(1.0, root.value))]
         else:
@@ -122,11 +125,9 @@ def _ones(value: Any) -> Any:
 
 def _concatenated(values: list[Any]) -> Any:
     """Several values as one. A single one keeps its shape."""
-    return values[0] if len(values) == 1 else np.concatenate([np.ravel(each) for each in values])
-
-
-def _joined(outputs: list[Vertex]) -> Vertex:
-    return _concatenated([node_at(output) for output in outputs])._vertex
+    if len(values) == 1:
+        return values[0]
+    return np.concatenate([np.ravel(each) for each in values]) if values else np.zeros(0)
 
 
 def _spans(vertices: list[Vertex]) -> Iterator[tuple[Vertex, slice]]:
@@ -148,19 +149,30 @@ def _matrix(root: Vertex, variables: list[Vertex]) -> Any:
     if not (rows and columns and root.active):
         return np.zeros((rows, columns))
 
-    def row(at: int) -> Any:
-        seed = np.zeros(shape_of(root.value), dtype_of(root.value))
-        seed.flat[at] = 1
-        return np.ravel(_gradient(_careful, root, variables, seed[()]))
-
     matrix = _replayed(root, variables, columns < rows) if rows > FEW_ROWS else None
     if matrix is None:
-        return np.stack([row(at) for at in range(rows)])
+        return np.stack([_row(root, variables, at) for at in range(rows)])
     if recorder.get() is not None or is_finite(matrix):
         return matrix
     # In a batch, 0 * inf spills into other entries. A pass of a row's own leaves that out.
     sound = np.isfinite(detach(matrix)).all(axis=1)
-    return np.stack([matrix[at] if sound[at] else row(at) for at in range(rows)])
+    lost = ~sound & ~np.isfinite(np.ravel(detach(root.value)))
+    if lost.sum() > max(columns, MANY_ROWS) and not _has_custom(root):
+        # Where the result itself is lost, a pass for each column will do.
+        seed, end = _record(pull_back, root, variables)
+        transpose = np.stack([_row(end, [seed], at) for at in range(columns)], axis=1)
+        matrix, sound = np.where(lost[:, None], transpose, matrix), sound | lost
+    return np.stack([matrix[at] if sound[at] else _row(root, variables, at) for at in range(rows)])
+
+
+def _row(root: Vertex, variables: list[Vertex], at: int) -> Any:
+    seed = np.zeros(shape_of(root.value), dtype_of(root.value))
+    seed.flat[at] = 1
+    return np.ravel(_gradient(_careful, root, variables, seed[()]))
+
+
+def _has_custom(root: Vertex) -> bool:
+    return any(isinstance(vertex.op, Custom) for vertex in ancestors([root]))
 
 
 def _careful(root: Vertex, seed: Any) -> Any:
@@ -176,7 +188,7 @@ def _gradient(backward: Any, root: Vertex, variables: list[Vertex], seed: Any) -
 
 def _replayed(root: Vertex, variables: list[Vertex], by_columns: bool) -> Any:
     """The Jacobian from a recorded backward pass, or None if that cannot be trusted."""
-    if not any(isinstance(vertex.op, Custom) for vertex in ancestors([root])):
+    if not _has_custom(root):
         return _recorded_matrix(root, variables, by_columns)
     # A user's derivative may not run on nodes, or not be linear in `g`, or read its numbers.
     with contextlib.suppress(Exception):
@@ -262,7 +274,7 @@ def _replay(step: Vertex, values: dict[Any, Any], batch: tuple[int, ...]) -> Any
     def filled(at: int) -> Any:
         return repeated(widened(at), shape=shape_of(step.operands[at]) + batch)
 
-    if not batch or op is summed:
+    if not batch or op in (summed, running_sum):
         return op(*operands, **settings)
     if op.elementwise:
         return op(*map(widened, range(len(new))), **settings)
@@ -278,7 +290,7 @@ def _replay(step: Vertex, values: dict[Any, Any], batch: tuple[int, ...]) -> Any
         if op is assigned:
             return op(filled(0), widened(1), *operands[2:], key=key)
         return op(*operands, key=key, **({"shape": shape + batch} if op is scattered else {}))
-    if op is matmul and not new[0]:
+    if op in (matmul, solved) and not new[0]:
         y = operands[1]
         y = y if y.ndim == 2 else reshaped(y, shape=(*y.shape[:-2], y.shape[-2] * batch[0]))
         return reshaped(op(x, y), shape=shape + batch)

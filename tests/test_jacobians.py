@@ -34,6 +34,10 @@ FUNCTIONS = {
     "softmax": lambda x: mg.softmax(A * x, axis=0).mean(axis=1) + mg.logsumexp(x),
     "scalars": lambda x: np.stack([x[0] * x[1], x[2] / x[3], 2.0, x[4], x[5] ** 2]),
     "algebra": lambda x: np.linalg.solve(A + np.diag(x), np.cumsum(x)),
+    "factors": lambda x: np.linalg.cholesky(A @ A.T + np.outer(x, x)) * np.linalg.det(A * x),
+    "spectra": lambda x: np.linalg.eigvalsh(A + np.diag(x)) * np.linalg.svd(A * x)[1],
+    "statistics": lambda x: np.cumprod(x) * np.sort(x) / np.std(x) + np.linalg.norm(x),
+    "einsum": lambda x: np.einsum("ij,j,i->ji", A, x, x),
     "written": written,
 }
 
@@ -122,9 +126,17 @@ def test_what_is_not_selected_gives_zero(wrap):
         assert_allclose(columns(4.0), np.sqrt(t) / 4)
 
 
+def test_many_rows_that_are_not_finite():
+    t = np.repeat([-2.0, 3.0], 500)
+    with pytest.warns(mg.NonFiniteWarning, match="sqrt"):
+        found = mg.jacobian(lambda b: np.sqrt(t + b[0]) + b[1])(np.ones(3))
+    assert_array_equal(found, [[np.nan, 1, 0]] * 500 + [[0.25, 1, 0]] * 500)
+
+
 def test_zero_times_infinity_is_not_zero():
+    t = np.arange(8.0)
     with pytest.warns(mg.NonFiniteWarning):
-        found = mg.jacobian(lambda b: np.sqrt(b + np.arange(8.0)) ** 2)(0.0)
+        found = mg.jacobian(lambda b: np.sqrt(b + t) * np.sqrt(t + b))(0.0)
     assert_allclose(found, [np.nan] + [1] * 7)
 
 
