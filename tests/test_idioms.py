@@ -95,23 +95,41 @@ def regularised(x):
     return A
 
 
+def diagonals(x):
+    A = x[:, None] * x
+    np.fill_diagonal(A, x[:2])
+    A[np.diag_indices_from(A)] += x
+    A[np.triu_indices_from(A, 1)] = 0
+    np.copyto(A[2], x**3, where=x > 0.6)
+    return A
+
+
+def views_with_no_axes(x):
+    y = x * x
+    first, last = y[..., 0], y[1:][..., 1]
+    first *= 3
+    last += x[0]
+    y[0] += 1
+    return y * first
+
+
 IDIOMS = {
     **{f.__name__: f for f in (unpacking, branching, filling, euler, formatting, ridge)},
     **{f.__name__: f for f in (in_place_methods, scatter_add, safe_division, rotation)},
-    **{f.__name__: f for f in (softmax_regression, regularised)},
+    **{f.__name__: f for f in (softmax_regression, regularised, diagonals, views_with_no_axes)},
     "built-ins": lambda x: sum(abs(x)) + max(x) * min(x[0], 0.1) + sorted(x)[1] + math.prod(x),
     "rows": lambda x: sum(row @ row for row in X * x),
     "reversed": lambda x: sum(k * entry for k, entry in enumerate(reversed(x))),
     "array of scalars": lambda x: np.array([x[0] * x[1], x[2], 1]),
     "function of such an array": lambda x: np.sin(np.array([x[0], x[1]])),
     "sum of a list": lambda x: np.sum([x[0], x[1] * x[2]]) + np.mean([x[0], x[1]]),
-    "lists": lambda x: [1, 2, 3] * x + x / (1, 2, 4) + [1, 0, 2] @ x,  # noqa: RUF005
+    "lists": lambda x: [1, 2, 3] * x + x / (1, 2, 4) + [1, 0, 2] @ x,
     "pandas": lambda x: np.sum(SERIES * x + x * SERIES) + SERIES.to_numpy() @ x,
     "deepcopy": lambda x: copy.deepcopy({"x": x})["x"] * x,
     "divmod": lambda x: divmod(x, 0.4)[1] * divmod(3, x)[0] + np.divmod(x, 0.4)[1],
     "floor": lambda x: x[math.floor(x[1])] * math.ceil(x[2]) * (5 not in x),
     "reduce": lambda x: np.add.reduce(X * x) * np.maximum.reduce(X * x, axis=None),
-    "reduce of a list": lambda x: np.maximum.reduce([x, 1 - x, x * x]),
+    "spread of a list": lambda x: np.std([x[0], x[1], 1.0]) + np.var(list(x), ddof=1),
     "reduce by folding": lambda x: np.logaddexp.reduce(X * x, 1) + np.subtract.reduce(x),
     "accumulate": lambda x: np.add.accumulate(x) * np.maximum.accumulate(X * x),
     "outer": lambda x: np.subtract.outer(x, x) * np.multiply.outer([1, 2, 3], x),

@@ -222,7 +222,9 @@ class _NumPy(types.ModuleType):
         return getattr(np, name)
 
 
-_CONVERTERS = {each: _converting(each) for each in (np.array, np.asarray, np.asanyarray)}
+_CONVERTERS: dict[Any, Any] = {
+    each: _converting(each) for each in (np.array, np.asarray, np.asanyarray)
+}
 _CONVERTERS[np.eye] = _eye
 _NUMPY: Any = _NumPy("numpy")
 vars(_NUMPY).update({each.__name__: substitute for each, substitute in _CONVERTERS.items()})

@@ -65,8 +65,8 @@ def _is_operand(value: Any) -> bool:
 
 
 def _locked(value: Any) -> Any:
-    if isinstance(value, np.ndarray):
-        value = value.view()
+    if isinstance(value, np.ndarray | np.generic):
+        value = np.asarray(value).view()
         value.flags.writeable = False
     return value
 

@@ -34,7 +34,7 @@ def _ufunc(ufunc: np.ufunc, reflected: bool = False) -> Callable[..., Any]:
 def _in_place(ufunc: np.ufunc) -> Callable[[Any, Any], Any]:
     def operator(self: Any, other: Any) -> Any:
         result = call(ufunc, (self, other), NO_SETTINGS, _frame(1))
-        return self._become(result) if self.shape else result  # a scalar rebinds, as in NumPy
+        return self._become(result) if self.shape or self._is_view else result  # a scalar rebinds
 
     return operator
 
@@ -59,6 +59,7 @@ class ArrayLike(Handle):
     """The part of a node that is like an array."""
 
     __slots__ = ()
+    _is_view = False
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -68,7 +69,13 @@ class ArrayLike(Handle):
     @property
     def dtype(self) -> np.dtype[Any]:
         """The dtype of the value."""
-        return getattr(self._vertex.value, "dtype", FLOAT64)
+        value = self._vertex.value
+        if type(value) is np.ndarray:
+            return value.dtype
+        # np.mean([a, b]) casts a result that has a dtype to a float, and leaves any other alone.
+        if _frame(1).f_globals.get("__name__") == "numpy._core._methods":
+            raise AttributeError("dtype")
+        return getattr(value, "dtype", FLOAT64)
 
     @property
     def ndim(self) -> int:
@@ -332,8 +339,8 @@ class Flat:
 
 def _not_an_array(shape: tuple[int, ...], frame: FrameType | None) -> UnsupportedError:
     """The error for `np.asarray(node)`, in terms of the library function that asked for it."""
-    caller = "np.array, np.asarray or plain.dot"
-    advice = "Join nodes with np.stack, multiply with plain @ node"
+    caller = "np.array, np.asarray, plain.dot or a write into a plain array"
+    advice = "Join nodes with np.stack, multiply with plain @ node, fill np.zeros_like(node)"
     while frame and (library := frame.f_globals.get("__name__", "").partition(".")[0]) in _ADVICE:
         name = frame.f_code.co_name
         if library != "numpy" and name != "wrapper":

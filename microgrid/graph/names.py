@@ -21,6 +21,7 @@ _LIBRARIES = (
     os.path.dirname(os.path.dirname(__file__)) + os.sep,
     os.path.dirname(np.__file__) + os.sep,
     os.path.join(os.path.dirname(os.path.dirname(np.__file__)), "pandas", ""),
+    os.path.join(os.path.dirname(os.path.dirname(np.__file__)), "scipy", ""),
     "<microgrid ",  # the compiler's programs
 )
 _STORES = {"STORE_FAST", "STORE_NAME", "STORE_GLOBAL", "STORE_DEREF"}
@@ -92,7 +93,7 @@ def locate(frame: FrameType) -> Site:
 
 
 def is_library(code: CodeType) -> bool:
-    """Whether `code` is microgrid's, NumPy's or pandas', rather than the user's."""
+    """Whether `code` is microgrid's, NumPy's, SciPy's or pandas', rather than the user's."""
     return code.co_filename.startswith(_LIBRARIES)
 
 

@@ -90,6 +90,7 @@ class Slice(View):
     """`base[key]` for a key with no arrays. It is read and written without finishing a draft."""
 
     __slots__ = ("_key",)
+    _is_view = True  # even with no axes, as in `y[..., 0]`
 
     def __init__(self, base: Node, key: Any, move: Move, vertex: Vertex) -> None:
         self._base, self._moves, self._key = base, (None, move), key
@@ -110,10 +111,13 @@ class Slice(View):
 
 def sliced(base: Any, key: Any, move: Move) -> Any:
     """`view` for a move that is `base[key]`."""
-    if isinstance(base, View) or not isinstance(base, Node) or not base.shape:
-        return view(base, move)
+    if not isinstance(base, Node) or not base.shape:
+        return move(base)
     result = base.notes.read(key) if type(base) is Draft else move(base)
-    return Slice(base, key, move, result._vertex) if result.shape else result
+    if isinstance(base, View) and result.shape:
+        return View(base, move, result._vertex)
+    tied = result.shape or ... in key
+    return Slice(base, key, move, result._vertex) if tied else result
 
 
 def _version(node: Node) -> Any:

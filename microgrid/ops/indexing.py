@@ -21,7 +21,7 @@ from ..graph.names import here
 from ..graph.node import Node
 from ..graph.operands import clean
 from ..graph.operation import Operation
-from ..graph.vertex import Handle, detach, dtype_of, shape_of
+from ..graph.vertex import Handle, carries_gradient, detach, dtype_of, shape_of
 from ..graph.views import sliced
 from .shape import cast, reshaped
 
@@ -162,6 +162,40 @@ def assign(x: Node, index: Any, value: Any) -> Any:
     if hasattr(value, "dtype") and value.dtype != x.dtype:
         value = cast(value, dtype=x.dtype)
     return assigned(x, value, *arrays, key=key)
+
+
+def _target(array: Any, name: str) -> Node:
+    if not isinstance(array, Node):
+        raise UnsupportedError(
+            f"{name} cannot write a node into a plain array ({here()}). "
+            "Make the array with np.zeros_like(node)."
+        )
+    return array
+
+
+@implements(np.copyto)
+def copyto(dst: Any, src: Any, *, where: Any = True) -> None:
+    if not isinstance(dst, Node) and not carries_gradient(src):
+        np.copyto(dst, np.asarray(src), where=np.asarray(where))
+    else:
+        _target(dst, "np.copyto")[...] = src if where is True else np.where(where, src, dst)
+
+
+@implements(np.fill_diagonal)
+def fill_diagonal(a: Any, val: Any) -> None:
+    marks = np.zeros(a.shape, bool)
+    np.fill_diagonal(marks, True)
+    _target(a, "np.fill_diagonal").flat[np.flatnonzero(marks)] = val
+
+
+def _by_shape_alone(function: Any) -> None:
+    implements(function)(
+        lambda arr, *args, **kwargs: function(np.broadcast_to(0, arr.shape), *args, **kwargs)
+    )
+
+
+for _function in (np.diag_indices_from, np.tril_indices_from, np.triu_indices_from):
+    _by_shape_alone(_function)
 
 
 def _piece(g: Any, position: int, axis: int, ends: tuple[int, ...]) -> Any:

@@ -51,7 +51,7 @@ MISTAKES = [
     (lambda x: np.histogram(x), TypeError, r"np\.histogram.*mg\.operation"),
     (lambda x: np.add.reduceat(x, [0]), TypeError, r"np\.add\.reduceat"),
     (lambda x: np.exp(x, where=True), TypeError, "where"),
-    (lambda x: np.sum(x, where=True), TypeError, "where"),
+    (lambda x: np.maximum.reduce([x, x]), TypeError, r"np\.stack"),
     (lambda x: np.asarray(x), TypeError, r"np\.stack"),
     (lambda x: np.array([x, x]), TypeError, r"np\.stack"),
     (lambda x: np.ones(2).dot(x), TypeError, "@"),
