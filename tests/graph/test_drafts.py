@@ -84,6 +84,27 @@ def test_a_draft_keeps_its_dtype_and_has_second_derivatives():
     np.testing.assert_array_equal(mg.grad(lambda x: np.sum(mg.grad(accumulation)(x)))(x), 2)
 
 
+def test_a_draft_compiles(monkeypatch):
+    monkeypatch.setattr("microgrid.compiler.program._has_numba", lambda: False)
+    step = mg.compile(mg.value_and_grad(recurrence))
+    for x in np.random.default_rng(0).normal(size=(2, 140, 2)):
+        value, gradient = step(x)
+        np.testing.assert_allclose(value, recurrence(x))
+        np.testing.assert_allclose(gradient, mg.grad(recurrence)(x))
+    assert "Not compiled" not in step.source
+
+
+def test_what_a_draft_overwrote_contributes_nothing():
+    def f(x):
+        y = np.log(x)
+        for i in range(5):
+            y[i] = np.sqrt(x[i : i + 2])[1] if i == 4 else 0
+        return np.sum(y)
+
+    x = np.r_[-np.ones(5), np.ones(295)]
+    np.testing.assert_array_equal(mg.grad(f)(x), np.r_[np.zeros(5), 1.5, np.ones(294)])
+
+
 def test_a_bad_write_to_a_draft_loses_nothing():
     y = np.zeros_like(mg.variable(np.ones(300)))
     y[0], y[1], y[2] = 1, 2, 3
