@@ -21,6 +21,7 @@ PRECISE = SimpleNamespace(
         for name in ("exp", "expm1", "log", "log1p", "log10", "tanh", "cosh", "sqrt")
     },
     log2=np.frompyfunc(lambda x: mpmath.log(x, 2), 1, 1),
+    exp2=lambda x: 2**x,
     e=mpmath.e,
     ones=np.ones,
     ones_like=np.ones_like,
@@ -67,11 +68,11 @@ def softmax(m, z):
 
 
 WIDE, TINY = [-800, -41, 0.6, 43, 790], [-3e-19, 2e-14, 0.3]
-LABELS = np.array([True, False, True, True, False])
 ELEMENTWISE = {
     "power of e": (lambda m, z: 1 / (1 + m.e**-z), WIDE),
     "log of one plus a power of e": (lambda m, z: m.log(1 + m.e**z), WIDE),
     "power of ten": (lambda m, z: m.log10(1 + 10 ** (z / 2)), WIDE),
+    "power of two": (lambda m, z: m.log2(1 + m.exp2(2 * z)), WIDE),
     "power of e less one": (lambda m, z: m.e**z - 1, TINY),
     "array of ones": (lambda m, z: m.log(m.ones(z.shape) - logistic(m, z)), WIDE),
     "ones like": (lambda m, z: m.ones_like(z) / (m.ones_like(z) + m.exp(-z)), WIDE),
@@ -151,6 +152,9 @@ def test_softmax_spellings(name, outer):
         lambda m, z: m.log(m.sum(m.exp(z))) - z[0],
         lambda m, z: m.log(1 + m.sum(m.exp(z))),
         lambda m, z: m.log2(m.sum(m.exp(z))),
+        lambda m, z: m.log(m.sum(np.array([0, 0.25, 0.75]) * m.exp(z))),
+        lambda m, z: m.log(m.sum(m.exp(z) * z**2)),
+        lambda m, z: m.log(m.sum(np.array([0, 0, 1]) * softmax(m, z))),
         lambda m, z: m.log(1 - softmax(m, z))[1],
         lambda m, z: m.log(m.sum(m.exp(z)[1:])),
         lambda m, z: m.log(m.exp(z[2]) / (1 + m.exp(z[0]) + m.exp(z[2]))),
@@ -185,6 +189,7 @@ def test_an_array_of_ones_keeps_its_shape_and_dtype():
     z = mg.variable(np.float32([0, 1]))
     rest = np.ones((3, 2)) - mg.sigmoid(z)
     assert (rest.shape, rest.dtype) == ((3, 2), np.float64)
+    assert np.log(np.ones(2) + z).dtype == np.float64
     assert np.log(np.where(z > 0, mg.sigmoid(z), 1)).dtype == np.float32
 
 
@@ -214,6 +219,10 @@ def test_a_written_norm_has_slope_zero_at_zero(name, root):
     check(lambda x: root(SQUARES[name](x)) + 3 * x[0], [0, 0], 0, [3, 0])
 
 
+def test_only_a_euclidean_norm_squares_to_a_sum_of_squares():
+    same(np.square(np.linalg.norm(mg.variable([1, 2]), 3)).value, 9 ** (2 / 3))
+
+
 def test_only_the_rows_at_zero_are_flat():
     check(lambda x: np.sqrt((x * x).sum(1)).sum(), [[0, 0], [3, -4]], 5, [[0, 0], [0.6, -0.8]])
     check(
@@ -229,6 +238,7 @@ def test_only_the_rows_at_zero_are_flat():
         lambda x: ((x[0] ** 2 + x[1] ** 2) ** 0.5) ** 2,
         lambda x: (r := np.sqrt(np.sum(x * x))) * r,
         lambda x: np.linalg.norm(x) ** 2,
+        lambda x: 2 * np.std(np.concatenate([x, -x])) ** 2,
         lambda x: np.sum(np.linalg.norm(x[:, None], axis=1) ** 2),
     ],
 )
@@ -320,3 +330,44 @@ def test_a_row_that_is_left_out_gives_nothing(name, bad):
 )
 def test_ways_to_select(f):
     check(f, [-1, 0, 2], np.log(2), [0, 0, 0.5])
+
+
+def random_formula(rng, depth):
+    """A formula of `z`, made of the pieces that stable forms look for, as text."""
+    if not depth:
+        return rng.choice(["z", "z", "z.T", "z[0]", "z[:, :1]", "z[1, 0]", "(-z)"])
+    shape = rng.choice(
+        [
+            *["np.exp({a})", "np.e**{a}", "2**{a}", "mg.sigmoid({a})", "np.tanh({a})", "-{a}"],
+            *["1 + {a}", "{a} - 1", "1 - {a}", "np.ones((2, 1)) - {a}", "1 / {a}", "{a} / 2"],
+            *["np.log({a})", "np.log1p({a})", "np.log2({a})", "np.cosh({a})", "0.5 * {a}"],
+            *["{a} + {b}", "{a} - {b}", "{a} / {b}", "{a}**2", "np.sqrt({a})", "{a}.T"],
+            *["np.where(z > 0, {a}, {b})", "np.sum({a})", "np.linalg.norm(z + {a}, 3, 0)**2"],
+            *["np.exp({a}) / np.exp({b})", "np.exp({a}) / (np.exp({b}) + np.exp({a}))"],
+            *["np.exp({a}) / np.exp(z).sum(1)", "np.exp({a}) / np.exp(z).sum()"],
+            *["np.exp({a}) / sum(np.exp(z))", "{a} - np.log(np.exp(z).sum(0))"],
+            *["np.log(np.exp(z).sum()) - {a}", "np.log(1 - mg.softmax(z + {a}))"],
+        ]
+    )
+    a, b = (random_formula(rng, rng.integers(depth)) for _ in "ab")
+    return f"({shape.format(a=a, b=b)})"
+
+
+def test_stable_forms_change_nothing_at_ordinary_numbers():
+    rng, compared = np.random.default_rng(0), 0
+    z, direction = np.array([[0.3, -0.6], [0.9, 0.45]]), np.array([[1, -2], [0.5, 3]])
+    for _ in range(1500):
+        text = random_formula(rng, 4)
+        f = eval(f"lambda z: {text}")
+        with np.errstate(all="ignore"):
+            value, up, down = (f(z + step * direction) for step in (0, 1e-6, -1e-6))
+        if not all((np.abs(each) < 50).all() for each in (value, up, down)):
+            continue
+        compared += 1
+        x = mg.variable(z)
+        result = f(x)
+        np.testing.assert_allclose(result.value, value, 1e-7, 1e-7, err_msg=text, strict=True)
+        result.sum().backward()
+        slope = np.sum(up - down) / 2e-6
+        np.testing.assert_allclose(np.sum(x.grad * direction), slope, 1e-4, 1e-4, err_msg=text)
+    assert compared > 500

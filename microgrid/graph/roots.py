@@ -16,8 +16,8 @@ from .vertex import Vertex, ancestors, detach, shape_of
 _TERMWISE = {"add", "sub", "neg", "positive", "maximum", "minimum", "relu", "astype", "copy"}
 _ROUTING = {"sum", "cumsum", "max", "where", "reshape", "transpose", "broadcast_to"}
 _ROUTING |= {"getitem", "setitem", "scatter", "concatenate", "stack"}
-_PRODUCTS = {"mul", "matmul", "einsum"}
-_FOLLOWED = _TERMWISE | _ROUTING | _PRODUCTS | {"div", "power"}
+_PRODUCTS = {"mul", "matmul"}
+_FOLLOWED = _TERMWISE | _ROUTING | _PRODUCTS | {"div", "power", "var"}
 
 # For each degree of root: 1 where a vertex may change faster than `step ** degree`, else 0.
 Paces = dict[float, dict[Vertex, Any]]
@@ -55,6 +55,8 @@ def _pace(vertex: Vertex, known: dict[Vertex, Any], degree: float) -> Any:
     op = vertex.op
     if op.name not in _FOLLOWED:
         return 1.0
+    if op.name == "var":  # a mean of squares
+        return detach(vertex.value) != 0 if degree <= 2 else 1.0
     values = [detach(operand) for operand in vertex.operands]
     paces = [
         known[source] if source and source.active else np.zeros(shape_of(value))

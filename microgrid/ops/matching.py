@@ -10,9 +10,9 @@ import numpy as np
 from ..graph.leaves import CONSTANT, VARIABLE
 from ..graph.node import Node, node_at
 from ..graph.operation import Operation
-from ..graph.vertex import Handle, Vertex, shape_of
+from ..graph.vertex import Handle, Vertex, dtype_of, shape_of
 from .arithmetic import add, neg, power
-from .exponential import exp
+from .exponential import exp, exp2
 from .indexing import indexed
 from .shape import cast, copied, repeated, reshaped, transposed
 
@@ -20,19 +20,22 @@ MOVES = frozenset({reshaped, transposed, indexed, repeated, copied, cast})
 _FARTHEST = 8  # moves to look through, so that a long chain of them costs no more than a short one
 
 
-def _operand(vertex: Vertex, position: int) -> Any:
+def operand_of(vertex: Vertex, position: int) -> Any:
+    """An operand of `vertex`: a node, or what was given plain."""
     source = vertex.inputs[position]
     return vertex.operands[position] if source is None else node_at(source)
 
 
 def _base(vertex: Vertex) -> float:
     """The plain number that is raised to a power, as in `np.e ** z`, or 0."""
+    if vertex.op is exp2:
+        return 2
     fixed = vertex.op is power and vertex.inputs[0] is None
     return vertex.operands[0] if fixed and isinstance(vertex.operands[0], int | float) else 0
 
 
 class Match:
-    """`x`, seen as the result of one of `ops` followed by some moves. False where it is not that."""
+    """`x`, seen as the result of one of `ops` and then some moves. False where it is not."""
 
     def __init__(self, x: Any, *ops: Operation) -> None:
         self.moves: list[Vertex] = []
@@ -47,7 +50,7 @@ class Match:
         return self.vertex is not None
 
     def __getitem__(self, position: int) -> Any:
-        return _operand(self.vertex, position)
+        return operand_of(self.vertex, position)
 
     def operands(self) -> list[Any]:
         """All of the operation's operands."""
@@ -55,8 +58,8 @@ class Match:
 
     def argument(self) -> Any:
         """The `u` in `op(u)`. To `exp`, `2 ** z` is `exp(z * log(2))`."""
-        base = _base(self.vertex) if self.vertex.op is power else 0
-        return self[0] if not base else self[1] if base == math.e else self[1] * math.log(base)
+        base = _base(self.vertex)
+        return self[-1] * math.log(base) if base not in (0, math.e) else self[-1]
 
     def bypass(self) -> None:
         """Note that gradients will go around these vertices."""
@@ -72,6 +75,8 @@ class Match:
         """`value`, put through the same moves."""
         if shape_of(value) != shape_of(self.vertex.value):
             value = repeated(value, shape=self.vertex.value.shape)
+        if dtype_of(value) != dtype_of(self.vertex.value):
+            value = cast(value, dtype=dtype_of(self.vertex.value))
         for move in reversed(self.moves):
             value = move.op(value, *move.operands[1:], **move.settings)
         return value
@@ -126,7 +131,8 @@ def same_formula(x: Any, y: Any, depth: int = 4) -> bool:
         and type(u.op) is Operation  # a user's own may draw random numbers
         and u.settings == v.settings
         and all(
-            same_formula(_operand(u, at), _operand(v, at), depth - 1) for at in range(len(u.inputs))
+            same_formula(operand_of(u, at), operand_of(v, at), depth - 1)
+            for at in range(len(u.inputs))
         )
     )
     if same:

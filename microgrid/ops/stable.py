@@ -12,12 +12,14 @@ from typing import Any
 
 import numpy as np
 
-from ..graph.node import Node, node_at
+from ..graph.node import Node
 from ..graph.operation import Operation, Rule
-from ..graph.vertex import Handle, detach, dtype_of, is_finite, shape_of
+from ..graph.vertex import Handle, carries_gradient, detach, dtype_of, is_finite, shape_of
 from .arithmetic import add, div, mul, neg, positive, power, sqrt, sub
+from .constant import stop_gradient
 from .exponential import (
     exp,
+    exp2,
     expm1,
     log,
     log1p,
@@ -39,6 +41,7 @@ from .matching import (
     lines_up,
     negated,
     one_plus,
+    operand_of,
     same_formula,
     selection,
 )
@@ -46,6 +49,7 @@ from .products import matmul
 from .reducing import log_normalised, log_summed, normalised, summed
 from .selecting import choose
 from .shape import cast, repeated, reshaped
+from .statistics import spread, variance
 from .trigonometry import cosh
 
 _MOST_TERMS = 100  # of a sum written with +, so that a long one costs no more than a short one
@@ -74,11 +78,11 @@ _UNDER_LOG.update(_JOINS)
 
 def _quotient(x: Any, y: Any) -> Any:
     if equals(y, 2):
-        return _halved(x)
+        return _widened(_halved(x), y)
     u = inside(one_plus(y), exp)
     if u is not None:
         if equals(x, 1):
-            return sigmoid(negated(u))
+            return _widened(sigmoid(negated(u)), x)
         return sigmoid(u) if same_formula(inside(x, exp), u) else mul(x, sigmoid(negated(u)))
     if not Match(x, exp):
         return None
@@ -123,7 +127,7 @@ def _are_rows(terms: list[Any], x: Any) -> bool:
     return x.shape[:1] == (len(terms),) and all(
         (row := Match(term, exp)).moves
         and row.moves[0].settings.get("key") == (at,)
-        and same_formula(node_at(row.moves[0].inputs[0]), x)
+        and same_formula(operand_of(row.moves[0], 0), x)
         for at, term in enumerate(terms)
     )
 
@@ -135,18 +139,18 @@ def _halved(x: Any) -> Any:
 
 def _product(x: Any, y: Any) -> Any:
     if isinstance(x, Node) and isinstance(y, Node) and x._vertex is y._vertex:
-        return _power(x, 2)
+        return _squared_norm(x)
     for factor, other in ((x, y), (y, x)):
         if not isinstance(other, Node) or (isinstance(factor, Node) and factor._vertex.active):
             continue
         if other._vertex.op is one_plus_tanh:
-            return _halved(other) if equals(factor, 0.5) else None
+            return _widened(_halved(other), factor) if equals(factor, 0.5) else None
         if other._vertex.op in (log, log1p, log_normalised) and _may_be_infinite(other):
             return mul(factor, choose((factor == 0) & (other == -np.inf), 0, other))  # 0 * log(0)
     return None
 
 
-def _may_be_infinite(x: Node) -> bool:
+def _may_be_infinite(x: Any) -> bool:
     """The compiler has no numbers to look at, and takes care once a call has needed it."""
     value = detach(x)
     if isinstance(value, Handle):
@@ -156,37 +160,45 @@ def _may_be_infinite(x: Node) -> bool:
 
 def _power(x: Any, y: Any) -> Any:
     if equals(y, -1):
-        return _quotient(1, x)
-    if not equals(y, 2):
-        return None
-    # A norm has a kink at 0, and its square has none.
-    if norm := Match(x, length):
+        return _widened(_quotient(1, x), y)
+    return _widened(_squared_norm(x), y) if equals(y, 2) else None
+
+
+def _squared_norm(x: Any) -> Any:
+    """`x**2` without the root in `x`: a norm has a kink at 0, and its square has none."""
+    if (norm := Match(x, length)) and norm.vertex.settings["order"] == 2:
         squares = summed(power(norm[0], 2), axis=norm.vertex.settings["axis"], keepdims=True)
         return norm.moved(reshaped(squares, shape=shape_of(norm.vertex.value)))
+    if found := Match(x, spread):
+        return found.moved(variance(found[0], **found.vertex.settings))
     root = Match(x, sqrt, power)
     if root and (root.vertex.op is sqrt or equals(root[1], 0.5)):
         total = root[0]
-        if Match(total, summed, add, div, matmul):
+        if Match(total, summed, add, div, matmul, variance):
             return root.moved(choose(total >= 0, total, np.nan))
     return None
 
 
 def _difference(x: Any, y: Any) -> Any:
     if equals(x, 1):
-        if not Match(y, sigmoid, exp, tanh, *_JOINS):
-            return None
-        if (z := inside(y, sigmoid)) is not None:
-            return sigmoid(neg(z))  # through z even if that is a negation, so z.grad is right
-        if (u := inside(y, exp)) is not None:
-            return neg(expm1(u))
-        if (u := inside(y, tanh)) is not None:
-            return one_plus_tanh(neg(u))
-        return _piecewise(lambda piece: sub(1, piece), y)
+        return _widened(_one_minus(y), x)
     if equals(y, 1):
-        return _sum(x, -1)
+        return _widened(_sum(x, -1), y)
     if (share := _log_share(x, y)) is not None:
         return share
     return None if (share := _log_share(y, x)) is None else neg(share)
+
+
+def _one_minus(y: Any) -> Any:
+    found = Match(y, sigmoid, exp, tanh, *_JOINS)
+    if not found:
+        return None
+    if found.vertex.op in _JOINS:
+        return _piecewise(lambda piece: sub(1, piece), y)
+    u = found.moved(found.argument())
+    if found.vertex.op is sigmoid:
+        return sigmoid(neg(u))  # through u even if that is a negation, so u.grad is right
+    return one_plus_tanh(neg(u)) if found.vertex.op is tanh else neg(expm1(u))
 
 
 def _log_share(u: Any, y: Any) -> Any:
@@ -200,9 +212,9 @@ def _log_share(u: Any, y: Any) -> Any:
 def _sum(x: Any, y: Any) -> Any:
     number, other = (y, x) if isinstance(x, Node) and x._vertex.active else (x, y)
     if equals(number, -1) and (u := inside(other, exp)) is not None:
-        return expm1(u)
+        return _widened(expm1(u), number)
     if equals(number, 1) and (u := inside(other, tanh)) is not None:
-        return one_plus_tanh(u)
+        return _widened(one_plus_tanh(u), number)
     return None
 
 
@@ -229,33 +241,36 @@ def _is_deep(pieces: list[Any]) -> bool:
 
 
 def _logarithm(x: Any) -> Any:
-    if not Match(x, *_UNDER_LOG):
-        return None
-    if (z := inside(x, sigmoid)) is not None:
-        return log_sigmoid(z)
-    if (u := inside(x, exp)) is not None:
-        return positive(u)
-    if (u := one_plus(x)) is not None:
+    found = Match(x, *_UNDER_LOG)
+    op = found.vertex.op if found else None
+    if op is sigmoid:
+        return log_sigmoid(found.moved(found[0]))
+    if op is normalised:
+        return found.moved(log_normalised(found[0], **found.vertex.settings))
+    if op in (exp, exp2, power):
+        return positive(found.moved(found.argument()))
+    if op is add and (u := one_plus(x)) is not None:
         return log1p(u)
-    if (found := Match(x, sub)) and equals(found[0], 1) and isinstance(found[1], Node):
+    if op is summed and Match(found[0], mul):
+        return _log_mixture(found)
+    if op is add or op is summed:
+        return _log_total(x)
+    if op is sub and equals(found[0], 1) and isinstance(found[1], Node):
         return log1p(neg(found.moved(found[1])))
-    if (found := Match(x, neg)) and Match(found[0], expm1):
+    if op is neg and Match(found[0], expm1):
         return log_one_minus_exp(inside(found.moved(found[0]), expm1))
-    if (u := inside(x, expm1)) is not None:
-        return add(u, log_one_minus_exp(neg(u)))
-    if (u := inside(x, cosh)) is not None:
-        return log_cosh(u)
-    if (u := inside(x, one_plus_tanh)) is not None:
+    if op is expm1:
+        return add(u := found.moved(found[0]), log_one_minus_exp(neg(u)))
+    if op is cosh:
+        return log_cosh(found.moved(found[0]))
+    if op is one_plus_tanh:
+        u = found.moved(found[0])
         near = log1p(tanh(choose(u > -1, u, 0)))
         return choose(u > -1, near, log_sigmoid(2 * u) + math.log(2))
-    if found := Match(x, normalised):
-        return found.moved(log_normalised(found[0], **found.vertex.settings))
-    if (total := _log_total(x)) is not None:
-        return total
-    if (found := Match(x, div)) and type(count := found[1]) is int and count > 0:  # a mean
+    if op is div and type(count := found[1]) is int and count > 0:  # a mean
         total = _logarithm(found[0]) if Match(found[0], summed) else None
         return None if total is None else found.moved(sub(total, math.log(count)))
-    return _piecewise(log, x)
+    return _piecewise(log, x) if op in _JOINS else None
 
 
 def _log_total(x: Any) -> Any:
@@ -265,6 +280,26 @@ def _log_total(x: Any) -> Any:
     if _terms(found := Match(x, add)):
         return found.moved(log_summed(_exponents(found), axis=(0,), keepdims=False))
     return None
+
+
+def _log_mixture(total: Match) -> Any:
+    """`log(sum(w * exp(z)))`, where the sum is out of range. `exp(z)` may be a softmax."""
+    product, axis = Match(total[0], mul), total.vertex.settings["axis"]
+    w, e = product.operands()
+    w, e = (e, w) if Match(w, exp, normalised) and not Match(e, exp) else (w, e)
+    if product.moves or not total[0].size or not Match(e, exp, normalised):
+        return None
+    plain = detach(total.vertex.value)
+    with np.errstate(all="ignore"):
+        if not _may_be_infinite(plain + 1 / plain):
+            return None
+    product.bypass()
+    z = product.replay(_logarithm(e))
+    top = np.max(np.where(w == 0, -np.inf, stop_gradient(z)), axis, keepdims=True)
+    top = np.where(np.isfinite(top), top, 0)
+    below = z - top if carries_gradient(w) else choose(w == 0, 0, z - top)
+    scaled = positive(summed(w * exp(below), **total.vertex.settings))  # so as not to match again
+    return total.moved(log(scaled) + reshaped(top, shape=scaled.shape))
 
 
 def _terms(total: Match, bypass: bool = False) -> list[Any]:
@@ -318,34 +353,25 @@ def _in_base(base: int) -> Rule:
     return lambda x: None if (natural := _logarithm(x)) is None else natural / math.log(base)
 
 
-def _fitted(rule: Rule) -> Rule:
-    """`rule`, keeping the shape and dtype that an array of ones would have given the result."""
-
-    def rewrite(*operands: Any) -> Any:
-        result = rule(*operands)
-        for operand in operands if len(operands) > 1 and isinstance(result, Node) else ():
-            shape = shape_of(operand)
-            if shape and shape != result.shape:
-                shape = np.broadcast_shapes(shape, result.shape)
-                result = result if shape == result.shape else repeated(result, shape=shape)
-            traced = isinstance(operand, Handle) and operand._vertex.level.records
-            wide = not traced and getattr(operand, "dtype", None) == np.float64
-            if wide and result.dtype != np.float64:
-                result = cast(result, dtype=operand.dtype)
+def _widened(result: Any, one: Any) -> Any:
+    """`result`, with the shape and dtype that an array of ones would have given it."""
+    if result is None or type(one) in (int, float):
         return result
-
-    return rewrite
+    shape = np.broadcast_shapes(shape_of(one), result.shape)
+    dtype = np.result_type(dtype_of(one), result.dtype)
+    result = result if dtype == result.dtype else cast(result, dtype=dtype)
+    return result if shape == result.shape else repeated(result, shape=shape)
 
 
 for _op, _rule, _triggers in (
     (div, _quotient, {add, summed, one_plus_tanh, *MOVES}),
     (mul, _product, {log, log1p, log_normalised, one_plus_tanh, sqrt, length}),
-    (power, _power, {add, sqrt, power, length, *MOVES}),
-    (sub, _difference, {sigmoid, exp, power, tanh, log_summed, *_JOINS, *MOVES}),
+    (power, _power, {add, sqrt, power, length, spread, *MOVES}),
+    (sub, _difference, {sigmoid, exp, exp2, power, tanh, log_summed, *_JOINS, *MOVES}),
     (add, _sum, {exp, tanh, *MOVES}),
-    (log, _logarithm, {power, *_UNDER_LOG, *MOVES}),
-    (log2, _in_base(2), {power, *_UNDER_LOG, *MOVES}),
-    (log10, _in_base(10), {power, *_UNDER_LOG, *MOVES}),
-    (log1p, _logarithm_of_one_plus, {exp, power, neg, add, summed, *MOVES}),
+    (log, _logarithm, {exp2, power, *_UNDER_LOG, *MOVES}),
+    (log2, _in_base(2), {exp2, power, *_UNDER_LOG, *MOVES}),
+    (log10, _in_base(10), {exp2, power, *_UNDER_LOG, *MOVES}),
+    (log1p, _logarithm_of_one_plus, {exp, exp2, power, neg, add, summed, *MOVES}),
 ):
-    _op.rewrite, _op.triggers = _fitted(_rule), frozenset(_triggers)
+    _op.rewrite, _op.triggers = _rule, frozenset(_triggers)
