@@ -371,3 +371,23 @@ def test_stable_forms_change_nothing_at_ordinary_numbers():
         slope = np.sum(up - down) / 2e-6
         np.testing.assert_allclose(np.sum(x.grad * direction), slope, 1e-4, 1e-4, err_msg=text)
     assert compared > 500
+
+
+@pytest.mark.parametrize(
+    "formula",
+    [
+        lambda m, z: 3 / (1 + m.exp(z)) ** 0.01,
+        lambda m, z: (1 + m.exp(z)) ** -0.02,
+        lambda m, z: 1 / (1 + 1 / m.exp(z)),
+    ],
+)
+def test_growth_curves_where_exp_overflows(formula):
+    value, slopes, _ = exact(lambda z: np.sum(formula(PRECISE, z)), WIDE)
+    check(lambda z: np.sum(formula(np, z)), WIDE, value, slopes)
+
+
+def test_the_probit_loss_in_the_tails():
+    ndtr = pytest.importorskip("scipy.special").ndtr
+    value, slopes, _ = exact(lambda z: sum(mpmath.log(mpmath.ncdf(u)) for u in z), [-50, 0.5])
+    check(lambda z: np.sum(np.log(ndtr(z))), [-50, 0.5], value, slopes)
+    check(lambda z: np.sum(np.log(1 - ndtr(z))), [50, -0.5], value, -slopes)

@@ -16,7 +16,7 @@ both = pytest.mark.parametrize("wrap", [lambda f: f, mg.compile], ids=["eager", 
 # The model, its parameters, and the range of x.
 MODELS = {
     "power": (lambda b, x: b[0] * x ** b[1], [0.77, 3.86], (0, 2)),
-    "root": (lambda b, x: b[0] * (x * b[1]) ** b[2] + b[1], [2, 3, 0.5], (0, 9)),
+    "root": (lambda b, x: b[0] * (x / b[1]) ** b[2] + b[1], [2, 3, 0.5], (0, 9)),
     "saturation": (lambda b, x: b[0] * (1 - np.exp(-b[1] * x)), [239, 5.5e-4], (0, 800)),
     "steep": (lambda b, x: b[0] * np.exp(b[1] / (x + b[2])), [5.6e-3, 6181, 345], (50, 125)),
     "growth": (

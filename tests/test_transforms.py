@@ -128,3 +128,7 @@ def test_mistakes_are_named(mistake, words):
     with pytest.raises(mg.MicrogridError, match=words) as caught:
         mistake()
     assert f"test_transforms.py:{mistake.__code__.co_firstlineno})" in str(caught.value)
+
+
+def test_a_scalar_can_be_indexed_at_second_order():
+    assert mg.grad(mg.grad(lambda x: x[()] ** 3))(2.0) == 12

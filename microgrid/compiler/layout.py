@@ -10,6 +10,7 @@ import math
 from collections import defaultdict
 from typing import NamedTuple
 
+from .native import elementary
 from .native.vectors import REGISTER_BYTES
 from .schedule import SWEPT, Sweep, is_product, lengths, place
 from .statements import Buffer, Ref, Statement, c_strides
@@ -157,4 +158,4 @@ class Layout:
 
 def is_slow(statement: Statement) -> bool:
     """Whether it calls a function such as `exp`, which takes tens of instructions."""
-    return statement.formula.startswith(("exp", "log", "tan", "sin", "cos", "arc", "pow", "hypot"))
+    return statement.formula.partition("(")[0] in elementary.__all__

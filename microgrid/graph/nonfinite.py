@@ -71,7 +71,8 @@ def _shares(vertex: Vertex, g: Any, live: Any, paces: Paces) -> Iterator[tuple[V
             used = _used(plain, position, live)
         else:
             used = live
-            if op.name == "mul" and not _may_vary(vertex, 1 - position):
+            scaled = op.name == "mul" or (op.name == "div" and position == 1)
+            if scaled and not _may_vary(vertex, 1 - position):
                 used = live & (plain.operands[1 - position] != 0)  # a mask, multiplied in
             share = np.where(used, share, 0)
             if (kink := kinks(vertex, paces)) is not None:

@@ -28,6 +28,8 @@ def with_keywords(ufunc: Any, inputs: Any, kwargs: dict[str, Any], frame: FrameT
     """`ufunc(*inputs, **kwargs)`. A keyword is honoured or refused."""
     if ufunc.__name__ not in FUNCTIONS:
         return call_on_constants(ufunc, title(ufunc), inputs, kwargs)
+    if ufunc is np.vecdot and kwargs.keys() == {"axis"}:
+        return call(ufunc, inputs, kwargs, frame)
     out, dtype = kwargs.get("out"), kwargs.get("dtype")
     refused = kwargs.keys() - {"out", "dtype", "where"}
     if refused or (dtype is not None and not _computes_in(ufunc, dtype)):

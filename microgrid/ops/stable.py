@@ -49,6 +49,7 @@ from .products import matmul
 from .reducing import log_normalised, log_summed, normalised, summed
 from .selecting import choose
 from .shape import cast, repeated, reshaped
+from .special import log_ndtr, ndtr
 from .statistics import spread, variance
 from .trigonometry import cosh
 
@@ -73,7 +74,7 @@ one_plus_tanh = Operation(
     inline=True,
 )
 _UNDER_LOG = {sigmoid, exp, expm1, cosh, one_plus_tanh, normalised, summed, add, sub, div, neg}
-_UNDER_LOG.update(_JOINS)
+_UNDER_LOG.update(_JOINS, [ndtr])
 
 
 def _quotient(x: Any, y: Any) -> Any:
@@ -84,6 +85,9 @@ def _quotient(x: Any, y: Any) -> Any:
         if equals(x, 1):
             return _widened(sigmoid(negated(u)), x)
         return sigmoid(u) if same_formula(inside(x, exp), u) else mul(x, sigmoid(negated(u)))
+    if (below := Match(y, exp)) and (below.vertex.written or equals(x, 1)):
+        inverse = exp(negated(inside(y, exp)))
+        return _widened(inverse, x) if equals(x, 1) else mul(x, inverse)
     if not Match(x, exp):
         return None
     if (share := _share(normalised, x, y)) is not None:
@@ -161,7 +165,10 @@ def _may_be_infinite(x: Any) -> bool:
 def _power(x: Any, y: Any) -> Any:
     if equals(y, -1):
         return _widened(_quotient(1, x), y)
-    return _widened(_squared_norm(x), y) if equals(y, 2) else None
+    if equals(y, 2):
+        return _widened(_squared_norm(x), y)
+    u = None if type(y) is int else inside(one_plus(x), exp)
+    return None if u is None else exp(mul(y, softplus(u)))
 
 
 def _squared_norm(x: Any) -> Any:
@@ -190,14 +197,14 @@ def _difference(x: Any, y: Any) -> Any:
 
 
 def _one_minus(y: Any) -> Any:
-    found = Match(y, sigmoid, exp, tanh, *_JOINS)
+    found = Match(y, sigmoid, ndtr, exp, tanh, *_JOINS)
     if not found:
         return None
     if found.vertex.op in _JOINS:
         return _piecewise(lambda piece: sub(1, piece), y)
     u = found.moved(found.argument())
-    if found.vertex.op is sigmoid:
-        return sigmoid(neg(u))  # through u even if that is a negation, so u.grad is right
+    if found.vertex.op in (sigmoid, ndtr):
+        return found.vertex.op(neg(u))  # through u even if that is a negation, so u.grad is right
     return one_plus_tanh(neg(u)) if found.vertex.op is tanh else neg(expm1(u))
 
 
@@ -243,8 +250,8 @@ def _is_deep(pieces: list[Any]) -> bool:
 def _logarithm(x: Any) -> Any:
     found = Match(x, *_UNDER_LOG)
     op = found.vertex.op if found else None
-    if op is sigmoid:
-        return log_sigmoid(found.moved(found[0]))
+    if op is sigmoid or op is ndtr:
+        return (log_sigmoid if op is sigmoid else log_ndtr)(found.moved(found[0]))
     if op is normalised:
         return found.moved(log_normalised(found[0], **found.vertex.settings))
     if op in (exp, exp2, power):
@@ -364,10 +371,10 @@ def _widened(result: Any, one: Any) -> Any:
 
 
 for _op, _rule, _triggers in (
-    (div, _quotient, {add, summed, one_plus_tanh, *MOVES}),
+    (div, _quotient, {add, summed, exp, one_plus_tanh, *MOVES}),
     (mul, _product, {log, log1p, log_normalised, one_plus_tanh, sqrt, length}),
     (power, _power, {add, sqrt, power, length, spread, *MOVES}),
-    (sub, _difference, {sigmoid, exp, exp2, power, tanh, log_summed, *_JOINS, *MOVES}),
+    (sub, _difference, {sigmoid, ndtr, exp, exp2, power, tanh, log_summed, *_JOINS, *MOVES}),
     (add, _sum, {exp, tanh, *MOVES}),
     (log, _logarithm, {exp2, power, *_UNDER_LOG, *MOVES}),
     (log2, _in_base(2), {exp2, power, *_UNDER_LOG, *MOVES}),

@@ -20,7 +20,8 @@ def name_of(function):
 
 
 def test_every_registered_function_has_a_sample():
-    hooks = {"update", "constant"}  # how a node reaches the leaves' module, not NumPy's functions
+    # How a node reaches later modules. These are not NumPy's functions.
+    hooks = {"update", "constant", "duplicate", "assign", "scatter"}
     sampled = {key for function, _ in SAMPLES for key in (function, name_of(function))}
     assert FUNCTIONS.keys() - sampled - hooks == set()
 

@@ -41,7 +41,22 @@ def filled(function, draw):
     return call, [draw(ARRAY_SHAPES)]
 
 
+def written_in_place(function, draw):
+    def call(x, value):
+        y = x * x
+        function(y, value)
+        return y
+
+    return call, [(3, 3), draw(st.sampled_from([(), (3,)]))]
+
+
+def indices_from(function, draw):
+    return lambda x: x[function(x)], [(3, 3)]
+
+
 TABLE = {
+    written_in_place: [np.copyto, np.fill_diagonal],
+    indices_from: [np.diag_indices_from, np.tril_indices_from, np.triu_indices_from],
     getitem: [operator.getitem],
     setitem: [operator.setitem],
     full_like: [np.full_like],
