@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-browser lint bench bench-checkers pictures
+.PHONY: demo test test-browser lint bench bench-compiled bench-checkers pictures
 
 demo: .venv/installed-all
 	$(BIN)/python examples/demo.py
@@ -18,7 +18,11 @@ lint: .venv/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-bench: .venv/installed-bench
+bench: bench-compiled
+	$(BIN)/python -m benchmarks.eager
+	$(BIN)/python -m benchmarks.interfaces
+
+bench-compiled: .venv/installed-bench
 	$(BIN)/python -m benchmarks $(ARGS)
 
 bench-checkers: .venv/installed-bench

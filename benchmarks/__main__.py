@@ -1,4 +1,4 @@
-"""Time microgrid and its peers, each in a process of its own, and print a Markdown table."""
+"""Time a compiled value and gradient against the peers', and print a Markdown table."""
 
 import argparse
 import json
@@ -6,56 +6,50 @@ import re
 import statistics
 import subprocess
 import sys
-from collections.abc import Iterable
+import tempfile
+from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
-from .contenders import CONTENDERS, OURS
-from .models import CASES
+from .contenders import CONTENDERS, OURS, PEERS, READ
+from .measure import REFERENCE
+from .models import ALL_CASES, CASES
 
-KEPT = Path("out/peers.json")
+SAVED = Path("out/compiled.json")
+Result = dict[str, Any]
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("--case", default="", metavar="REGEX", help="only the cases that match")
     parser.add_argument("--contender", default="", metavar="REGEX", help="only those that match")
+    parser.add_argument("--all", action="store_true", help="each size in every dtype and order")
     parser.add_argument(
         "--keep-peers",
         action="store_true",
-        help=f"reuse the peers' times in {KEPT}, and add those it lacks; delete it to start anew",
+        help=f"reuse the peers' times in {SAVED}, and add those it lacks",
     )
     options = parser.parse_args()
-    cases = matching(options.case, CASES, parser)
+    cases = matching(options.case, ALL_CASES if options.all else CASES, parser)
     names = matching(options.contender, CONTENDERS, parser)
-    kept = json.loads(KEPT.read_text()) if options.keep_peers and KEPT.exists() else {}
+    saved = json.loads(SAVED.read_text()) if SAVED.exists() else {}
+    SAVED.parent.mkdir(exist_ok=True)
 
-    print(row("case", *(f"{name} (µs)" for name in names), f"fastest peer / {OURS}"))
-    print(row("---", *["--:"] * (len(names) + 1)))
-    ratios, failed = [], False
-    for case in cases:
-        times = {name: kept.get(case, {}).get(name) for name in names}
-        cells = dict.fromkeys(names, "")
+    with tempfile.TemporaryDirectory() as folder:
+        list(run(folder, REFERENCE, cases))
         for name in names:
-            if CONTENDERS[name].form in CASES[case].model.forms:
-                times[name] = seconds = times[name] or run(case, name)
-                cells[name] = microseconds(seconds) if seconds else "failed"
-                failed |= not seconds
-        peers = {name: time for name, time in times.items() if time and CONTENDERS[name].peer}
-        ratio = ""
-        if peers and (ours := times.get(OURS)):
-            ratios.append(min(peers.values()) / ours)
-            ratio = f"{ratios[-1]:.2f}x"
-        print(row(case, *cells.values(), ratio), flush=True)
-        if options.keep_peers:
-            kept.setdefault(case, {}).update(peers)
-            KEPT.parent.mkdir(exist_ok=True)
-            KEPT.write_text(json.dumps(kept, indent=1))
-    if ratios:
-        mean = statistics.geometric_mean(ratios)
-        print(f"\nGeometric mean {mean:.2f}x, worst {min(ratios):.2f}x, of {len(ratios)} case(s).")
+            keep = options.keep_peers and name != OURS
+            kept = {case for case in saved if keep and "seconds" in saved[case].get(name, {})}
+            for case, result in run(folder, name, [case for case in cases if case not in kept]):
+                print(f"{name}, {case}: {cell(result) or '-'}", file=sys.stderr)
+                saved.setdefault(case, {})[name] = result
+                SAVED.write_text(json.dumps(saved, indent=1))
+
+    table = {case: {name: saved[case][name] for name in names} for case in cases}
+    report(table, names)
     if options.keep_peers:
-        print(f"\nThe peers' times may come from an earlier run: see {KEPT}.")
-    return int(failed)
+        print(f"\nThe peers' times may come from an earlier run: see {SAVED}.")
+    return int(any("failed" in result for line in table.values() for result in line.values()))
 
 
 def matching(pattern: str, names: Iterable[str], parser: argparse.ArgumentParser) -> list[str]:
@@ -68,15 +62,51 @@ def matching(pattern: str, names: Iterable[str], parser: argparse.ArgumentParser
     return found
 
 
-def run(case: str, contender: str) -> float | None:
-    """The seconds for a call, or None if the process failed, with its traceback on stderr."""
-    command = [sys.executable, "-m", "benchmarks.measure", case, contender]
-    done = subprocess.run(command, stdout=subprocess.PIPE, text=True)
-    return float(done.stdout.split()[-1]) if done.returncode == 0 else None
+def run(folder: str, contender: str, cases: list[str]) -> Iterator[tuple[str, Result]]:
+    """Each case's result as it comes. If the process dies, a new one takes the cases after that."""
+    left = list(cases)
+    while left:
+        command = [sys.executable, "-m", "benchmarks.measure", folder, contender, *left]
+        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+            for line in process.stdout:
+                yield left.pop(0), json.loads(line)
+        if left:
+            yield left.pop(0), {"failed": True}
+
+
+def report(table: dict[str, dict[str, Result]], names: list[str]) -> None:
+    titles = [f"{name} (µs)" for name in names]
+    print(row("case", *titles, f"fastest peer / {OURS}", f"{OURS} / {READ}"))
+    print(row("---", *["--:"] * (len(names) + 2)))
+    ratios = []
+    for case, results in table.items():
+        times = {name: result.get("seconds") for name, result in results.items()}
+        ours, read = times.get(OURS), times.get(READ)
+        peer = min(filter(None, map(times.get, PEERS)), default=None)
+        print(row(case, *map(cell, results.values()), ratio(peer, ours), ratio(ours, read)))
+        if peer and ours:
+            ratios.append(peer / ours)
+    if ratios:
+        mean = statistics.geometric_mean(ratios)
+        print(f"\nGeometric mean {mean:.2f}x, worst {min(ratios):.2f}x, of {len(ratios)} case(s).")
+    if OURS in names:
+        print("", row("case", "what was fused"), row("---", "---"), sep="\n")
+        for case, results in table.items():
+            print(row(case, results[OURS].get("fused", "failed")))
+
+
+def cell(result: Result) -> str:
+    if seconds := result.get("seconds"):
+        return microseconds(seconds)
+    return "failed" if "failed" in result else ""
 
 
 def microseconds(seconds: float) -> str:
     return f"{seconds * 1e6:,.{1 if seconds < 1e-4 else 0}f}"
+
+
+def ratio(above: float | None, below: float | None) -> str:
+    return f"{above / below:.2f}x" if above and below else ""
 
 
 def row(*cells: str) -> str:

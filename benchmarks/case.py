@@ -1,7 +1,7 @@
 """What is timed: a model, at one size, in one dtype and memory order."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -12,21 +12,23 @@ Function = Callable[..., Any]
 
 @dataclass(frozen=True)
 class Model:
-    """A cost, written once for each kind of contender. Each function takes `(*params, *data)`.
+    """A cost, as a function of `(*params, *data)` that takes its array library as `xp`.
 
-    `inputs(rng, *size)` gives `(params, data)`. `reference` gives `(value, gradients)`, and is
-    derived by hand. `forms` lists the ways to write the cost for each `Contender.form`; the fastest
-    counts. `peer_layout` turns an input into the shape that the peers' forms are fastest on.
+    `inputs(rng, *size)` gives `(params, data)`. microgrid runs `textbook`. A peer runs the fastest
+    of the `forms` under its library's name, or else those under "peers", or else `textbook`.
+    `by_hand` gives `(value, gradients)` in NumPy. `peer_layout` reshapes each input for the peers.
     """
 
     name: str
-    sizes: Sequence[tuple[int, ...]]
     inputs: Callable[..., tuple[Arrays, Arrays]]
-    reference: Function
-    forms: Mapping[str, Sequence[Function]]
+    textbook: Function
+    forms: Mapping[str, Sequence[Function]] = field(default_factory=dict)
+    by_hand: Function | None = None
     peer_layout: Function = np.asarray
-    dtypes: Sequence[str] = ("float64",)
-    orders: Sequence[str] = ("C",)
+
+    def peer_forms(self, library: str) -> Sequence[Function]:
+        """The ways to write the cost that `library` chooses among."""
+        return self.forms.get(library) or self.forms.get("peers") or [self.textbook]
 
 
 @dataclass(frozen=True)
@@ -35,18 +37,24 @@ class Case:
 
     model: Model
     size: tuple[int, ...]
-    dtype: str
-    order: str
+    dtype: str = "float64"
+    order: str = "C"
 
     @property
     def name(self) -> str:
         """The row's title, which `--case` is matched against."""
-        return f"{self.model.name} {'x'.join(map(str, self.size))} {self.dtype} {self.order}"
+        size = "x".join(map(str, self.size))
+        return " ".join(filter(None, [self.model.name, size, self.dtype, self.order]))
 
     def inputs(self) -> tuple[Arrays, Arrays]:
         """The parameters and the data, the same in every process."""
         params, data = self.model.inputs(np.random.default_rng(0), *self.size)
         return list(map(self._cast, params)), list(map(self._cast, data))
+
+    def peer_inputs(self) -> tuple[Arrays, Arrays]:
+        """The same numbers, in the shapes that the peers' forms take."""
+        params, data = ([self.model.peer_layout(x)[()] for x in group] for group in self.inputs())
+        return params, data
 
     def _cast(self, value: Any) -> Any:
         array = np.asarray(value)

@@ -10,46 +10,30 @@ def inputs(rng, n_x, m):
     return (w, 0.1), (rng.standard_normal((n_x, m)), rng.integers(0, 2, (1, m)).astype(float))
 
 
-def reference(w, b, X, Y):
-    # einsum, so that no BLAS threads are left spinning while a contender is timed.
-    z, y = np.einsum("i,ij->j", w[:, 0], X) + b, Y[0]
-    J = np.mean(y * np.logaddexp(0, -z) + (1 - y) * np.logaddexp(0, z))
-    dz = (1 + np.tanh(z / 2)) / 2 - y
-    return J, (np.einsum("ij,j->i", X, dz) / len(y), np.mean(dz))
-
-
-def textbook(w, b, X, Y):
+def textbook(w, b, X, Y, xp=np):
     Z = w.T @ X + b
-    A = 1 / (1 + np.exp(-Z))
-    J = -np.mean(Y * np.log(A) + (1 - Y) * np.log(1 - A))
+    A = 1 / (1 + xp.exp(-Z))
+    J = -xp.mean(Y * xp.log(A) + (1 - Y) * xp.log(1 - A))
     return J
 
 
-def jax_softplus(w, b, X, y):
-    import jax
-
+def softplus(w, b, X, y, xp):
     z = w @ X + b
-    return (jax.nn.softplus(z) - y * z).mean()
+    return (xp.softplus(z) - y * z).mean()
 
 
-def jax_one_exp(w, b, X, y):
-    import jax.numpy as jnp
-
+def one_exp(w, b, X, y, xp):
     z = w @ X + b
-    return (jnp.maximum(z, 0) + jnp.log1p(jnp.exp(-jnp.abs(z))) - y * z).mean()
+    return (xp.relu(z) + xp.log1p(xp.exp(-xp.abs(z))) - y * z).mean()
 
 
-def torch_with_logits(w, b, X, y):
-    import torch
-
-    return torch.nn.functional.binary_cross_entropy_with_logits(torch.addmv(b, X.T, w), y)
+def torch_with_logits(w, b, X, y, xp):
+    return xp.nn.functional.binary_cross_entropy_with_logits(xp.addmv(b, X.T, w), y)
 
 
-def torch_softplus(w, b, X, y):
-    import torch
-
+def torch_softplus(w, b, X, y, xp):
     z = w @ X + b
-    return (torch.nn.functional.softplus(z, threshold=40).sum() - y @ z) / len(y)
+    return (xp.softplus(z).sum() - y @ z) / len(y)
 
 
 def by_hand(w, b, X, y):
@@ -65,16 +49,15 @@ def by_hand(w, b, X, y):
     return J, (X @ dz / m, dz.sum() / m)
 
 
-MODEL = Model(
+LOGISTIC = Model(
     "logistic",
-    sizes=[(2, 100), (30, 569), (12288, 209), (784, 10_000), (20, 1_000_000)],
-    inputs=inputs,
-    reference=reference,
-    forms={
-        "textbook": [textbook],
-        "jax": [jax_softplus, jax_one_exp],
+    inputs,
+    textbook,
+    {
+        "jax": [softplus, one_exp],
         "torch": [torch_with_logits, torch_softplus],
-        "by hand": [by_hand],
+        "peers": [softplus],
     },
+    by_hand,
     peer_layout=np.squeeze,
 )
