@@ -1,6 +1,9 @@
 """A small reverse-mode autodiff library for plain NumPy: see, check and compile a gradient."""
 
-from . import logistic, testing
+import importlib
+from typing import TYPE_CHECKING
+
+from . import logistic
 from .compiler import Compiled, compile
 from .descent import Descent, gradient_descent
 from .graph.errors import (
@@ -20,11 +23,33 @@ from .ops.custom import operation
 from .ops.exponential import exp, log, sigmoid, softplus
 from .ops.reducing import logsumexp, softmax
 from .ops.selecting import relu
-from .show.derivation import Derivation, explain
-from .show.diagram import Diagram, draw
-from .testing.checking import Report, gradcheck
 from .tracing import trace
 from .transforms import grad, value_and_grad
+
+# Showing and checking are half of the time to import, so they load on first use.
+if TYPE_CHECKING:
+    from . import testing
+    from .show.derivation import Derivation, explain
+    from .show.diagram import Diagram, draw
+    from .testing.checking import Report, gradcheck
+else:
+    _HOMES = {
+        **dict.fromkeys(("Derivation", "explain"), ".show.derivation"),
+        **dict.fromkeys(("Diagram", "draw"), ".show.diagram"),
+        **dict.fromkeys(("Report", "gradcheck"), ".testing.checking"),
+    }
+
+    def __getattr__(name: str) -> object:
+        if name == "testing":
+            return importlib.import_module(".testing", __name__)
+        if name not in _HOMES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        value = globals()[name] = getattr(importlib.import_module(_HOMES[name], __name__), name)
+        return value
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})
+
 
 __all__ = [
     "Compiled",

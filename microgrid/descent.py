@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import array
 import functools
 import math
 import numbers
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from types import FunctionType, MethodType
 from typing import Any
@@ -22,6 +24,8 @@ from .graph.vertex import Handle, is_finite
 from .transforms import Transformed, value_and_grad
 
 BLOW_UP = 1e10  # a cost this many times the first (or 1, if that is more) has diverged
+BURST_SECONDS = 0.03  # steps run without Python for about this long, and then Ctrl-C is heard
+SHORTEST_BURST = 16  # steps. Fewer do not repay setting one up
 _LIKELY_CAUSE = (
     "The likely cause is the learning rate or the features' scale: "
     "try a learning rate below {:g}, or standardise the features."
@@ -59,10 +63,12 @@ def gradient_descent(
         raise InputError(f"params holds nothing to learn: it is {params!r} ({here()}).")
     data = trees.transform(_data, data, trees.is_table)
 
-    costs: list[float] = []
+    costs = array.array("d")
     done, cost, ceiling = 0, math.nan, math.inf
+    next_burst = 0
     try:
         while done < steps:
+            started = time.perf_counter()
             cost, after = step(now, *data, learning_rate=learning_rate)
             cost = float(cost)
             if not -math.inf < cost < ceiling:
@@ -71,6 +77,17 @@ def gradient_descent(
                 ceiling = BLOW_UP * max(abs(cost), 1)
             costs.append(cost)
             before, now, done = now, after, done + 1  # at once, so that Ctrl-C cannot split them
+            if done < next_burst:
+                continue
+            count = min(steps - done, int(BURST_SECONDS / (time.perf_counter() - started + 1e-7)))
+            if count >= SHORTEST_BURST:
+                # It stops short of a step that is out of the ordinary, which the loop then takes.
+                burst = step._repeat((now, *data), {"learning_rate": learning_rate}, ceiling, count)
+                if burst:
+                    costs.frombytes(burst[0].tobytes())
+                    before, now, done, cost = burst[1], burst[2], len(costs), costs[-1]
+                if not burst or len(burst[0]) < SHORTEST_BURST:
+                    next_burst = done + 8 * SHORTEST_BURST
     except KeyboardInterrupt:
         warn(UserWarning(f"Interrupted after {done} of {steps} steps. The result holds those."))
         return Descent(_as_given(params, now), np.array(costs[:done]))
@@ -106,7 +123,7 @@ def _step(f: Callable[..., Any], args: Any, kwargs: Any) -> tuple[Any, Any]:
     return cost.reshape(()) if cost.shape else cost, params
 
 
-def _diagnosis(costs: list[float], cost: float, finite: bool, learning_rate: float) -> str:
+def _diagnosis(costs: Sequence[float], cost: float, finite: bool, learning_rate: float) -> str:
     if len(costs) <= (not finite):
         return (
             f"The {'gradient' if costs else 'cost'} is not finite at step 0, before any update "

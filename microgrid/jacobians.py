@@ -241,11 +241,17 @@ def _on_identity(seed: Vertex, end: Vertex) -> Any:
     width = min(count, (COMPILED_BATCH if recorder.get() else EAGER_BATCH) // largest)
     singly = width <= SHORT_AXIS and largest > 1000
     width = 1 if singly else width
+    # A compiled program should not read a large identity from memory, but BLAS needs a real one.
+    recording, products = recorder.get(), any(step.op in (matmul, solved) for step in steps)
+    compact = recording and not products and len(shape) == 1 and count * width > EAGER_BATCH
     pieces = []
     for start in range(0, count, width):
         batch = () if singly else (min(width, count - start),)
-        seeds = np.eye(count, math.prod(batch), -start, dtype_of(seed.value))
-        values = {seed: seeds.reshape(shape + batch)[()]}
+        if compact and batch:
+            values = {seed: recording.identity(count, batch[0], start, dtype_of(seed.value))}
+        else:
+            seeds = np.eye(count, math.prod(batch), -start, dtype_of(seed.value))
+            values = {seed: seeds.reshape(shape + batch)[()]}
         for step in steps:
             values[step] = _replay(step, values, batch)
             for source in step.inputs:

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 import microgrid as mg
-from microgrid import DivergenceError, gradient_descent
+from microgrid import DivergenceError, descent, gradient_descent
 from microgrid.compiler import program
 
 X = np.array([[1.0, 2, 0], [0, 1, 3]])
@@ -170,3 +170,53 @@ def test_ctrl_c_returns_the_steps_done():
         result = gradient_descent(f, 0, learning_rate=0.25, steps=100)
     assert result.costs.tolist() == [9, 9 / 4, 9 / 16]
     assert result.params == 3 - 3 / 8
+
+
+@pytest.fixture
+def bursts(monkeypatch):
+    """The length of each burst. They are 40 steps at most, however fast the machine is."""
+    pytest.importorskip("numba")
+    from microgrid.compiler.native import loops
+
+    lengths, repeat = [], loops.repeat
+
+    def counted(*args):
+        costs = repeat(*args[:-1], min(args[-1], 40))
+        lengths.append(len(costs))
+        return costs
+
+    monkeypatch.setattr(loops, "repeat", counted)
+    monkeypatch.setattr(descent, "BURST_SECONDS", 1e6)
+    return lengths
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+def test_bursts_give_the_descent_by_hand(bursts, dtype):
+    w, b, costs = np.zeros((2, 1)), 0.0, []
+    given = {"w": w.astype(dtype), "b": dtype(b)}
+    data = X.astype(dtype), Y.astype(dtype)
+    result = gradient_descent(squared_error, given, *data, learning_rate=0.002, steps=100)
+    for _ in range(100):
+        error = w.T @ X + b - Y
+        costs.append(np.mean(error**2))
+        w, b = w - 0.004 * X @ error.T / 3, b - 0.004 * error.mean()
+    assert bursts == [40, 40, 17]
+    tolerance = 1000 * np.finfo(dtype).eps
+    np.testing.assert_allclose(result.costs, costs, tolerance)
+    np.testing.assert_allclose(result.params["w"], w.astype(dtype), tolerance, strict=True)
+    np.testing.assert_allclose(result.params["b"], dtype(b), tolerance, strict=True)
+    assert not given["w"].any()
+
+
+def test_a_burst_stops_at_another_branch(bursts):
+    result = gradient_descent(lambda x: 2 * x if x > 0 else x + 1, 51, learning_rate=1, steps=60)
+    assert bursts == [25, 33]
+    assert result.costs.tolist() == [*range(102, 0, -4), *range(0, -34, -1)]
+    assert result.params == -35
+
+
+def test_a_burst_stops_at_a_blow_up(bursts):
+    with pytest.raises(DivergenceError, match=r"step 17\b") as caught:
+        gradient_descent(bowl, [4], learning_rate=1.5, steps=1000)
+    assert bursts == [16]
+    assert caught.value.descent.params == [3 + 2**16]

@@ -82,6 +82,13 @@ class Compiled:
         result = Miss.UNFIT if program is None else program.run(args, kwargs)
         return self._search(args, kwargs, program, result) if type(result) is Miss else result
 
+    def _repeat(self, args: Any, kwargs: Any, ceiling: float, count: int) -> Any:
+        """For a step of descent: up to `count` steps at once, as `Repeater.run` gives them."""
+        program = self._latest
+        if program is None or program.repeater is None:
+            return None
+        return program.repeater.run(program.run, args, kwargs, ceiling, count)
+
     def _search(self, args: Any, kwargs: Any, tried: Program | None, miss: Miss) -> Any:
         """Try the other programs, then a new one, then the function itself."""
         misses = {tried: miss} if tried else {}

@@ -27,9 +27,11 @@ from .statements import fuses
 
 if TYPE_CHECKING:
     from .kernel import Kernel
+    from .repeating import Repeater
 
-# Numba's time is about linear in these: 1.5 ms for a scalar operation, 25 ms for one with a loop.
-MOST_SCALARS, MOST_ARRAYS, MOST_KERNELS = 5000, 500, 8
+# Numba's time is about linear in these: 4 ms for a scalar operation, 25 ms for one with a loop.
+# Either limit is ten seconds' worth, and a mixture shares that.
+MOST_SCALARS, MOST_ARRAYS, MOST_KERNELS = 2500, 400, 8
 TRIAL_CALLS = 500  # after which a program that was made to be temporary is recorded again
 _INFIX = {"add": "{} + {}", "sub": "{} - {}", "mul": "{} * {}", "div": "{} / {}", "neg": "-{}"}
 _INFIX["matmul"] = "{} @ {}"
@@ -46,6 +48,7 @@ class Program:
     careful: bool
     plain: bool  # it calls the function itself
     on_trial: bool  # it runs as NumPy until it has been used enough to be worth fusing
+    repeater: Repeater | None  # if its result can be fed back as its first argument
 
 
 def build(
@@ -60,7 +63,7 @@ def build(
     """Record `f` for calls like this one. Given an obstacle, call `f` itself for a while."""
     source = Source(_RESERVED)
     source.scope.update(Miss.__members__, np=np)
-    plain, on_trial, kernels = False, False, ""
+    plain, on_trial, kernels, repeater = False, False, "", None
     with source.block("def program(args, kwargs):"):
         signature = Signature(f, args, kwargs, source, literal)
         try:
@@ -86,11 +89,17 @@ def build(
             if changes:
                 source.add("except (LookupError, ValueError, AttributeError): return UNFIT")
             on_trial = not worth_fusing(signature.shapes) and _has_numba()
-            heading, kernels = _Writer(source, recording, result, on_trial).write()
+            params = list(recording.inputs)[: len(trees.flatten(args[:1]))]
+            writer = _Writer(source, recording, result, on_trial)
+            heading, kernels = writer.write()
+            if writer.repeatable:
+                from .repeating import Repeater
+
+                repeater = Repeater.of(writer.kernels[0], params, result)
     exec(compile(str(source), "<microgrid program>", "exec"), source.scope)
     comment = textwrap.fill(" ".join(heading.split()), 98)
     text = f"{textwrap.indent(comment, '# ')}\n{kernels}\n{source}"
-    return Program(source.scope.pop("program"), text, careful, plain, on_trial)
+    return Program(source.scope.pop("program"), text, careful, plain, on_trial, repeater)
 
 
 def _expire(source: Source) -> None:
@@ -166,6 +175,7 @@ class _Writer:
         self.fresh: set[Vertex] = set()  # held in new arrays, which can be returned as they are
         self.kernels: list[Kernel] = []
         self.unfused: Counter[str] = Counter()
+        self.repeatable = False  # whether one kernel, on one thread, does all the work
         # A cycle would keep the arguments alive.
         recording.checks, recording.inputs, recording.needed = {}, {}, []
 
@@ -206,6 +216,7 @@ class _Writer:
             with self.source.block("try:"), self.source.block('with np.errstate(all="ignore"):'):
                 body()
             self.source.add("except Exception: return STALE  # the plain call will explain it")
+        self.repeatable &= len(steps) == 1 and not late_checks
         parts = [kernel.summary for kernel in self.kernels]
         if self.unfused:
             listed = ", ".join(f"{name} ({count})" for name, count in self.unfused.items())
@@ -221,7 +232,7 @@ class _Writer:
             return work, ", since Numba is not installed"
         if self.on_trial:
             return work, f" for its first {TRIAL_CALLS} calls, since recordings keep going stale"
-        if arrays > MOST_ARRAYS or len(work) - arrays > MOST_SCALARS:
+        if arrays / MOST_ARRAYS + (len(work) - arrays) / MOST_SCALARS > 1:
             return work, ", since it is too large to be worth fusing"
         # Kernels get even phases and NumPy odd ones, each vertex as early as it can.
         phase: dict[Vertex | None, int] = {}
@@ -323,7 +334,7 @@ class _Writer:
         if runner.threads > 1:
             call = f"{bind(runner.in_parallel, kernel.name + '_in_parallel')}(work"
         else:
-            self.source.scope[kernel.name] = runner.function
+            self.source.scope[kernel.name], self.repeatable = runner.function, True
             call = f"{kernel.name}(0, 0, work.int64"
         add(f"status = {', '.join([call, *arguments])})", *results, f"{spare}.append(work)")
         add(f"if status: return STALE if status & {Miss.STALE.value} else NONFINITE")

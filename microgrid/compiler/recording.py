@@ -53,6 +53,7 @@ class Spec:
     weak: bool = False  # a Python number, which adopts the dtype of the array it meets
     numbers: Any = None  # its value in this call, once that has been needed
     varies: bool = False  # whether its shape may depend on the numbers
+    folds: bool = True  # not for a constant that is far smaller than anything computed from it
 
     @staticmethod
     def of(value: Any, varies: bool = False) -> Spec:
@@ -107,6 +108,14 @@ class Recording(Level):
             spec = Spec.of(value)
             self.known[key] = Vertex(CONSTANT, (), (), NO_SETTINGS, spec, self, False, None)
         return self.known[key]
+
+    def identity(self, rows: int, columns: int, first: int, dtype: np.dtype[Any]) -> Node:
+        """Columns of the identity from `first` on, as overlapping windows on one short array."""
+        line = np.zeros(rows + columns - 1, dtype)
+        line[rows - 1 - first] = 1
+        spec = Spec.of(np.lib.stride_tricks.sliding_window_view(line, columns)[::-1])
+        spec.folds = False
+        return node_at(Vertex(CONSTANT, (), (), NO_SETTINGS, spec, self, False, None))
 
     def record(self, op: Operation, operands: Sequence[Any], settings: dict[str, Any]) -> Any:
         floats = all(map(_is_pythons_number, operands))
@@ -187,7 +196,7 @@ class Recording(Level):
             return x
         if op is transposed and settings["axes"] == tuple(range(len(spec.shape))):
             return x
-        if op is not repeated and all(source.op is CONSTANT for source in inputs):
+        if op is not repeated and all(each.op is CONSTANT and each.value.folds for each in inputs):
             value = self._evaluate(vertex)
             return self.vertex(spec.dtype.type(value).item() if spec.weak else value)
         if op.elementwise and any(source.op is repeated for source in inputs):

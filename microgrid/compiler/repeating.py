@@ -1,0 +1,101 @@
+"""Many steps at once, for a program `(params, ...) -> (cost, params)` that is a single kernel.
+
+The program itself runs, with its guards, and a loop over the kernel takes the kernel's place.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from types import FunctionType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .. import trees
+from ..graph.vertex import Vertex
+from ..ops.shape import reshaped
+from .compiled import Miss
+from .kernel import Kernel
+from .native import loops
+
+
+class Place(NamedTuple):
+    """Where a kernel finds a value: in which of its arrays, and from which entry."""
+
+    array: int
+    start: int
+    size: int
+    dtype: np.dtype[Any]
+
+    def within(self, arrays: list[np.ndarray]) -> np.ndarray:
+        """The value as a flat view."""
+        return arrays[self.array].ravel().view(self.dtype)[self.start : self.start + self.size]
+
+
+class Repeater(NamedTuple):
+    """Where a kernel reads the params, and where it writes the cost and the next params."""
+
+    name: str
+    cost: Place
+    old: list[Place]
+    new: list[Place]
+
+    @staticmethod
+    def of(kernel: Kernel, params: list[Vertex], result: Any) -> Repeater | None:
+        """The plan, if `result` is a cost and then values that can stand in for `params`."""
+        ends = [*kernel.inputs.items(), *kernel.outputs.items()]
+        arrays = [vertex for vertex, _ in ends if vertex.value.shape]
+        places = {
+            vertex: Place(1 + arrays.index(vertex), 0, buffer.size, buffer.dtype)
+            if vertex.value.shape
+            else Place(0, kernel.slot(buffer), 1, buffer.dtype)
+            for vertex, buffer in ends
+        }
+        leaves = trees.flatten(result)
+        if len(leaves) != 1 + len(params) or not all(isinstance(v, Vertex) for v in leaves):
+            return None
+        written = [_unshaped(leaf) for leaf in leaves]
+        fits = all(vertex in kernel.outputs for vertex in written) and all(
+            old in kernel.inputs
+            and (old.value.shape, old.value.dtype) == (new.value.shape, new.value.dtype)
+            for old, new in zip(params, leaves[1:], strict=True)
+        )
+        if not fits or leaves[0].value.shape or leaves[0].value.dtype.char not in "fd":
+            return None
+        cost, *new = (places[vertex] for vertex in written)
+        return Repeater(kernel.name, cost, [places[vertex] for vertex in params], new)
+
+    def run(
+        self, program: Callable[..., Any], args: Any, kwargs: Any, ceiling: float, count: int
+    ) -> tuple[np.ndarray, Any, Any] | None:
+        """The cost before each step, and the params before and after the last. None if no step."""
+        found = []
+        kernel = program.__globals__[self.name]
+
+        def loop(thread: int, ticket: int, *given: np.ndarray) -> int:
+            arrays = list(given)
+            for place in self.old:
+                if place.array:  # it is about to be overwritten
+                    arrays[place.array] = arrays[place.array].copy()
+            now, after = ([each.within(arrays) for each in side] for side in (self.old, self.new))
+            before = [np.empty_like(each) for each in now]
+            copies = [*zip(before, now, strict=True), *zip(now, after, strict=True)]
+            costs = loops.repeat(kernel, arrays, copies, self.cost.within(arrays), ceiling, count)
+            if len(costs):
+                found.append((costs, _like(args[0], before), _like(args[0], now)))
+            return Miss.STALE.value  # the program's own result is not wanted
+
+        if all(np.asarray(leaf).flags.c_contiguous for leaf in trees.flatten(args[0])):
+            FunctionType(program.__code__, program.__globals__ | {self.name: loop})(args, kwargs)
+        return found[0] if found else None
+
+
+def _unshaped(vertex: Any) -> Vertex:
+    while vertex.op is reshaped:
+        vertex = vertex.inputs[0]
+    return vertex
+
+
+def _like(params: Any, flat: list[np.ndarray]) -> Any:
+    rest = iter(flat)
+    return trees.transform(lambda leaf: next(rest).reshape(leaf.shape).copy()[()], params)

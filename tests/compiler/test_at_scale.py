@@ -1,0 +1,89 @@
+"""Compiled functions in worker processes, on new batch sizes, and on large graphs."""
+
+import multiprocessing
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import microgrid as mg
+from microgrid.compiler import program
+
+pytest.importorskip("numba")
+
+
+def squares(w, X):
+    return np.sum((X @ w) ** 2)
+
+
+def rosenbrock(x):
+    return np.sum(100 * (x[1:] - x[:-1] ** 2) ** 2 + (1 - x[:-1]) ** 2)
+
+
+def problem(rows):
+    random = np.random.default_rng(rows)
+    return random.normal(size=3), random.normal(size=(rows, 3))
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+@pytest.mark.parametrize(
+    "method", sorted({"fork", "spawn"} & {*multiprocessing.get_all_start_methods()})
+)
+def test_workers_give_the_parents_answer(method, monkeypatch):
+    monkeypatch.setenv("MICROGRID_THREADS", "2")
+    step = mg.compile(mg.grad(mg.logistic.cost))
+    w, X = problem(100_000)
+    problems = [(w + shift, 0.5, X.T, 1.0 * (X[:, 0] > 0)) for shift in range(3)]
+    expected = [step(*each) for each in problems]  # the parent's threads now exist
+    assert "Fused" in step.source
+    with multiprocessing.get_context(method).Pool(2) as pool:
+        found = pool.starmap_async(step, problems).get(timeout=120)
+    np.testing.assert_array_equal(found, expected)
+
+
+def test_new_batch_sizes_do_not_call_numba(monkeypatch):
+    from microgrid.compiler.native import cache
+
+    step = mg.compile(mg.grad(squares))
+    step(*problem(200))
+    monkeypatch.setattr(cache, "_read", lambda name: pytest.fail("a new kernel was needed"))
+    for w, X in map(problem, (64, 201, 777, 1000, 1500, 2048)):
+        np.testing.assert_allclose(step(w, X), 2 * X.T @ (X @ w), 1e-11)
+        assert "Fused" in step.source
+
+
+@pytest.mark.parametrize(
+    ("x", "depth"), [(0.5, program.MOST_SCALARS), (np.array([0.5, 1]), program.MOST_ARRAYS)]
+)
+def test_a_graph_too_large_to_fuse_runs_as_numpy(x, depth):
+    def chain(x):
+        for _ in range(depth):
+            x = 1.0001 * x + 1
+        return np.sum(x)
+
+    step = mg.compile(mg.value_and_grad(chain))
+    value, slope = step(x)
+    assert "too large to be worth fusing" in step.source
+    np.testing.assert_allclose(value, chain(x), 1e-11)
+    np.testing.assert_allclose(slope, 1.0001**depth, 1e-11)
+
+
+def test_a_large_hessian_holds_no_identity(backend, twins):
+    x, hessian = np.linspace(-1, 1, 400), twins(mg.hessian(rosenbrock))
+    hessian.recorded(x)
+    hessian.recorded(x + 1)
+    again = mg.compile(hessian.plain)
+    size = again(x).nbytes
+    constants = [v for v in again._latest.run.__globals__.values() if isinstance(v, np.ndarray)]
+    assert sum(np.ptp(np.lib.array_utils.byte_bounds(each)) for each in constants) < size / 10
+
+
+def test_showing_and_checking_load_on_first_use():
+    code = """if True:
+        import sys, microgrid as mg
+        assert not {"microgrid.show.diagram", "microgrid.testing"} & set(sys.modules)
+        assert set(mg.__all__) <= set(dir(mg)) and not hasattr(mg, "nothing")
+        assert all(getattr(mg, name) for name in mg.__all__)
+    """
+    subprocess.run([sys.executable, "-c", code], check=True)
