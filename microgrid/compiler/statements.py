@@ -318,8 +318,13 @@ class Lowering:
                 size = shape[len(positions)]
                 if part == ARRAY:
                     array = next(rest)
-                    lookup = self._checked(array, size).at(_loops(array.value.shape, end))
-                    positions.append(Index(lookup=lookup))
+                    loops = _loops(array.value.shape, end)
+                    counter = max(loops, key=lambda each: each.loop is not None, default=Index())
+                    # As in `P[np.arange(m), labels]`. A loop runs along one axis at most.
+                    if _counts_up(array, size) and counter not in positions:
+                        positions.append(counter)
+                    else:
+                        positions.append(Index(lookup=self._checked(array, size).at(loops)))
                 elif isinstance(part, slice):
                     start, _, step = part.indices(size)
                     positions.append(Index(loop if result[loop] > 1 else None, start, step))
@@ -424,12 +429,19 @@ class Lowering:
             if summing and ref.buffer.writers and self._is_spare(source, vertex):
                 result = ref
             else:
-                self._add(shape, result, [self._read(source, len(shape))])
+                self._add(shape, result, [self._read(source, len(shape))], fold="sum")
         for part in [each for each in parts if each is vertex or each in self._deferred]:
             g, *arrays = part.inputs
             at = self._selection(shape, part.settings["key"], arrays, g.value.shape)
             self._add(g.value.shape, result.at(at), [self._values[g]], fold="sum")
         return result
+
+
+def _counts_up(array: Vertex, size: int) -> bool:
+    """Whether an index is `np.arange(size)` along one of its axes, and so is a loop's counter."""
+    spec = array.value
+    along_one = array.op is CONSTANT and 1 < size == max(spec.shape, default=0)
+    return along_one and np.array_equal(spec.numbers.ravel(), np.arange(size))
 
 
 def _power(exponent: float) -> str | None:

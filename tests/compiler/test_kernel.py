@@ -159,3 +159,22 @@ def test_a_write_to_no_entries_changes_none():
         return np.sum(y * y)
 
     assert mg.compile(mg.grad(f))(np.array([3.0])) == [24.0]
+
+
+def test_integer_labels_and_a_penalty_take_one_pass():
+    def f(params, X, group, labels):
+        W, effects = params
+        Z = X @ W + effects[group]
+        return np.sum(effects**2) - np.mean(np.log(mg.softmax(Z))[np.arange(len(X)), labels])
+
+    random = np.random.default_rng(0)
+    params = random.normal(size=(6, 3)), random.normal(size=(5, 3))
+    data = random.normal(size=(999, 6)), random.integers(0, 5, 999), random.integers(-3, 3, 999)
+    assert "1 over 999 entries" in assert_fused_equals_eager(f, (params, *data)).source
+
+
+def test_a_diagonal_picked_by_two_ranges():
+    def f(x):
+        return np.sum(np.tanh((x * x.T)[np.arange(len(x)), np.arange(len(x))]))
+
+    assert_fused_equals_eager(f, (np.random.default_rng(0).normal(size=(70, 70)),))

@@ -1,7 +1,7 @@
 """Elementary functions for native kernels, on scalars and vectors of float64 or float32.
 
 Each formula reduces its argument to a short interval and evaluates a polynomial there, with no
-table. Errors are at most about 3 ulp, with or without fused multiply-add. Rarer functions call the
+table. Errors are at most about 3 ulp, or 5 where one formula rests on others. Rarer functions call the
 C library once for each lane, and those built on such calls may lose two or three digits.
 """
 
@@ -59,6 +59,8 @@ def _economised(term: Callable[[int], float], low: float, high: float, *sizes: i
 EXP = _economised(lambda n: 1 / math.factorial(n + 2), -LN2 / 2, LN2 / 2, 10, 5)
 LOG = _economised(lambda n: 2 / (2 * n + 3), 0, (3 - math.sqrt(8)) ** 2, 7, 3)
 SIN = _economised(lambda n: -((-1) ** n) / math.factorial(2 * n + 3), 0, math.pi**2 / 4, 8, 5)
+# arctan r = r + r³ ARCTAN(r²)
+ARCTAN = _economised(lambda n: -((-1) ** n) / (2 * n + 3), 0, (math.sqrt(2) - 1) ** 2, 11, 5)
 FORMATS: dict[Any, np.finfo] = {float64: np.finfo(np.float64), float32: np.finfo(np.float32)}
 
 
@@ -134,12 +136,15 @@ def _split_log(x: Operand) -> tuple[Operand, Operand]:
     return m, (-exponent).astype(int32).astype(x.dtype)
 
 
+def _log_near_one(f: Operand) -> Operand:
+    s = f / (f + 2)  # log(1 + f) = 2 artanh s, and 2s = f - s f
+    square = _fma(s, s, FORMATS[f.dtype].eps ** 2)  # kept clear of the slow subnormal numbers
+    return _fma(-s, _fma(-square, _polynomial(square, LOG[f.dtype]), f), f)
+
+
 def _join_log(x: Operand, f: Operand, k: Operand) -> Operand:
     """log x, where x is (1 + f) / 2ᵏ if it is positive and finite."""
-    s = f / (f + 2)  # log(1 + f) = 2 artanh s, and 2s = f - s f
-    square = _fma(s, s, FORMATS[x.dtype].eps ** 2)  # kept clear of the slow subnormal numbers
-    near = _fma(-s, _fma(-square, _polynomial(square, LOG[x.dtype]), f), f)
-    y = where(x < np.inf, _fma(k, -LN2, near), x)
+    y = where(x < np.inf, _fma(k, -LN2, _log_near_one(f)), x)
     return where(x < 0, np.nan, where(x == 0, -np.inf, y))
 
 
@@ -181,16 +186,59 @@ def _wave(name: str, phase: float, x: Operand) -> Operand:
         y = r * _fma(square, _polynomial(square, SIN[x.dtype]), 1)
         return where((_bits(shifted) & 1) == 1, -y, y).astype(x.dtype)
 
-    moderate = ~across(absolute(x) > LARGEST_ANGLE, "or")
-    return branch(moderate, reduced, lambda: _library(name, x))
+    return _unless(absolute(x) > LARGEST_ANGLE, reduced, name, x)
+
+
+def _unless(unusual: Operand, formula: Callable[[], Operand], name: str, *x: Operand) -> Operand:
+    """`formula()`, or the C library's function `name` if any lane is `unusual`."""
+    return branch(~across(unusual, "or"), formula, lambda: _library(name, *x))
+
+
+def _arctan(x: Operand) -> Operand:
+    size = absolute(x)
+    far, near = size > math.sqrt(2) + 1, size < math.sqrt(2) - 1
+    r = where(near, size, where(far, -1, size - 1)) / where(near, 1, where(far, size, size + 1))
+    square = _fma(r, r, FORMATS[x.dtype].eps ** 2)
+    start = where(near, 0, where(far, x.constant(math.pi / 2), math.pi / 4))
+    angle = start + _fma(r * square, _polynomial(square, ARCTAN[x.dtype]), r)
+    return intrinsic("copysign", angle, x)
+
+
+def _sinh(x: Operand) -> Operand:
+    def formula() -> Operand:
+        grown = _expm1(absolute(x))
+        return intrinsic("copysign", 0.5 * (grown + grown / (grown + 1)), x)
+
+    return _unless(absolute(x) > 80, formula, "sinh", x)
+
+
+def _cosh(x: Operand) -> Operand:
+    grown = _exp(x)
+    return _unless(absolute(x) > 80, lambda: 0.5 * (grown + 1 / grown), "cosh", x)
+
+
+def _power(x: Operand, y: Operand) -> Operand:
+    """exp(y log x), with the rounding errors of that product and sum carried past the exp."""
+    base, exponent = x.astype(float64), y.astype(float64)
+
+    def formula() -> Operand:
+        m, k = _split_log(base)
+        high, low = (k * -part for part in LN2_PARTS[float64])
+        whole, rest = exponent * high, exponent * (_log_near_one(m - 1) + low)
+        total = whole + rest
+        lost = _fma(exponent, high, -whole) + (rest - (total - whole))
+        return (_exp(total) * (1 + lost)).astype(x.dtype)
+
+    usual = (base > 1e-30) & (base < 1e30) & (absolute(exponent) < 8)
+    return _unless(~usual, formula, "pow", x, y)
 
 
 def _function(name: str, formula: Callable | None = None, *, scalars: bool = False) -> Callable:
     """The C library's function `name`, replaced by `formula` for vectors and perhaps `scalars`."""
 
     def emit(*arguments: Operand) -> Operand:
-        if formula and (scalars or arguments[0].count):
-            return formula(arguments[0].floating())
+        if formula and (scalars or any(each.count for each in arguments)):
+            return formula(*(each.floating() for each in alike(*arguments)))
         return _library(name, *arguments)
 
     emit.__name__ = emit.__qualname__ = name
@@ -204,8 +252,12 @@ log1p = _function("log1p", _log1p, scalars=True)
 tanh = _function("tanh", _tanh, scalars=True)
 sin = _function("sin", functools.partial(_wave, "sin", 0))
 cos = _function("cos", functools.partial(_wave, "cos", 0.5))
-power, hypot, tan, sinh, cosh = map(_function, ["pow", "hypot", "tan", "sinh", "cosh"])
-arcsin, arccos, arctan, arctan2 = map(_function, ["asin", "acos", "atan", "atan2"])
+tan = _function("tan", lambda x: _wave("sin", 0, x) / _wave("cos", 0.5, x))
+power, sinh, cosh = _function("pow", _power), _function("sinh", _sinh), _function("cosh", _cosh)
+arctan = _function("atan", _arctan)
+arcsin = _function("asin", lambda x: _arctan(x / intrinsic("sqrt", (1 - x) * (1 + x))))
+arccos = _function("acos", lambda x: 2 * _arctan(intrinsic("sqrt", (1 - x) / (1 + x))))
+hypot, arctan2 = map(_function, ["hypot", "atan2"])
 arcsinh, arccosh, arctanh = map(_function, ["asinh", "acosh", "atanh"])
 cbrt, exp2, log2, log10, fmod = map(_function, ["cbrt", "exp2", "log2", "log10", "fmod"])
 erf, erfc, gammaln = map(_function, ["erf", "erfc", "lgamma"])

@@ -13,7 +13,8 @@ from microgrid.compiler.native import elementary  # noqa: E402
 from microgrid.compiler.native.vectors import lanes, load, pointer, store  # noqa: E402
 
 ARRAY = numba.types.Object(np.ndarray)
-FORMULAS = ["exp", "expm1", "log", "log1p", "tanh", "sin", "cos"]
+ULPS = dict.fromkeys(["exp", "expm1", "log", "log1p", "tanh", "sin", "cos"], 3)
+ULPS |= dict.fromkeys(["tan", "sinh", "cosh", "arctan", "arcsin", "arccos"], 5)
 BINARY = ["power", "arctan2", "hypot", "copysign", "fmod", "remainder", "floor_divide", "logaddexp"]
 DTYPES = ["float64", "float32"]
 
@@ -70,16 +71,29 @@ def samples(dtype):
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
-@pytest.mark.parametrize("name", FORMULAS)
-def test_formulas_are_within_three_ulp(name, dtype):
+@pytest.mark.parametrize("name", ULPS)
+def test_formulas_are_within_a_few_ulp(name, dtype):
     x = samples(dtype)
     with np.errstate(all="ignore"):
         x = x[np.isfinite(getattr(np, name)(x))]
     with mpmath.workprec(100):
         for point, *results in zip(x.tolist(), *compiled(name, dtype)(x).tolist(), strict=True):
-            exact = getattr(mpmath, name)(max(point, -1e4) if "exp" in name else point)
+            exact = getattr(mpmath, name.replace("arc", "a"))(
+                max(point, -1e4) if "exp" in name else point
+            )
             ulp = float(np.spacing(np.dtype(dtype).type(abs(exact))))
-            assert all(abs(result - exact) <= 3 * ulp for result in results), point
+            assert all(abs(result - exact) <= ULPS[name] * ulp for result in results), point
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_powers_are_within_a_few_ulp(dtype):
+    random = np.random.default_rng(0)
+    x = np.exp(random.uniform(-1, 1, 1600) * np.repeat([0.01, 1, 5, 9], 400)).astype(dtype)
+    y = random.uniform(-8, 8, 1600).astype(dtype)
+    with mpmath.workprec(100):
+        exact = [float(mpmath.power(*pair)) for pair in zip(x.tolist(), y.tolist(), strict=True)]
+    for result in compiled("power", dtype)(x, y):
+        np.testing.assert_allclose(result, exact, rtol=4 * np.finfo(dtype).eps)
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
