@@ -23,6 +23,7 @@ from .graph.node import node_at
 from .graph.nonfinite import differentiate
 from .graph.operands import floating
 from .graph.vertex import Vertex, ancestors, detach, dtype_of, is_finite, shape_of
+from .ops.arithmetic import add
 from .ops.custom import Custom
 from .ops.indexing import assigned, indexed, joined, scattered, stacked
 from .ops.linalg import solved
@@ -123,6 +124,10 @@ def _ones(value: Any) -> Any:
     return np.ones(shape_of(value), dtype_of(value))[()]
 
 
+def _zeros(value: Any) -> Any:
+    return np.zeros(shape_of(value), dtype_of(value))[()]
+
+
 def _concatenated(values: list[Any]) -> Any:
     """Several values as one. A single one keeps its shape."""
     if len(values) == 1:
@@ -182,7 +187,7 @@ def _careful(root: Vertex, seed: Any) -> Any:
 def _gradient(backward: Any, root: Vertex, variables: list[Vertex], seed: Any) -> Any:
     found = backward(root, seed)
     return _concatenated(
-        [found[each] if each in found else 0 * _ones(each.value) for each in variables]
+        [found[each] if each in found else _zeros(each.value) for each in variables]
     )
 
 
@@ -252,15 +257,41 @@ def _on_identity(seed: Vertex, end: Vertex) -> Any:
         else:
             seeds = np.eye(count, math.prod(batch), -start, dtype_of(seed.value))
             values = {seed: seeds.reshape(shape + batch)[()]}
+        idle: set[Vertex] = set()  # what this seed does not reach, and so is zero
         for step in steps:
-            values[step] = _replay(step, values, batch)
+            if singly and _is_idle(step, seed, values, idle):
+                idle.add(step)
+            else:
+                values[step] = _replay_sparsely(step, values, batch, idle)
             for source in step.inputs:
                 if source is not None and last_use[source] is step:
                     values.pop(source, None)
-        pieces.append(reshaped(values[end], shape=(size, *batch)))
+        piece = _zeros(end.value) if end in idle else values[end]
+        pieces.append(reshaped(piece, shape=(size, *batch)))
     if singly:
         return np.stack(pieces, axis=1)
     return pieces[0] if len(pieces) == 1 else np.concatenate(pieces, axis=1)
+
+
+def _is_idle(step: Vertex, seed: Vertex, values: dict[Any, Any], idle: set[Vertex]) -> bool:
+    """Whether `step` picks only zeros of a single seed, or comes only of steps that do."""
+    if step.op is indexed and step.inputs == (seed,):
+        return not values[seed][step.settings["key"]].any()
+    return all(each in idle for each in step.inputs if each and each.active)
+
+
+def _replay_sparsely(
+    step: Vertex, values: dict[Any, Any], batch: tuple[int, ...], idle: set[Vertex]
+) -> Any:
+    """`_replay`, with zeros for the inputs that are `idle`."""
+    zeros = [each for each in step.inputs if each and each in idle]
+    if step.op is add and zeros:
+        other = values.get(step.inputs[step.inputs[0] in idle])
+        kind = shape_of(step.value), dtype_of(step.value)
+        if other is not None and (shape_of(other), dtype_of(other)) == kind:
+            return other
+    values.update((each, _zeros(each.value)) for each in zeros)
+    return _replay(step, values, batch)
 
 
 def _replay(step: Vertex, values: dict[Any, Any], batch: tuple[int, ...]) -> Any:

@@ -167,3 +167,14 @@ def test_a_compiled_hessian_is_not_unrolled():
     x = random.normal(size=300)
     assert_allclose(hessian(x), hessian.f(x), atol=1e-12)
     assert "Not compiled" not in hessian.source and len(hessian.source.splitlines()) < 600
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, mg.compile], ids=["eager", "compiled"])
+def test_a_long_curve_with_parameters_that_reach_part_of_it_or_none(wrap):
+    def curve(b, t):
+        return np.concatenate([b[0] * np.exp(-b[1] * t) - b[2] + b[0], b[2:4].sum() * t])
+
+    b, t = np.arange(1.0, 6), np.linspace(0, 1, 2000)
+    decay, zero = np.exp(-2 * t), 0 * t
+    top, bottom = [decay + 1, -t * decay, zero - 1, zero, zero], [zero, zero, t, t, zero]
+    np.testing.assert_allclose(wrap(mg.jacobian(curve))(b, t), np.hstack([top, bottom]).T, 1e-12)
