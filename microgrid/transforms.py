@@ -94,8 +94,10 @@ def split_aux(result: Any, has_aux: bool) -> tuple[Any, Any]:
 
 def positions(argnums: Argnums, count: int) -> list[int]:
     """`argnums` as a list of positions among `count` arguments."""
+    if type(argnums) is int and 0 <= argnums < count:
+        return [argnums]
     chosen = [argnums] if isinstance(argnums, int) else list(argnums)
-    if not all(-count <= position < count for position in chosen):
+    if chosen and not -count <= min(chosen) <= max(chosen) < count:
         raise InputError(
             f"argnums is {argnums}, and the function was given {count} positional argument(s) "
             f"({here()})."

@@ -143,8 +143,6 @@ class ArrayLike(Handle):
     __mod__, __rmod__ = _ufunc(np.remainder), _ufunc(np.remainder, True)
     __floordiv__, __rfloordiv__ = _ufunc(np.floor_divide), _ufunc(np.floor_divide, True)
     __matmul__, __rmatmul__ = _ufunc(np.matmul), _ufunc(np.matmul, True)
-    __iadd__, __isub__ = _in_place(np.add), _in_place(np.subtract)
-    __imul__, __itruediv__ = _in_place(np.multiply), _in_place(np.divide)
     __ipow__, __imod__ = _in_place(np.power), _in_place(np.remainder)
     __ifloordiv__, __imatmul__ = _in_place(np.floor_divide), _in_place(np.matmul)
     __neg__, __pos__, __abs__ = _ufunc(np.negative), _ufunc(np.positive), _ufunc(np.absolute)

@@ -10,51 +10,71 @@ import numpy as np
 from .vertex import Vertex, ancestors, dtype_of, shape_of, written_inputs
 
 Gradients = dict[Vertex, Any]
+_PLAIN = np.ndarray, np.generic, float
 
 
 def pull_back(root: Vertex, seed: Any, keep_all: bool = False) -> Gradients:
     """The gradient of each variable under `root`, or with `keep_all` of each vertex."""
     gradients = {root: seed}
     owned: set[Vertex] = set()  # those whose gradient is an array that nothing else refers to
-    waiting = [(root.age, root)]
-    while waiting:
-        vertex = heappop(waiting)[1]
-        g = gradients[vertex] if keep_all or not vertex.inputs else gradients.pop(vertex)
-        op = vertex.op
+    waiting: list[tuple[int, Vertex]] = []
+    upcoming = root if root.inputs else None  # known to be the newest, so it skips the heap
+    while upcoming is not None or waiting:
+        vertex = heappop(waiting)[1] if upcoming is None else upcoming
+        upcoming = None
+        g = gradients[vertex] if keep_all else gradients.pop(vertex)
+        op, operands = vertex.op, vertex.operands
         rules: Any = op.derivatives
-        for position, source in enumerate(vertex.inputs):
+        position = -1
+        for source in vertex.inputs:
+            position += 1  # enumerate would be a tenth of a scalar's whole cost
             if source is None or not source.active:
                 continue
             total = gradients.get(source)
-            if op.scalar is not None:  # the common case, without two more calls
-                share = rules[position](g, vertex.value, *vertex.operands)
+            if op.scalar is not None:  # the common case, in the forms that Python calls fastest
+                if len(operands) == 2:
+                    share = rules[position](g, vertex.value, operands[0], operands[1])
+                else:
+                    share = rules[0](g, vertex.value, operands[0])
             elif not op.has_derivative(position):
                 continue
-            elif op.add_into and total is not None and _are_plain(total, g, *vertex.operands):
+            elif op.add_into and type(total) is np.ndarray and _are_plain(g, *operands):
                 if source not in owned:
                     owned.add(source)
                     total = gradients[source] = np.array(total)
-                op.add_into(total, g, *vertex.operands[1:], **vertex.settings)
+                op.add_into(total, g, *operands[1:], **vertex.settings)
                 continue
             else:
                 share = op.derive(vertex, position, g)
-            if type(share) is not float or type(source.value) is not float:
-                share = fit(share, source.value)
-            if total is None:
-                gradients[source] = share
-                heappush(waiting, (source.age, source))
-            else:
+            value, kind = source.value, type(share)
+            if kind is not type(value) or not (
+                kind is float
+                or (
+                    kind is np.ndarray and share.shape == value.shape and share.dtype is value.dtype
+                )
+            ):
+                share = fit(share, value)
+            if total is not None:
                 gradients[source] = total + share
+                continue
+            gradients[source] = share
+            if not source.inputs:
+                continue
+            if source.age == vertex.age + 1:
+                upcoming = source
+            else:
+                heappush(waiting, (source.age, source))
     return gradients
 
 
-def _are_plain(total: Any, *others: Any) -> bool:
-    plain = np.ndarray | np.generic | float
-    return type(total) is np.ndarray and all(isinstance(other, plain) for other in others)
+def _are_plain(*values: Any) -> bool:
+    return all(isinstance(value, _PLAIN) for value in values)
 
 
 def fit(gradient: Any, value: Any) -> Any:
     """Give a gradient the shape and dtype of its value. This is where broadcasting is undone."""
+    if type(gradient) is np.float64 and type(value) is float:
+        return float(gradient)
     shape, dtype = shape_of(value), dtype_of(value)
     if shape_of(gradient) != shape:
         gradient = unbroadcast(gradient, shape)
@@ -82,7 +102,7 @@ def store(root: Vertex, gradients: Gradients) -> None:
         for source in vertex.inputs:
             if source is not None and source not in gradients:
                 unreached.append(source)
-    for vertex in ancestors(unreached):
+    for vertex in ancestors(unreached) if unreached else ():
         if vertex.active and vertex not in gradients:
             vertex.grad = np.zeros_like(vertex.value)
 

@@ -29,6 +29,8 @@ _LOADS = {"LOAD_FAST", "LOAD_NAME", "LOAD_GLOBAL", "LOAD_DEREF"}
 _USE_UP = ("LOAD_ATTR", "LOAD_METHOD", "UNPACK", "FOR_ITER", "JUMP_BACKWARD")
 _PUSH_NOTHING = ("POP_", "STORE_", "JUMP", "NOP", "NOT_TAKEN", "KW_NAMES", "EXTENDED_ARG")
 
+_new = tuple.__new__  # makes a Site in a third of the time
+
 Path = tuple[int, ...]  # where a value sits inside nested tuples
 
 
@@ -69,8 +71,9 @@ class _Step(NamedTuple):
     effect: int
 
 
-# Keyed by id, as hashing a code object is slow. The Site inside keeps the id from being reused.
-_fates: dict[tuple[int, int, Path], tuple[Site, Path | None, bool]] = {}
+# Keyed by the instruction's address, as hashing a code object is slow. A code object holds its
+# bytecode, so no two share an address, and the Site inside keeps it from being reused.
+_fates: dict[int | tuple[int, Path], tuple[Site, Path | None, bool]] = {}
 
 
 def locate(frame: FrameType) -> Site:
@@ -79,17 +82,18 @@ def locate(frame: FrameType) -> Site:
     The outermost variable that receives it gives the name. What a library computes on its way
     gets the user's line and no name.
     """
-    key = id(frame.f_code), frame.f_lasti, ()
-    site, returned, library = _fates.get(key) or _fate(frame, ())
+    site, returned, library = _fates.get(id(frame.f_code) + frame.f_lasti) or _fate(frame, ())
     if library:
         frame = user_frame(frame)
-        return Site(frame.f_code, frame.f_lasti)
+        return _new(Site, (frame.f_code, frame.f_lasti, None))
+    if returned is None:
+        return site
     name = site.name
     while returned is not None and frame.f_back is not None:
         frame = frame.f_back
         outer, returned, _ = _fate(frame, returned)
         name = outer.name or name
-    return site if name is site.name else Site(site.code, site.offset, name)
+    return site if name is site.name else _new(Site, (site.code, site.offset, name))
 
 
 def is_library(code: CodeType) -> bool:
@@ -121,7 +125,7 @@ def warn(warning: Warning) -> None:
 def _fate(frame: FrameType, path: Path) -> tuple[Site, Path | None, bool]:
     """The site, where its value sits in what the function returns, and if it is a library's."""
     code, offset = frame.f_code, frame.f_lasti
-    key = id(code), offset, path
+    key = (id(code) + offset, path) if path else id(code) + offset
     fate = _fates.get(key)
     if fate is None:
         name, returned = None, None

@@ -5,12 +5,13 @@ from __future__ import annotations
 import math
 import sys
 from collections.abc import Callable
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from .arraylike import ArrayLike
-from .backward import fill_bypassed, store
+from .backward import Gradients, fill_bypassed, store
 from .calls import call as call
 from .calls import vertices_in
 from .dispatch import FUNCTIONS
@@ -31,51 +32,52 @@ from .vertex import (
 if TYPE_CHECKING:
     from .operation import Operation
 
-_new = object.__new__
 _frame = sys._getframe
+_written = attrgetter("written")
 
 
 def node_at(vertex: Vertex) -> Node:
     """A new handle on `vertex`."""
-    node = _new(Node)
+    node = Node()
     node._vertex = vertex
     return node
 
 
-def _operator(name: str, reflected: bool = False) -> Callable[[Node, Any], Node]:
+def _operator(name: str, reflected: bool = False, in_place: bool = False) -> Callable[..., Any]:
     """An arithmetic operator. Between floats it takes a short cut past `Operation.apply`."""
 
     def operator(self: Node, other: Any) -> Any:
         op = FUNCTIONS[name]
         left = self._vertex
         x = left.value
-        if type(x) is float:
-            right, y, active, triggered = None, other, left.active, left.op in op.triggers
-            if type(other) is Node and other._vertex.level is left.level:
-                right = other._vertex
-                y, active = right.value, active or right.active
-                triggered = triggered or right.op in op.triggers
+        if type(x) is float and not (in_place and self._is_view):
+            if type(other) is Node and (right := other._vertex).level is left.level:
+                y, active = right.value, left.active or right.active
+                triggered = left.op in op.triggers or right.op in op.triggers
+            else:
+                right, y = None, float(other) if type(other) is np.float64 else other
+                active, triggered = left.active, left.op in op.triggers
             if type(y) is float or type(y) is int:
-                inputs = (right, left) if reflected else (left, right)
-                operands = (y, x) if reflected else (x, y)
+                if reflected:
+                    inputs, x, y = (right, left), y, x
+                else:
+                    inputs = left, right
                 try:
-                    value = op.scalar(*operands)
+                    value = op.scalar(x, y)
                 except (ArithmeticError, ValueError):
                     pass  # NumPy gives inf or NaN, below
                 else:
                     site = locate(_frame(1))
-                    step = Vertex(
-                        op, inputs, operands, NO_SETTINGS, value, left.level, active, site
-                    )
+                    step = Vertex(op, inputs, (x, y), NO_SETTINGS, value, left.level, active, site)
                     if triggered:
-                        step = (
-                            op.stabilise(step, (other, self) if reflected else (self, other))
-                            or step
-                        )
-                    node = _new(Node)
+                        written = (other, self) if reflected else (self, other)
+                        step = op.stabilise(step, written) or step
+                    node = Node()
                     node._vertex = step
                     return node
-        return op.apply((other, self) if reflected else (self, other), NO_SETTINGS, _frame(1))
+        result = op.apply((other, self) if reflected else (self, other), NO_SETTINGS, _frame(1))
+        writes = in_place and (self.shape or self._is_view)  # a scalar rebinds
+        return self._become(result) if writes else result
 
     return operator
 
@@ -90,7 +92,8 @@ class Node(ArrayLike):
     @property
     def value(self) -> Any:
         """The numbers, as a copy. Assign to it to update a variable."""
-        return detach(self).copy()
+        value = self._vertex.value
+        return np.float64(value) if type(value) is float else detach(self).copy()
 
     @value.setter
     def value(self, value: Any) -> None:
@@ -103,6 +106,8 @@ class Node(ArrayLike):
         if vertex.written is not None and not vertex.written.inputs:  # an updated variable
             vertex = vertex.inputs[0] or vertex
         grad = vertex.grad
+        if type(grad) is float:
+            return np.float64(grad)
         if isinstance(grad, np.ndarray) and grad.ndim:
             return grad.copy()
         return grad if grad is None else detach(grad)[()]
@@ -147,20 +152,16 @@ class Node(ArrayLike):
             raise UnsupportedError(
                 f"backward() cannot run inside mg.grad ({here()}). Return the node instead."
             )
-        seed = starting_gradient(root.value, seed)
-        with np.errstate(all="ignore"):
-            gradients, finite = differentiate(root, seed, keep_all=True)
-            if not (finite and is_finite(root.value)):
-                report(root, seed)
-            if any(vertex.written for vertex in gradients):
-                fill_bypassed(root, gradients)
-        store(root, gradients)
+        store(root, _all_gradients(root, starting_gradient(root.value, seed)))
 
     __add__, __radd__ = _operator("add"), _operator("add", True)
     __sub__, __rsub__ = _operator("subtract"), _operator("subtract", True)
     __mul__, __rmul__ = _operator("multiply"), _operator("multiply", True)
     __truediv__, __rtruediv__ = _operator("divide"), _operator("divide", True)
     __pow__, __rpow__ = _operator("power"), _operator("power", True)
+    __iadd__, __isub__ = _operator("add", in_place=True), _operator("subtract", in_place=True)
+    __imul__ = _operator("multiply", in_place=True)
+    __itruediv__ = _operator("divide", in_place=True)
 
     def _twin(self) -> Node:
         """A handle of its own on the same vertex."""
@@ -190,12 +191,23 @@ class Node(ArrayLike):
         return f"Node({', '.join(parts)}, op={self.op.name})"
 
 
+@np.errstate(all="ignore")
+def _all_gradients(root: Vertex, seed: Any) -> Gradients:
+    """The gradient of every vertex under `root`, with a warning if the result is not finite."""
+    gradients, finite = differentiate(root, seed, keep_all=True)
+    if not (finite and is_finite(root.value)):
+        report(root, seed)
+    if any(map(_written, gradients)):
+        fill_bypassed(root, gradients)
+    return gradients
+
+
 def starting_gradient(value: Any, seed: Any = None) -> Any:
     """The gradient that a backward pass from `value` starts with: `seed`, or 1."""
+    if seed is None and type(value) is float:
+        return 1.0
     shape = shape_of(value)
     if seed is None:
-        if type(value) is float:
-            return 1.0
         if math.prod(shape) != 1:
             raise InputError(
                 f"backward and grad need a scalar result, and this one has shape {shape} "

@@ -34,7 +34,7 @@ def differentiate(root: Vertex, seed: Any, keep_all: bool = False) -> tuple[Grad
 
 
 def _variables_are_finite(gradients: Gradients) -> bool:
-    return all(is_finite(g) for vertex, g in gradients.items() if not vertex.inputs)
+    return all(map(is_finite, [gradients[vertex] for vertex in gradients if not vertex.inputs]))
 
 
 def _careful_pass(root: Vertex, seed: Any) -> tuple[Gradients, Gradients]:

@@ -55,6 +55,8 @@ def clean(value: Any, user: str) -> Any:
 
 def floating(value: Any, user: str) -> Any:
     """Like `clean`, with integers and booleans as float64, and a float64 scalar as a float."""
+    if type(value) is float:
+        return value
     value = clean(value, user)
     if not hasattr(value, "dtype") or (type(value) is np.float64):
         return float(value)

@@ -14,9 +14,10 @@ from .errors import InputError, MicrogridError, OutOfRangeError, UnsupportedErro
 from .names import here, locate
 from .node import Node, node_at
 from .operands import NUMBERS, clean, describe, floating, keep
-from .vertex import NO_SETTINGS, Handle, Level, Vertex, detach
+from .vertex import FLOAT64, NO_SETTINGS, Handle, Level, Vertex, detach
 
 Rule = Callable[..., Any]
+_FLOAT32 = np.dtype(np.float32)
 
 
 @dataclass(slots=True, eq=False, repr=False)
@@ -32,6 +33,7 @@ class Operation:
     forward: Rule
     derivatives: tuple[Rule | None, ...] = ()
     scalar: Rule | None = None  # `forward` for Python floats, which may raise
+    moderate: Rule | None = None  # `forward` where no exponential of the last operand overflows
     elementwise: bool = False
     selects: bool = False  # its derivatives route `g`, and multiply it by no operand
     inline: bool = False  # `forward` is a formula that the compiler can follow
@@ -59,6 +61,10 @@ class Operation:
             result = self._on_scalar(operands[0], frame)
             if result is not None:
                 return result
+        if len(operands) == len(self.derivatives) and None not in self.derivatives:
+            result = self._on_arrays(operands, settings, frame)
+            if result is not None:
+                return result
         level = None
         cleaned = []
         for operand in operands:
@@ -78,10 +84,7 @@ class Operation:
         if not self.derivatives:
             plain = [detach(each) if isinstance(each, Handle) else each for each in cleaned]
             return self.apply(plain, settings, frame)
-        if level.loans is None:  # a transform has switched NumPy's warnings off already
-            with np.errstate(all="ignore"):
-                return node_at(self._extend(level, cleaned, settings, frame))
-        return node_at(self._extend(level, cleaned, settings, frame))
+        return self._extend(level, cleaned, settings, frame)
 
     def _on_scalar(self, operand: Any, frame: FrameType) -> Any:
         """The short cut for a function of one float, or None where NumPy must step in."""
@@ -99,10 +102,82 @@ class Operation:
         step = Vertex(self, (source,), (x,), NO_SETTINGS, value, source.level, source.active, site)
         return node_at((source.op in self.triggers and self.stabilise(step, (operand,))) or step)
 
+    def _on_arrays(
+        self, operands: Sequence[Any], settings: dict[str, Any], frame: FrameType
+    ) -> Any:
+        """The short cut for floats of one dtype on one level, or None where there is more to do."""
+        inputs: list[Vertex | None] = []
+        values = []
+        level = dtype = None
+        active = triggered = exposed = False
+        for value in operands:
+            source, kind = None, type(value)
+            if kind is np.ndarray:
+                exposed = True
+            elif kind is int or kind is float:
+                inputs.append(None)
+                values.append(value)
+                continue
+            elif isinstance(value, Handle):
+                source = value._vertex
+                if source.level is not level and level is not None:
+                    return None
+                level, value = source.level, source.value
+                if type(value) is float:
+                    value = np.float64(value)
+                elif type(value) is not np.ndarray:
+                    return None
+                active = active or source.active
+                triggered = triggered or source.op in self.triggers
+            elif kind is not np.float64:
+                return None
+            if value.dtype is not dtype:
+                if dtype is not None:
+                    return None
+                dtype = value.dtype
+            inputs.append(source)
+            values.append(value)
+        if dtype is not FLOAT64 and dtype is not _FLOAT32:
+            return None
+        if level is None:
+            return self.compute(values, settings) if type(values[0]) is np.ndarray else None
+        if level.records:
+            return None
+        for position, value in enumerate(values) if exposed else ():
+            if inputs[position] is None and type(value) is np.ndarray:
+                values[position] = keep(value, level)
+        site = locate(frame)
+        step = Vertex(self, tuple(inputs), tuple(values), settings, None, level, active, site)
+        finish = Operation._finish if level.loans is not None else _finish_quietly
+        return finish(self, step, operands if triggered else None)
+
+    def _finish(
+        self, step: Vertex, triggered: Sequence[Any] | None, nested: FrameType | None = None
+    ) -> Node:
+        """The node for `step`: its stable form, or else itself with its value.
+
+        `triggered` is the operands, if a rewrite may apply. `nested` is the caller's frame, if any
+        of the step's values is a node of an outer level.
+        """
+        if triggered and (stable := self.stabilise(step, triggered)):
+            return node_at(stable)
+        if nested:
+            value = self.apply(step.operands, step.settings, nested)
+        else:
+            value = self.compute(step.operands, step.settings)
+        if type(value) is np.ndarray and not value.ndim:
+            value = value[()]
+        elif nested and value._vertex.site is None:
+            value._vertex.site = step.site
+        step.value = float(value) if type(value) is np.float64 else value
+        return node_at(step)
+
     def compute(self, values: Sequence[Any], settings: dict[str, Any]) -> Any:
         """Run `forward` on plain values, with errors that name the shapes and the user's line."""
+        if self.moderate is not None and _is_moderate(values[-1]):
+            return self.moderate(*values, **settings)
         try:
-            return self.forward(*values, **settings)
+            return self.forward(*values, **settings) if settings else self.forward(*values)
         except (MicrogridError, np.linalg.LinAlgError):
             raise
         except (ValueError, IndexError, TypeError) as error:
@@ -127,8 +202,8 @@ class Operation:
 
     def _extend(
         self, level: Level, operands: list[Any], settings: dict[str, Any], frame: FrameType
-    ) -> Vertex:
-        """The new vertex on `level`."""
+    ) -> Node:
+        """The new node on `level`."""
         inputs: list[Vertex | None] = []
         values = []
         active = nested = mixed = triggered = False
@@ -158,16 +233,8 @@ class Operation:
         step = Vertex(
             self, tuple(inputs), tuple(values), settings, None, level, active, locate(frame)
         )
-        stable = self.stabilise(step, operands) if triggered else None
-        if stable is not None:
-            return stable
-        value = self.apply(values, settings, frame) if nested else self.compute(values, settings)
-        if type(value) is np.ndarray and value.ndim == 0:
-            value = value[()]
-        elif nested and value._vertex.site is None:
-            value._vertex.site = step.site
-        step.value = float(value) if type(value) is np.float64 else value
-        return step
+        finish = Operation._finish if level.loans is not None else _finish_quietly
+        return finish(self, step, operands if triggered else None, frame if nested else None)
 
     def stabilise(self, step: Vertex, operands: Sequence[Any]) -> Vertex | None:
         """A stable form of `step`, which remembers it, if a rule gives one."""
@@ -191,6 +258,16 @@ class Operation:
         for position in positions:
             if values[position].dtype != dtype:
                 values[position] = values[position].astype(dtype)
+
+
+# For graphs built by hand. A transform has switched NumPy's warnings off already.
+_finish_quietly = np.errstate(all="ignore")(Operation._finish)
+
+
+def _is_moderate(x: Any) -> bool:
+    """Whether this is an array worth checking, in which even float32 has room for `exp(2 * x)`."""
+    large = type(x) is np.ndarray and x.size > 1000 and x.dtype.char in "fd"
+    return large and x.min() > -30 and x.max() < 30
 
 
 def _is_weak(value: Any) -> bool:

@@ -178,7 +178,8 @@ def is_finite(value: Any) -> bool:
         return math.isfinite(value)
     if isinstance(value, Handle):
         return value._vertex.level.is_finite(value._vertex)
-    return np.count_nonzero(np.isfinite(value)) == np.size(value)
+    finite = np.isfinite(value)
+    return np.count_nonzero(finite) == finite.size
 
 
 def shape_of(value: Any) -> tuple[int, ...]:

@@ -26,10 +26,18 @@ def _tanh_slope(out: Any, x: Any) -> Any:
     return 4 * small / (1 + small) ** 2
 
 
+def _moderate_tanh_slope(out: Any, x: Any) -> Any:
+    e = np.exp(x)
+    e += 1 / e
+    e *= e
+    return np.divide(4, e, out=e)
+
+
 tanh_slope = Operation(
     "tanh_slope",
     _tanh_slope,
     (lambda g, slope, out, x: -2 * g * out, None),
+    moderate=_moderate_tanh_slope,
     elementwise=True,
     inline=True,
 )
@@ -41,6 +49,18 @@ def _sigmoid(z: Any) -> Any:
     return np.maximum(small, z >= 0) * (1 / (1 + small))
 
 
+def _moderate_sigmoid(z: Any) -> Any:
+    e = np.exp(z)
+    e /= 1 + e
+    return e
+
+
+def _moderate_log_sigmoid(z: Any) -> Any:
+    result = -z
+    np.log1p(np.exp(result, out=result), out=result)
+    return np.negative(result, out=result)
+
+
 def _scalar_sigmoid(z: float) -> float:
     return 1 / (1 + math.exp(-z)) if z >= 0 else math.exp(z) / (1 + math.exp(z))
 
@@ -50,22 +70,37 @@ sigmoid: Operation = Operation(
     _sigmoid,
     (lambda g, a, z: g * a * sigmoid(-z),),  # sigmoid(-z) is 1 - a, with all its digits
     scalar=_scalar_sigmoid,
+    moderate=_moderate_sigmoid,
     elementwise=True,
     inline=True,
 )
+
+
+# Each is `g` times a sigmoid. For an array that comes quickest from `out`, while the compiler would
+# rather share the forward pass's exponential.
+def _softplus_slope(g: Any, out: Any, z: Any) -> Any:
+    return -(g * np.expm1(-out)) if type(out) is np.ndarray else g * sigmoid(z)
+
+
+def _log_sigmoid_slope(g: Any, out: Any, z: Any) -> Any:
+    return -(g * np.expm1(out)) if type(out) is np.ndarray else g * sigmoid(-z)
+
+
 softplus = Operation(
     "softplus",
     lambda z: np.maximum(z, 0) + np.log1p(np.exp(-np.abs(z))),
-    (lambda g, out, z: g * sigmoid(z),),
+    (_softplus_slope,),
     scalar=lambda z: max(z, 0.0) + math.log1p(math.exp(-abs(z))),
+    moderate=lambda z: np.log1p(np.exp(z)),
     elementwise=True,
     inline=True,
 )
 log_sigmoid = Operation(
     "log_expit",
     lambda z: np.minimum(z, 0) - np.log1p(np.exp(-np.abs(z))),
-    (lambda g, out, z: g * sigmoid(-z),),
+    (_log_sigmoid_slope,),
     scalar=lambda z: min(z, 0.0) - math.log1p(math.exp(-abs(z))),
+    moderate=_moderate_log_sigmoid,
     elementwise=True,
     inline=True,
 )

@@ -27,6 +27,7 @@ from .shape import cast, reshaped
 
 ARRAY = "array"
 Key = tuple[Any, ...]
+_PLAIN_ENDS = frozenset({int, type(None)})
 
 
 def whole(key: Key, arrays: tuple[Any, ...]) -> Key:
@@ -46,7 +47,9 @@ def split(index: Any) -> tuple[Key, list[Any]]:
             key.append(part)
         elif isinstance(part, slice):
             ends = part.start, part.stop, part.step
-            key.append(slice(*(end if end is None else operator.index(end) for end in ends)))
+            if not _PLAIN_ENDS.issuperset(map(type, ends)):
+                part = slice(*(end if end is None else operator.index(end) for end in ends))
+            key.append(part)
         elif isinstance(part, np.integer):
             key.append(int(part))
         else:
@@ -64,7 +67,7 @@ def split(index: Any) -> tuple[Key, list[Any]]:
 
 
 def _add_into(total: Any, g: Any, *arrays: Any, key: Key) -> None:
-    if any(array.dtype.kind != "b" for array in arrays):
+    if arrays and any(array.dtype.kind != "b" for array in arrays):
         np.add.at(total, whole(key, arrays), g)  # an entry may be picked more than once
     else:
         total[whole(key, arrays)] += g

@@ -37,6 +37,8 @@ def _base(vertex: Vertex) -> float:
 class Match:
     """`x`, seen as the result of one of `ops` and then some moves. False where it is not."""
 
+    __slots__ = ("moves", "vertex")
+
     def __init__(self, x: Any, *ops: Operation) -> None:
         self.moves: list[Vertex] = []
         vertex = x._vertex if isinstance(x, Node) and not x._vertex.level.records else None
@@ -63,7 +65,8 @@ class Match:
 
     def bypass(self) -> None:
         """Note that gradients will go around these vertices."""
-        for vertex in (self.vertex, *self.moves):
+        self.vertex.bypassed = True
+        for vertex in self.moves:
             vertex.bypassed = True
 
     def moved(self, value: Any) -> Any:
@@ -73,10 +76,12 @@ class Match:
 
     def replay(self, value: Any) -> Any:
         """`value`, put through the same moves."""
-        if shape_of(value) != shape_of(self.vertex.value):
-            value = repeated(value, shape=self.vertex.value.shape)
-        if dtype_of(value) != dtype_of(self.vertex.value):
-            value = cast(value, dtype=dtype_of(self.vertex.value))
+        given = value._vertex.value if type(value) is Node else value
+        wanted = self.vertex.value
+        if shape_of(given) != shape_of(wanted):
+            value = repeated(value, shape=wanted.shape)
+        if dtype_of(given) != dtype_of(wanted):
+            value = cast(value, dtype=dtype_of(wanted))
         for move in reversed(self.moves):
             value = move.op(value, *move.operands[1:], **move.settings)
         return value
@@ -90,6 +95,8 @@ def inside(x: Any, op: Operation) -> Any:
 
 def equals(x: Any, number: float) -> bool:
     """Whether `x` is that number, or an array filled with it."""
+    if type(x) is int or type(x) is float:
+        return x == number
     if isinstance(x, Node):
         vertex = x._vertex
         if vertex.active or (shape_of(vertex.value) and vertex.op is not copied):

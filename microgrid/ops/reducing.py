@@ -173,6 +173,21 @@ def _log_softmax(x: Any, axis: Axes) -> Any:
     return below - rest
 
 
+def _moderate_softmax(x: Any, axis: Axes) -> Any:
+    e = np.exp(x)
+    e /= e.sum(axis, keepdims=True)
+    return e
+
+
+def _moderate_log_softmax(x: Any, axis: Axes) -> Any:
+    p = _moderate_softmax(x, axis)
+    result, likely = np.log(p), p > 0.75
+    if likely.any():  # their logarithms are near 0, and are found from the others
+        p[likely] = 0
+        np.copyto(result, np.log1p(-np.minimum(p.sum(axis, keepdims=True), 0.5)), where=likely)
+    return result
+
+
 def _log_sum_exp(x: Any, axis: Axes, keepdims: bool) -> Any:
     _, top, rest = _shifted(x, axis)
     free = tuple(size for at, size in enumerate(shape_of(x)) if at not in axis)
@@ -184,16 +199,23 @@ def _centred(g: Any, p: Any, axis: Axes) -> Any:
     """`g - p * sum(g)`. Where p is near 1 that cancels, so there it is found from the others."""
     share = g - p * summed(g, axis=axis, keepdims=True)
     likely = p > 0.75
+    if type(likely) is np.ndarray and not likely.any():
+        return share
     return np.where(likely, -summed(np.where(likely, 0, share), axis=axis, keepdims=True), share)
 
 
 normalised = Operation(
-    "softmax", _softmax, (lambda g, p, x, axis: _centred(g * p, p, axis),), inline=True
+    "softmax",
+    _softmax,
+    (lambda g, p, x, axis: _centred(g * p, p, axis),),
+    moderate=_moderate_softmax,
+    inline=True,
 )
 log_normalised = Operation(
     "log_softmax",
     _log_softmax,
     (lambda g, out, x, axis: _centred(g, normalised(x, axis=axis), axis),),
+    moderate=_moderate_log_softmax,
     inline=True,
 )
 log_summed = Operation(

@@ -108,6 +108,11 @@ def _variance(a: Any, axis: Axes, ddof: Any, where: Any = True) -> Any:
 
 
 def _spread(a: Any, axis: Axes, ddof: Any, where: Any = True) -> Any:
+    if type(a) is np.ndarray and a.dtype.char in "fd":
+        with np.errstate(all="ignore"):
+            squared = _variance(a, axis, ddof, where)
+        if ((squared > 1e-20) & (squared < np.inf)).all():  # no square overflowed or was missed
+            return np.sqrt(squared)
     deviations = _deviations(a, axis, where)
     # In units of the largest deviation, their squares neither overflow nor vanish.
     unit = np.max(np.abs(stop_gradient(deviations)), axis, keepdims=True, initial=0)
