@@ -6,8 +6,12 @@
     recording     runs the function on stand-ins, and simplifies as it goes
     disguises     lets those pass `isinstance` and `np.asarray`, and stand for lists and pandas
     program       the recording as Python: calls of kernels, and NumPy for the rest
+    opaque        functions with no record, applied to data
+    repeating     many steps of a descent in one call
     statements    array operations as loop statements
-    schedule      statements fused into sweeps over the examples
+    schedule      opaque        functions with no record, applied to data
+    repeating     many steps of a descent in one call
+    statements fused into sweeps over the examples
     layout        which buffers are variables, blocks or whole arrays, and which loops run in lanes
     kernel        sweeps as source for Numba, shared among threads
     nests         the source of one loop nest

@@ -29,9 +29,9 @@ if TYPE_CHECKING:
     from .kernel import Kernel
     from .repeating import Repeater
 
-# Numba's time is about linear in these: 4 ms for a scalar operation, 25 ms for one with a loop.
-# Either limit is ten seconds' worth, and a mixture shares that.
-MOST_SCALARS, MOST_ARRAYS, MOST_KERNELS = 2500, 400, 8
+# Numba's time is about linear in these: 2 ms for a scalar operation, 25 ms for one with a loop.
+# Either limit is 10 to 20 seconds' worth, and a mixture shares that.
+MOST_SCALARS, MOST_ARRAYS, MOST_KERNELS = 8000, 400, 8
 TRIAL_CALLS = 500  # after which a program that was made to be temporary is recorded again
 _INFIX = {"add": "{} + {}", "sub": "{} - {}", "mul": "{} * {}", "div": "{} / {}", "neg": "-{}"}
 _INFIX["matmul"] = "{} @ {}"

@@ -1,8 +1,8 @@
 """Elementary functions for native kernels, on scalars and vectors of float64 or float32.
 
 Each formula reduces its argument to a short interval and evaluates a polynomial there, with no
-table. Errors are at most about 3 ulp, or 5 where one formula rests on others. Rarer functions call the
-C library once for each lane, and those built on such calls may lose two or three digits.
+table. Errors are at most about 3 ulp, or 5 where one formula rests on others. Rarer functions
+call the C library for each lane, and those built on such calls may lose two or three digits.
 """
 
 import functools
