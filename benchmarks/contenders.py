@@ -77,6 +77,7 @@ def pytorch(case: Case, compiled: bool = False) -> Iterator[Call]:
     for form in case.model.peer_forms("torch.compile" if compiled else "torch"):
         if compiled:
             torch.compiler.reset()  # or earlier cases' guards are tried on every call
+        if compiled and "torch.compile" not in case.model.forms:  # those forms call it themselves
             form = torch.compile(form, dynamic=False, fullgraph=True)
         yield torch_eager(partial(form, xp=xp), *case.peer_inputs())
 

@@ -1,11 +1,14 @@
 """Functions of their parameters alone: Rosenbrock's valley, and a simulated pendulum."""
 
+from functools import cache
+
 import numpy as np
 
 from ..case import Model
 
 STEP = 0.05
 STEPS = 100
+STRETCH = 10
 
 
 def rosenbrock_inputs(rng, n):
@@ -49,6 +52,24 @@ def jax_pendulum(angle, speed, stiffness, friction, xp):
     return angle**2 + speed**2
 
 
+@cache
+def compiled_stretch(xp):
+    def stretch(angle, speed, stiffness, friction):
+        for _ in range(STRETCH):
+            angle, speed = swing(angle, speed, stiffness, friction, xp)
+        return angle, speed
+
+    return xp.compile(stretch, dynamic=False, fullgraph=True)
+
+
+def torch_pendulum(angle, speed, stiffness, friction, xp):
+    """Compiled a stretch at a time, as `torch.compile` takes over a minute on the whole loop."""
+    stretch = compiled_stretch(xp)
+    for _ in range(STEPS // STRETCH):
+        angle, speed = stretch(angle, speed, stiffness, friction)
+    return angle**2 + speed**2
+
+
 def pytensor_pendulum(angle, speed, stiffness, friction, xp):
     from pytensor import scan
 
@@ -66,5 +87,9 @@ PENDULUM = Model(
     "simulation",
     pendulum_inputs,
     pendulum,
-    {"jax": [jax_pendulum, pendulum], "pytensor": [pytensor_pendulum]},
+    {
+        "jax": [jax_pendulum, pendulum],
+        "torch.compile": [torch_pendulum],
+        "pytensor": [pytensor_pendulum],
+    },
 )
