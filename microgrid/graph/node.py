@@ -58,10 +58,9 @@ def _operator(name: str, reflected: bool = False, in_place: bool = False) -> Cal
                 right, y = None, float(other) if type(other) is np.float64 else other
                 active, triggered = left.active, left.op in op.triggers
             if type(y) is float or type(y) is int:
+                inputs = (right, left) if reflected else (left, right)
                 if reflected:
-                    inputs, x, y = (right, left), y, x
-                else:
-                    inputs = left, right
+                    x, y = y, x
                 try:
                     value = op.scalar(x, y)
                 except (ArithmeticError, ValueError):

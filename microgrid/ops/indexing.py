@@ -81,7 +81,7 @@ def _scatter(g: Any, *arrays: Any, key: Key, shape: tuple[int, ...]) -> Any:
 
 indexed = Operation(
     "getitem",
-    lambda x, *arrays, key: (np.float64(x) if type(x) is float else x)[whole(key, arrays)],
+    lambda x, *arrays, key: (np.array(x) if type(x) is float else x)[whole(key, arrays)],
     (lambda g, out, x, *arrays, key: scattered(g, *arrays, key=key, shape=x.shape),),
     selects=True,
     promotes=False,

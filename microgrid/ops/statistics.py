@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from typing import Any
 
 import numpy as np
@@ -51,6 +52,10 @@ running_product = Operation(
 
 def _product_slope(g: Any, out: Any, x: Any) -> Any:
     """The product of the entries before each one, times that of those after it."""
+    if type(x) is np.ndarray and x.size > 1000 and np.isfinite(out).all():
+        # Dividing is quicker, and as good unless there is a zero or a product leaves the range.
+        with contextlib.suppress(FloatingPointError), np.errstate(all="raise"):
+            return np.expand_dims(g, -1) * (np.multiply.reduce(x, -1, keepdims=True) / x)
     before, after = (np.cumprod(_delayed(each, -1), -1) for each in (x, x[..., ::-1]))
     return np.expand_dims(g, -1) * (before * after[..., ::-1])
 
