@@ -15,6 +15,8 @@ import numpy as np
 from .. import trees
 from ..graph.leaves import CONSTANT
 from ..graph.vertex import Handle, Vertex, ancestors
+from ..ops.arithmetic import add
+from ..ops.indexing import scattered
 from ..ops.shape import reshaped, transposed
 from ..transforms import recorder
 from .compiled import Miss, Untraceable
@@ -227,7 +229,7 @@ class _Writer:
     def _steps(self) -> tuple[list[Any], str]:
         """In order: a vertex for each NumPy call, and a list of them for each kernel."""
         work = [vertex for vertex in self.vertices if vertex.inputs and not is_view(vertex)]
-        arrays = sum(any(s and s.value.shape for s in (each, *each.inputs)) for each in work)
+        arrays = sum(map(_needs_a_loop, work))
         if not _has_numba():
             return work, ", since Numba is not installed"
         if self.on_trial:
@@ -365,6 +367,14 @@ class _Writer:
                 return f"[{entries}]" if type(tree) is list else f"({entries})"
             return f"{self.source.bind(getattr(type(tree), '_make', type(tree)))}([{entries}])"
         return self._setting(tree)
+
+
+def _needs_a_loop(vertex: Vertex) -> bool:
+    """The gradient of `p[2]`, and its sum with the others, touch one entry and so need none."""
+    parts: Any = vertex.inputs if vertex.op is add else (vertex,)
+    if any(part.op is scattered and not part.inputs[0].value.shape for part in parts):
+        return False
+    return any(each and each.value.shape for each in (vertex, *vertex.inputs))
 
 
 def _base(vertex: Vertex) -> Vertex:
