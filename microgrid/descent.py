@@ -19,7 +19,7 @@ from .compiler import Compiled, compile
 from .graph.errors import DivergenceError, InputError, NonFiniteWarning, UnsupportedError
 from .graph.leaves import own
 from .graph.names import here, warn
-from .graph.operands import clean
+from .graph.operands import clean, is_chunked
 from .graph.vertex import Handle, is_finite
 from .transforms import Transformed, value_and_grad
 
@@ -162,7 +162,7 @@ def _parameter(value: Any) -> Any:
 
 def _data(value: Any) -> Any:
     """An array for what stands for one, which the compiler could not otherwise follow."""
-    ready = isinstance(value, np.ndarray | np.generic | Handle)
+    ready = isinstance(value, np.ndarray | np.generic | Handle) or is_chunked(value)
     array_like = type(value) is list or hasattr(value, "__array__")
     return clean(value, "gradient_descent") if array_like and not ready else value
 

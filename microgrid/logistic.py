@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from .compiler import compile
 from .descent import gradient_descent
 from .graph.errors import InputError
 from .graph.leaves import constant
 from .graph.names import here
 from .graph.node import Node
-from .graph.operands import floating
+from .graph.operands import floating, is_chunked
 from .graph.vertex import GROUND, shape_of
 from .ops.exponential import log, log_sigmoid, sigmoid
 
@@ -64,14 +67,15 @@ class Model:
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """The probability of label 1 for each column of `X`, as `(1, m)`."""
-        return sigmoid(self._scores(X))
+        return self._on_scores(sigmoid, X)
 
     def predict(self, X: Any) -> np.ndarray:
         """The likelier label, 0 or 1, for each column of `X`, as `(1, m)`."""
-        return (self._scores(X) > 0).astype(int)
+        return self._on_scores(lambda Z: (Z > 0).astype(int), X)
 
-    def _scores(self, X: Any) -> np.ndarray:
-        X, n_x = np.asarray(_number(X)), len(self.w)
+    def _on_scores(self, function: Callable[[Any], Any], X: Any) -> Any:
+        """`function` of the scores. For a Dask array, that is another, not yet computed."""
+        X, n_x = X if is_chunked(X) else np.asarray(_number(X)), len(self.w)
         if X.ndim != 2 or len(X) != n_x:
             advice = ""
             if X.shape == (n_x,):
@@ -82,8 +86,12 @@ class Model:
                 f"X must be ({n_x}, m), with one column for each example, and has shape "
                 f"{X.shape} ({here()}).{advice}"
             )
+        if is_chunked(X):
+            on_chunk = functools.partial(self._on_scores, function)
+            kind = on_chunk(np.empty((n_x, 0), X.dtype))
+            return X.rechunk({0: -1}).map_blocks(on_chunk, chunks=(1, X.chunks[1]), meta=kind)
         _require_finite(X, "X")
-        return self.w.T @ X + self.b
+        return function(self.w.T @ X + self.b)
 
     def __repr__(self) -> str:
         last = f", cost={self.costs[-1]:.6g}" if len(self.costs) else ""
@@ -97,15 +105,23 @@ def fit(X: Any, Y: Any, learning_rate: float | None = None, steps: int = 1000) -
     features were standardised, at a rate set by the cost's curvature, so their units do not matter.
     Either way, `w` and `b` are for `X` as it was given.
     """
-    X, Y = map(np.asarray, _examples(X, Y))
+    if is_chunked(X) or is_chunked(Y):
+        X, Y = (each if is_chunked(each) else np.asarray(_number(each)) for each in (X, Y))
+        dtype = X.dtype if X.dtype.kind == "f" else np.dtype(np.float64)
+        if not np.isnan(X.size + Y.size):  # chunks of unknown size are refused below
+            _examples(*(np.broadcast_to(dtype.type(0), each.shape) for each in (X, Y)))
+    else:
+        X, Y = map(np.asarray, _examples(X, Y))
+        dtype = X.dtype
     _require_finite(X, "X")
     _require_finite(Y, "Y")
-    if Y.min() < 0 or Y.max() > 1:
+    low, high = _over(_extremes, Y)
+    if low < 0 or high > 1:
         raise InputError(
-            f"Labels must be in [0, 1], and Y runs from {Y.min()} to {Y.max()} ({here()}). "
+            f"Labels must be in [0, 1], and Y runs from {low} to {high} ({here()}). "
             "To tell one class from the rest, pass Y == that class."
         )
-    zeros = np.zeros((len(X), 1), X.dtype), X.dtype.type(0)
+    zeros = np.zeros((len(X), 1), dtype), dtype.type(0)
     if learning_rate is not None:
         descent = gradient_descent(_plain, zeros, X, Y, learning_rate=learning_rate, steps=steps)
         w, b = descent.params
@@ -133,22 +149,55 @@ def _in_given_units(params: Any, mean: Any, scale: Any) -> tuple[Any, Any]:
     return w, params[1] - np.sum(w * mean)
 
 
+_compiled = functools.cache(compile)
+
+
+def _over(function: Callable[..., Any], X: Any, *rest: Any) -> Any:
+    """`function(X, *rest)`, a chunk at a time where `X` is a Dask array."""
+    return (_compiled(function) if is_chunked(X) else function)(X, *rest)
+
+
+def _extremes(values: Any) -> tuple[Any, Any]:
+    values = _number(values)
+    return values.min(), values.max()
+
+
+def _mean_and_span(X: Any) -> tuple[Any, Any]:
+    X = _number(X)
+    span = X.max(axis=1, keepdims=True) - X.min(axis=1, keepdims=True)
+    return X.mean(axis=1, keepdims=True, dtype=np.float64), span
+
+
+def _squares(X: Any, mean: Any, span: Any) -> Any:
+    """Dividing by the span first keeps the squares from overflowing or vanishing."""
+    deviations = (X - mean) / np.where(span == 0, 1, span)
+    return np.sum(deviations * deviations, axis=1, keepdims=True)
+
+
+def _correlated(X: Any, w: Any, b: Any, mean: Any) -> Any:
+    X = _number(X)
+    Z = (w.T @ X + b) / X.shape[1]
+    return X @ Z.T - mean * Z.sum()
+
+
+def _count_nonfinite(values: Any) -> Any:
+    return np.sum(np.where(np.isfinite(values), 0.0, 1.0))
+
+
 def _units(X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each feature's mean, and 1 over its standard deviation (0 where it never varies)."""
     n_x, m = X.shape
     width = max(16, 2**16 // max(n_x, 1))  # in blocks, for small temporaries
     with np.errstate(all="ignore"):
-        mean = X.mean(axis=1, keepdims=True, dtype=np.float64)
-        span = np.ptp(X, axis=1, keepdims=True)
+        mean, span = _over(_mean_and_span, X)
         if not np.isfinite(m * span + mean).all():
             raise InputError(f"Sums of X overflow {X.dtype} ({here()}). Scale X down.")
-        # Dividing by the span first keeps the squares from overflowing or vanishing.
-        blocks = ((X[:, at : at + width] - mean) / span for at in range(0, m, width))
-        variance = sum(np.einsum("ij,ij->i", block, block) for block in blocks) / m
-        scale = (1 / (span * np.sqrt(variance)[:, None])).astype(X.dtype)
+        blocks = [X] if is_chunked(X) else (X[:, at : at + width] for at in range(0, m, width))
+        variance = sum(_over(_squares, block, mean, span) for block in blocks) / m
+        scale = (1 / (span * np.sqrt(variance))).astype(span.dtype)
     # A feature that varies only by rounding is constant too.
-    varies = np.isfinite(scale) & (span > 16 * np.finfo(X.dtype).eps * np.abs(mean))
-    return mean.astype(X.dtype), np.where(varies, scale, 0)
+    varies = np.isfinite(scale) & (span > 16 * np.finfo(span.dtype).eps * np.abs(mean))
+    return mean.astype(span.dtype), np.where(varies, scale, 0)
 
 
 def _curvature(X: np.ndarray, mean: np.ndarray, scale: np.ndarray) -> float:
@@ -156,17 +205,22 @@ def _curvature(X: np.ndarray, mean: np.ndarray, scale: np.ndarray) -> float:
 
     That is their top eigenvalue (1 for the bias), times the sigmoid's greatest slope, 1/4.
     """
-    direction = np.random.default_rng(0).standard_normal(mean.shape).astype(X.dtype)
+    direction = np.random.default_rng(0).standard_normal(mean.shape).astype(mean.dtype)
     for _ in range(10):
         w, b = _in_given_units((direction / (np.linalg.norm(direction) or 1), 0), mean, scale)
-        Z = (w.T @ X + b) / X.shape[1]
-        direction = (X @ Z.T - mean * Z.sum()) * scale
+        direction = _over(_correlated, X, w, b, mean) * scale
     return max(float(np.linalg.norm(direction)), 1) / 4
 
 
 def _require_finite(values: np.ndarray, name: str) -> None:
+    if is_chunked(values):
+        if count := _over(_count_nonfinite, values):
+            raise InputError(
+                f"{name} holds NaN or inf in {count:.0f} of its entries ({here()}). "
+                "Fill them in, or drop those examples."
+            )
     # NaN carries through min and max, which need no temporary as large as the data.
-    if not (np.isfinite(values.min(initial=0)) and np.isfinite(values.max(initial=0))):
+    elif not (np.isfinite(values.min(initial=0)) and np.isfinite(values.max(initial=0))):
         row, column = np.unravel_index(np.argmin(np.isfinite(values)), values.shape)
         found = "NaN" if np.isnan(values[row, column]) else values[row, column]
         raise InputError(

@@ -15,7 +15,7 @@ from .graph.leaves import VARIABLE
 from .graph.names import here
 from .graph.node import Node, node_at, starting_gradient
 from .graph.nonfinite import differentiate, report
-from .graph.operands import changed_loan, floating, give_back
+from .graph.operands import changed_loan, floating, give_back, holds_chunks
 from .graph.vertex import NO_SETTINGS, Handle, Level, Vertex, clock, detach, is_finite
 
 Argnums = int | Sequence[int]
@@ -35,6 +35,10 @@ class Transformed:
         self.run, self.f, self.options = run, f, options
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if holds_chunks((args, kwargs)):
+            from .compiler import chunks
+
+            return chunks.call(self, self, args, kwargs)
         return self.run(self.f, args, kwargs, *self.options)
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:

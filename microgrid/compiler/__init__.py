@@ -9,14 +9,14 @@
     opaque        functions with no record, applied to data
     repeating     many steps of a descent in one call
     statements    array operations as loop statements
-    schedule      opaque        functions with no record, applied to data
-    repeating     many steps of a descent in one call
-    statements fused into sweeps over the examples
+    schedule      statements fused into sweeps over the examples
     layout        which buffers are variables, blocks or whole arrays, and which loops run in lanes
     kernel        sweeps as source for Numba, shared among threads
     nests         the source of one loop nest
     memory        the source for a pointer, an entry's place or a constant
     arena         a kernel's working memory
+    split         a recording as work on each example, and sums over the examples
+    chunks        those stages as Dask tasks, for data in Dask arrays
     native/       what that source calls, the threads and the disk cache
 
 Only `compiled` is imported with microgrid, and Numba only when a kernel is first built.

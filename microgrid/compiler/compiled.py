@@ -15,6 +15,7 @@ import numpy as np
 from .. import trees
 from ..graph.errors import UnsupportedError
 from ..graph.names import here
+from ..graph.operands import holds_chunks
 
 if TYPE_CHECKING:
     from .program import Program
@@ -91,6 +92,11 @@ class Compiled:
 
     def _search(self, args: Any, kwargs: Any, tried: Program | None, miss: Miss) -> Any:
         """Try the other programs, then a new one, then the function itself."""
+        if holds_chunks((args, kwargs)):  # no program takes those
+            from . import chunks
+
+            self._latest, self._reason = None, "it runs on Dask's chunks, in stages that are"
+            return chunks.call(self, self.f, args, kwargs)
         misses = {tried: miss} if tried else {}
         others = [program for program in self._programs if program is not tried]
         result = self._try(others, args, kwargs, misses)

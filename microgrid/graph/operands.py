@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import numbers
+import sys
 import threading
 from typing import Any
 
@@ -35,6 +36,7 @@ def clean(value: Any, user: str) -> Any:
             f"{user} cannot take a {type(value).__name__} ({here()}): its arithmetic is not an "
             "array's. Convert it with np.asarray, and select entries with np.where."
         )
+    refuse_chunks(value, user)
     try:
         array = np.asarray(value)
     except ValueError as error:
@@ -72,6 +74,37 @@ def holds_nodes(value: Any) -> bool:
     if isinstance(value, list | tuple):
         return any(type(entry) not in NUMBERS and holds_nodes(entry) for entry in value)
     return isinstance(value, Handle)
+
+
+def is_chunked(value: Any) -> bool:
+    """Whether `value` is a Dask array. Dask is not imported to find out."""
+    return isinstance(value, getattr(sys.modules.get("dask.array"), "Array", ()))
+
+
+def holds_chunks(value: Any) -> bool:
+    """Whether `value` is a Dask array, or nested dicts, lists and tuples with one in them."""
+    if "dask.array" not in sys.modules:
+        return False
+    pending = [value]
+    for each in pending:
+        if type(each) is np.ndarray or type(each) in NUMBERS:
+            continue
+        if isinstance(each, dict):
+            pending += each.values()
+        elif isinstance(each, list | tuple):
+            pending += each
+        elif is_chunked(each):
+            return True
+    return False
+
+
+def refuse_chunks(value: Any, user: str) -> None:
+    """Raise where NumPy would load the whole of a Dask array into memory."""
+    if holds_chunks(value):
+        raise UnsupportedError(
+            f"{user} would gather a whole Dask array ({here()}). Pass it as an argument of a "
+            "function under mg.grad, mg.compile or mg.gradient_descent, or pass array.compute()."
+        )
 
 
 def _not_real(what: str, user: str) -> UnsupportedError:

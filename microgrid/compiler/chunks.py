@@ -1,0 +1,392 @@
+"""Running a function on Dask arrays: each stage is compiled where the chunks live.
+
+The function is recorded once, on stand-ins with the full shapes. Each stage of its split is then
+one Dask task for each chunk, and what is not per example is worked out here, with NumPy.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import itertools
+import pickle
+import uuid
+import weakref
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+from dask.base import get_scheduler
+from dask.highlevelgraph import HighLevelGraph
+from dask.task_spec import List, Task, TaskRef
+
+from .. import trees
+from ..graph.errors import InputError, MicrogridError, NonFiniteWarning, UnsupportedError
+from ..graph.names import here, warn
+from ..graph.operands import clean, is_chunked
+from ..graph.operation import Operation
+from ..graph.vertex import Vertex, ancestors, is_finite
+from ..ops.indexing import assigned, indexed, joined, scattered, stacked
+from ..ops.products import matmul
+from ..transforms import recorder
+from . import compiled
+from .compiled import Compiled, Miss, Untraceable
+from .disguises import disguise, disguised
+from .program import _RESERVED, _has_numba, _is_table, _output, _state
+from .purity import Reach
+from .recording import Recording, Spec
+from .signature import Signature
+from .source import Source
+from .split import ALONG_ONE_AXIS, REDUCING, PerExample, Split, Stage, reduced_axes, refusal, replay
+
+MOST_PLANS = 8  # for one function
+MOST_PARTS = 32  # partial results that are joined in one place
+_plans: weakref.WeakKeyDictionary[Any, list[Plan]] = weakref.WeakKeyDictionary()
+
+
+def call(owner: Any, f: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+    """`f(*args, **kwargs)`, where some arguments are Dask arrays. Plans last as `owner` does."""
+    data: dict[int, Any] = {}
+
+    def blank(leaf: Any) -> Any:
+        if not is_chunked(leaf):
+            return leaf
+        if np.isnan(leaf.size):
+            raise InputError(
+                f"A Dask array has chunks of unknown size ({here()}). "
+                "Call its compute_chunk_sizes() first."
+            )
+        if not leaf.size:
+            raise InputError(f"A Dask array of shape {leaf.shape} has no examples ({here()}).")
+        if leaf.size == 1:
+            return leaf.compute()
+        array = np.broadcast_to(np.zeros((), leaf.dtype), leaf.shape)
+        data[id(array)] = leaf
+        return array
+
+    args, kwargs = trees.transform(blank, (args, kwargs), trees.is_table)
+    for careful in (False, True):
+        plans = _plans.get(owner, [])
+        outcomes = (plan.run(args, kwargs, data) for plan in plans if plan.careful == careful)
+        outcome = next(filter(None, outcomes), None)
+        if outcome is None:
+            plan = Plan(f, args, kwargs, data, careful)
+            _plans[owner] = [plan, *plans[: MOST_PLANS - 1]]
+            outcome = plan.run(args, kwargs, data)
+        if outcome is None:
+            raise InputError(f"The Dask data changed from one pass to the next ({here()}).")
+        result, trouble = outcome
+        if not trouble:
+            return result
+    warn(NonFiniteWarning(f"{trouble}, so the result is not finite."))
+    return result
+
+
+class Distant(Recording):
+    """A recording in which the numbers of some inputs are out of reach."""
+
+    __slots__ = ("data", "finite", "values")
+
+    def __init__(self, careful: bool) -> None:
+        super().__init__(careful)
+        self.values: dict[Vertex, Any] = {}  # of the inputs
+        self.data: set[Vertex] = set()  # the Dask arrays, and all that comes of them
+        self.finite: list[Vertex] = []
+
+    def require_finite(self, vertex: Vertex) -> None:
+        self.finite.append(vertex)
+
+    def _apply(self, op: Operation, inputs: tuple[Vertex, ...], settings: dict[str, Any]) -> Vertex:
+        vertex = super()._apply(op, inputs, settings)
+        vertex.site = vertex.site or here()
+        self.data.update([vertex] * (not self.data.isdisjoint(vertex.inputs)))
+        return vertex
+
+    def _infer(self, op: Operation, inputs: tuple[Vertex, ...], settings: dict[str, Any]) -> Spec:
+        """As for any recording, but with nothing made that is as large as the data."""
+        specs = [source.value for source in inputs]
+        shape, dtype = specs[0].shape, specs[0].dtype
+        masks = "key" in settings and any(spec.dtype == bool for spec in specs[1:])
+        if op is scattered or op is assigned:
+            return Spec(settings.get("shape", shape), dtype)
+        if op in (indexed, joined, stacked) and not masks:
+            moved = specs[:1] if op is indexed else specs
+            hollow = [np.empty(spec.shape, np.dtype([])) for spec in moved]  # entries of no bytes
+            indices = [spec.blank() for spec in specs[len(moved) :]]
+            shape = np.shape(op.forward(*hollow, *indices, **settings))
+            return Spec(shape, np.result_type(*(spec.blank(()) for spec in moved)))
+        if op.name in (*REDUCING, *ALONG_ONE_AXIS) and all(shape):
+            small = np.asarray(op.forward(specs[0].blank((1,) * len(shape)), **settings))
+            gone = reduced_axes(settings, len(shape)) if op.name in REDUCING else []
+            kept = [at for at in range(len(shape)) if at not in gone or settings.get("keepdims")]
+            return Spec(tuple(1 if at in gone else shape[at] for at in kept), small.dtype)
+        if op is matmul and min(len(shape), len(other := specs[1].shape)) > 1:
+            np.matmul(np.empty((0, shape[-1])), np.empty((other[-2], 0)))  # or NumPy's error
+            shape = (*np.broadcast_shapes(shape[:-2], other[:-2]), shape[-2], other[-1])
+            return Spec(shape, np.result_type(dtype, specs[1].dtype))
+        try:
+            return super()._infer(op, inputs, settings)
+        except PerExample:
+            raise refusal(op.name, here()) from None
+
+    def record_call(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        try:
+            return super().record_call(function, args, kwargs)
+        except PerExample:
+            raise refusal(function.__name__, here()) from None
+
+    def _evaluate(self, vertex: Vertex) -> Any:
+        if vertex in self.data and vertex.value.numbers is None:
+            passes = _passes(_split([vertex], [], self.values))
+            compiled._recording.release()  # Dask's threads must record their stages meanwhile
+            try:
+                vertex.value.numbers = _evaluate([vertex], passes, self.values)[vertex]
+            finally:
+                compiled._recording.acquire()
+        return super()._evaluate(vertex)
+
+
+class Plan:
+    """The passes over the data for calls like this one, and the guards that say which are."""
+
+    def __init__(self, f: Any, args: Any, kwargs: Any, data: dict[int, Any], careful: bool) -> None:
+        self.careful, recording = careful, Distant(careful)
+        source = Source(_RESERVED)
+        source.scope.update(Miss.__members__, np=np)
+        with source.block("def program(args, kwargs):"), compiled._recording:
+            signature = Signature(f, args, kwargs, source, frozenset())
+            try:
+                changes, self.result = _record(f, args, kwargs, signature, recording, data)
+            except Untraceable as error:
+                raise UnsupportedError(
+                    f"The function cannot run on Dask arrays ({here()}), as {error}. It must "
+                    "depend on its arguments alone, with each Dask array among those."
+                ) from None
+            with source.block("try:"):
+                source.add(*(f"if {change}: return UNFIT" for change in changes))
+                source.add(f"return [{', '.join(signature.inputs)}]")
+            source.add("except (LookupError, ValueError, AttributeError): return UNFIT")
+        exec(compile(str(source), "<microgrid plan>", "exec"), source.scope)
+        self.unpack = source.scope.pop("program")
+        self.inputs, self.checks = list(recording.inputs), list(recording.checks)
+        self.layout = [*map(_likely_axes, recording.values.values())]
+        outputs = [leaf for leaf in trees.flatten(self.result) if isinstance(leaf, Vertex)]
+        roots = [*outputs, *self.checks, *(each for each in recording.needed if each.value.varies)]
+        split = _split(roots, recording.finite, recording.values)
+        self.finite = [vertex for vertex in recording.finite if vertex not in split.chunked]
+        self.roots, self.passes = roots + self.finite, _passes(split)
+        recording.values = {}  # a plan must not keep the data alive
+        for vertex in self.inputs:
+            vertex.value.numbers = None
+
+    def run(self, args: Any, kwargs: Any, data: dict[int, Any]) -> tuple[Any, str] | None:
+        """The result, and where any NaN or inf in it began. None if this plan does not fit."""
+        given = self.unpack(args, kwargs)
+        if type(given) is Miss:
+            return None
+        given = [data.get(id(value), value) for value in given]
+        if [*map(_likely_axes, given)] != self.layout:
+            return None
+        values = _evaluate(self.roots, self.passes, dict(zip(self.inputs, given, strict=True)))
+        same_shapes = all(np.shape(values[v]) == v.value.shape for v in values if v.value.varies)
+        if not (same_shapes and all(np.all(values[check]) for check in self.checks)):
+            return None
+
+        def output(leaf: Any) -> Any:
+            if not isinstance(leaf, Vertex):
+                return leaf
+            return values[leaf] if leaf.value.weak else np.array(values[leaf])[()]
+
+        def spoilt(vertices: Any) -> Vertex | None:
+            return next((v for v in vertices if v in values and not is_finite(values[v])), None)
+
+        trouble, vertex = "", spoilt(self.finite)
+        while vertex:
+            title = vertex.op.name if vertex.inputs else vertex.name or "a constant"
+            trouble = f"NaN or inf turned up in {title} ({vertex.site or here()})"
+            vertex = spoilt(vertex.inputs)
+        return trees.transform(output, self.result), trouble
+
+
+def _record(
+    f: Any, args: Any, kwargs: Any, signature: Signature, recording: Distant, data: dict[int, Any]
+) -> tuple[list[str], Any]:
+    """Returns the tests of whether anything has changed, and the recorded result."""
+
+    def stand_in(name: str) -> Any:
+        value = signature.inputs[name]
+        node = recording.input(name, value)
+        recording.values[node._vertex] = data.get(id(value), value)
+        if id(value) in data:
+            node._vertex.value.numbers = None
+            recording.data.add(node._vertex)
+        return disguise(node, name, signature.tables.get(name, value))
+
+    if signature.obstacle:
+        raise Untraceable(signature.obstacle)
+    given = signature.with_stand_ins(args, kwargs, stand_in)
+    before = _state(given)
+    reach = Reach({"f": f, **signature.objects}, signature.kinds, signature.source)
+    token = recorder.set(recording)
+    try:
+        with np.errstate(all="ignore"), disguised(reach.disguisable):
+            result = f(*given[0], **given[1])
+            result = trees.transform(lambda leaf: _output(recording, leaf), result, _is_table)
+    except (ValueError, IndexError) as error:
+        if isinstance(error, MicrogridError):
+            raise
+        raise InputError(f"The function failed on Dask arrays ({here()}): {error}") from error
+    finally:
+        recorder.reset(token)
+        recording.known.clear()
+        changed = reach.undo_effects()
+    if changed or _state(given) != before:
+        raise Untraceable("it changes its arguments, or something that outlives the call")
+    return reach.changes + reach.aliases(signature.exchangeable), result
+
+
+def _likely_axes(value: Any) -> list[int]:
+    """The axes of a Dask array that may hold the examples: the chunked ones, longest first."""
+    axes = [at for at, size in enumerate(value.shape) if size > 1] if is_chunked(value) else []
+    chunked = [at for at in axes if value.numblocks[at] > 1]
+    return sorted(chunked or axes, key=lambda at: (-value.shape[at], -at))
+
+
+def _split(roots: list[Vertex], optional: list[Vertex], values: dict[Vertex, Any]) -> Split:
+    arrays = [vertex for vertex, value in values.items() if is_chunked(value)]
+    arrays.sort(key=lambda vertex: (values[vertex].npartitions == 1, -values[vertex].size))
+    data = {vertex: _likely_axes(values[vertex]) for vertex in arrays}
+    try:
+        return Split(roots, optional, data)
+    except PerExample:  # there may be more features than examples
+        for axis in data[arrays[0]][1:]:
+            with contextlib.suppress(UnsupportedError):
+                return Split(roots, optional, data | {arrays[0]: [axis]})
+        raise
+
+
+def _passes(split: Split) -> list[tuple[Stage, bytes]]:
+    """Each stage, and the form in which it travels. Those of NumPy's searches go by name."""
+
+    def packed(stage: Stage) -> bytes:
+        steps = [(op.name if _is_search(op) else op, *rest) for op, *rest in stage.steps]
+        return pickle.dumps((steps, list(stage.totals.values())))
+
+    return [(stage, packed(stage)) for stage in split.stages]
+
+
+def _is_search(op: Operation) -> bool:
+    module = getattr(op.forward, "__module__", None)
+    return module == "microgrid.ops.constant" and hasattr(np, op.name)
+
+
+def _evaluate(roots: list[Vertex], passes: Any, inputs: dict[Vertex, Any]) -> dict[Vertex, Any]:
+    """The values of `roots`, and of all that is not per example on the way."""
+    values = dict(inputs)
+
+    def work_out(wanted: list[Vertex]) -> None:
+        for vertex in reversed(ancestors(wanted, lambda v: () if v in values else v.inputs)):
+            if vertex not in values and vertex.inputs:
+                operands = (values[source] for source in vertex.inputs if source)
+                with np.errstate(all="ignore"):
+                    value = vertex.op.compute([*operands], vertex.settings)
+                values[vertex] = np.asarray(value).item() if vertex.value.weak else value
+            elif vertex not in values:
+                values[vertex] = vertex.value.numbers
+
+    for stage, packed in passes:
+        work_out([vertex for vertex, _ in stage.sources])
+        sources = [(values[vertex], axis) for vertex, axis in stage.sources]
+        values.update(zip(stage.totals, _sweep(packed, stage.joins, sources), strict=True))
+    work_out(roots)
+    return {vertex: value for vertex, value in values.items() if not is_chunked(value)}
+
+
+def _sweep(packed: bytes, joins: list[Any], sources: list[tuple[Any, Any]]) -> list[Any]:
+    """One pass: a task for each chunk of the largest array, whose results are joined in order."""
+    arrays = [value for value, _ in sources if is_chunked(value)]
+    lead, along = max(
+        (each for each in sources if is_chunked(each[0])),
+        key=lambda each: (each[0].numblocks[each[1]] > 1, each[0].nbytes),
+    )
+    merged = HighLevelGraph.merge(*(array.__dask_graph__() for array in arrays))
+    graph = dict(lead.__dask_optimize__(merged, [array.__dask_keys__() for array in arrays]))
+    edges = [
+        np.cumsum([0, *value.chunks[axis]]) if is_chunked(value) else None
+        for value, axis in sources
+    ]
+    token, keys = uuid.uuid4().hex, []
+    ends = sorted({0, *itertools.accumulate(lead.chunks[along])})
+    for start, stop in itertools.pairwise(ends):
+        pieces = [_piece(*each, at, start, stop) for each, at in zip(sources, edges, strict=True)]
+        keys.append(key := (f"microgrid-{token}", len(keys)))
+        graph[key] = Task(key, _run, packed, int(stop - start), *pieces)
+    while len(keys) > MOST_PARTS:
+        groups, keys = [keys[at : at + MOST_PARTS] for at in range(0, len(keys), MOST_PARTS)], []
+        for group in groups:
+            keys.append(key := (f"join-{token}", len(graph)))
+            graph[key] = Task(key, _join, joins, *map(TaskRef, group))
+    with _without_threads(len(ends) > 2):
+        return _join(joins, *get_scheduler(collections=arrays)(graph, keys))
+
+
+def _piece(value: Any, axis: int | None, edges: Any, start: int, stop: int) -> Any:
+    """The argument through which a task gets the examples from `start` to `stop`."""
+    if axis is None:
+        return np.asarray(value) if isinstance(value, np.integer | np.bool_) else value
+    before = (slice(None),) * axis
+    if edges is None:
+        return value[(*before, slice(start, stop))]
+    blocks = [range(count) for count in value.numblocks]
+    blocks[axis] = range(edges.searchsorted(start, "right") - 1, edges.searchsorted(stop))
+
+    def nested(index: tuple[int, ...]) -> Any:
+        if len(index) < len(blocks):
+            return List(*(nested((*index, at)) for at in blocks[len(index)]))
+        offset = int(edges[index[axis]])
+        cut = (*before, slice(max(start - offset, 0), stop - offset))
+        return Task(None, _cut, TaskRef((value.name, *index)), cut, value.dtype)
+
+    if all(len(each) == 1 for each in blocks):
+        return nested(tuple(each[0] for each in blocks))
+    return Task(None, np.block, nested(()))
+
+
+def _cut(block: Any, cut: Any, dtype: np.dtype[Any]) -> np.ndarray:
+    return np.asarray(clean(block, "A chunk"), dtype)[cut]
+
+
+def _run(packed: bytes, length: int, *sources: Any) -> Any:
+    with np.errstate(all="ignore"):
+        return _compiled(packed, length)(*sources)
+
+
+@functools.lru_cache(maxsize=256)
+def _compiled(packed: bytes, length: int) -> Compiled:
+    """Kept by each process. Chunks of all lengths share the machine code."""
+    return Compiled(functools.partial(_totals, packed, length))
+
+
+def _totals(packed: bytes, length: int, *sources: Any) -> list[Any]:
+    steps, totals = pickle.loads(packed)
+    values = replay(steps, length, sources)
+    return [values[at] for at in totals]
+
+
+def _join(joins: list[Any], *parts: Any) -> list[Any]:
+    with np.errstate(all="ignore"):
+        return [
+            functools.reduce(*each) for each in zip(joins, zip(*parts, strict=True), strict=True)
+        ]
+
+
+@contextlib.contextmanager
+def _without_threads(wanted: bool) -> Iterator[None]:
+    """Book the kernels' threads, so that each kernel runs alone on the thread that Dask gave it."""
+    with contextlib.ExitStack() as stack:
+        if wanted and _has_numba():
+            from .native import threads
+
+            if threads._crew.busy.acquire(blocking=False):
+                stack.callback(threads._crew.busy.release)
+        yield
