@@ -2,18 +2,18 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-browser lint bench bench-compiled bench-checkers pictures
+.PHONY: demo test test-browser lint bench bench-compiled bench-checkers bench-cluster pictures
 
 demo: .venv/installed-all
 	$(BIN)/python examples/demo.py
 
-test: .venv/installed-dev
+test: .venv/installed-dev .venv/installed-dask
 	$(BIN)/python -m pytest -q $(ARGS)
 
 test-browser: .venv/installed-browser
 	$(BIN)/python -m pytest -q tests/browser $(ARGS)
 
-lint: .venv/installed-dev
+lint: .venv/installed-dev .venv/installed-dask
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -27,6 +27,9 @@ bench-compiled: .venv/installed-bench
 
 bench-checkers: .venv/installed-bench
 	$(BIN)/python -m benchmarks.checkers $(ARGS)
+
+bench-cluster: .venv/installed-dask
+	$(BIN)/python -m benchmarks.cluster
 
 pictures: .venv/installed-all
 	$(BIN)/python docs/pictures.py
