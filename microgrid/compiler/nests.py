@@ -15,6 +15,7 @@ from .memory import COUNTERS, Memory
 from .schedule import lengths, place
 from .statements import Buffer, Ref, Statement
 
+STRETCH = 50  # lines of scalar code. Numba's time is quadratic in a stretch with no branch
 # How each fold joins two values, and the value that it starts from.
 FOLDS = {
     "sum": ("{} + {}", 0),
@@ -83,7 +84,10 @@ class Nest:
                 source.add(*self.before[depth])
                 loops.callback(source.add, *self.after[depth])
                 loops.enter_context(source.block(header))
-            source.add(*self.before[-1])
+            for number, line in enumerate(self.before[-1], 1):
+                source.add(line)
+                if not headers and number % STRETCH == 0:
+                    source.add("if thread: return 0  # never, but it ends a stretch")
 
     def _header(self, loop: int) -> str:
         counter = COUNTERS[loop]
