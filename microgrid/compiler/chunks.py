@@ -21,7 +21,7 @@ from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import List, Task, TaskRef
 
 from .. import trees
-from ..graph.errors import InputError, MicrogridError, NonFiniteWarning, UnsupportedError
+from ..graph.errors import InputError, NonFiniteWarning, OutOfRangeError, UnsupportedError
 from ..graph.names import here, warn
 from ..graph.operands import clean, is_chunked
 from ..graph.operation import Operation
@@ -226,16 +226,20 @@ def _record(
         raise Untraceable(signature.obstacle)
     given = signature.with_stand_ins(args, kwargs, stand_in)
     before = _state(given)
-    reach = Reach({"f": f, **signature.objects}, signature.kinds, signature.source)
+    try:
+        reach = Reach({"f": f, **signature.objects}, signature.kinds, signature.source)
+    except Exception as error:
+        raise Untraceable("it uses an object that cannot be followed") from error
     token = recorder.set(recording)
     try:
         with np.errstate(all="ignore"), disguised(reach.disguisable):
             result = f(*given[0], **given[1])
             result = trees.transform(lambda leaf: _output(recording, leaf), result, _is_table)
     except (ValueError, IndexError) as error:
-        if isinstance(error, MicrogridError):
+        if type(error) not in (ValueError, IndexError):
             raise
-        raise InputError(f"The function failed on Dask arrays ({here()}): {error}") from error
+        kind = InputError if type(error) is ValueError else OutOfRangeError
+        raise kind(f"The function failed on Dask arrays ({here()}): {error}") from error
     finally:
         recorder.reset(token)
         recording.known.clear()
@@ -315,7 +319,8 @@ def _sweep(packed: bytes, joins: list[Any], sources: list[tuple[Any, Any]]) -> l
         np.cumsum([0, *value.chunks[axis]]) if is_chunked(value) else None
         for value, axis in sources
     ]
-    token, keys = uuid.uuid4().hex, []
+    token = uuid.uuid4().hex
+    keys: list[tuple[str, int]] = []
     ends = sorted({0, *itertools.accumulate(lead.chunks[along])})
     for start, stop in itertools.pairwise(ends):
         pieces = [_piece(*each, at, start, stop) for each, at in zip(sources, edges, strict=True)]

@@ -56,8 +56,8 @@ class Split:
         self._ties = {vertex: _ties(vertex) for vertex in vertices if vertex.inputs}
         self._parents: dict[Any, Any] = {}
         for vertex, ties in self._ties.items():
-            for tie in ties:
-                first, *rest = (self._find(_owners(vertex)[at], axis) for at, axis in tie)
+            for slots in ties:
+                first, *rest = (self._find(_owners(vertex)[at], axis) for at, axis in slots)
                 self._parents.update((other, first) for other in rest if other != first)
         self._examples: set[Any] = set()
         for vertex in (vertex for vertex in data if vertex in vertices):
@@ -161,9 +161,9 @@ def replay(steps: list[tuple[Any, ...]], length: int, sources: Iterable[Any]) ->
 def refusal(name: str, site: Any) -> UnsupportedError:
     """The error for an operation that needs more than one chunk at a time."""
     return UnsupportedError(
-        f"{name} cannot be split among the chunks of a Dask array ({site or here()}). Only work on "
-        "each example, and sums and extremes over the examples, can be. Do this step in Dask "
-        "beforehand, or pass array.compute() if the data fits in memory."
+        f"{name} cannot be split among the chunks of a Dask array ({site or here()}). Only NumPy's "
+        "usual operations on each example, and sums and extremes over the examples, can be. Do "
+        "this step in Dask beforehand, or pass array.compute() if the data fits in memory."
     )
 
 
@@ -230,7 +230,8 @@ def _labels(vertex: Vertex, shapes: dict[int, tuple[int, ...]]) -> dict[int, lis
         outs[settings.get("axis", -1)] = None
         return dict.fromkeys(shapes, outs)
     if op is stacked:
-        return dict.fromkeys(shapes, [at for at in outs if at != settings["axis"]]) | {RESULT: outs}
+        ins = [axis for axis in outs if axis != settings["axis"]]
+        return dict.fromkeys(shapes, ins) | {RESULT: outs}
     if op in (indexed, scattered, assigned):
         first = 2 if op is assigned else 1
         arrays = vertex.inputs[first:]
@@ -263,9 +264,11 @@ def _picked(key: Any, shape: tuple[int, ...], arrays: Any) -> tuple[list[Any], .
         else:
             places.append((number, len(part)))
             index, size = next(rest) if entry == ARRAY else None, shape[len(whole)]
-            counts = index and size in index.value.shape and size > 1 and _counts(index)
+            counts = [each for each in arrays if size in each.value.shape and _counts(each)] == [
+                index
+            ]
             sizes = index.value.shape if index else ()
-            whole.append(block[sizes.index(size) - len(sizes)] if counts else None)
+            whole.append(block[sizes.index(size) - len(sizes)] if counts and size > 1 else None)
     # NumPy puts the arrays' axes where the arrays were, or first if those are not side by side.
     together = places and places[-1][0] - places[0][0] == len(places) - 1
     start = places[0][1] if together else 0

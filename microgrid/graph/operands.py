@@ -85,10 +85,11 @@ def holds_chunks(value: Any) -> bool:
     """Whether `value` is a Dask array, or nested dicts, lists and tuples with one in them."""
     if "dask.array" not in sys.modules:
         return False
-    pending = [value]
+    pending, seen = [value], set()
     for each in pending:
-        if type(each) is np.ndarray or type(each) in NUMBERS:
+        if type(each) is np.ndarray or type(each) in NUMBERS or id(each) in seen:
             continue
+        seen.add(id(each))
         if isinstance(each, dict):
             pending += each.values()
         elif isinstance(each, list | tuple):
@@ -100,7 +101,7 @@ def holds_chunks(value: Any) -> bool:
 
 def refuse_chunks(value: Any, user: str) -> None:
     """Raise where NumPy would load the whole of a Dask array into memory."""
-    if holds_chunks(value):
+    if hasattr(type(value), "__dask_graph__") or holds_chunks(value):
         raise UnsupportedError(
             f"{user} would gather a whole Dask array ({here()}). Pass it as an argument of a "
             "function under mg.grad, mg.compile or mg.gradient_descent, or pass array.compute()."
