@@ -14,7 +14,7 @@ from . import trees
 from .graph.leaves import constant, constant_on, variable
 from .graph.names import is_library
 from .graph.node import Node, node_at
-from .graph.operands import clean
+from .graph.operands import clean, refuse_chunks
 from .graph.vertex import GROUND, Handle, Vertex
 from .transforms import Argnums, grad, positions
 
@@ -34,6 +34,7 @@ def build(
 ) -> tuple[Node, list[Vertex]]:
     """The forward half of `trace`: the result's node, and the variables."""
     chosen = positions(grad(f, argnums).options[0], len(args))  # grad checks f and argnums
+    refuse_chunks(args, "Building a graph")
     frames: dict[FrameType, int] = {}
     variables: dict[int, list[Vertex]] = {position: [] for position in chosen}
     given = []

@@ -241,7 +241,9 @@ class Reach:
             self.tests_for_true |= before.opname == "LOAD_CONST" and type(before.argval) is bool
             self._compares_identity |= before.opname != "LOAD_CONST" and title != "__eq__"
         elif action.startswith(("STORE_", "DELETE_")):
-            owner = before.argval[-1] if isinstance(before.argval, tuple) else before.argval
+            owner = before.argval
+            if "_FAST" in before.opname and isinstance(owner, tuple):  # two loads in one
+                owner = owner[-1]
             own = title in _MAKERS and "_FAST" in before.opname and owner in code.co_varnames[:1]
             if (
                 action.endswith("GLOBAL")

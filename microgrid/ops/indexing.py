@@ -19,7 +19,7 @@ from ..graph.drafts import Draft, note_write
 from ..graph.errors import OutOfRangeError, UnsupportedError
 from ..graph.names import here
 from ..graph.node import Node
-from ..graph.operands import clean
+from ..graph.operands import clean, refuse_chunks
 from ..graph.operation import Operation
 from ..graph.vertex import Handle, carries_gradient, detach, dtype_of, shape_of
 from ..graph.views import sliced
@@ -53,6 +53,7 @@ def split(index: Any) -> tuple[Key, list[Any]]:
         elif isinstance(part, np.integer):
             key.append(int(part))
         else:
+            refuse_chunks(part, "An index")
             part = detach(part) if isinstance(part, Handle) else np.asarray(part)
             if part.dtype.kind not in "iub":
                 if part.size:

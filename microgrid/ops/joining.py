@@ -17,15 +17,21 @@ def _each(function: Any, arrays: Any) -> list[Any]:
     return [function(as_array(each, "Joining arrays")) for each in arrays]
 
 
+def _cast(pieces: Any, dtype: Any, casting: Any) -> Any:
+    blanks = [np.empty(0, piece.dtype) for piece in pieces]
+    dtype = np.concatenate(blanks, dtype=dtype, casting=casting).dtype  # or NumPy's error
+    return [piece.astype(dtype, copy=False) for piece in pieces]
+
+
 @implements(np.hstack)
-def hstack(tup: Any) -> Any:
-    pieces = _each(np.atleast_1d, tup)
+def hstack(tup: Any, *, dtype: Any = None, casting: Any = "same_kind") -> Any:
+    pieces = _cast(_each(np.atleast_1d, tup), dtype, casting)
     return np.concatenate(pieces, 0 if pieces[0].ndim == 1 else 1)
 
 
 @implements(np.vstack)
-def vstack(tup: Any) -> Any:
-    return np.concatenate(_each(np.atleast_2d, tup))
+def vstack(tup: Any, *, dtype: Any = None, casting: Any = "same_kind") -> Any:
+    return np.concatenate(_cast(_each(np.atleast_2d, tup), dtype, casting))
 
 
 @implements(np.dstack)

@@ -13,7 +13,7 @@ from .. import trees
 from ..graph.errors import InputError, UnsupportedError
 from ..graph.names import here
 from ..graph.node import Node, node_at
-from ..graph.operands import floating
+from ..graph.operands import floating, refuse_chunks
 from ..graph.vertex import Vertex, concrete, shape_of
 from ..ops.indexing import indexed
 from ..show.outline import Outline
@@ -60,6 +60,7 @@ class Subject:
     """`f` at `args`. `point` joins the differentiated arguments into one float64 vector."""
 
     def __init__(self, f: Callable[..., Any], args: Sequence[Any], argnums: Argnums) -> None:
+        refuse_chunks(args, "gradcheck")
         self.f, self.argnums = f, grad(f, argnums).options[0]
         self.chosen = positions(self.argnums, len(args))
         self.args = [

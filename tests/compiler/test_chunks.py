@@ -203,6 +203,9 @@ def test_refusals(watched, name, f):
         lambda X: mg.grad(lambda w: np.sum(X.T @ w))(W),
         lambda X: mg.grad(lambda w: np.sum(np.dot(X.T, w)))(W),
         lambda X: mg.grad(lambda w, other: np.sum(w * X * other))(W, X),
+        lambda X: mg.grad(lambda w: np.sum(w[(X[0] > 0).astype(int)]))(W),
+        lambda X: mg.trace(textbook, W, X, Y),
+        lambda X: mg.gradcheck(textbook, W, X, Y),
         lambda X: logistic.cost(W, 0.0, X, Y),
     ],
 )

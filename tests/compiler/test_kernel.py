@@ -178,3 +178,11 @@ def test_a_diagonal_picked_by_two_ranges():
         return np.sum(np.tanh((x * x.T)[np.arange(len(x)), np.arange(len(x))]))
 
     assert_fused_equals_eager(f, (np.random.default_rng(0).normal(size=(70, 70)),))
+
+
+def test_a_function_that_names_an_empty_tuple_is_compiled():
+    def f(x):
+        shape = ()
+        return np.sum(x * x).reshape(shape)
+
+    assert_fused_equals_eager(f, (np.arange(70.0),))

@@ -87,3 +87,11 @@ def test_a_later_write_is_seen_just_where_numpy_sees_it(function):
 def test_what_cannot_be_honoured_is_refused(call):
     with pytest.raises(mg.MicrogridError):
         call(mg.variable([1.0, 2.0, 3.0]))
+
+
+@pytest.mark.parametrize("stack", [np.hstack, np.vstack])
+def test_stacking_honours_a_dtype(stack):
+    x = mg.variable([1.0, 2.0])
+    assert stack([x, [3, 4]], dtype=np.float32).dtype == np.float32
+    with pytest.raises(TypeError):
+        stack([x, x], dtype=int)
