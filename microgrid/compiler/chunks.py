@@ -23,17 +23,15 @@ from dask.task_spec import List, Task, TaskRef
 from .. import trees
 from ..graph.errors import InputError, NonFiniteWarning, OutOfRangeError, UnsupportedError
 from ..graph.names import here, warn
+from ..graph.node import Node
 from ..graph.operands import clean, is_chunked
 from ..graph.operation import Operation
 from ..graph.vertex import Vertex, ancestors, is_finite
 from ..ops.indexing import assigned, indexed, joined, scattered, stacked
 from ..ops.products import matmul
-from ..transforms import recorder
 from . import compiled
 from .compiled import Compiled, Miss, Untraceable
-from .disguises import disguise, disguised
-from .program import _RESERVED, _has_numba, _is_table, _output, _state
-from .purity import Reach
+from .program import RESERVED, _has_numba, record
 from .recording import Recording, Spec
 from .signature import Signature
 from .source import Source
@@ -85,13 +83,22 @@ def call(owner: Any, f: Callable[..., Any], args: Any, kwargs: Any) -> Any:
 class Distant(Recording):
     """A recording in which the numbers of some inputs are out of reach."""
 
-    __slots__ = ("data", "finite", "values")
+    __slots__ = ("arrays", "data", "finite", "values")
 
-    def __init__(self, careful: bool) -> None:
+    def __init__(self, careful: bool, arrays: dict[int, Any]) -> None:
         super().__init__(careful)
+        self.arrays = arrays  # the Dask arrays, by the id of the blank that is passed for each
         self.values: dict[Vertex, Any] = {}  # of the inputs
         self.data: set[Vertex] = set()  # the Dask arrays, and all that comes of them
         self.finite: list[Vertex] = []
+
+    def input(self, name: str, value: Any) -> Node:
+        node = super().input(name, value)
+        self.values[node._vertex] = self.arrays.get(id(value), value)
+        if id(value) in self.arrays:
+            node._vertex.value.numbers = None
+            self.data.add(node._vertex)
+        return node
 
     def require_finite(self, vertex: Vertex) -> None:
         self.finite.append(vertex)
@@ -150,18 +157,15 @@ class Plan:
     """The passes over the data for calls like this one, and the guards that say which are."""
 
     def __init__(self, f: Any, args: Any, kwargs: Any, data: dict[int, Any], careful: bool) -> None:
-        self.careful, recording = careful, Distant(careful)
-        source = Source(_RESERVED)
+        self.careful, recording = careful, Distant(careful, data)
+        source = Source(RESERVED)
         source.scope.update(Miss.__members__, np=np)
         with source.block("def program(args, kwargs):"), compiled._recording:
             signature = Signature(f, args, kwargs, source, frozenset())
             try:
-                changes, self.result = _record(f, args, kwargs, signature, recording, data)
+                changes, self.result = record(f, args, kwargs, signature, recording)
             except Untraceable as error:
-                raise UnsupportedError(
-                    f"The function cannot run on Dask arrays ({here()}), as {error}. It must "
-                    "depend on its arguments alone, with each Dask array among those."
-                ) from None
+                raise _explained(error) from None
             with source.block("try:"):
                 source.add(*(f"if {change}: return UNFIT" for change in changes))
                 source.add(f"return [{', '.join(signature.inputs)}]")
@@ -175,7 +179,7 @@ class Plan:
         split = _split(roots, recording.finite, recording.values)
         self.finite = [vertex for vertex in recording.finite if vertex not in split.chunked]
         self.roots, self.passes = roots + self.finite, _passes(split)
-        recording.values = {}  # a plan must not keep the data alive
+        recording.values, recording.arrays = {}, {}  # a plan must not keep the data alive
         for vertex in self.inputs:
             vertex.value.numbers = None
 
@@ -208,45 +212,16 @@ class Plan:
         return trees.transform(output, self.result), trouble
 
 
-def _record(
-    f: Any, args: Any, kwargs: Any, signature: Signature, recording: Distant, data: dict[int, Any]
-) -> tuple[list[str], Any]:
-    """Returns the tests of whether anything has changed, and the recorded result."""
-
-    def stand_in(name: str) -> Any:
-        value = signature.inputs[name]
-        node = recording.input(name, value)
-        recording.values[node._vertex] = data.get(id(value), value)
-        if id(value) in data:
-            node._vertex.value.numbers = None
-            recording.data.add(node._vertex)
-        return disguise(node, name, signature.tables.get(name, value))
-
-    if signature.obstacle:
-        raise Untraceable(signature.obstacle)
-    given = signature.with_stand_ins(args, kwargs, stand_in)
-    before = _state(given)
-    try:
-        reach = Reach({"f": f, **signature.objects}, signature.kinds, signature.source)
-    except Exception as error:
-        raise Untraceable("it uses an object that cannot be followed") from error
-    token = recorder.set(recording)
-    try:
-        with np.errstate(all="ignore"), disguised(reach.disguisable):
-            result = f(*given[0], **given[1])
-            result = trees.transform(lambda leaf: _output(recording, leaf), result, _is_table)
-    except (ValueError, IndexError) as error:
-        if type(error) not in (ValueError, IndexError):
-            raise
-        kind = InputError if type(error) is ValueError else OutOfRangeError
-        raise kind(f"The function failed on Dask arrays ({here()}): {error}") from error
-    finally:
-        recorder.reset(token)
-        recording.known.clear()
-        changed = reach.undo_effects()
-    if changed or _state(given) != before:
-        raise Untraceable("it changes its arguments, or something that outlives the call")
-    return reach.changes + reach.aliases(signature.exchangeable), result
+def _explained(error: Untraceable) -> BaseException:
+    """There is no plain call to fall back on, so the function's own error must be raised here."""
+    cause = error.__cause__
+    if type(cause) in (ValueError, IndexError):
+        kind = InputError if type(cause) is ValueError else OutOfRangeError
+        return kind(f"The function failed on Dask arrays ({here()}): {cause}")
+    return cause or UnsupportedError(
+        f"The function cannot run on Dask arrays ({here()}), as {error}. It must depend on its "
+        "arguments alone, with each Dask array among those."
+    )
 
 
 def _likely_axes(value: Any) -> list[int]:

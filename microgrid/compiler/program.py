@@ -38,7 +38,7 @@ TRIAL_CALLS = 500  # after which a program that was made to be temporary is reco
 _INFIX = {"add": "{} + {}", "sub": "{} - {}", "mul": "{} * {}", "div": "{} / {}", "neg": "-{}"}
 _INFIX["matmul"] = "{} @ {}"
 _FOLDS = {"sum": "add", "max": "maximum", "min": "minimum"}
-_RESERVED = ("program", "args", "kwargs", "np", "status", "work", *Miss.__members__)
+RESERVED = ("program", "args", "kwargs", "np", "status", "work", *Miss.__members__)
 
 
 @dataclass(eq=False, slots=True)
@@ -63,15 +63,16 @@ def build(
     literal: frozenset[int] | None = frozenset(),
 ) -> Program:
     """Record `f` for calls like this one. Given an obstacle, call `f` itself for a while."""
-    source = Source(_RESERVED)
+    source = Source(RESERVED)
     source.scope.update(Miss.__members__, np=np)
     plain, on_trial, kernels, repeater = False, False, "", None
     with source.block("def program(args, kwargs):"):
         signature = Signature(f, args, kwargs, source, literal)
         try:
-            if obstacle or signature.obstacle:
-                raise Untraceable(obstacle or signature.obstacle)
-            changes, recording, result = _record(f, args, kwargs, signature, careful)
+            if obstacle:
+                raise Untraceable(obstacle)
+            recording = Recording(careful)
+            changes, result = record(f, args, kwargs, signature, recording)
         except Untraceable as error:
             lists = {id(table) for table in signature.tables.values() if type(table) is list}
             if lists and literal is not None and (isinstance(error, Misused) or error.__cause__):
@@ -109,11 +110,12 @@ def _expire(source: Source) -> None:
     source.add(f"if next({calls}) >= {TRIAL_CALLS}: return EXPIRED")
 
 
-def _record(
-    f: Callable[..., Any], args: Any, kwargs: Any, signature: Signature, careful: bool
-) -> tuple[list[str], Recording, Any]:
-    """Returns the tests of whether anything has changed, the recording, and its result."""
-    recording = Recording(careful)
+def record(
+    f: Callable[..., Any], args: Any, kwargs: Any, signature: Signature, recording: Recording
+) -> tuple[list[str], Any]:
+    """Run `f` on stand-ins. Returns the tests of whether anything has changed, and its result."""
+    if signature.obstacle:
+        raise Untraceable(signature.obstacle)
 
     def stand_in(name: str) -> Any:
         value = signature.inputs[name]
@@ -140,7 +142,7 @@ def _record(
         recording.known.clear()  # it refers to the vertices, which refer to it
         if reach is not None and reach.undo_effects():
             raise Untraceable("it changes a list, dict or array that outlives the call")
-    return reach.changes + reach.aliases(signature.exchangeable), recording, result
+    return reach.changes + reach.aliases(signature.exchangeable), result
 
 
 def _is_table(value: Any) -> bool:

@@ -87,7 +87,8 @@ def holds_chunks(value: Any) -> bool:
         return False
     pending, seen = [value], set()
     for each in pending:
-        if type(each) is np.ndarray or type(each) in NUMBERS or id(each) in seen:
+        plain = type(each) is np.ndarray or type(each) in NUMBERS
+        if plain or isinstance(each, Handle) or id(each) in seen:
             continue
         seen.add(id(each))
         if isinstance(each, dict):
