@@ -28,8 +28,8 @@ FEATURES, WIDTH = 32, 62_500  # of a chunk that is made on demand
 CHUNK_BYTES = 8 * FEATURES * WIDTH
 LEARNING_RATE = 4.0
 TOLERANCE = 1e-10
-TIMED_SHAPES = [(8, 8_000_000), (32, 4_000_000), (128, 1_000_000)]
-TIMED_CHUNKS = [2, 8, 32]
+TIMED_SHAPES = [(8, 8_000_000), (32, 2_000_000), (128, 500_000)]
+TIMED_CHUNKS = [2, 8]
 
 
 @contextmanager
@@ -38,6 +38,8 @@ def cluster(memory_limit: int | None = MEMORY_LIMIT) -> Iterator[Client]:
     with (
         tempfile.TemporaryDirectory() as folder,
         dask.config.set({"temporary-directory": folder}),
+        # Dask's setting has every large temporary paged in anew, which slows NumPy's contenders.
+        dask.config.set({"distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None}),
         LocalCluster(
             n_workers=WORKERS,
             threads_per_worker=1,
@@ -167,10 +169,10 @@ def with_microgrid(step: Any, w: np.ndarray, b: float, X: Any, Y: Any) -> np.nda
 
 def with_arrays(w: np.ndarray, b: float, X: Any, Y: Any) -> np.ndarray:
     """The gradient as array expressions, computed together so that they share their work."""
-    Z = da.einsum("i,ij->j", w[:, 0], X, optimize=True) + b
+    Z = da.dot(w[:, 0], X) + b
     E = 1 + da.exp(-Z)
     dZ = 1 / E - Y[0]
-    J, db, dw = dask.compute(((1 - Y[0]) * Z + da.log(E)).sum(), dZ.sum(), X @ dZ)
+    J, db, dw = dask.compute(((1 - Y[0]) * Z + da.log(E)).sum(), dZ.sum(), da.dot(X, dZ))
     return np.concatenate([[J, db], dw]) / X.shape[1]
 
 
@@ -200,7 +202,7 @@ def step_times(client: Client, n_x: int, m: int) -> list[float]:
         expected = sum(sums(w, 0.1, block, labels(block)) for block in blocks) / X.shape[1]
         for at, contender in enumerate(contenders):
             np.testing.assert_allclose(contender(w, 0.1, X, Y), expected, rtol=0, atol=TOLERANCE)
-            for _ in range(4):  # with new weights each time, so that Dask can reuse no result
+            for _ in range(5):  # with new weights each time, so that Dask can reuse no result
                 call = partial(contender, random.standard_normal((n_x, 1)), 0.1, X, Y)
                 best[at] = min(best[at], timeit.timeit(call, number=1))
         del X, Y, call
