@@ -63,3 +63,4 @@ print(
     f"   Held-out accuracy over 5 folds: microgrid {ours:.1%}, scikit-learn {theirs:.1%}"
 )
 assert ours >= theirs - 0.01
+print("Next: examples/README.md lists the course's ideas as short scripts, in reading order.")
