@@ -2,7 +2,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-browser lint bench bench-compiled bench-checkers bench-cluster pictures
+.PHONY: demo test test-browser test-install test-versions lint docs
+.PHONY: bench bench-compiled bench-checkers bench-cluster pictures
 
 demo: .venv/installed-all
 	$(BIN)/python examples/demo.py
@@ -13,10 +14,29 @@ test: .venv/installed-dev .venv/installed-dask
 test-browser: .venv/installed-browser
 	$(BIN)/python -m pytest -q tests/browser $(ARGS)
 
+test-install: .venv/installed-dev
+	$(BIN)/python -m pytest -q tests/install $(ARGS)
+
+# The oldest Python with the lowest bounds in pyproject.toml, then the newest of everything.
+OLDEST ?= 3.11
+NEWEST ?= 3.14
+
+test-versions: .venv/installed-dev
+	$(BIN)/uv venv --quiet --clear --python $(OLDEST) .venv/oldest
+	$(BIN)/uv pip install --quiet --python .venv/oldest --resolution lowest-direct --editable ".[all,dask]"
+	$(BIN)/uv pip install --quiet --python .venv/oldest --editable ".[all,dask,dev]"
+	.venv/oldest/bin/python -m pytest -q $(ARGS)
+	$(BIN)/uv venv --quiet --clear --python $(NEWEST) .venv/newest
+	$(BIN)/uv pip install --quiet --python .venv/newest --editable ".[all,dask,dev]"
+	.venv/newest/bin/python -m pytest -q $(ARGS)
+
 lint: .venv/installed-dev .venv/installed-dask
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+docs: .venv/installed-docs
+	$(BIN)/mkdocs build --strict
 
 bench: bench-compiled
 	$(BIN)/python -m benchmarks.eager
