@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import array
 import functools
+import itertools
 import math
 import numbers
+import sys
 import time
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
 from types import FunctionType, MethodType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -21,11 +24,16 @@ from .graph.leaves import own
 from .graph.names import here, warn
 from .graph.operands import clean, is_chunked
 from .graph.vertex import Handle, is_finite
+from .tracing import parameters
 from .transforms import Transformed, value_and_grad
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 BLOW_UP = 1e10  # a cost this many times the first (or 1, if that is more) has diverged
 BURST_SECONDS = 0.03  # steps run without Python for about this long, and then Ctrl-C is heard
 SHORTEST_BURST = 16  # steps. Fewer do not repay setting one up
+QUIET_SECONDS = 1.0  # a run shows its progress once it has lasted this long
 _LIKELY_CAUSE = (
     "The likely cause is the learning rate or the features' scale: "
     "try a learning rate below {:g}, or standardise the features."
@@ -38,6 +46,35 @@ class Descent:
 
     params: Any
     costs: np.ndarray
+    _trail: _Trail | None = field(default=None, kw_only=True)
+
+    def plot(self, ax: Axes | None = None) -> Axes:
+        """Plot the learning curve, on `ax` or in a new figure, and return the Axes."""
+        from .show import plots
+
+        return plots.learning_curve(self.costs, ax)
+
+    def plot_path(self, ax: Axes | None = None) -> Axes:
+        """For params that are two numbers: plot the path over contours of the cost on all the data.
+
+        It runs from a circle to a star. Returns the Axes, which is `ax` or that of a new figure.
+        """
+        from .show import plots
+
+        if (count := _count(self.params)) != 2:
+            raise InputError(
+                f"plot_path needs exactly two numbers in params, and there are {count} ({here()}). "
+                "For the learning curve, call .plot()."
+            )
+        if (trail := self._trail) is None:
+            raise InputError(
+                f"plot_path needs the cost function and its data, which a pickled or copied result "
+                f"leaves behind ({here()}). Call it on what gradient_descent returned."
+            )
+        return plots.path_on_contours(trail.path(self), trail.cost, trail.names(), ax)
+
+    def __reduce__(self) -> Any:
+        return Descent, (self.params, self.costs)
 
     def __repr__(self) -> str:
         with np.printoptions(precision=6, legacy="1.25"):
@@ -47,14 +84,25 @@ class Descent:
 
 
 def gradient_descent(
-    f: Callable[..., Any], params: Any, *data: Any, learning_rate: float, steps: int
+    f: Callable[..., Any],
+    params: Any,
+    *data: Any,
+    learning_rate: float,
+    steps: int,
+    batch_size: int | None = None,
+    axis: int = -1,
+    seed: int | np.random.Generator | None = None,
 ) -> Descent:
     """Minimise `f(params, *data)` by `steps` updates of `params -= learning_rate * gradient`.
 
     `params` may be nested dicts, lists and tuples. Lists of numbers and pandas objects reach `f`
     as arrays. Ctrl-C returns the steps done so far. A cost that blows up raises `DivergenceError`.
+
+    With `batch_size`, each step sees that many examples, taken along `axis` of every array in
+    `data`, and its cost is theirs. They are shuffled each epoch by `seed`, which is 0 if not given.
     """
-    learning_rate, steps = _checked_rate(learning_rate), _checked_steps(steps)
+    learning_rate = checked_amount(learning_rate, "learning_rate")
+    steps = _checked_count(steps, "steps", 0)
     # Other callables may be unhashable, or equal to one that computes something else.
     known = isinstance(f, FunctionType | MethodType | functools.partial | Compiled)
     step = _compiled_step(f) if known else _compiled_step.__wrapped__(f)
@@ -63,13 +111,23 @@ def gradient_descent(
         raise InputError(f"params holds nothing to learn: it is {params!r} ({here()}).")
     data = trees.transform(_data, data, trees.is_table)
 
+    batches = None if batch_size is None else _minibatches(data, batch_size, axis, seed)
+    feed = batches or itertools.repeat(data)
+    trail = _Trail(f, step, now, data, learning_rate, not batches) if _count(now) == 2 else None
+
     costs = array.array("d")
     done, cost, ceiling = 0, math.nan, math.inf
-    next_burst = 0
+    next_burst = steps if batches else 0  # a burst sees the same data at every step
+    progress = _Progress(steps)
     try:
         while done < steps:
+            if trail:
+                trail.mark(done, now)
             started = time.perf_counter()
-            cost, after = step(now, *data, learning_rate=learning_rate)
+            if done and started >= progress.due:
+                progress.show(done, cost)
+                started = time.perf_counter()
+            cost, after = step(now, *next(feed), learning_rate=learning_rate)
             cost = float(cost)
             if not -math.inf < cost < ceiling:
                 break
@@ -90,23 +148,187 @@ def gradient_descent(
                     next_burst = done + 8 * SHORTEST_BURST
     except KeyboardInterrupt:
         warn(UserWarning(f"Interrupted after {done} of {steps} steps. The result holds those."))
-        return Descent(_as_given(params, now), np.array(costs[:done]))
+        return Descent(_as_given(params, now), np.array(costs[:done]), _trail=trail)
     except NonFiniteWarning:  # the user has made warnings errors
         if not done:
             raise
         cost = math.nan
+    finally:
+        progress.close(done, cost)
 
     finite = all(map(is_finite, trees.flatten(now)))
     if done < steps or not finite:
         error = DivergenceError(_diagnosis(costs, cost, finite, learning_rate))
-        error.descent = Descent(_as_given(params, before), np.array(costs))
+        error.descent = Descent(_as_given(params, before), np.array(costs), _trail=trail)
         raise error
-    if done and cost - costs[0] > abs(costs[0]) + 1e-9:
-        rise = f"it rose from {costs[0]:.6g} to {cost:.6g} by step {done - 1}"
-        warn(
-            RuntimeWarning(f"The cost is diverging: {rise}. {_LIKELY_CAUSE.format(learning_rate)}")
+    # A batch's cost is noisy, so there the worst of the first few meets the mean of the last few.
+    few = min(done // 2, 32) if batches else 1
+    if done >= (8 if batches else 1):
+        first, last = max(costs[:few]), sum(costs[-few:]) / few
+        if last - first > abs(first) + 1e-9:
+            rise = f"it rose from {costs[0]:.6g} to {last:.6g} by step {done - 1}"
+            cause = _LIKELY_CAUSE.format(learning_rate)
+            warn(RuntimeWarning(f"The cost is diverging: {rise}. {cause}"))
+    return Descent(_as_given(params, now), np.array(costs), _trail=trail)
+
+
+def _minibatches(data: Any, batch_size: Any, axis: Any, seed: Any) -> Iterator[Any] | None:
+    """`data` in shuffled batches without end, or None if one batch holds it all.
+
+    A batch runs on into the next epoch, so all are of one size and one program serves them.
+    """
+    size = _checked_count(batch_size, "batch_size", 1)
+    if not isinstance(axis, int | np.integer):
+        raise UnsupportedError(f"axis must be a whole number, not {axis!r} ({here()}).")
+    if any(map(is_chunked, trees.flatten(data))):
+        raise UnsupportedError(
+            f"batch_size cannot shuffle a Dask array: each step would read every chunk ({here()}). "
+            "Leave batch_size out, or pass a NumPy array or a memmap."
         )
-    return Descent(_as_given(params, now), np.array(costs))
+
+    def has_axis(leaf: Any) -> bool:
+        return isinstance(leaf, np.ndarray | Handle) and -np.ndim(leaf) <= axis < np.ndim(leaf)
+
+    shapes = [leaf.shape for leaf in trees.flatten(data) if getattr(leaf, "shape", ())]
+    lengths = {leaf.shape[axis] for leaf in trees.flatten(data) if has_axis(leaf)}
+    # An array that lacks the axis, yet is as long as the examples, is likely to be their labels.
+    stray = any(np.shape(x)[-1:] == (*lengths,) for x in trees.flatten(data) if not has_axis(x))
+    if len(lengths) != 1 or 0 in lengths or stray:
+        raise InputError(
+            f"batch_size needs arrays in data with the same number of examples along axis {axis}, "
+            f"and their shapes are {shapes} ({here()}). Pass axis=0 for examples in rows and "
+            "axis=-1 for columns, and bind other arrays to f with functools.partial."
+        )
+    (m,) = lengths
+    try:
+        random = np.random.default_rng(0 if seed is None else seed)
+    except (TypeError, ValueError) as error:
+        problem = f"seed must be a whole number, 0 or more, or a Generator, not {seed!r}"
+        raise InputError(f"{problem} ({here()}).") from error
+
+    def take(chosen: np.ndarray, leaf: Any) -> Any:
+        if not has_axis(leaf):
+            return leaf
+        if type(leaf) is np.ndarray and leaf.flags.c_contiguous:  # else take copies all of it
+            return leaf.take(chosen, axis)
+        return leaf[(slice(None),) * (axis % leaf.ndim) + (chosen,)]
+
+    def batches() -> Iterator[Any]:
+        order = np.empty(0, np.intp)
+        while True:
+            if len(order) < size:
+                order = np.concatenate([order, random.permutation(m)])
+            yield trees.transform(functools.partial(take, order[:size]), data)
+            order = order[size:]
+
+    return batches() if size < m else None
+
+
+class _Progress:
+    """A bar on standard error, for a long run in a terminal or a notebook."""
+
+    def __init__(self, steps: int) -> None:
+        notebook = type(sys.stderr).__module__.startswith("ipykernel")
+        watched = notebook or getattr(sys.stderr, "isatty", bool)()
+        self.due = -math.inf if watched else math.inf  # when `show` next has something to do
+        self._steps = steps
+        self._bar: Any = None
+
+    def show(self, done: int, cost: float) -> None:
+        if self.due == -math.inf:  # the wait starts here, so that compiling does not count
+            self.due = time.perf_counter() + QUIET_SECONDS
+            return
+        if self._bar is None:
+            from tqdm import tqdm
+
+            self._bar = tqdm(total=self._steps, initial=done, unit="step", postfix=_label(cost))
+        self._bar.n = done
+        self._bar.set_postfix_str(_label(cost))
+        self.due = time.perf_counter() + 0.1
+
+    def close(self, done: int, cost: float) -> None:
+        if self._bar is not None:
+            self.show(done, cost)
+            self._bar.close()
+
+
+def _label(cost: float) -> str:
+    return f"cost={cost:.6g}"
+
+
+@dataclass(eq=False)
+class _Trail:
+    """Where a descent of two numbers went, and the cost around it. Only this keeps the data."""
+
+    f: Callable[..., Any]
+    step: Compiled
+    start: Any
+    data: Any
+    learning_rate: float
+    whole: bool  # whether each step saw all the data
+    marks: array.array[float] = field(default_factory=lambda: array.array("d"))
+
+    def mark(self, done: int, params: Any) -> None:
+        self.marks.extend([done, *_entries(params)])
+
+    def names(self) -> list[str]:
+        (whole,) = parameters(self.f, (self.start, *self.data))[:1]
+        return [
+            trees.title((whole, *path, *(index if leaf.size > 1 else ())))
+            for path, leaf in trees.leaves(self.start)
+            for index in np.ndindex(leaf.shape)
+        ]
+
+    def cost(self, point: Any) -> float:
+        """The cost on all the data, or NaN where it has none."""
+        with warnings.catch_warnings(action="ignore"):
+            try:
+                return float(self.step(self._params(point), *self.data, learning_rate=0.0)[0])
+            except (ArithmeticError, ValueError):
+                return math.nan
+
+    def path(self, descent: Descent) -> np.ndarray:
+        """The points from first to last. Bursts leave no marks, so their steps are taken again."""
+        end = len(descent.costs)
+        marks = {int(at): point for at, *point in np.reshape(self.marks, (-1, 3)) if at < end}
+        # Two tries that agree rule out a cost that is random.
+        if (
+            self.whole
+            and end
+            and not np.isclose(first := self.cost(marks[0]), descent.costs[0], 1e-4)
+            and first == self.cost(marks[0])
+        ):
+            raise InputError(f"The cost or its data has changed since the descent ({here()}).")
+        points, last = [], _entries(descent.params)
+        for at, until in itertools.pairwise([*marks, end]):
+            points.append(marks[at])
+            while at + (stride := 1 + at // 500) < until:  # late in a long run, not every step
+                with warnings.catch_warnings(action="ignore"):
+                    params = gradient_descent(
+                        self.f,
+                        self._params(points[-1]),
+                        *self.data,
+                        learning_rate=self.learning_rate,
+                        steps=stride,
+                    ).params
+                points.append(_entries(params))
+                at += stride
+        return np.array(points if points[-1:] == [last] else [*points, last], float)
+
+    def _params(self, point: Any) -> Any:
+        rest = iter(point)
+        return trees.transform(
+            lambda leaf: np.fromiter(rest, leaf.dtype, leaf.size).reshape(leaf.shape)[()],
+            self.start,
+        )
+
+
+def _entries(params: Any) -> list[float]:
+    return [entry for leaf in trees.flatten(params) for entry in np.asarray(leaf).flat]
+
+
+def _count(params: Any) -> int:
+    return sum(map(np.size, trees.flatten(params)))
 
 
 @functools.lru_cache(maxsize=8)
@@ -135,24 +357,25 @@ def _diagnosis(costs: Sequence[float], cost: float, finite: bool, learning_rate:
     )
 
 
-def _checked_rate(learning_rate: Any) -> float:
-    if isinstance(learning_rate, np.ndarray):
-        learning_rate = learning_rate[()]
-    problem = "learning_rate must be a finite number, 0 or more, not {!r} ({})."
-    if not isinstance(learning_rate, numbers.Real):
-        raise UnsupportedError(problem.format(learning_rate, here()))
-    if not 0 <= float(learning_rate) < math.inf:
-        raise InputError(problem.format(learning_rate, here()))
-    return float(learning_rate)
+def checked_amount(value: Any, name: str) -> float:
+    """`value` as a finite float that is not negative. `name` is the argument's, for errors."""
+    if isinstance(value, np.ndarray):
+        value = value[()]
+    problem = "{} must be a finite number, 0 or more, not {!r} ({})."
+    if not isinstance(value, numbers.Real):
+        raise UnsupportedError(problem.format(name, value, here()))
+    if not 0 <= float(value) < math.inf:
+        raise InputError(problem.format(name, value, here()))
+    return float(value)
 
 
-def _checked_steps(steps: Any) -> int:
-    problem = "steps must be a whole number, 0 or more, not {!r} ({})."
-    if not isinstance(steps, numbers.Real):
-        raise UnsupportedError(problem.format(steps, here()))
-    if float(steps) < 0 or not float(steps).is_integer():
-        raise InputError(problem.format(steps, here()))
-    return int(float(steps))
+def _checked_count(value: Any, name: str, least: int) -> int:
+    problem = "{} must be a whole number, {} or more, not {!r} ({})."
+    if not isinstance(value, numbers.Real):
+        raise UnsupportedError(problem.format(name, least, value, here()))
+    if float(value) < least or not float(value).is_integer():
+        raise InputError(problem.format(name, least, value, here()))
+    return int(float(value))
 
 
 def _parameter(value: Any) -> Any:

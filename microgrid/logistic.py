@@ -5,12 +5,12 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from .compiler import compile
-from .descent import gradient_descent
+from .descent import Descent, checked_amount, gradient_descent
 from .graph.errors import InputError
 from .graph.leaves import constant
 from .graph.names import here
@@ -18,6 +18,11 @@ from .graph.node import Node
 from .graph.operands import floating, is_chunked
 from .graph.vertex import GROUND, shape_of
 from .ops.exponential import log, log_sigmoid, sigmoid
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+MOST_WHITENED = 512  # features. Their correlations take time as the square of this
 
 
 def loss(w: Any, b: Any, x: Any, y: Any) -> Any:
@@ -73,6 +78,10 @@ class Model:
         """The likelier label, 0 or 1, for each column of `X`, as `(1, m)`."""
         return self._on_scores(lambda Z: (Z > 0).astype(int), X)
 
+    def plot(self, ax: Axes | None = None) -> Axes:
+        """Plot the learning curve, on `ax` or in a new figure, and return the Axes."""
+        return Descent((self.w, self.b), self.costs).plot(ax)
+
     def _on_scores(self, function: Callable[[Any], Any], X: Any) -> Any:
         """`function` of the scores. For a Dask array, that is another, not yet computed."""
         X, n_x = X if is_chunked(X) else np.asarray(_number(X)), len(self.w)
@@ -98,13 +107,17 @@ class Model:
         return f"logistic.Model(n_x={len(self.w)}, steps={len(self.costs)}{last})"
 
 
-def fit(X: Any, Y: Any, learning_rate: float | None = None, steps: int = 1000) -> Model:
+def fit(
+    X: Any, Y: Any, learning_rate: float | None = None, steps: int = 1000, l2: float = 0.0
+) -> Model:
     """Train by gradient descent from zeros. `Y` is `(m,)` or `(1, m)`, with labels in [0, 1].
 
     With a `learning_rate`, this is the course's plain descent. Without one, it descends as if the
     features were standardised, at a rate set by the cost's curvature, so their units do not matter.
-    Either way, `w` and `b` are for `X` as it was given.
+    Either way, `w` and `b` are for `X` as it was given, and `l2` adds `l2 / (2 * m) * sum(w**2)`
+    to the cost.
     """
+    l2 = checked_amount(l2, "l2")
     if is_chunked(X) or is_chunked(Y):
         X, Y = (each if is_chunked(each) else np.asarray(_number(each)) for each in (X, Y))
         dtype = X.dtype if X.dtype.kind == "f" else np.dtype(np.float64)
@@ -122,30 +135,43 @@ def fit(X: Any, Y: Any, learning_rate: float | None = None, steps: int = 1000) -
             "To tell one class from the rest, pass Y == that class."
         )
     zeros = np.zeros((len(X), 1), dtype), dtype.type(0)
+    decay = l2 / X.shape[1] or None
     if learning_rate is not None:
-        descent = gradient_descent(_plain, zeros, X, Y, learning_rate=learning_rate, steps=steps)
+        descent = gradient_descent(
+            _plain, zeros, X, Y, decay, learning_rate=learning_rate, steps=steps
+        )
         w, b = descent.params
     else:
-        units = _units(X)
-        rate = 1 / _curvature(X, *units)
-        descent = gradient_descent(_standard, zeros, X, Y, *units, learning_rate=rate, steps=steps)
+        mean, scale = _units(X)
+        if decay:  # the penalty curves the cost as a variance of 4 * decay would
+            with np.errstate(divide="ignore"):
+                scale = 1 / np.hypot(1 / scale, 2 * decay**0.5)
+        # Without a penalty there may be no minimum, and racing towards it would only overfit.
+        if decay and len(X) <= MOST_WHITENED:
+            units, rate = (mean, _whitening(X, mean, scale, decay)), 4.0
+        else:
+            units, rate = (mean, scale), 1 / _curvature(X, mean, scale, decay or 0.0)
+        descent = gradient_descent(
+            _standard, zeros, X, Y, decay, *units, learning_rate=rate, steps=steps
+        )
         w, b = _in_given_units(descent.params, *units)
     return Model(w, float(b), descent.costs)
 
 
-def _plain(params: Any, X: Any, Y: Any) -> Any:
+def _plain(params: Any, X: Any, Y: Any, decay: float | None) -> Any:
     w, b = params
-    return cost(w, b, X, Y)
+    J = cost(w, b, X, Y)
+    return J if decay is None else J + decay / 2 * np.sum(w * w)
 
 
-def _standard(params: Any, X: Any, Y: Any, mean: Any, scale: Any) -> Any:
+def _standard(params: Any, X: Any, Y: Any, decay: float | None, mean: Any, scale: Any) -> Any:
     """The cost on `(X - mean) * scale`. It changes `w` and `b` instead, so `X` is not copied."""
-    w, b = _in_given_units(params, mean, scale)
-    return cost(w, b, X, Y)
+    return _plain(_in_given_units(params, mean, scale), X, Y, decay)
 
 
 def _in_given_units(params: Any, mean: Any, scale: Any) -> tuple[Any, Any]:
-    w = params[0] * scale
+    """`scale` is a column with a factor for each feature, or a matrix that also mixes them."""
+    w = params[0] * scale if scale.shape[1] == 1 else scale @ params[0]
     return w, params[1] - np.sum(w * mean)
 
 
@@ -184,31 +210,50 @@ def _count_nonfinite(values: Any) -> Any:
     return np.sum(np.where(np.isfinite(values), 0.0, 1.0))
 
 
+def _products(X: Any, mean: Any, scale: Any) -> Any:
+    deviations = (X - mean) * scale
+    return deviations @ deviations.T
+
+
+def _blocks(X: Any) -> list[Any]:
+    """`X` a few columns at a time, for small temporaries. A Dask array has its own chunks."""
+    width = max(16, 2**16 // max(len(X), 1))
+    return [X] if is_chunked(X) else [X[:, at : at + width] for at in range(0, X.shape[1], width)]
+
+
 def _units(X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each feature's mean, and 1 over its standard deviation (0 where it never varies)."""
-    n_x, m = X.shape
-    width = max(16, 2**16 // max(n_x, 1))  # in blocks, for small temporaries
+    m = X.shape[1]
     with np.errstate(all="ignore"):
         mean, span = _over(_mean_and_span, X)
         if not np.isfinite(m * span + mean).all():
             raise InputError(f"Sums of X overflow {X.dtype} ({here()}). Scale X down.")
-        blocks = [X] if is_chunked(X) else (X[:, at : at + width] for at in range(0, m, width))
-        variance = sum(_over(_squares, block, mean, span) for block in blocks) / m
+        variance = sum(_over(_squares, block, mean, span) for block in _blocks(X)) / m
         scale = (1 / (span * np.sqrt(variance))).astype(span.dtype)
     # A feature that varies only by rounding is constant too.
     varies = np.isfinite(scale) & (span > 16 * np.finfo(span.dtype).eps * np.abs(mean))
     return mean.astype(span.dtype), np.where(varies, scale, 0)
 
 
-def _curvature(X: np.ndarray, mean: np.ndarray, scale: np.ndarray) -> float:
+def _whitening(X: np.ndarray, mean: np.ndarray, scale: np.ndarray, decay: float) -> np.ndarray:
+    """A matrix to use as `scale`, under which `_standard` curves by at most 1/4 every way."""
+    wide = scale.astype(np.float64)
+    curves = sum(_over(_products, block, mean, wide) for block in _blocks(X)) / X.shape[1]
+    values, vectors = np.linalg.eigh(curves + np.diagflat(4 * decay * wide**2))
+    floor = np.finfo(scale.dtype).eps ** 0.5  # features that repeat must not magnify rounding
+    return (wide * vectors / np.sqrt(np.maximum(values, floor))).astype(scale.dtype)
+
+
+def _curvature(X: np.ndarray, mean: np.ndarray, scale: np.ndarray, decay: float) -> float:
     """About the most that `_standard` curves, by power iteration on the features' correlations.
 
     That is their top eigenvalue (1 for the bias), times the sigmoid's greatest slope, 1/4.
+    The penalty adds `decay` to the curvature along each weight.
     """
     direction = np.random.default_rng(0).standard_normal(mean.shape).astype(mean.dtype)
     for _ in range(10):
         w, b = _in_given_units((direction / (np.linalg.norm(direction) or 1), 0), mean, scale)
-        direction = _over(_correlated, X, w, b, mean) * scale
+        direction = (_over(_correlated, X, w, b, mean) + 4 * decay * w) * scale
     return max(float(np.linalg.norm(direction)), 1) / 4
 
 

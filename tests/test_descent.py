@@ -1,6 +1,11 @@
 """`gradient_descent`, against descents that have a closed form or are written out by hand."""
 
+import gc
+import io
+import pickle
+import sys
 import warnings
+import weakref
 from collections import namedtuple
 from dataclasses import dataclass
 
@@ -220,3 +225,115 @@ def test_a_burst_stops_at_a_blow_up(bursts):
         gradient_descent(bowl, [4], learning_rate=1.5, steps=1000)
     assert bursts == [16]
     assert caught.value.descent.params == [3 + 2**16]
+
+
+def batches_seen(steps=5, **options):
+    """The examples in each batch, read off a cost with one bit for each of ten."""
+
+    def f(x, bits):
+        return 0 * x + np.sum(bits)
+
+    bits = 16.0 ** np.arange(10)
+    costs = gradient_descent(f, 0, bits, learning_rate=0, steps=steps, **options).costs
+    return [f"{int(cost):010x}" for cost in costs]
+
+
+def test_each_epoch_sees_every_example_once_in_a_new_order():
+    seen = batches_seen(10, batch_size=2)
+    assert [sum(map(int, epoch)) for epoch in (seen[:5], seen[5:])] == [1111111111] * 2
+    assert seen[:5] != seen[5:]
+    uneven = batches_seen(10, batch_size=3)
+    assert sum(map(int, uneven)) == 3333333333
+    assert {sum(map(int, batch)) for batch in uneven} == {3}
+    assert batches_seen(2, batch_size=99) == ["1111111111"] * 2
+
+
+def test_the_seed_decides_the_batches():
+    assert batches_seen(batch_size=3) == batches_seen(batch_size=3)
+    assert batches_seen(batch_size=3, seed=1) == batches_seen(batch_size=3, seed=1)
+    assert batches_seen(batch_size=3, seed=1) != batches_seen(batch_size=3, seed=2)
+
+
+@pytest.mark.parametrize("form", [np.array, np.asfortranarray, pd.DataFrame, np.ndarray.tolist])
+@pytest.mark.parametrize("axis", [0, -1])
+def test_minibatches_give_the_descent_by_hand_from_one_program(monkeypatch, form, axis):
+    built, build = [], program.build
+    monkeypatch.setattr(program, "build", lambda *args: built.append(build(*args)) or built[-1])
+
+    def f(w, data, weight):
+        return weight * np.mean((w @ (data["X"] if axis else data["X"].T) - data["Y"]) ** 2)
+
+    random, w = np.random.default_rng(7), np.zeros(2)
+    for chosen in np.concatenate([random.permutation(3) for _ in range(40)]).reshape(-1, 2):
+        w = w - 0.01 * X[:, chosen] @ (w @ X[:, chosen] - Y[chosen]) / 2
+    data = {"X": form(X if axis else X.T.copy()), "Y": Y}
+    options = {"learning_rate": 0.01, "steps": 60, "batch_size": 2, "axis": axis, "seed": 7}
+    np.testing.assert_allclose(gradient_descent(f, np.zeros(2), data, 0.5, **options).params, w)
+    assert len(built) == 1 and "Not compiled" not in built[0].source
+
+
+@pytest.mark.parametrize(
+    ("data", "change", "cause"),
+    [
+        ((X.T, Y), {}, r"same number.*\(3, 2\), \(3,\).*axis=0"),
+        ((X, Y), {"axis": 1}, "same number"),
+        ((X, Y), {"axis": 2}, "along axis 2"),
+        ((1.0, 2.0), {}, "needs arrays"),
+        ((X, Y), {"axis": None}, "axis must"),
+        ((X, Y), {"batch_size": 0}, "batch_size must"),
+        ((X, Y), {"batch_size": 0.5}, "batch_size must"),
+        ((X, Y), {"seed": -1}, "seed must"),
+    ],
+)
+def test_bad_batches_are_named(data, change, cause):
+    options = {"learning_rate": 0.1, "steps": 1, "batch_size": 2} | change
+    with pytest.raises(mg.MicrogridError, match=cause):
+        gradient_descent(squared_error, {"w": np.ones(2), "b": 0}, *data, **options)
+
+
+def test_batches_of_dask_data_are_refused():
+    chunked = pytest.importorskip("dask.array").from_array(X)
+    with pytest.raises(mg.UnsupportedError, match="Dask"):
+        gradient_descent(squared_error, 0, chunked, Y, learning_rate=1, steps=1, batch_size=2)
+
+
+def test_minibatches_diverge_but_their_noise_is_not_divergence():
+    def f(x, targets):
+        return np.mean((x - targets) ** 2)
+
+    targets = np.random.default_rng(0).normal(size=100)
+    for seed in range(20):
+        gradient_descent(f, 0, targets, learning_rate=0.01, steps=50, batch_size=1, seed=seed)
+    with pytest.warns(RuntimeWarning, match="diverging"):
+        gradient_descent(f, 5, targets, learning_rate=1.1, steps=30, batch_size=10)
+    with pytest.raises(DivergenceError):
+        gradient_descent(f, 5, targets, learning_rate=5, steps=30, batch_size=10)
+
+
+@pytest.mark.parametrize(("terminal", "wait"), [(True, 0), (True, 1e6), (False, 0)])
+def test_only_a_long_run_in_a_terminal_shows_progress(monkeypatch, terminal, wait):
+    class Stream(io.StringIO):
+        def isatty(self):
+            return terminal
+
+    monkeypatch.setattr(sys, "stderr", Stream())
+    monkeypatch.setattr(descent, "QUIET_SECONDS", wait)
+    gradient_descent(bowl, 0, learning_rate=0.25, steps=4)
+    shown = sys.stderr.getvalue()
+    assert ("4/4" in shown and "cost=0.140625" in shown) if terminal and not wait else not shown
+
+
+def test_the_result_pickles_without_the_function():
+    result = gradient_descent(lambda v: v @ v, np.ones(2), learning_rate=0.25, steps=2)
+    copy = pickle.loads(pickle.dumps(result))
+    assert copy.params.tolist() == [0.25, 0.25] and copy.costs.tolist() == [2, 0.5]
+
+
+def test_the_result_lets_go_of_data_that_it_cannot_plot():
+    data = X.copy()
+    alive = weakref.ref(data)
+    start = {"w": np.ones(2), "b": 0}
+    result = gradient_descent(squared_error, start, data, Y, learning_rate=0.01, steps=2)
+    del data
+    gc.collect()
+    assert alive() is None and len(result.costs) == 2

@@ -168,3 +168,49 @@ def test_plain_data_gets_the_names_of_the_lesson():
     L.backward()
     derivation = mg.explain(L)
     assert (derivation["dz"], derivation["dw2"], derivation["db"]) == ("a - y", "x2*dz", "dz")
+
+
+def test_l2_with_a_learning_rate_is_the_descent_by_hand():
+    w, b = np.zeros((3, 1)), 0.0
+    for _ in range(50):
+        dZ = 1 / (1 + np.exp(-(w.T @ X + b))) - Y
+        w, b = w - 0.1 * (X @ dZ.T + 7 * w) / 40, b - 0.1 * dZ.mean()
+    model = fit(X, Y, learning_rate=0.1, steps=50, l2=7)
+    np.testing.assert_allclose([*model.w.flat, model.b], [*w.flat, b], rtol=1e-10)
+
+
+@pytest.mark.parametrize("most_whitened", [0, 512])
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+def test_l2_is_in_the_units_given(monkeypatch, most_whitened, dtype):
+    monkeypatch.setattr(mg.logistic, "MOST_WHITENED", most_whitened)
+    features = np.vstack([X * [[100], [1], [0.001]] + 5, np.ones(40), X[1]]).astype(dtype)
+    peer = LogisticRegression(C=1 / 3, solver="newton-cholesky", tol=1e-12)
+    peer.fit(features.T.astype(float), Y[0])
+    model = fit(features, Y, l2=3)
+    assert model.w.dtype == dtype
+    np.testing.assert_allclose(model.w.T, peer.coef_, rtol=1e-3, atol=1e-6)
+    assert model.b == pytest.approx(peer.intercept_[0], rel=1e-3)
+
+
+@pytest.mark.parametrize("l2", [0.01, 1, 100])
+def test_l2_reaches_the_minimum_on_breast_cancer_as_it_comes(l2):
+    rows, labels = load_breast_cancer(return_X_y=True)
+    peer = LogisticRegression(C=1 / l2, solver="newton-cholesky", tol=1e-10).fit(rows, labels)
+    model = fit(rows.T, labels, l2=l2)
+    np.testing.assert_allclose(
+        model.predict_proba(rows.T).T, peer.predict_proba(rows)[:, 1:], 0, 0.01
+    )
+    assert np.mean(model.predict(rows.T) == labels) == pytest.approx(
+        peer.score(rows, labels), abs=0.01
+    )
+
+
+def test_l2_on_dask_data():
+    chunked = pytest.importorskip("dask.array").from_array(X, chunks=(3, 20))
+    np.testing.assert_allclose(fit(chunked, Y, steps=5, l2=2).w, fit(X, Y, steps=5, l2=2).w)
+
+
+@pytest.mark.parametrize("l2", [-1, np.nan, "1", None])
+def test_a_bad_l2_is_named(l2):
+    with pytest.raises(mg.MicrogridError, match="l2 must"):
+        fit(X, Y, l2=l2)
