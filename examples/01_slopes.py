@@ -37,7 +37,7 @@ for panel, (name, f, _, _) in zip(panels, functions, strict=True):
     panel.plot(grid, f(grid), color="grey")
     for a, color in ((2.0, "tab:blue"), (5.0, "tab:red")):
         slope = mg.grad(f)(a)
-        panel.plot(a + near, f(a) + slope * near, color=color, label=f"slope {slope:g} at {a:g}")
+        panel.plot(a + near, f(a) + slope * near, color=color, label=f"a={a:g}: slope {slope:g}")
         panel.plot(a, f(a), "o", color=color)
     panel.set(title=f"f(a) = {name}", xlabel="a")
     panel.legend()
