@@ -187,7 +187,8 @@ def _minibatches(data: Any, batch_size: Any, axis: Any, seed: Any) -> Iterator[A
         )
 
     def has_axis(leaf: Any) -> bool:
-        return isinstance(leaf, np.ndarray | Handle) and -np.ndim(leaf) <= axis < np.ndim(leaf)
+        dimensions = len(getattr(leaf, "shape", ()))
+        return bool(-dimensions <= axis < dimensions)
 
     shapes = [leaf.shape for leaf in trees.flatten(data) if getattr(leaf, "shape", ())]
     lengths = {leaf.shape[axis] for leaf in trees.flatten(data) if has_axis(leaf)}
