@@ -88,4 +88,15 @@ _SOLE_OWNER = _Probe().measure()
 def may_rebind(references: int, base: Any, frame: FrameType) -> bool:
     """Whether this is `plain += node` on an array that no other name or view can see."""
     in_place = dis.opname[frame.f_code.co_code[frame.f_lasti]] == "BINARY_OP"
-    return in_place and base is None and references <= _SOLE_OWNER
+    if not in_place or base is not None:
+        return False
+    if sys.version_info >= (3, 14):  # a local is borrowed, and so goes uncounted, as in the probe
+        code = frame.f_code
+        store = next(each for each in dis.get_instructions(code) if each.offset > frame.f_lasti)
+        if not store.opname.startswith(("STORE_FAST", "EXTENDED_ARG")):
+            references -= 1
+        elif store.opname == "EXTENDED_ARG" or (
+            store.argrepr.split(",")[0] in inspect.getargs(code).args
+        ):
+            return False  # a parameter may itself be borrowed from the caller's name
+    return references <= _SOLE_OWNER

@@ -122,7 +122,8 @@ class Leaf(Node):
         if lent is not None:
             if lent.tobytes() != self._current.value.tobytes():
                 self._current = update(self._current, lent)
-            if sys.getrefcount(lent) <= 3:  # the slot, `lent` and the argument: the user let go
+            del lent  # whether passing a local adds a reference differs between Pythons
+            if sys.getrefcount(self._lent) <= 2:  # the slot and the argument: the user let go
                 self._lent = None
         return self._current
 

@@ -162,6 +162,22 @@ def test_plain_plus_node_is_refused_where_another_name_would_miss_it():
     assert other.tolist() == [0, 0]
 
 
+def test_plain_plus_node_is_refused_where_the_caller_would_miss_it():
+    def add_to(total):
+        total += mg.variable([1.0, 2.0])
+
+    held = np.zeros(2)
+    with pytest.raises(mg.UnsupportedError, match="plain array"):
+        add_to(held)
+
+
+def test_plain_plus_node_works_on_an_item():
+    x, totals = mg.variable([1.0, 2.0]), {"a": np.zeros(2)}
+    totals["a"] += x
+    totals["a"].sum().backward()
+    assert x.grad.tolist() == [1, 1]
+
+
 def test_plain_plus_node_checks_dtype_and_shape():
     x = mg.variable([1.0, 2.0])
     counts, short = np.zeros(2, int), np.zeros(1)

@@ -22,7 +22,7 @@ print(*filter(find_spec, {OPTIONAL}))
 
 
 def run(*command, cwd, **variables):
-    environment = {**os.environ, "PYTHONPATH": "", **variables}
+    environment = {**os.environ, "PYTHONPATH": "", "PYTHONDONTWRITEBYTECODE": "", **variables}
     result = subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout + result.stderr
     return result.stdout

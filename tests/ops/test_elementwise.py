@@ -121,6 +121,9 @@ def test_kernels_agree_with_the_libraries(dtype, tolerance):
     compiled = mg.compile(every)
     with np.errstate(all="ignore"):
         results, expected = compiled(x, y), every(x, y)
+        # SciPy 1.14's float32 logit loses digits near 0.5.
+        wide = every(x.astype(np.float64), y.astype(np.float64))
+        expected[unary.index(special.logit)] = wide[unary.index(special.logit)].astype(dtype)
     assert "As NumPy" not in compiled.source
     assert "Not compiled" not in compiled.source
     for f, ours, theirs in zip(unary + binary, results, expected, strict=True):
