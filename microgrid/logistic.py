@@ -148,7 +148,8 @@ def fit(
                 scale = 1 / np.hypot(1 / scale, 2 * decay**0.5)
         # Without a penalty there may be no minimum, and racing towards it would only overfit.
         if decay and len(X) <= MOST_WHITENED:
-            units, rate = (mean, _whitening(X, mean, scale, decay)), 4.0
+            units = mean, _whitening(X, mean, scale, decay)
+            rate = 7.0  # any below 8, twice 1 over the curvature, lowers the cost at every step
         else:
             units, rate = (mean, scale), 1 / _curvature(X, mean, scale, decay or 0.0)
         descent = gradient_descent(
