@@ -271,7 +271,10 @@ class Symbolic(Level):
         x = term.expression
         if term.dtype.kind not in "bu" or x.is_number:
             return x
-        return self._word((float, x), spelling.call("np.float64", [x]), shape_when_run(x), ATOM, x)
+        spell, shape = spelling.call("np.float64", [x]), shape_when_run(x)
+        if set(shape) == {1}:  # in older NumPy, np.float64 turns an array of one entry to a scalar
+            spell = spelling.call("np.asarray", [x], "float")
+        return self._word((float, x), spell, shape, ATOM, x)
 
     def _call(
         self, op: Operation, terms: list[Term], settings: dict[str, Any], numbers: Any

@@ -212,3 +212,7 @@ def test_refusals():
 def test_importing_microgrid_does_not_import_sympy():
     code = "import sys, microgrid; sys.exit('sympy' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_a_mask_of_one_entry_keeps_its_axes():
+    checked(mg.trace(lambda x: np.sum(np.max(x, axis=1) ** 2), np.array([[1.5]])))
