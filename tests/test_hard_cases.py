@@ -30,7 +30,7 @@ PRECISE = SimpleNamespace(
 
 @pytest.fixture(autouse=True)
 def generated_numpy(monkeypatch):
-    monkeypatch.setattr(program, "_has_numba", lambda: False)
+    monkeypatch.setattr(program, "has_numba", lambda: False)
 
 
 def exact(f, point):

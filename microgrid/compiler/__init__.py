@@ -15,9 +15,10 @@
     nests         the source of one loop nest
     memory        the source for a pointer, an entry's place or a constant
     arena         a kernel's working memory
+    source        lines of code, with names that are safe and unique
+    native/       what a kernel's source calls, the threads and the disk cache
     split         a recording as work on each example, and sums over the examples
     chunks        those stages as Dask tasks, for data in Dask arrays
-    native/       what that source calls, the threads and the disk cache
 
 Only `compiled` is imported with microgrid, and Numba only when a kernel is first built.
 """

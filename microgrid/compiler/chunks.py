@@ -31,7 +31,7 @@ from ..ops.indexing import assigned, indexed, joined, scattered, stacked
 from ..ops.products import matmul
 from . import compiled
 from .compiled import Compiled, Miss, Untraceable
-from .program import RESERVED, _has_numba, record
+from .program import RESERVED, has_numba, record
 from .recording import Recording, Spec
 from .signature import Signature
 from .source import Source
@@ -364,7 +364,7 @@ def _join(joins: list[Any], *parts: Any) -> list[Any]:
 def _without_threads(wanted: bool) -> Iterator[None]:
     """Book the kernels' threads, so that each kernel runs alone on the thread that Dask gave it."""
     with contextlib.ExitStack() as stack:
-        if wanted and _has_numba():
+        if wanted and has_numba():
             from .native import threads
 
             if threads._crew.busy.acquire(blocking=False):

@@ -91,7 +91,7 @@ def build(
                 source.add(*(f"if {change}: return UNFIT" for change in changes))
             if changes:
                 source.add("except (LookupError, ValueError, AttributeError): return UNFIT")
-            on_trial = not worth_fusing(signature.shapes) and _has_numba()
+            on_trial = not worth_fusing(signature.shapes) and has_numba()
             params = list(recording.inputs)[: len(trees.flatten(args[:1]))]
             writer = _Writer(source, recording, result, on_trial)
             heading, kernels = writer.write()
@@ -232,7 +232,7 @@ class _Writer:
         """In order: a vertex for each NumPy call, and a list of them for each kernel."""
         work = [vertex for vertex in self.vertices if vertex.inputs and not is_view(vertex)]
         arrays = sum(map(_needs_a_loop, work))
-        if not _has_numba():
+        if not has_numba():
             return work, ", since Numba is not installed"
         if self.on_trial:
             return work, f" for its first {TRIAL_CALLS} calls, since recordings keep going stale"
@@ -390,7 +390,7 @@ def _sources(vertex: Vertex) -> list[Vertex]:
     return [_base(source) for source in vertex.inputs if source]
 
 
-def _has_numba() -> bool:
+def has_numba() -> bool:
     try:
         return importlib.util.find_spec("numba") is not None
     except ImportError:

@@ -162,8 +162,9 @@ def refusal(name: str, site: Any) -> UnsupportedError:
     """The error for an operation that needs more than one chunk at a time."""
     return UnsupportedError(
         f"{name} cannot be split among the chunks of a Dask array ({site or here()}). Only NumPy's "
-        "usual operations on each example, and sums and extremes over the examples, can be. Do "
-        "this step in Dask beforehand, or pass array.compute() if the data fits in memory."
+        "usual operations on each example, and sums and extremes over the examples, can be. The "
+        "chunks must divide the examples: rechunk if they do not. Otherwise do this step in Dask "
+        "beforehand, or pass array.compute() if the data fits in memory."
     )
 
 

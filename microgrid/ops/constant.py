@@ -12,6 +12,7 @@ from ..graph.dispatch import implements
 from ..graph.operation import Operation
 from ..graph.vertex import Handle, concrete
 from .records import ufunc
+from .shape import arrayed
 
 for _function in (
     *(np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal),
@@ -28,7 +29,7 @@ def _flat(function: Callable[..., Any], count: int = 1, elementwise: bool = Fals
     signature = inspect.signature(function)
 
     def forward(*arrays: Any, **settings: Any) -> Any:
-        return np.asarray(function(*arrays, **settings))[()]
+        return arrayed(function(*arrays, **settings))[()]
 
     op = Operation(function.__name__, forward, elementwise=elementwise)
 

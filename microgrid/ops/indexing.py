@@ -21,7 +21,7 @@ from ..graph.names import here
 from ..graph.node import Node
 from ..graph.operands import clean, refuse_chunks
 from ..graph.operation import Operation
-from ..graph.vertex import Handle, carries_gradient, detach, dtype_of, shape_of
+from ..graph.vertex import Handle, carries_gradient, detach, shape_of
 from ..graph.views import sliced
 from .shape import cast, reshaped
 
@@ -75,7 +75,7 @@ def _add_into(total: Any, g: Any, *arrays: Any, key: Key) -> None:
 
 
 def _scatter(g: Any, *arrays: Any, key: Key, shape: tuple[int, ...]) -> Any:
-    total = np.zeros(shape, dtype_of(g))
+    total = np.zeros_like(g, order="C", shape=shape)
     _add_into(total, g, *arrays, key=key)
     return total
 
@@ -98,7 +98,7 @@ scattered: Operation = Operation(
 
 
 def _assign(x: Any, value: Any, *arrays: Any, key: Key) -> Any:
-    x = np.array(x)
+    x = np.copy(x)
     x[whole(key, arrays)] = value
     return x
 

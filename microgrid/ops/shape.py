@@ -16,12 +16,17 @@ from ..graph.names import here
 from ..graph.node import Node
 from ..graph.operands import clean
 from ..graph.operation import Operation
-from ..graph.vertex import Handle, detach, shape_of
+from ..graph.vertex import Handle, detach
 from ..graph.views import view
 
 
+def arrayed(x: Any) -> Any:
+    """A number as an array. An array stays as it is, whichever library it is from."""
+    return np.asarray(x) if isinstance(x, int | float | np.generic) else x
+
+
 def _repeat_to(x: Any, shape: tuple[int, ...]) -> Any:
-    if shape_of(x):
+    if not isinstance(x, float | np.generic):
         return np.broadcast_to(x, shape)
     x = np.asarray(x)  # the same, in a fifth of the time
     return np.ndarray(shape, x.dtype, x.tobytes(), 0, (0,) * len(shape))
@@ -29,7 +34,7 @@ def _repeat_to(x: Any, shape: tuple[int, ...]) -> Any:
 
 reshaped: Operation = Operation(
     "reshape",
-    lambda x, shape: np.asanyarray(x).reshape(shape),
+    lambda x, shape: arrayed(x).reshape(shape),
     (lambda g, out, x, shape: reshaped(g, shape=x.shape),),
     selects=True,
 )
@@ -42,7 +47,7 @@ transposed: Operation = Operation(
 repeated = Operation("broadcast_to", _repeat_to, (lambda g, out, x, shape: g,), selects=True)
 cast = Operation(
     "astype",
-    lambda x, dtype: np.asanyarray(x).astype(dtype),
+    lambda x, dtype: arrayed(x).astype(dtype),
     (lambda g, out, x, dtype: g,),
     elementwise=True,
     selects=True,

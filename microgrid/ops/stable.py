@@ -32,7 +32,6 @@ from .exponential import (
     tanh,
 )
 from .indexing import indexed, joined, stacked
-from .linalg import length
 from .matching import (
     MOVES,
     Match,
@@ -45,6 +44,7 @@ from .matching import (
     same_formula,
     selection,
 )
+from .norms import length
 from .products import matmul
 from .reducing import log_normalised, log_summed, normalised, summed
 from .selecting import choose

@@ -25,7 +25,7 @@ running_sum: Operation = Operation(
 
 def _delayed(x: Any, axis: int) -> Any:
     """`x` moved on by one place, with 1 in the first."""
-    one = np.ones(along(x, axis, slice(1)).shape, x.dtype)
+    one = np.ones_like(along(x, axis, slice(1)))
     return np.concatenate([one, along(x, axis, slice(-1))], axis)
 
 

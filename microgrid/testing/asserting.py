@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import ast
 import contextlib
 import copy
-import linecache
 import re
 import sys
 import tempfile
@@ -23,13 +21,13 @@ from ..tracing import parameters
 from ..transforms import Argnums, positions
 from ..transforms import grad as gradient_of
 from .checking import Report, gradcheck
+from .reproducing import LONG, reproduction
 
 Point = tuple[Any, ...]
 _SCALES = -1, 0, 4, -4, 0.1, 30, -30, 1e-4, 1e3, -1e3, 1e6
 _NEAR_POINTS, _FAR_POINTS = 8, 20
 _ENOUGH = 5  # decided points
 _SHRINKS = 60  # checks spent on each of the two ways to shrink
-_LONG = 200  # entries in an array that is too long to read
 _home_lock = threading.RLock()
 
 
@@ -50,7 +48,7 @@ def assert_gradients(
     if search.failure:
         point, report = search.failure
         caller = sys._getframe(1)
-        code = _reproduction(search, point, caller.f_globals | dict(caller.f_locals))
+        code = reproduction(f, point, grad, argnums, caller.f_globals | dict(caller.f_locals))
         raise AssertionError(f"{report}\n\nTo reproduce:\n\n{code}")
     if search.decided < min(_ENOUGH, search.tried):
         raise AssertionError(
@@ -269,7 +267,7 @@ def _temporary_home() -> Iterator[None]:
 
 
 def _simplifications(usual: np.ndarray) -> Iterator[Callable[[np.ndarray], Any]]:
-    if usual.size > _LONG:
+    if usual.size > LONG:
         for pick in np.min, np.max:
             yield lambda x, pick=pick: np.full_like(x, pick(x))  # type: ignore[misc]
     else:
@@ -303,73 +301,3 @@ def _size(values: Any) -> float:
 
 def _finite(tree: Any) -> bool:
     return all(np.all(np.isfinite(leaf)) for leaf in trees.flatten(tree))
-
-
-def _reproduction(search: _Search, point: Point, scope: dict[str, Any]) -> str:
-    """Code for the failing check, to paste where `assert_gradients` was called."""
-
-    def known(value: Any) -> str | None:
-        held = (name for name, each in scope.items() if each is value and name.isidentifier())
-        return next(held, None)
-
-    def function(value: Any, otherwise: str) -> str:
-        module, name = getattr(value, "__module__", None) or "", getattr(value, "__name__", "")
-        if (holder := known(sys.modules.get(module, ...))) and name.isidentifier():
-            otherwise = f"{holder}.{name}"
-        elif module == "microgrid.logistic":
-            otherwise = f"mg.logistic.{name}"
-        return known(value) or _lambda(value) or otherwise
-
-    def literal(value: Any) -> str:
-        if isinstance(value, dict):
-            return "{" + ", ".join(f"{key!r}: {literal(x)}" for key, x in value.items()) + "}"
-        if isinstance(value, list | tuple):
-            inside = ", ".join(map(literal, value))
-            if hasattr(value, "_fields"):
-                return f"{type(value).__name__}({inside})"
-            return f"[{inside}]" if isinstance(value, list) else f"({inside}{',' * bool(value)})"
-        if not isinstance(value, np.ndarray | np.generic | float):
-            return (
-                repr(value) if isinstance(value, int | str | None) else known(value) or repr(value)
-            )
-        array = np.asarray(value)
-        dtype = "" if array.dtype == float else f", dtype={str(array.dtype)!r}"
-        if array.size > _LONG and (name := known(value)):
-            return name
-        if not array.size or (array.size > 8 and np.all(array == array.flat[0])):
-            return f"np.full({array.shape}, {literal(array.flat[0]) if array.size else 0}{dtype})"
-        text = repr(array.tolist())
-        if array.dtype.kind == "f":
-            text = re.sub("nan|inf", r"np.\g<0>", text)
-        if isinstance(value, np.ndarray):
-            return f"np.array({text}{dtype})"
-        return f"np.{array.dtype}({text})" if isinstance(value, np.generic) else text
-
-    names = parameters(search.f, point)
-    lines = [function(search.f, "f") + ","]
-    lines += [f"{literal(value)},  # {name}" for name, value in zip(names, point, strict=True)]
-    if search.grad:
-        lines.append(f"grad={function(search.grad, 'grad')},")
-    lines.append(f"argnums={search.argnums},")
-    call = "\n    ".join(["report = mg.gradcheck(", *lines])
-    return f"import numpy as np\nimport microgrid as mg\n\n{call}\n)\nassert report, str(report)"
-
-
-def _lambda(function: Any) -> str | None:
-    """The source of a lambda that was written in the call, and so has no name."""
-    code = getattr(function, "__code__", None)
-    if code is None or code.co_name != "<lambda>":
-        return None
-    spans = [each for each in code.co_positions() if None not in each and each[2:] != (0, 0)]
-    around = [
-        node
-        for node in ast.walk(ast.parse("".join(linecache.getlines(code.co_filename))))
-        if isinstance(node, ast.Lambda)
-        and node.lineno == code.co_firstlineno
-        and all(
-            (node.lineno, node.col_offset) <= (line, start)
-            and (last, end) <= (node.end_lineno, node.end_col_offset)
-            for line, last, start, end in spans
-        )
-    ]
-    return ast.unparse(around[-1]) if around else None

@@ -12,7 +12,7 @@ from typing import Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
-from microgrid.testing.slopes import ENOUGH, Line, Slope
+from .slopes import ENOUGH, Line, Slope
 
 Function = Callable[[np.ndarray], float]
 Verdict = Literal["pass", "fail", "inconclusive"]

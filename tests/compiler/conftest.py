@@ -8,7 +8,7 @@ from microgrid.compiler import program
 
 @pytest.fixture
 def numpy_only(monkeypatch):
-    monkeypatch.setattr(program, "_has_numba", lambda: False)
+    monkeypatch.setattr(program, "has_numba", lambda: False)
 
 
 @pytest.fixture(params=["numpy", "fused"])

@@ -85,7 +85,7 @@ def test_a_draft_keeps_its_dtype_and_has_second_derivatives():
 
 
 def test_a_draft_compiles(monkeypatch):
-    monkeypatch.setattr("microgrid.compiler.program._has_numba", lambda: False)
+    monkeypatch.setattr("microgrid.compiler.program.has_numba", lambda: False)
     step = mg.compile(mg.value_and_grad(recurrence))
     for x in np.random.default_rng(0).normal(size=(2, 140, 2)):
         value, gradient = step(x)

@@ -13,7 +13,7 @@ from microgrid.compiler import program
 
 @pytest.fixture
 def numpy_only(monkeypatch):
-    monkeypatch.setattr(program, "_has_numba", lambda: False)
+    monkeypatch.setattr(program, "has_numba", lambda: False)
 
 
 def recorded(f, *args):

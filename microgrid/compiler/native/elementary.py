@@ -14,7 +14,7 @@ import numpy as np
 from numba.types import float32, float64, int32, int64
 from numpy.polynomial import chebyshev, polynomial
 
-from microgrid.compiler.native.operands import (
+from .operands import (
     Operand,
     alike,
     assemble,
@@ -23,7 +23,7 @@ from microgrid.compiler.native.operands import (
     inline,
     intrinsic,
 )
-from microgrid.compiler.native.vectors import absolute, across, maximum, where
+from .vectors import absolute, across, maximum, where
 
 __all__ = [
     "arccos", "arccosh", "arcsin", "arcsinh", "arctan", "arctan2", "arctanh", "cbrt", "copysign",

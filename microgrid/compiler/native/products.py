@@ -18,8 +18,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from microgrid.compiler.native import operands, vectors
-from microgrid.compiler.native.operands import Operand, llvm_type, positions
+from . import operands, vectors
+from .operands import Operand, llvm_type, positions
 
 __all__ = ["product"]
 

@@ -17,7 +17,7 @@ from numba.core.errors import TypingError
 from numba.extending import lower_builtin
 from numba.types import boolean, float32, float64, int8, int16, int32, int64, uint8, uint16, uint32
 
-from microgrid.compiler.native.operands import (
+from .operands import (
     Operand,
     Vector,
     alike,

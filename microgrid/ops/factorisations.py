@@ -1,0 +1,219 @@
+"""`np.linalg`: Cholesky, eigenvalue, singular value and QR factorisations, and least squares.
+
+An operation has one result, so the parts of a factorisation are packed into one array and
+indexed out of it. Where NumPy reads one triangle of a matrix, the other has a gradient of 0.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from ..graph.dispatch import implements
+from ..graph.operands import floating
+from ..graph.operation import Operation
+from .linalg import (
+    as_matrices,
+    epsilon,
+    in_lower,
+    inverted,
+    on_diagonal,
+    onto_lower,
+    pinv,
+    pseudo_inverted,
+    solved,
+    symmetrised,
+)
+from .products import flipped
+from .reducing import largest
+
+# NumPy's named tuples have no public names.
+_FACTORISATIONS: list[Any] = [np.linalg.eigh, np.linalg.svd, np.linalg.qr]
+EighResult, SVDResult, QRResult = (type(function(np.eye(1))) for function in _FACTORISATIONS)
+
+
+def _cholesky_slope(g: Any, factor: Any, a: Any) -> Any:
+    inverse = inverted(factor)
+    middle = symmetrised(flipped(factor) @ np.where(in_lower(a), g, 0)) / 2
+    return onto_lower(flipped(inverse) @ middle @ inverse)
+
+
+factored = Operation("cholesky", np.linalg.cholesky, (_cholesky_slope,))
+
+
+@implements(np.linalg.cholesky)
+def cholesky(a: Any, *, upper: bool = False) -> Any:
+    a = as_matrices(a)
+    return flipped(factored(flipped(a))) if upper else factored(a)
+
+
+def _noise(x: Any) -> Any:
+    """How far rounding may have moved the entries of each matrix."""
+    size = largest(np.abs(x), axis=(x.ndim - 2, x.ndim - 1), keepdims=True) if x.size else 0
+    return size * (8 * math.sqrt(max(x.shape[-2:])) * epsilon(x))
+
+
+def _quotient(top: Any, bottom: Any, vanishes: Any, noise: Any) -> Any:
+    """`top / bottom`. Where `bottom` vanishes it is 0 if `top` does too, and otherwise NaN."""
+    top = np.where(vanishes & (np.abs(top) > noise), np.nan, top)
+    return top * np.where(vanishes, 0, 1 / np.where(vanishes, 1, bottom))
+
+
+def _in_own_basis(values: Any, g: Any, turns: Any, noise: Any, used: Any) -> Any:
+    """A symmetric matrix's gradient in its eigenbasis, from those of its eigenvalues and vectors.
+
+    `values` and their gradient `g` are rows, and `turns` is `vectors.T @ their gradient`. Equal
+    values share their gradient. Their vectors are any basis of a subspace, so where those are
+    `used` the result is NaN if it depends on that basis or on how the values would part.
+    """
+    gaps = values - flipped(values)
+    tied = np.abs(gaps) <= _noise(values)
+    equal = np.abs(gaps) <= np.abs(values) * (8 * epsilon(values))
+    shared = np.sum(np.where(equal, g, 0), -1, keepdims=True)
+    shared = shared / np.sum(equal.astype(gaps.dtype), -1, keepdims=True)
+    between = _quotient((turns - flipped(turns)) / 2, gaps, tied, noise)
+    unknown = tied & (np.abs(turns) > noise) & ((g != 0) | (flipped(g) != 0))
+    uneven = np.abs(g - flipped(g)) > _noise(g) / math.sqrt(epsilon(g))
+    unknown = unknown | (uneven & ((tied & (noise > 0)) | (equal & used)))
+    return np.where(on_diagonal(gaps), shared, np.where(unknown, np.nan, between))
+
+
+def _eigh(a: Any, triangle: Any, used: bool) -> Any:
+    values, vectors = np.linalg.eigh(a, triangle)
+    return np.concatenate([values[..., None, :], vectors], -2)
+
+
+def _eigh_slope(g: Any, out: Any, a: Any, triangle: str, used: bool) -> Any:
+    vectors = out[..., 1:, :]
+    turns = flipped(vectors) @ g[..., 1:, :]
+    middle = _in_own_basis(out[..., :1, :], g[..., :1, :], turns, 100 * _noise(turns), used)
+    share = onto_lower(vectors @ middle @ flipped(vectors))
+    return share if triangle == "L" else flipped(share)
+
+
+diagonalised = Operation("eigh", _eigh, (_eigh_slope,))
+
+
+@implements(np.linalg.eigh)
+def eigh(a: Any, UPLO: str = "L") -> Any:
+    packed = diagonalised(as_matrices(a), triangle=UPLO.upper(), used=True)
+    return EighResult(packed[..., 0, :], packed[..., 1:, :])
+
+
+@implements(np.linalg.eigvalsh)
+def eigvalsh(a: Any, UPLO: str = "L") -> Any:
+    return diagonalised(as_matrices(a), triangle=UPLO.upper(), used=False)[..., 0, :]
+
+
+def _packed(*parts: Any) -> Any:
+    """Stacks of matrices as one stack of vectors."""
+    rows = [x.reshape(*x.shape[:-2], x.shape[-2] * x.shape[-1]) for x in parts]
+    return np.concatenate(rows, -1)
+
+
+def _unpacked(packed: Any, *shapes: tuple[int, int]) -> list[Any]:
+    parts, start = [], 0
+    for rows, columns in shapes:
+        part = packed[..., start : (start := start + rows * columns)]
+        parts.append(part.reshape(*packed.shape[:-1], rows, columns))
+    return parts
+
+
+def _svd(a: Any, full: bool, hermitian: bool) -> Any:
+    u, s, vh = np.linalg.svd(a, full, True, hermitian)
+    return _packed(u, s[..., None, :], vh)
+
+
+def _svd_parts(packed: Any, a: Any, full: bool) -> list[Any]:
+    m, n = a.shape[-2:]
+    k = min(m, n)
+    return _unpacked(packed, (m, m if full else k), (1, k), (n if full else k, n))
+
+
+def _svd_slope(g: Any, out: Any, a: Any, full: bool, hermitian: bool) -> Any:
+    (u, s, vh), (du, ds, dvh) = _svd_parts(out, a, full), _svd_parts(g, a, full)
+    if a.shape[-2] >= a.shape[-1]:
+        return _tall_svd_slope(u, s, flipped(vh), du, ds, flipped(dvh))
+    return flipped(_tall_svd_slope(flipped(vh), s, u, flipped(dvh), ds, du))
+
+
+def _tall_svd_slope(u: Any, s: Any, v: Any, du: Any, ds: Any, dv: Any) -> Any:
+    m, k = u.shape[-2], s.shape[-1]
+    noise = 100 * (_noise(du) + _noise(dv))
+    (u, rest), (du, drest) = ((x[..., :k], x[..., k:]) for x in (u, du))
+    left, right, zero = flipped(u) @ du, flipped(v) @ dv, s <= _noise(s)
+    spin = (left - right - flipped(left - right)) / 2
+    middle = _in_own_basis(s, np.where((s == 0) & (noise == 0), 0, ds), left + right, noise, False)
+    share = u @ (middle + _quotient(spin, s + flipped(s), zero & flipped(zero), noise))
+    if m > k:
+        outside = du - u @ left
+        if rest.shape[-1]:
+            outside = outside - rest @ (flipped(drest) @ u)
+        if rest.shape[-1] > 1:  # any basis would do for these columns, so it must not matter
+            turns = flipped(rest) @ drest
+            matters = np.sum(np.abs(turns - flipped(turns)) > noise, (-2, -1), keepdims=True)
+            outside = np.where(matters > 0, np.nan, outside)
+        # A value of 0 has any vector outside the others', and hides how that would turn.
+        outside = np.where(zero & (noise > 0) & (np.abs(ds) > 100 * _noise(ds)), np.nan, outside)
+        share = share + _quotient(outside, s, zero, noise)
+    return share @ flipped(v)
+
+
+decomposed = Operation("svd", _svd, (_svd_slope,))
+
+
+@implements(np.linalg.svd)
+def svd(
+    a: Any, full_matrices: bool = True, compute_uv: bool = True, hermitian: bool = False
+) -> Any:
+    a = symmetrised(as_matrices(a)) if hermitian else as_matrices(a, square=False)
+    full = bool(full_matrices and compute_uv)
+    u, s, vh = _svd_parts(decomposed(a, full=full, hermitian=bool(hermitian)), a, full)
+    return SVDResult(u, s[..., 0, :], vh) if compute_uv else s[..., 0, :]
+
+
+@implements(np.linalg.svdvals)
+def svdvals(x: Any) -> Any:
+    return svd(x, compute_uv=False)
+
+
+def _qr_parts(packed: Any, a: Any) -> list[Any]:
+    return _unpacked(packed, a.shape[-2:], (a.shape[-1], a.shape[-1]))
+
+
+def _qr_slope(g: Any, out: Any, a: Any) -> Any:
+    (q, r), (dq, dr) = _qr_parts(out, a), _qr_parts(g, a)
+    middle = symmetrised(r @ np.where(in_lower(r), flipped(dr), 0) - flipped(dq) @ q)
+    return flipped(solved(r, flipped(dq + q @ middle)))
+
+
+orthogonalised = Operation("qr", lambda a: _packed(*np.linalg.qr(a)), (_qr_slope,))
+
+
+@implements(np.linalg.qr)
+def qr(a: Any, mode: str = "reduced") -> Any:
+    a = as_matrices(a, square=False)
+    m, n = a.shape[-2:]
+    if mode not in ("reduced", "r") and (mode != "complete" or m > n):
+        raise ValueError(f"mode {mode!r} has no derivative here. Use 'reduced' or 'r'")
+    tall = a[..., :m]
+    q, r = _qr_parts(orthogonalised(tall), tall)
+    if n > m:
+        r = np.concatenate([r, flipped(q) @ a[..., m:]], -1)
+    return r if mode == "r" else QRResult(q, r)
+
+
+@implements(np.linalg.lstsq)
+def lstsq(a: Any, b: Any, rcond: float | None = None) -> Any:
+    a, b = as_matrices(a, square=False), floating(b, "np.linalg.lstsq")
+    if a.ndim != 2 or np.ndim(b) not in (1, 2) or len(a) != len(b):
+        raise np.linalg.LinAlgError("lstsq needs a matrix, and a right side with as many rows.")
+    eps = float(np.finfo(float).eps)  # NumPy solves in float64, whatever it is given
+    cutoff = eps * max(a.shape) if rcond is None else rcond if 0 <= rcond < 1 else eps
+    x = (pseudo_inverted(a, cutoff) if rcond is None else pinv(a, cutoff)) @ b
+    s = svdvals(a)
+    rank = np.sum(s > cutoff * s[:1])
+    squares = np.sum((b - a @ x).reshape(len(b), -1) ** 2, axis=0)
+    return x, squares if len(a) > a.shape[1] and rank == a.shape[1] else squares[:0], rank, s

@@ -1,0 +1,84 @@
+"""Norms of vectors and matrices, which neither overflow nor underflow."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
+
+from ..graph.dispatch import implements
+from ..graph.operands import floating
+from ..graph.operation import Operation
+from .reducing import axes_of, largest, restored, smallest, summed
+
+
+def _length(x: Any, order: float, axis: tuple[int, ...], keepdims: Any) -> Any:
+    """`sum(abs(x) ** order) ** (1 / order)`, scaled so that no power overflows or underflows."""
+    if order == 2 and type(x) is np.ndarray:
+        squares, limits = np.add.reduce(x * x, axis, keepdims=keepdims), np.finfo(x.dtype)
+        if ((squares > limits.tiny / limits.eps) & (squares < limits.max)).all():
+            return np.sqrt(squares)
+    size = np.abs(x)
+    scale = (largest if order > 0 else smallest)(size, axis=axis, keepdims=keepdims)
+    scale = np.where((scale > 0) & (scale < np.inf), scale, 1)
+    ratio = size / restored(scale, x, axis, keepdims)
+    total = summed(ratio**order, axis=axis, keepdims=keepdims)
+    return scale * (np.sqrt(total) if order == 2 else total ** (1 / order))
+
+
+def _length_slope(g: Any, out: Any, x: Any, order: float, axis: Any, keepdims: bool) -> Any:
+    g, out = restored(g, x, axis, keepdims), restored(out, x, axis, keepdims)
+    if order == 2:
+        return np.where(out == 0, 0, g) * (x / np.where(out == 0, 1, out))
+    flat = (x == 0) | (out == 0)
+    ratio = np.where(flat, 1, np.abs(x) / np.where(out == 0, 1, out))
+    return np.where(flat, 0, g * np.sign(x) * ratio ** (order - 1))
+
+
+length = Operation("norm", _length, (_length_slope,), inline=True)
+
+
+@implements(np.linalg.vector_norm)
+def vector_norm(x: Any, *, axis: Any = None, keepdims: bool = False, ord: Any = 2) -> Any:
+    if isinstance(ord, str):
+        raise ValueError(f"{ord!r} is not an order of norm for vectors")
+    x = floating(x, "norm")
+    over = {"axis": axes_of(x, axis), "keepdims": bool(keepdims)}
+    order = 2.0 if ord is None else float(ord)
+    if order == 0:
+        return summed((x != 0).astype(x.dtype), **over)
+    if order == 1 or not x.shape or (order > 0 and not x.size):
+        return summed(np.abs(x), **over)
+    if math.isinf(order):
+        return (largest if order > 0 else smallest)(np.abs(x), **over)
+    with np.errstate(all="ignore"):
+        return length(x, order=order, **over)
+
+
+@implements(np.linalg.matrix_norm)
+def matrix_norm(x: Any, *, keepdims: bool = False, ord: Any = "fro") -> Any:
+    return norm(x, ord, (-2, -1), keepdims)
+
+
+@implements(np.linalg.norm)
+def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
+    x = floating(x, "norm")
+    axes = tuple(range(x.ndim)) if axis is None else normalize_axis_tuple(axis, x.ndim)
+    if len(axes) == 1 or (axis is None and ord is None):
+        return vector_norm(x, axis=axes, keepdims=keepdims, ord=ord)
+    if len(axes) != 2:
+        raise ValueError("a norm is over one axis or two")
+    if ord in (None, "fro", "f"):
+        return vector_norm(x, axis=axes, keepdims=keepdims)
+    if ord not in ("nuc", 2, -2, 1, -1, np.inf, -np.inf):
+        raise ValueError(f"{ord!r} is not an order of norm for matrices")
+    stack = np.moveaxis(x, axes, (-2, -1))
+    if ord in ("nuc", 2, -2):
+        sizes = np.linalg.svdvals(stack)
+    else:
+        sizes = np.sum(np.abs(stack), axis=-2 if ord in (1, -1) else -1)
+    result = vector_norm(sizes, axis=-1, ord=1 if ord == "nuc" else ord * np.inf)
+    shape = [1 if at in axes else size for at, size in enumerate(x.shape)]
+    return np.reshape(result, shape) if keepdims else result

@@ -1,0 +1,86 @@
+"""A failed check as code to paste."""
+
+from __future__ import annotations
+
+import ast
+import linecache
+import re
+import sys
+from typing import Any
+
+import numpy as np
+
+from ..tracing import parameters
+from ..transforms import Argnums
+
+LONG = 200  # entries in an array that is too long to read
+
+
+def reproduction(f: Any, point: Any, grad: Any, argnums: Argnums, scope: dict[str, Any]) -> str:
+    """Code for the failing check, to paste where `assert_gradients` was called."""
+
+    def known(value: Any) -> str | None:
+        held = (name for name, each in scope.items() if each is value and name.isidentifier())
+        return next(held, None)
+
+    def function(value: Any, otherwise: str) -> str:
+        module, name = getattr(value, "__module__", None) or "", getattr(value, "__name__", "")
+        if (holder := known(sys.modules.get(module, ...))) and name.isidentifier():
+            otherwise = f"{holder}.{name}"
+        elif module == "microgrid.logistic":
+            otherwise = f"mg.logistic.{name}"
+        return known(value) or _lambda(value) or otherwise
+
+    def literal(value: Any) -> str:
+        if isinstance(value, dict):
+            return "{" + ", ".join(f"{key!r}: {literal(x)}" for key, x in value.items()) + "}"
+        if isinstance(value, list | tuple):
+            inside = ", ".join(map(literal, value))
+            if hasattr(value, "_fields"):
+                return f"{type(value).__name__}({inside})"
+            return f"[{inside}]" if isinstance(value, list) else f"({inside}{',' * bool(value)})"
+        if not isinstance(value, np.ndarray | np.generic | float):
+            return (
+                repr(value) if isinstance(value, int | str | None) else known(value) or repr(value)
+            )
+        array = np.asarray(value)
+        dtype = "" if array.dtype == float else f", dtype={str(array.dtype)!r}"
+        if array.size > LONG and (name := known(value)):
+            return name
+        if not array.size or (array.size > 8 and np.all(array == array.flat[0])):
+            return f"np.full({array.shape}, {literal(array.flat[0]) if array.size else 0}{dtype})"
+        text = repr(array.tolist())
+        if array.dtype.kind == "f":
+            text = re.sub("nan|inf", r"np.\g<0>", text)
+        if isinstance(value, np.ndarray):
+            return f"np.array({text}{dtype})"
+        return f"np.{array.dtype}({text})" if isinstance(value, np.generic) else text
+
+    names = parameters(f, point)
+    lines = [function(f, "f") + ","]
+    lines += [f"{literal(value)},  # {name}" for name, value in zip(names, point, strict=True)]
+    if grad:
+        lines.append(f"grad={function(grad, 'grad')},")
+    lines.append(f"argnums={argnums},")
+    call = "\n    ".join(["report = mg.gradcheck(", *lines])
+    return f"import numpy as np\nimport microgrid as mg\n\n{call}\n)\nassert report, str(report)"
+
+
+def _lambda(function: Any) -> str | None:
+    """The source of a lambda that was written in the call, and so has no name."""
+    code = getattr(function, "__code__", None)
+    if code is None or code.co_name != "<lambda>":
+        return None
+    spans = [each for each in code.co_positions() if None not in each and each[2:] != (0, 0)]
+    around = [
+        node
+        for node in ast.walk(ast.parse("".join(linecache.getlines(code.co_filename))))
+        if isinstance(node, ast.Lambda)
+        and node.lineno == code.co_firstlineno
+        and all(
+            (node.lineno, node.col_offset) <= (line, start)
+            and (last, end) <= (node.end_lineno, node.end_col_offset)
+            for line, last, start, end in spans
+        )
+    ]
+    return ast.unparse(around[-1]) if around else None
