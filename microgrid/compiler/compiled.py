@@ -8,6 +8,7 @@ import os
 import threading
 from collections import deque
 from collections.abc import Callable
+from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -184,7 +185,8 @@ class Compiled:
         return name if scope.get(name) is self else (Compiled, (self.f,))
 
     def __repr__(self) -> str:
-        return f"compile({getattr(self.f, '__qualname__', None) or self.f})"
+        plain = isinstance(self.f, FunctionType)  # a transform has borrowed its function's name
+        return f"compile({self.f.__qualname__ if plain else self.f})"
 
 
 def _is_finite(result: Any) -> bool:

@@ -51,10 +51,11 @@ class Line:
 class Derivation:
     """A backward pass, line by line. `derivation["dz"]` is one formula, as Python.
 
-    Unless `invented`, the steps that the outline made up names for are folded into their users.
+    `lines` holds each gradient's `name`, `chain` rule step, `formula` and `value`.
     """
 
     def __init__(self, outline: Outline, invented: bool = True) -> None:
+        # Unless `invented`, the steps that the outline made up names for fold into their users.
         from .algebra import length, simplify, write
         from .symbolic import Symbolic, Term
 

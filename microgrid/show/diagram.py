@@ -6,7 +6,7 @@ import functools
 import html
 import os
 import textwrap
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -48,12 +48,16 @@ KEY = {
 class Diagram:
     """A drawn graph. `source` is its DOT and `svg` its picture, which a notebook shows."""
 
-    source: str = field(repr=False)
+    source: str
 
     @functools.cached_property
     def svg(self) -> str:
+        """The picture, as an `<svg>` element."""
         document = render(self.source, "svg").decode()
         return document[document.index("<svg") :]
+
+    def __repr__(self) -> str:
+        return "<Diagram: see .svg and .source, or give mg.draw a path to save it>"
 
     def _repr_svg_(self) -> str:
         return self.svg

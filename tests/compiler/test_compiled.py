@@ -332,3 +332,8 @@ def test_only_functions_are_compiled():
 def test_numba_is_not_imported_until_it_is_needed():
     code = "import sys, microgrid; microgrid.compile(abs); sys.exit('numba' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_the_repr_shows_what_was_compiled():
+    assert repr(mg.compile(squares)) == "compile(squares)"
+    assert repr(mg.compile(mg.grad(squares))) == "compile(grad(squares))"
