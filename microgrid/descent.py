@@ -7,10 +7,9 @@ import functools
 import itertools
 import math
 import numbers
-import sys
 import time
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from types import FunctionType, MethodType
 from typing import TYPE_CHECKING, Any
@@ -24,6 +23,8 @@ from .graph.leaves import own
 from .graph.names import here, warn
 from .graph.operands import clean, is_chunked
 from .graph.vertex import Handle, is_finite
+from .minibatches import minibatches
+from .show.progress import Progress
 from .tracing import parameters
 from .transforms import Transformed, value_and_grad
 
@@ -33,7 +34,6 @@ if TYPE_CHECKING:
 BLOW_UP = 1e10  # a cost this many times the first (or 1, if that is more) has diverged
 BURST_SECONDS = 0.03  # steps run without Python for about this long, and then Ctrl-C is heard
 SHORTEST_BURST = 16  # steps. Fewer do not repay setting one up
-QUIET_SECONDS = 1.0  # a run shows its progress once it has lasted this long
 _LIKELY_CAUSE = (
     "The likely cause is the learning rate or the features' scale: "
     "try a learning rate below {:g}, or standardise the features."
@@ -111,14 +111,16 @@ def gradient_descent(
         raise InputError(f"params holds nothing to learn: it is {params!r} ({here()}).")
     data = trees.transform(_data, data, trees.is_table)
 
-    batches = None if batch_size is None else _minibatches(data, batch_size, axis, seed)
+    batches = None
+    if batch_size is not None:
+        batches = minibatches(data, _checked_count(batch_size, "batch_size", 1), axis, seed)
     feed = batches or itertools.repeat(data)
     trail = _Trail(f, step, now, data, learning_rate, not batches) if _count(now) == 2 else None
 
     costs = array.array("d")
     done, cost, ceiling = 0, math.nan, math.inf
     next_burst = steps if batches else 0  # a burst sees the same data at every step
-    progress = _Progress(steps)
+    progress = Progress(steps)
     try:
         while done < steps:
             if trail:
@@ -170,91 +172,6 @@ def gradient_descent(
             cause = _LIKELY_CAUSE.format(learning_rate)
             warn(RuntimeWarning(f"The cost is diverging: {rise}. {cause}"))
     return Descent(_as_given(params, now), np.array(costs), _trail=trail)
-
-
-def _minibatches(data: Any, batch_size: Any, axis: Any, seed: Any) -> Iterator[Any] | None:
-    """`data` in shuffled batches without end, or None if one batch holds it all.
-
-    A batch runs on into the next epoch, so all are of one size and one program serves them.
-    """
-    size = _checked_count(batch_size, "batch_size", 1)
-    if not isinstance(axis, int | np.integer):
-        raise UnsupportedError(f"axis must be a whole number, not {axis!r} ({here()}).")
-    if any(map(is_chunked, trees.flatten(data))):
-        raise UnsupportedError(
-            f"batch_size cannot shuffle a Dask array: each step would read every chunk ({here()}). "
-            "Leave batch_size out, or pass a NumPy array or a memmap."
-        )
-
-    def has_axis(leaf: Any) -> bool:
-        dimensions = len(getattr(leaf, "shape", ()))
-        return bool(-dimensions <= axis < dimensions)
-
-    shapes = [leaf.shape for leaf in trees.flatten(data) if getattr(leaf, "shape", ())]
-    lengths = {leaf.shape[axis] for leaf in trees.flatten(data) if has_axis(leaf)}
-    # An array that lacks the axis, yet is as long as the examples, is likely to be their labels.
-    stray = any(np.shape(x)[-1:] == (*lengths,) for x in trees.flatten(data) if not has_axis(x))
-    if len(lengths) != 1 or 0 in lengths or stray:
-        raise InputError(
-            f"batch_size needs arrays in data with the same number of examples along axis {axis}, "
-            f"and their shapes are {shapes} ({here()}). Pass axis=0 for examples in rows and "
-            "axis=-1 for columns, and bind other arrays to f with functools.partial."
-        )
-    (m,) = lengths
-    try:
-        random = np.random.default_rng(0 if seed is None else seed)
-    except (TypeError, ValueError) as error:
-        problem = f"seed must be a whole number, 0 or more, or a Generator, not {seed!r}"
-        raise InputError(f"{problem} ({here()}).") from error
-
-    def take(chosen: np.ndarray, leaf: Any) -> Any:
-        if not has_axis(leaf):
-            return leaf
-        if type(leaf) is np.ndarray and leaf.flags.c_contiguous:  # else take copies all of it
-            return leaf.take(chosen, axis)
-        return leaf[(slice(None),) * (axis % leaf.ndim) + (chosen,)]
-
-    def batches() -> Iterator[Any]:
-        order = np.empty(0, np.intp)
-        while True:
-            if len(order) < size:
-                order = np.concatenate([order, random.permutation(m)])
-            yield trees.transform(functools.partial(take, order[:size]), data)
-            order = order[size:]
-
-    return batches() if size < m else None
-
-
-class _Progress:
-    """A bar on standard error, for a long run in a terminal or a notebook."""
-
-    def __init__(self, steps: int) -> None:
-        notebook = type(sys.stderr).__module__.startswith("ipykernel")
-        watched = notebook or getattr(sys.stderr, "isatty", bool)()
-        self.due = -math.inf if watched else math.inf  # when `show` next has something to do
-        self._steps = steps
-        self._bar: Any = None
-
-    def show(self, done: int, cost: float) -> None:
-        if self.due == -math.inf:  # the wait starts here, so that compiling does not count
-            self.due = time.perf_counter() + QUIET_SECONDS
-            return
-        if self._bar is None:
-            from tqdm import tqdm
-
-            self._bar = tqdm(total=self._steps, initial=done, unit="step", postfix=_label(cost))
-        self._bar.n = done
-        self._bar.set_postfix_str(_label(cost))
-        self.due = time.perf_counter() + 0.1
-
-    def close(self, done: int, cost: float) -> None:
-        if self._bar is not None:
-            self.show(done, cost)
-            self._bar.close()
-
-
-def _label(cost: float) -> str:
-    return f"cost={cost:.6g}"
 
 
 @dataclass(eq=False)

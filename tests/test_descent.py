@@ -317,7 +317,7 @@ def test_only_a_long_run_in_a_terminal_shows_progress(monkeypatch, terminal, wai
             return terminal
 
     monkeypatch.setattr(sys, "stderr", Stream())
-    monkeypatch.setattr(descent, "QUIET_SECONDS", wait)
+    monkeypatch.setattr("microgrid.show.progress.QUIET_SECONDS", wait)
     gradient_descent(bowl, 0, learning_rate=0.25, steps=4)
     shown = sys.stderr.getvalue()
     assert ("4/4" in shown and "cost=0.140625" in shown) if terminal and not wait else not shown

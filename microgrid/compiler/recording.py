@@ -340,6 +340,13 @@ def _is_number(vertex: Vertex, number: int) -> bool:
     return vertex.op is CONSTANT and not vertex.value.shape and vertex.value.numbers == number
 
 
+def is_range(vertex: Vertex) -> bool:
+    """Whether this is `np.arange(n)`, along any one axis."""
+    count = max(vertex.value.shape, default=0)
+    known = vertex.op is CONSTANT and count > 1
+    return known and np.array_equal(np.ravel(vertex.value.numbers), np.arange(count))
+
+
 def is_view(vertex: Vertex) -> bool:
     """Whether a vertex is the same memory as its input, read another way."""
     moves = vertex.op in (reshaped, transposed, repeated)

@@ -21,6 +21,7 @@ from ..graph.vertex import Vertex, ancestors
 from ..ops.indexing import ARRAY, assigned, indexed, joined, scattered, stacked
 from ..ops.products import matmul
 from ..ops.shape import repeated, reshaped, transposed
+from .recording import is_range
 
 Slot = tuple[int, int]  # an operand's position, and one of its axes
 RESULT = -1  # the position of the result
@@ -114,7 +115,7 @@ class Split:
             first = 2 if vertex.op is assigned else 1
             return [
                 tuple(1 if size == 1 else -1 for size in each.value.shape)
-                if along and at >= first and self._axes(each) and _counts(each)
+                if along and at >= first and self._axes(each) and is_range(each)
                 else each
                 for at, each in _owners(vertex).items()
                 if at != RESULT
@@ -184,13 +185,6 @@ def _join(vertex: Vertex) -> Any:
 
 def _is_literal(vertex: Vertex) -> bool:
     return vertex.op is CONSTANT and not vertex.value.shape
-
-
-def _counts(vertex: Vertex) -> bool:
-    """Whether this is `np.arange(n)`, along any one axis."""
-    count = max(vertex.value.shape, default=0)
-    known = vertex.op is CONSTANT and count > 1
-    return known and np.array_equal(np.ravel(vertex.value.numbers), np.arange(count))
 
 
 def _ties(vertex: Vertex) -> list[list[Slot]]:
@@ -265,7 +259,7 @@ def _picked(key: Any, shape: tuple[int, ...], arrays: Any) -> tuple[list[Any], .
         else:
             places.append((number, len(part)))
             index, size = next(rest) if entry == ARRAY else None, shape[len(whole)]
-            counts = [each for each in arrays if size in each.value.shape and _counts(each)] == [
+            counts = [each for each in arrays if size in each.value.shape and is_range(each)] == [
                 index
             ]
             sizes = index.value.shape if index else ()

@@ -21,7 +21,7 @@ from ..ops.indexing import ARRAY, assigned, indexed, joined, scattered, stacked
 from ..ops.products import matmul
 from ..ops.shape import cast, repeated, reshaped, transposed
 from .compiled import Miss
-from .recording import INPUT, REDUCTIONS, is_view
+from .recording import INPUT, REDUCTIONS, is_range, is_view
 
 FLOAT64, INT64, BOOL = np.dtype(np.float64), np.dtype(np.int64), np.dtype(bool)
 PRODUCT = "{0} * {1}"
@@ -321,7 +321,11 @@ class Lowering:
                     loops = _loops(array.value.shape, end)
                     counter = max(loops, key=lambda each: each.loop is not None, default=Index())
                     # As in `P[np.arange(m), labels]`. A loop runs along one axis at most.
-                    if _counts_up(array, size) and counter not in positions:
+                    if (
+                        is_range(array)
+                        and size == max(array.value.shape)
+                        and counter not in positions
+                    ):
                         positions.append(counter)
                     else:
                         positions.append(Index(lookup=self._checked(array, size).at(loops)))
@@ -435,13 +439,6 @@ class Lowering:
             at = self._selection(shape, part.settings["key"], arrays, g.value.shape)
             self._add(g.value.shape, result.at(at), [self._values[g]], fold="sum")
         return result
-
-
-def _counts_up(array: Vertex, size: int) -> bool:
-    """Whether an index is `np.arange(size)` along one of its axes, and so is a loop's counter."""
-    spec = array.value
-    along_one = array.op is CONSTANT and 1 < size == max(spec.shape, default=0)
-    return along_one and np.array_equal(spec.numbers.ravel(), np.arange(size))
 
 
 def _power(exponent: float) -> str | None:

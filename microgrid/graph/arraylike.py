@@ -308,7 +308,6 @@ for _name in (
     *("sinh", "cosh", "tanh", "arcsinh", "arccosh", "arctanh", "deg2rad", "rad2deg", "rint"),
 ):
     setattr(ArrayLike, _name, _method(getattr(np, _name)))
-FUNCTIONS["divmod"] = divmod
 
 
 class Flat:

@@ -12,9 +12,9 @@ import numpy as np
 from ..graph.dispatch import implements
 from ..graph.views import view
 from .arithmetic import mul
-from .products import as_array, matmul, tensordot
+from .products import matmul, tensordot
 from .reducing import summed
-from .shape import reshaped, transposed
+from .shape import as_array, reshaped, transposed, typed
 
 LETTERS = string.ascii_uppercase + string.ascii_lowercase  # in the order of a sublist's numbers
 Term = tuple[Any, str]  # an array, and a letter for each of its axes
@@ -47,7 +47,7 @@ def einsum(*arguments: Any, optimize: Any = False, dtype: Any = None) -> Any:
         )
     dtype = np.dtype(dtype or np.result_type(*(x.dtype for x in arrays)))
     terms = [
-        _distinct((_as(x, dtype), letters), sizes)
+        _distinct((typed(x, dtype), letters), sizes)
         for x, letters in zip(arrays, inputs, strict=True)
     ]
     for step in _order(terms, output, optimize):
@@ -57,11 +57,7 @@ def einsum(*arguments: Any, optimize: Any = False, dtype: Any = None) -> Any:
             needed = output + "".join(letters for _, letters in terms + rest)
             first = _contract(second, first, needed)
         terms.append(first)
-    return _as(_arranged(_sum_unless(terms[0], output), output), dtype)
-
-
-def _as(x: Any, dtype: np.dtype[Any]) -> Any:
-    return x if x.dtype == dtype else x.astype(dtype)
+    return typed(_arranged(_sum_unless(terms[0], output), output), dtype)
 
 
 def _spelt(arguments: tuple[Any, ...]) -> list[Any]:

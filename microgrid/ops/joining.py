@@ -7,10 +7,9 @@ import operator
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index
 
 from ..graph.dispatch import implements
-from .shape import along, as_array, on_axis, sizes
+from .shape import along, as_array, flat_unless, on_axis, sizes
 
 
 def _each(function: Any, arrays: Any) -> list[Any]:
@@ -122,15 +121,9 @@ def tile(A: Any, reps: Any) -> Any:
     return copies.reshape([times * size for times, size in pairs])
 
 
-def _flat_unless(a: Any, axis: int | None, user: str) -> tuple[Any, int]:
-    a = as_array(a, user)
-    a = np.ravel(a) if axis is None or not a.shape else a
-    return a, normalize_axis_index(axis or 0, a.ndim)
-
-
 @implements(np.repeat)
 def repeat(a: Any, repeats: Any, axis: int | None = None) -> Any:
-    a, axis = _flat_unless(a, axis, "np.repeat")
+    a, axis = flat_unless(a, axis, "np.repeat")
     if np.ndim(repeats):
         return along(a, axis, np.repeat(np.arange(a.shape[axis]), np.asarray(repeats)))
     times, (*before, size), after = int(repeats), a.shape[: axis + 1], a.shape[axis + 1 :]
@@ -144,7 +137,7 @@ def _plain(index: Any) -> Any:
 
 @implements(np.delete)
 def delete(arr: Any, obj: Any, axis: int | None = None) -> Any:
-    arr, axis = _flat_unless(arr, axis, "np.delete")
+    arr, axis = flat_unless(arr, axis, "np.delete")
     return along(arr, axis, np.delete(np.arange(arr.shape[axis]), _plain(obj)))
 
 

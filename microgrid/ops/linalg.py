@@ -10,8 +10,8 @@ import numpy as np
 from ..graph.dispatch import implements
 from ..graph.operands import floating
 from ..graph.operation import Operation
-from .products import as_array, flipped
-from .shape import arrayed
+from .products import flipped
+from .shape import arrayed, as_array
 
 SlogdetResult: Any = type(np.linalg.slogdet(np.eye(1)))  # it has no public name
 

@@ -17,7 +17,7 @@ from ..graph.operation import Operation
 from ..graph.vertex import shape_of
 from .arithmetic import mul
 from .reducing import summed
-from .shape import reshaped, transposed
+from .shape import as_array, reshaped, transposed
 
 
 def flipped(x: Any) -> Any:
@@ -43,12 +43,6 @@ def _right(g: Any, out: Any, x: Any, y: Any) -> Any:
 
 
 matmul = implements(np.matmul, np.linalg.matmul)(Operation("matmul", np.matmul, (_left, _right)))
-
-
-def as_array(value: Any, user: str) -> Any:
-    """An array or a node. A Python number becomes a NumPy one, as in NumPy's own products."""
-    value = clean(value, user)
-    return value if hasattr(value, "shape") else np.asarray(value)
 
 
 @implements(np.dot)

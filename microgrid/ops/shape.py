@@ -66,6 +66,18 @@ def as_array(value: Any, user: str) -> Any:
     return value if isinstance(value, Handle) else np.asarray(value)
 
 
+def flat_unless(a: Any, axis: int | None, user: str) -> tuple[Any, int]:
+    """An array and an axis of it, for a function that works on all the entries if given no axis."""
+    a = as_array(a, user)
+    a = np.ravel(a) if axis is None or not a.shape else a
+    return a, normalize_axis_index(axis or 0, a.ndim)
+
+
+def typed(a: Any, dtype: Any) -> Any:
+    """`a` in `dtype`, if one is given."""
+    return a if dtype is None or a.dtype == dtype else a.astype(dtype)
+
+
 def along(a: Any, axis: int, index: Any) -> Any:
     """`a`, indexed on one axis."""
     return a[(*[slice(None)] * normalize_axis_index(axis, a.ndim), index)]

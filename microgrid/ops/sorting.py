@@ -12,13 +12,12 @@ from ..graph.operands import clean
 from ..graph.operation import Operation
 from .indexing import ARRAY, getitem, scattered
 from .reducing import axes_of, in_rows, kept
-from .shape import as_array, on_axis, sizes
+from .shape import as_array, flat_unless, on_axis, sizes
 
 
 @implements(np.take)
 def take(a: Any, indices: Any, axis: int | None = None, *, mode: str = "raise") -> Any:
-    a = np.ravel(a) if axis is None or not a.shape else a
-    axis = normalize_axis_index(axis or 0, a.ndim)
+    a, axis = flat_unless(a, axis, "np.take")
     indices = as_array(indices, "np.take")
     if indices.dtype == bool:  # they count as 0 and 1 here, and are no mask
         indices = indices.astype(int)
@@ -33,9 +32,8 @@ def take(a: Any, indices: Any, axis: int | None = None, *, mode: str = "raise") 
 
 @implements(np.take_along_axis)
 def take_along_axis(arr: Any, indices: Any, axis: int | None = -1) -> Any:
-    arr, indices = (as_array(each, "np.take_along_axis") for each in (arr, indices))
-    arr = np.ravel(arr) if axis is None else arr
-    axis = normalize_axis_index(axis or 0, arr.ndim)
+    arr, axis = flat_unless(arr, axis, "np.take_along_axis")
+    indices = as_array(indices, "np.take_along_axis")
     if indices.dtype.kind not in "iu":
         raise IndexError(f"the indices must be integers, not {indices.dtype}")
     if indices.ndim != arr.ndim:

@@ -6,14 +6,14 @@ import contextlib
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+from numpy.lib.array_utils import normalize_axis_tuple
 
 from ..graph.dispatch import implements
 from ..graph.operands import clean
 from ..graph.operation import Operation
 from .constant import stop_gradient
 from .reducing import Axes, axes_of, count_where, in_rows, kept, masked, summed
-from .shape import along, as_array, on_axis, reshaped
+from .shape import along, as_array, flat_unless, on_axis, reshaped, typed
 
 running_sum: Operation = Operation(
     "cumsum",
@@ -63,17 +63,13 @@ def _product_slope(g: Any, out: Any, x: Any) -> Any:
 row_product = Operation("prod", lambda x: np.multiply.reduce(x, -1), (_product_slope,))
 
 
-def _typed(a: Any, dtype: Any) -> Any:
-    return a if dtype is None or a.dtype == dtype else a.astype(dtype)
-
-
 def _floats(a: Any, dtype: Any = None) -> Any:
-    return _typed(a, np.float64 if dtype is None and a.dtype.kind != "f" else dtype)
+    return typed(a, np.float64 if dtype is None and a.dtype.kind != "f" else dtype)
 
 
 def _running(op: Operation, a: Any, axis: int | None, dtype: Any) -> Any:
-    a = np.ravel(a) if axis is None or not a.shape else a
-    return _typed(op(_typed(a, dtype), axis=normalize_axis_index(axis or 0, a.ndim)), dtype)
+    a, axis = flat_unless(a, axis, f"np.{op.name}")
+    return typed(op(typed(a, dtype), axis=axis), dtype)
 
 
 @implements(np.cumsum)
@@ -91,8 +87,8 @@ def prod(
     a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False, where: Any = True
 ) -> Any:
     axes = axes_of(a, axis)
-    rows = in_rows(masked(_typed(a, dtype), where, 1), axes)
-    return _typed(kept(row_product(rows), a, axes, keepdims), dtype)
+    rows = in_rows(masked(typed(a, dtype), where, 1), axes)
+    return typed(kept(row_product(rows), a, axes, keepdims), dtype)
 
 
 def _deviations(a: Any, axis: Axes, where: Any) -> Any:
@@ -243,7 +239,7 @@ def average(
             raise ValueError("the weights need the array's shape, or that of the axes given")
         shape = [size if at in axes else 1 for at, size in enumerate(a.shape)]
         weights = np.transpose(weights, np.argsort(axes)).reshape(shape)
-    weights = _floats(_typed(weights, np.result_type(a.dtype, weights.dtype)))
+    weights = _floats(typed(weights, np.result_type(a.dtype, weights.dtype)))
     total = np.sum(weights, axis, keepdims=keepdims)
     result = np.sum(a * weights, axis, keepdims=keepdims) / total
     return (result, np.copy(np.broadcast_to(total, result.shape))) if returned else result
@@ -264,6 +260,6 @@ def cov(m: Any, y: Any = None, rowvar: bool = True, bias: bool = False, ddof: An
     if any(each.ndim > 2 for each in tables):
         raise ValueError("it takes one or two axes")
     rows = np.vstack([each if rowvar else each.T for each in tables])
-    rows = _deviations(_typed(rows, np.float64), (1,), True)
+    rows = _deviations(typed(rows, np.float64), (1,), True)
     lost = int(not bias) if ddof is None else ddof
     return np.squeeze(rows @ rows.T / max(rows.shape[1] - lost, 0))
