@@ -136,49 +136,35 @@ variance = Operation("var", _variance, (_variance_slope,), inline=True)
 spread = Operation("std", _spread, (_spread_slope,), inline=True)
 
 
-def _measure(
-    op: Operation, a: Any, axis: Any, keepdims: bool, where: Any, ddof: Any, correction: Any
-) -> Any:
-    """The record is a faster way to the same gradient, for the usual arguments."""
-    if correction is not None and ddof != 0:
-        raise ValueError("give ddof or correction, and not both")
-    axes, ddof = axes_of(a, axis), ddof if correction is None else correction
-    if where is True and type(ddof) is int and a.shape:
-        result = op(a, axis=axes, ddof=ddof)
-    else:
-        result = op.forward(a, axes, ddof, where)
-    free = tuple(size for at, size in enumerate(a.shape) if at not in axes)
-    return result if keepdims else reshaped(result, shape=free)
+def _measure(op: Operation, function: Any) -> Any:
+    """Register `np.var` or `np.std`. The record is a faster way, for the usual arguments."""
+
+    @implements(function)
+    def measure(
+        a: Any,
+        axis: Any = None,
+        dtype: Any = None,
+        *,
+        ddof: Any = 0,
+        keepdims: bool = False,
+        where: Any = True,
+        correction: Any = None,
+    ) -> Any:
+        a = _floats(as_array(a, f"np.{op.name}"), dtype)
+        if correction is not None and ddof != 0:
+            raise ValueError("give ddof or correction, and not both")
+        axes, ddof = axes_of(a, axis), ddof if correction is None else correction
+        if where is True and type(ddof) is int and a.shape:
+            result = op(a, axis=axes, ddof=ddof)
+        else:
+            result = op.forward(a, axes, ddof, where)
+        free = tuple(size for at, size in enumerate(a.shape) if at not in axes)
+        return result if keepdims else reshaped(result, shape=free)
+
+    return measure
 
 
-@implements(np.var)
-def var(
-    a: Any,
-    axis: Any = None,
-    dtype: Any = None,
-    *,
-    ddof: Any = 0,
-    keepdims: bool = False,
-    where: Any = True,
-    correction: Any = None,
-) -> Any:
-    a = _floats(as_array(a, "np.var"), dtype)
-    return _measure(variance, a, axis, keepdims, where, ddof, correction)
-
-
-@implements(np.std)
-def std(
-    a: Any,
-    axis: Any = None,
-    dtype: Any = None,
-    *,
-    ddof: Any = 0,
-    keepdims: bool = False,
-    where: Any = True,
-    correction: Any = None,
-) -> Any:
-    a = _floats(as_array(a, "np.std"), dtype)
-    return _measure(spread, a, axis, keepdims, where, ddof, correction)
+var, std = _measure(variance, np.var), _measure(spread, np.std)
 
 
 @implements(np.nansum)

@@ -391,10 +391,7 @@ class Writer:
         self.builder.store(vector.value, address, align=1)
 
     def prefetch(self, M: Matrix) -> None:
-        """Start to bring a line to the second cache. Into the first, it measured slower."""
-        address = self.builder.bitcast(M.data.value, cgutils.voidptr_t)
-        read, second, data = map(cgutils.int32_t, (0, 2, 1))
-        operands.call(self.builder, "llvm.prefetch.p0", ir.VoidType(), address, read, second, data)
+        vectors.prefetch(M.data, self.integer(0))
 
 
 def define(function: ir.Function, kinds: tuple[Any, ...]) -> None:

@@ -147,10 +147,10 @@ def store(
 
 @inline
 def prefetch(p: Operand, index: Operand) -> None:
-    """Start to bring p[index] into the cache. It need not exist."""
+    """Start to bring p[index], which need not exist, to the second cache. The first was slower."""
     address = p.builder.bitcast(_address(p, index), cgutils.voidptr_t)
-    read, keep, data = map(cgutils.int32_t, (0, 3, 1))
-    call(p.builder, "llvm.prefetch.p0", ir.VoidType(), address, read, keep, data)
+    read, second, data = map(cgutils.int32_t, (0, 2, 1))
+    call(p.builder, "llvm.prefetch.p0", ir.VoidType(), address, read, second, data)
 
 
 @inline
