@@ -7,7 +7,7 @@ import numpy as np
 import scipy.special
 
 import microgrid  # noqa: F401
-from microgrid.graph.dispatch import FUNCTIONS
+from microgrid.arraylike.dispatch import FUNCTIONS
 
 PAGE = Path(__file__).with_suffix(".md")
 INTRODUCTION = """\

@@ -3,7 +3,8 @@
 import importlib
 from typing import TYPE_CHECKING
 
-from . import logistic
+from . import logistic, ops, stable  # noqa: F401
+from .arraylike.node import Node, constant, variable
 from .compiler import Compiled, compile
 from .descent import Descent, gradient_descent
 from .graph.errors import (
@@ -14,24 +15,23 @@ from .graph.errors import (
     OutOfRangeError,
     UnsupportedError,
 )
-from .graph.leaves import constant, variable
-from .graph.node import Node
-from .jacobians import hessian, hvp, jacobian
 from .ops.arithmetic import add, mul
 from .ops.constant import stop_gradient
 from .ops.custom import operation
 from .ops.exponential import exp, log, sigmoid, softplus
-from .ops.reducing import logsumexp, softmax
+from .ops.public import logsumexp, softmax
 from .ops.selecting import relu
-from .tracing import trace
-from .transforms import grad, value_and_grad
+from .transforms.gradients import grad, value_and_grad
+from .transforms.jacobians import hessian, hvp, jacobian
+from .transforms.tracing import trace
 
 # Showing and checking are half of the time to import, so they load on first use.
 if TYPE_CHECKING:
     from . import testing
     from .show.derivation import Derivation, explain
     from .show.diagram import Diagram, draw
-    from .testing.checking import Report, gradcheck
+    from .testing.checking import gradcheck
+    from .testing.report import Report
 else:
     _HOMES = {
         **dict.fromkeys(("Derivation", "explain"), ".show.derivation"),

@@ -16,17 +16,18 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from . import trees
+from .arraylike.leaves import own
+from .arraylike.operands import clean, is_chunked
 from .compiler import Compiled, compile
 from .graph.errors import DivergenceError, InputError, NonFiniteWarning, UnsupportedError
-from .graph.leaves import own
-from .graph.names import here, warn
-from .graph.operands import clean, is_chunked
-from .graph.vertex import Handle, is_finite
+from .graph.node import Handle, is_finite
 from .minibatches import minibatches
+from .origins.sites import here, warn
 from .show.progress import Progress
-from .tracing import parameters
-from .transforms import Transformed, value_and_grad
+from .transforms import trees
+from .transforms.function import Transformed
+from .transforms.gradients import value_and_grad
+from .transforms.tracing import parameters
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -9,15 +9,16 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from .arraylike.node import Node, constant
+from .arraylike.operands import floating, is_chunked
 from .compiler import compile
 from .descent import Descent, checked_amount, gradient_descent
+from .graph.arrays import shape_of
 from .graph.errors import InputError
-from .graph.leaves import constant
-from .graph.names import here
-from .graph.node import Node
-from .graph.operands import floating, is_chunked
-from .graph.vertex import GROUND, shape_of
+from .graph.level import Reverse
 from .ops.exponential import log, log_sigmoid, sigmoid
+from .origins.ground import GROUND
+from .origins.sites import here
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -284,7 +285,7 @@ def _log_likelihood(z: Any, y: Any, name: str) -> Any:
 
 def _is_drawn(value: Any) -> bool:
     """Whether this is a node of a graph, and not plain numbers or the compiler's stand-in."""
-    return isinstance(value, Node) and not value._vertex.level.records
+    return isinstance(value, Node) and isinstance(value._vertex.level, Reverse)
 
 
 def _leaf(value: Any, name: str, beside: Any = None) -> Any:

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from . import trees
+from .arraylike.operands import is_chunked
 from .graph.errors import InputError, UnsupportedError
-from .graph.names import here
-from .graph.operands import is_chunked
+from .origins.sites import here
+from .transforms import trees
 
 
 def minibatches(data: Any, size: int, axis: Any, seed: Any) -> Iterator[Any] | None:

@@ -23,6 +23,21 @@
 Only `compiled` is imported with microgrid, and Numba only when a kernel is first built.
 """
 
+from typing import Any
+
+from ..arraylike.operands import holds_chunks
+from ..transforms.function import runners
 from .compiled import Compiled, compile
+
+
+def _run_on_chunks(function: Any, args: Any, kwargs: Any) -> Any:
+    if not holds_chunks((args, kwargs)):
+        return NotImplemented
+    from . import chunks
+
+    return chunks.call(function, function, args, kwargs)
+
+
+runners.append(_run_on_chunks)
 
 __all__ = ["Compiled", "compile"]

@@ -20,15 +20,17 @@ from dask.base import get_scheduler
 from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import List, Task, TaskRef
 
-from .. import trees
+from ..arraylike.node import Node
+from ..arraylike.operands import clean, is_chunked
 from ..graph.errors import InputError, NonFiniteWarning, OutOfRangeError, UnsupportedError
-from ..graph.names import here, warn
-from ..graph.node import Node
-from ..graph.operands import clean, is_chunked
+from ..graph.node import detach, is_finite
 from ..graph.operation import Operation
-from ..graph.vertex import Vertex, ancestors, is_finite
-from ..ops.indexing import assigned, indexed, joined, scattered, stacked
+from ..graph.vertex import Vertex, ancestors
+from ..ops.indexing import concatenate, getitem, scatter, setitem, stack
 from ..ops.products import matmul
+from ..origins.notes import name_of
+from ..origins.sites import here, warn
+from ..transforms import trees
 from . import compiled
 from .compiled import Compiled, Miss, Untraceable
 from .program import RESERVED, has_numba, record
@@ -83,8 +85,6 @@ def call(owner: Any, f: Callable[..., Any], args: Any, kwargs: Any) -> Any:
 class Distant(Recording):
     """A recording in which the numbers of some inputs are out of reach."""
 
-    __slots__ = ("arrays", "data", "finite", "values")
-
     def __init__(self, careful: bool, arrays: dict[int, Any]) -> None:
         super().__init__(careful)
         self.arrays = arrays  # the Dask arrays, by the id of the blank that is passed for each
@@ -100,8 +100,8 @@ class Distant(Recording):
             self.data.add(node._vertex)
         return node
 
-    def require_finite(self, vertex: Vertex) -> None:
-        self.finite.append(vertex)
+    def require_finite(self, value: Any) -> None:
+        self.finite.append(value if type(value) is Vertex else self.vertex(detach(value)))
 
     def _apply(self, op: Operation, inputs: tuple[Vertex, ...], settings: dict[str, Any]) -> Vertex:
         vertex = super()._apply(op, inputs, settings)
@@ -114,10 +114,10 @@ class Distant(Recording):
         specs = [source.value for source in inputs]
         shape, dtype = specs[0].shape, specs[0].dtype
         masks = "key" in settings and any(spec.dtype == bool for spec in specs[1:])
-        if op is scattered or op is assigned:
+        if op is scatter or op is setitem:
             return Spec(settings.get("shape", shape), dtype)
-        if op in (indexed, joined, stacked) and not masks:
-            moved = specs[:1] if op is indexed else specs
+        if op in (getitem, concatenate, stack) and not masks:
+            moved = specs[:1] if op is getitem else specs
             hollow = [np.empty(spec.shape, np.dtype([])) for spec in moved]  # entries of no bytes
             indices = [spec.blank() for spec in specs[len(moved) :]]
             shape = np.shape(op.forward(*hollow, *indices, **settings))
@@ -136,9 +136,9 @@ class Distant(Recording):
         except PerExample:
             raise refusal(op.name, here()) from None
 
-    def record_call(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    def apply_unknown(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         try:
-            return super().record_call(function, args, kwargs)
+            return super().apply_unknown(function, args, kwargs)
         except PerExample:
             raise refusal(function.__name__, here()) from None
 
@@ -206,7 +206,7 @@ class Plan:
 
         trouble, vertex = "", spoilt(self.finite)
         while vertex:
-            title = vertex.op.name if vertex.inputs else vertex.name or "a constant"
+            title = vertex.op.name if vertex.inputs else name_of(vertex) or "a constant"
             trouble = f"NaN or inf turned up in {title} ({vertex.site or here()})"
             vertex = spoilt(vertex.inputs)
         return trees.transform(output, self.result), trouble
@@ -363,10 +363,10 @@ def _join(joins: list[Any], *parts: Any) -> list[Any]:
 @contextlib.contextmanager
 def _without_threads(wanted: bool) -> Iterator[None]:
     """Book the kernels' threads, so that each kernel runs alone on the thread that Dask gave it."""
-    with contextlib.ExitStack() as stack:
+    with contextlib.ExitStack() as cleanup:
         if wanted and has_numba():
             from .native import threads
 
             if threads._crew.busy.acquire(blocking=False):
-                stack.callback(threads._crew.busy.release)
+                cleanup.callback(threads._crew.busy.release)
         yield

@@ -13,10 +13,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .. import trees
+from ..arraylike.operands import holds_chunks
 from ..graph.errors import UnsupportedError
-from ..graph.names import here
-from ..graph.operands import holds_chunks
+from ..origins.sites import here
+from ..transforms import trees
 
 if TYPE_CHECKING:
     from .program import Program

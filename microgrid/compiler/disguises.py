@@ -18,9 +18,11 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from ..graph.node import Node, node_at
-from ..graph.vertex import Handle, Vertex, carries_gradient, detach
-from ..transforms import recorder
+from ..arraylike.node import Node
+from ..graph.level import Reverse
+from ..graph.node import Handle, carries_gradient, detach, node_at
+from ..graph.vertex import Vertex
+from ..transforms.run import recorder
 from .compiled import Untraceable
 
 
@@ -64,7 +66,7 @@ class Table(Handle):
     def _gives_way(self, others: Iterable[Any]) -> bool:
         """Whether the real one would be converted by one of `others`."""
         for other in others:
-            if isinstance(other, Node) and not other._vertex.level.records:
+            if isinstance(other, Node) and isinstance(other._vertex.level, Reverse):
                 return True
             array = type(other) is np.ndarray or (isinstance(other, Node) and other.shape)
             if array and type(self._original) is list:
@@ -130,14 +132,22 @@ def disguise(node: Node, name: str, given: Any) -> Any:
     if not isinstance(given, np.ndarray | np.generic | float):
         return Table(name, given, node._vertex)
     if isinstance(given, np.ndarray) and not given.shape:
-        node.__class__ = Cell
+        vars(object)["__class__"].__set__(node, Cell)
     return node
 
 
 def _called_by_engine() -> bool:
     """Whether the caller's caller is code of ours, which would have made the table an array."""
     module = sys._getframe(2).f_globals.get("__name__", "")
-    return module.startswith(("microgrid.graph.", "microgrid.ops.", "microgrid.logistic"))
+    return module.startswith(
+        (
+            "microgrid.graph.",
+            "microgrid.arraylike.",
+            "microgrid.stable.",
+            "microgrid.ops.",
+            "microgrid.logistic",
+        )
+    )
 
 
 def _is_number(value: Any) -> bool:
@@ -149,7 +159,7 @@ def _unwrapped(value: Any) -> Any:
 
 
 def _is_stand_in(value: Any) -> bool:
-    return isinstance(value, Handle) and value._vertex.level.records
+    return isinstance(value, Handle) and not isinstance(value._vertex.level, Reverse)
 
 
 def _example(value: Any) -> Any:
@@ -211,6 +221,7 @@ def _print(*args: Any, **kwargs: Any) -> None:
 @functools.wraps(np.eye)
 def _eye(*args: Any, **kwargs: Any) -> Any:
     """A stand-in, as a plain array cannot be indexed by one: `np.eye(k)[labels]`."""
+    recording: Any
     recording, matrix = recorder.get(), np.eye(*args, **kwargs)
     if recording is None or kwargs.keys() - {"k"} or len(args) > 3:
         return matrix

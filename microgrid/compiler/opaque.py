@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .. import trees
-from ..graph.node import Node
+from ..arraylike.node import Node
+from ..graph.node import detach
 from ..graph.operation import Operation
-from ..graph.vertex import detach
+from ..transforms import trees
 
 _SETTINGS = int | float | str | slice | type | np.generic | np.dtype
 

@@ -12,13 +12,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .. import trees
-from ..graph.leaves import CONSTANT
-from ..graph.vertex import Handle, Vertex, ancestors
+from ..graph.node import Handle
+from ..graph.operation import CONSTANT
+from ..graph.vertex import Vertex, ancestors
 from ..ops.arithmetic import add
-from ..ops.indexing import scattered
-from ..ops.shape import reshaped, transposed
-from ..transforms import recorder
+from ..ops.indexing import scatter
+from ..ops.shape import reshape, transpose
+from ..origins.notes import name_of
+from ..transforms import trees
+from ..transforms.run import recorder
 from .compiled import Miss, Untraceable
 from .disguises import Misused, Table, disguise, disguised
 from .purity import Reach
@@ -272,7 +274,7 @@ class _Writer:
         elif op in REDUCTIONS:
             keep = ", keepdims=True" * vertex.settings["keepdims"]
             call = f"np.{_FOLDS[op.name]}.reduce({operands[0]}, {vertex.settings['axis']}{keep})"
-        elif op is transposed and vertex.settings["axes"] == (1, 0):
+        elif op is transpose and vertex.settings["axes"] == (1, 0):
             call = f"{operands[0]}.T"
         else:
             numpy = getattr(np, op.name, None) is op.forward
@@ -280,7 +282,7 @@ class _Writer:
             settings = [f"{key}={self._setting(value)}" for key, value in vertex.settings.items()]
             call = f"{function}({', '.join(operands + settings)})"
             call = f"float({call})" if spec.weak else call
-        name = self.names[vertex] = self.source.name(vertex.name)
+        name = self.names[vertex] = self.source.name(name_of(vertex))
         self.source.add(f"{name} = {call}")
         if spec.varies:
             self.source.add(f"if np.shape({name}) != {spec.shape}: return STALE")
@@ -326,7 +328,7 @@ class _Writer:
                 arguments.append(name)
         results = []
         for vertex, buffer in kernel.outputs.items():
-            name = self.names[vertex] = self.source.name(vertex.name)
+            name = self.names[vertex] = self.source.name(name_of(vertex))
             self.fresh.add(vertex)
             if vertex.value.shape:
                 dtype = bind(buffer.dtype, buffer.dtype.name)
@@ -352,7 +354,7 @@ class _Writer:
                 scalar = tree.value.weak or tree in self.fresh
                 return name if scalar else f"np.array({name})[()]"
             owner = tree
-            while owner.op in (reshaped, transposed):
+            while owner.op in (reshape, transpose):
                 owner = owner.inputs[0] or owner
             if owner not in self.fresh:
                 return f"np.array({name})"
@@ -374,7 +376,7 @@ class _Writer:
 def _needs_a_loop(vertex: Vertex) -> bool:
     """The gradient of `p[2]`, and its sum with the others, touch one entry and so need none."""
     parts: Any = vertex.inputs if vertex.op is add else (vertex,)
-    if any(part.op is scattered and not part.inputs[0].value.shape for part in parts):
+    if any(part.op is scatter and not part.inputs[0].value.shape for part in parts):
         return False
     return any(each and each.value.shape for each in (vertex, *vertex.inputs))
 

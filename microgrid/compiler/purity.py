@@ -22,7 +22,7 @@ from typing import Any
 import numpy as np
 
 from ..graph.operation import Operation
-from ..transforms import Transformed
+from ..transforms.function import Transformed
 from .compiled import Compiled, Untraceable
 from .disguises import has_substitute
 from .source import Source

@@ -10,37 +10,33 @@ from __future__ import annotations
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
+from types import FrameType
 from typing import Any
 
 import numpy as np
 
-from ..graph.leaves import CONSTANT
-from ..graph.names import locate
-from ..graph.node import Node, node_at
-from ..graph.operation import Operation
-from ..graph.vertex import (
-    FLOAT64,
-    NO_SETTINGS,
-    Handle,
-    Level,
-    Vertex,
-    ancestors,
-    detach,
-    written_inputs,
-)
+from ..arraylike.node import Node
+from ..arraylike.operands import floating
+from ..graph.arrays import FLOAT64, NO_SETTINGS, Settings, is_array
+from ..graph.level import Level
+from ..graph.node import Handle, detach, node_at
+from ..graph.operation import CONSTANT, Operation
+from ..graph.vertex import Vertex, ancestors
 from ..ops.arithmetic import absolute, add, div, mul, neg, positive, power, sub
 from ..ops.constant import stop_gradient
-from ..ops.indexing import assigned, indexed, scattered
+from ..ops.indexing import getitem, scatter, setitem
 from ..ops.products import matmul
-from ..ops.reducing import largest, smallest, summed
+from ..ops.reducing import reduce_max, reduce_min, reduce_sum
 from ..ops.selecting import choose
-from ..ops.shape import cast, copied, repeated, reshaped, transposed
+from ..ops.shape import broadcast, cast, copy, reshape, transpose
+from ..origins.notes import label_of, name_of, notes_of, written_inputs
+from ..origins.sites import Site, locate
 from .compiled import Miss, Untraceable
 from .opaque import record_call
 
 INPUT = Operation("input", lambda: None)
 MOST_OPERATIONS = 200_000
-REDUCTIONS = (summed, largest, smallest)
+REDUCTIONS = (reduce_sum, reduce_max, reduce_min)
 _PYTHONS_OWN = (add, sub, mul, div, neg, positive, power, absolute)
 
 
@@ -72,9 +68,6 @@ class Spec:
 class Recording(Level):
     """The operations of one call. Equal ones are merged, and constant ones are done now."""
 
-    __slots__ = ("careful", "checks", "inputs", "known", "needed")
-    records = True
-
     def __init__(self, careful: bool) -> None:
         super().__init__(depth=-1)
         self.careful = careful  # whether backward passes mask what was not selected
@@ -86,7 +79,7 @@ class Recording(Level):
     def input(self, name: str, value: Any) -> Node:
         """The stand-in for an argument."""
         vertex = Vertex(INPUT, (), (), NO_SETTINGS, Spec.of(value), self, False, None)
-        vertex.label = self.inputs[vertex] = name
+        notes_of(vertex).label = self.inputs[vertex] = name
         return node_at(vertex)
 
     def vertex(self, value: Any) -> Vertex:
@@ -97,12 +90,12 @@ class Recording(Level):
             return value._vertex
         if np.ndim(value):
             if value.size > 1 and _is_uniform(value):  # such as a seed: no array need hold it
-                return self._apply(repeated, (self.vertex(value.flat[0]),), {"shape": value.shape})
+                return self._apply(broadcast, (self.vertex(value.flat[0]),), {"shape": value.shape})
             value = np.array(value)
             content = value.tobytes() if value.size < 1e5 else id(value)
             key: Any = value.shape, value.dtype, content
         else:
-            value = value[()] if isinstance(value, np.ndarray) else value
+            value = value[()] if is_array(value) else value
             key = type(value), repr(value)
         if key not in self.known:
             spec = Spec.of(value)
@@ -117,7 +110,30 @@ class Recording(Level):
         spec.folds = False
         return node_at(Vertex(CONSTANT, (), (), NO_SETTINGS, spec, self, False, None))
 
-    def record(self, op: Operation, operands: Sequence[Any], settings: dict[str, Any]) -> Any:
+    def constant(self, value: Any) -> Any:
+        return node_at(self.vertex(value))
+
+    def is_weak(self, vertex: Vertex) -> bool:
+        return vertex.value.weak
+
+    def type_of(self, vertex: Vertex) -> type:
+        spec = vertex.value
+        if spec.numbers is not None or spec.shape:
+            return np.ndarray if spec.shape else type(spec.numbers)
+        return (
+            bool
+            if is_pythons_bool(vertex)
+            else type(spec.blank() if spec.weak else spec.blank()[()])
+        )
+
+    def locate(self, frame: FrameType) -> Site:
+        return locate(frame)
+
+    def apply(
+        self, op: Operation, operands: Sequence[Any], settings: Settings, frame: FrameType
+    ) -> Any:
+        if op.inline:
+            operands = [floating(operand, op.name) for operand in operands]
         floats = all(map(_is_pythons_number, operands))
         by_python = floats and not _called_by_numpy()
         if op.inline:
@@ -127,19 +143,15 @@ class Recording(Level):
             _refuse_pythons_meaning(op, inputs)
             if floats and not by_python and op in _PYTHONS_OWN:  # `np.add` gives a float64
                 inputs = tuple(self._apply(cast, (each,), {"dtype": FLOAT64}) for each in inputs)
-            result = inputs[0] if op is CONSTANT else self._apply(op, inputs, settings)
+            result = self._apply(op, inputs, settings)
         keeps_float = op.scalar is not None or op.name in ("remainder", "floor_divide")
         if by_python and keeps_float and not result.value.weak:
             spec = Spec((), FLOAT64, weak=True)
-            result = Vertex(copied, (result,), (), NO_SETTINGS, spec, self, False, None)
+            result = Vertex(copy, (result,), (), NO_SETTINGS, spec, self, False, None)
         return node_at(result)
 
-    def record_call(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    def apply_unknown(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         return record_call(function, args, kwargs, lambda node: self._evaluate(self.vertex(node)))
-
-    def note_hash(self) -> None:
-        # Equal numbers would be different keys.
-        raise Untraceable("it puts numbers in a set, or looks them up in a dict")
 
     def _apply(self, op: Operation, inputs: tuple[Vertex, ...], settings: dict[str, Any]) -> Vertex:
         key = op, inputs, repr(settings) if op.selects else _identity(settings)
@@ -149,7 +161,7 @@ class Recording(Level):
             spec = self._infer(op, inputs, settings)
             vertex = Vertex(op, inputs, (), settings, spec, self, False, None)
             self.known[key] = self._simplify(vertex) or vertex
-            looks_up = op is indexed and any(each.op is not CONSTANT for each in inputs[1:])
+            looks_up = op is getitem and any(each.op is not CONSTANT for each in inputs[1:])
             if (spec.varies or looks_up) and self.known[key] is vertex:
                 self.needed.append(vertex)
         return self.known[key]
@@ -192,21 +204,21 @@ class Recording(Level):
             theirs = other.value
             return (theirs.shape, theirs.dtype, theirs.weak) == (spec.shape, spec.dtype, spec.weak)
 
-        if op in (cast, copied, positive, stop_gradient, reshaped, repeated) and fits(x):
+        if op in (cast, copy, positive, stop_gradient, reshape, broadcast) and fits(x):
             return x
-        if op is transposed and settings["axes"] == tuple(range(len(spec.shape))):
+        if op is transpose and settings["axes"] == tuple(range(len(spec.shape))):
             return x
-        if op is not repeated and all(each.op is CONSTANT and each.value.folds for each in inputs):
+        if op is not broadcast and all(each.op is CONSTANT and each.value.folds for each in inputs):
             value = self._evaluate(vertex)
             return self.vertex(spec.dtype.type(value).item() if spec.weak else value)
-        if op.elementwise and any(source.op is repeated for source in inputs):
+        if op.elementwise and any(source.op is broadcast for source in inputs):
             # Broadcasting last keeps the work on a repeated number from being done per entry.
-            small = tuple(each.inputs[0] if each.op is repeated else each for each in inputs)
+            small = tuple(each.inputs[0] if each.op is broadcast else each for each in inputs)
             if not any(
                 new.value.weak and new is not old for new, old in zip(small, inputs, strict=True)
             ):
                 result = self._apply(op, small, settings)
-                return self._apply(repeated, (result,), {"shape": spec.shape})
+                return self._apply(broadcast, (result,), {"shape": spec.shape})
         if op is mul or op is div:
             for one, other in (inputs[::-1], inputs) if op is mul else (inputs[::-1],):
                 if _is_number(one, 1) and fits(other):
@@ -217,10 +229,10 @@ class Recording(Level):
             return self._apply(mul, (x, x), NO_SETTINGS)
         if op in (neg, absolute) and x.op is neg and spec.dtype.kind == "f":
             return x.inputs[0] if op is neg else self._apply(op, x.inputs, settings)
-        if op is assigned and x.op is assigned and len(inputs) == len(x.inputs) == 2:
+        if op is setitem and x.op is setitem and len(inputs) == len(x.inputs) == 2:
             again = x.settings["key"] == settings["key"]  # as `y[1:] += v` does
             return self._apply(op, (x.inputs[0], inputs[1]), settings) if again else None
-        if op is assigned and len(inputs) == len(settings["key"]) + 2 == 3:
+        if op is setitem and len(inputs) == len(settings["key"]) + 2 == 3:
             mask = inputs[2].value
             if mask.dtype == bool and mask.shape == spec.shape and not inputs[1].value.shape:
                 value = self._apply(cast, (inputs[1],), {"dtype": spec.dtype})
@@ -256,13 +268,14 @@ class Recording(Level):
             self.require_finite(vertex)
         return not self.careful
 
-    def require_finite(self, vertex: Vertex) -> None:
-        """Have the program give up where `vertex` holds NaN or inf."""
-        while vertex.op in (reshaped, transposed, repeated):
+    def require_finite(self, value: Any) -> None:
+        """Have the program give up where a stand-in, or its vertex, holds NaN or inf."""
+        vertex = value if type(value) is Vertex else self.vertex(detach(value))
+        while vertex.op in (reshape, transpose, broadcast):
             vertex = vertex.inputs[0] or vertex
         if vertex.value.dtype.kind == "f":
             # What is complete only after a sweep is checked in one flat loop.
-            whole = len(vertex.value.shape) > 1 and vertex.op in (matmul, scattered, summed, add)
+            whole = len(vertex.value.shape) > 1 and vertex.op in (matmul, scatter, reduce_sum, add)
             finite = self.vertex(
                 np.isfinite(np.ravel(node_at(vertex)) if whole else node_at(vertex))
             )
@@ -272,7 +285,7 @@ class Recording(Level):
     def note(self, root: Vertex, gradients: dict[Vertex, Any], strict: bool) -> None:
         """Take the names from a backward pass. If `strict`, its results must be finite."""
         for vertex in ancestors([root], written_inputs):
-            name = vertex.name if vertex.inputs else _label(vertex.value, None)
+            name = name_of(vertex) if vertex.inputs else _label(vertex.value, None)
             if name is not None:
                 _label(vertex.value, name)
                 _label(gradients.get(vertex), f"d{name}")
@@ -286,8 +299,8 @@ def _label(value: Any, name: str | None) -> str | None:
     value = detach(value)
     if not isinstance(value, Handle):
         return None
-    value._vertex.label = value._vertex.name or name
-    return value._vertex.label
+    notes_of(value._vertex).label = name_of(value._vertex) or name
+    return label_of(value._vertex)
 
 
 def _is_uniform(array: np.ndarray) -> bool:
@@ -315,7 +328,7 @@ def _refuse_pythons_meaning(op: Operation, inputs: tuple[Vertex, ...]) -> None:
     if op.name in ("add", "invert") and all(map(is_pythons_bool, inputs)):
         raise Untraceable("it counts with comparisons of Python floats")
     for row, count in (inputs, inputs[::-1]) if op is mul else ():
-        written = row.op is CONSTANT or (row.op is repeated and row.inputs[0].op is CONSTANT)  # type: ignore[union-attr]
+        written = row.op is CONSTANT or (row.op is broadcast and row.inputs[0].op is CONSTANT)  # type: ignore[union-attr]
         whole = count.value.dtype.kind in "iu" and not count.value.shape
         if written and row.value.shape and whole and count.op is not CONSTANT:
             raise Untraceable("it may repeat a list by a number from an array")
@@ -349,5 +362,5 @@ def is_range(vertex: Vertex) -> bool:
 
 def is_view(vertex: Vertex) -> bool:
     """Whether a vertex is the same memory as its input, read another way."""
-    moves = vertex.op in (reshaped, transposed, repeated)
-    return moves or (vertex.op is indexed and len(vertex.inputs) == 1)
+    moves = vertex.op in (reshape, transpose, broadcast)
+    return moves or (vertex.op is getitem and len(vertex.inputs) == 1)

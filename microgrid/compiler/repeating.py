@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .. import trees
 from ..graph.vertex import Vertex
-from ..ops.shape import reshaped
+from ..ops.shape import reshape
+from ..transforms import trees
 from .compiled import Miss
 from .kernel import Kernel
 from .native import loops
@@ -91,7 +91,7 @@ class Repeater(NamedTuple):
 
 
 def _unshaped(vertex: Any) -> Vertex:
-    while vertex.op is reshaped:
+    while vertex.op is reshape:
         vertex = vertex.inputs[0]
     return vertex
 

@@ -13,9 +13,10 @@ from typing import Any
 
 import numpy as np
 
-from .. import trees
-from ..graph.vertex import Handle
-from ..tracing import parameters
+from ..graph.arrays import is_number
+from ..graph.node import Handle
+from ..transforms import trees
+from ..transforms.tracing import parameters
 from .source import Source
 
 MOST_LEAVES = 2000
@@ -91,7 +92,7 @@ class Signature:
                 self._require(f"{name}.shape != {value.shape} or {name}.strides != {value.strides}")
             else:
                 self._require(other_type)
-        elif type(value) in _EQUAL_BY_VALUE or isinstance(value, np.integer | np.bool_):
+        elif type(value) in _EQUAL_BY_VALUE or issubclass(type(value), np.integer | np.bool_):
             self._require(f"{other_type} or {name} != {self._constant(name, value)}")
         elif isinstance(value, Handle) or (hasattr(value, "__array__") and not callable(value)):
             self.obstacle = (
@@ -150,7 +151,7 @@ def is_input(value: Any) -> bool:
     """Whether a program takes this as numbers that may differ from call to call."""
     if type(value) in (np.ndarray, np.memmap):
         return value.dtype.kind in "fiub" and value.dtype.isnative
-    return type(value) is float or isinstance(value, np.floating)
+    return type(value) is float or issubclass(type(value), np.floating)
 
 
 def as_array(table: Any) -> np.ndarray | None:
@@ -167,7 +168,7 @@ def _is_table(value: Any) -> bool:
         return type(value).__module__.startswith("pandas") and hasattr(value, "iloc")
     while type(value) is list and value:
         value = value[0]
-    return isinstance(value, int | float | np.number)
+    return is_number(value)
 
 
 def _is_settings(value: Any) -> bool:

@@ -15,12 +15,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..graph.errors import UnsupportedError
-from ..graph.leaves import CONSTANT
-from ..graph.names import here
+from ..graph.operation import CONSTANT
 from ..graph.vertex import Vertex, ancestors
-from ..ops.indexing import ARRAY, assigned, indexed, joined, scattered, stacked
+from ..ops.indexing import ARRAY, concatenate, getitem, scatter, setitem, stack
 from ..ops.products import matmul
-from ..ops.shape import repeated, reshaped, transposed
+from ..ops.shape import broadcast, reshape, transpose
+from ..origins.sites import here
 from .recording import is_range
 
 Slot = tuple[int, int]  # an operand's position, and one of its axes
@@ -110,9 +110,9 @@ class Split:
         def operands(vertex: Vertex) -> list[Any]:
             """Its inputs, with a shape for an index that counts the examples of a chunk."""
             tie = self._tie(vertex) or []
-            picks = vertex.op in (indexed, scattered, assigned)
-            along = picks and any(at == (RESULT if vertex.op is scattered else 0) for at, _ in tie)
-            first = 2 if vertex.op is assigned else 1
+            picks = vertex.op in (getitem, scatter, setitem)
+            along = picks and any(at == (RESULT if vertex.op is scatter else 0) for at, _ in tie)
+            first = 2 if vertex.op is setitem else 1
             return [
                 tuple(1 if size == 1 else -1 for size in each.value.shape)
                 if along and at >= first and self._axes(each) and is_range(each)
@@ -180,7 +180,7 @@ def _owners(vertex: Vertex) -> dict[int, Any]:
 
 
 def _join(vertex: Vertex) -> Any:
-    return np.add if vertex.op in (matmul, scattered) else REDUCING.get(vertex.op.name)
+    return np.add if vertex.op in (matmul, scatter) else REDUCING.get(vertex.op.name)
 
 
 def _is_literal(vertex: Vertex) -> bool:
@@ -204,39 +204,39 @@ def _labels(vertex: Vertex, shapes: dict[int, tuple[int, ...]]) -> dict[int, lis
     op, settings = vertex.op, vertex.settings
     ins: list[Any] = [*range(len(shapes[0]))]
     outs: list[Any] = [*range(len(shapes[RESULT]))]
-    if op.elementwise or op is repeated:
+    if op.elementwise or op is broadcast:
         return dict.fromkeys(shapes, outs)
-    if op is transposed:
+    if op is transpose:
         return {0: ins, RESULT: list(settings["axes"])}
-    if op is reshaped:
+    if op is reshape:
         return {
             at: [(math.prod(shape[:axis]), size) for axis, size in enumerate(shape)]
             for at, shape in shapes.items()
         }
     if op is matmul:
         rows, columns = ["row"] * (len(ins) > 1), ["column"] * (len(shapes[1]) > 1)
-        stack = outs[: len(outs) - len(rows + columns)]
-        left, right = [*stack, *rows, "inner"], [*stack, "inner", *columns]
-        return {0: left, 1: right, RESULT: stack + rows + columns}
+        outer = outs[: len(outs) - len(rows + columns)]
+        left, right = [*outer, *rows, "inner"], [*outer, "inner", *columns]
+        return {0: left, 1: right, RESULT: outer + rows + columns}
     if op.name in REDUCING:
         gone = [] if settings.get("keepdims") else reduced_axes(settings, len(ins))
         return {0: ins, RESULT: [axis for axis in ins if axis not in gone]}
-    if op is joined or op.name in ALONG_ONE_AXIS:
+    if op is concatenate or op.name in ALONG_ONE_AXIS:
         outs[settings.get("axis", -1)] = None
         return dict.fromkeys(shapes, outs)
-    if op is stacked:
+    if op is stack:
         ins = [axis for axis in outs if axis != settings["axis"]]
         return dict.fromkeys(shapes, ins) | {RESULT: outs}
-    if op in (indexed, scattered, assigned):
-        first = 2 if op is assigned else 1
+    if op in (getitem, scatter, setitem):
+        first = 2 if op is setitem else 1
         arrays = vertex.inputs[first:]
         if all(each and each.value.dtype != bool for each in arrays):
-            whole, part, block = _picked(settings["key"], shapes[-(op is scattered)], arrays)
+            whole, part, block = _picked(settings["key"], shapes[-(op is scatter)], arrays)
             labels = dict.fromkeys(range(first, len(vertex.inputs)), block)
-            if op is assigned:
+            if op is setitem:
                 return labels | {0: whole, 1: part, RESULT: whole}
             return labels | (
-                {0: whole, RESULT: part} if op is indexed else {0: part, RESULT: whole}
+                {0: whole, RESULT: part} if op is getitem else {0: part, RESULT: whole}
             )
     return {}
 

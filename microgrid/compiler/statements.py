@@ -13,13 +13,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..graph.leaves import CONSTANT
-from ..graph.operation import Operation
+from ..graph.operation import CONSTANT, Operation
 from ..graph.vertex import Vertex, ancestors
 from ..ops.arithmetic import add, power
-from ..ops.indexing import ARRAY, assigned, indexed, joined, scattered, stacked
+from ..ops.indexing import ARRAY, concatenate, getitem, scatter, setitem, stack
 from ..ops.products import matmul
-from ..ops.shape import cast, repeated, reshaped, transposed
+from ..ops.shape import broadcast, cast, reshape, transpose
+from ..origins.notes import name_of
 from .compiled import Miss
 from .recording import INPUT, REDUCTIONS, is_range, is_view
 
@@ -152,9 +152,9 @@ def fuses(vertex: Vertex) -> bool:
         return flat and specs[0].dtype.kind == "f" and lengths[0] * lengths[1] <= 1 << 15
     if op in REDUCTIONS:
         return specs[0].dtype.kind == "f" or op.name == "sum"
-    if op is indexed or op is scattered:
+    if op is getitem or op is scatter:
         return all(spec.dtype.kind in "iu" for spec in specs[2:])
-    return op in (joined, stacked) or (op is assigned and len(specs) == 3)
+    return op in (concatenate, stack) or (op is setitem and len(specs) == 3)
 
 
 def _operand_dtype(vertex: Vertex) -> np.dtype[Any]:
@@ -198,7 +198,7 @@ class Lowering:
             for vertex in vertices
             if vertex.op is add
             for source in vertex.inputs
-            if source in inside and source.op is scattered and self._is_spare(source, vertex)
+            if source in inside and source.op is scatter and self._is_spare(source, vertex)
         }
         for vertex in reversed(everything):
             if is_view(vertex):
@@ -243,7 +243,7 @@ class Lowering:
 
     def _copy(self, vertex: Any, dtype: np.dtype[Any] | None = None) -> Ref:
         spec = vertex.value
-        target = self._new(vertex.name, spec.shape, dtype or spec.dtype)
+        target = self._new(name_of(vertex), spec.shape, dtype or spec.dtype)
         return self._add(spec.shape, target, [self._values[vertex]])
 
     def _require(self, condition: Ref, loops: tuple[int, ...], miss: Miss) -> None:
@@ -252,7 +252,7 @@ class Lowering:
 
     def _outside(self, vertex: Vertex) -> Ref:
         spec = vertex.value
-        ref = self._new(vertex.name, spec.shape, spec.dtype)
+        ref = self._new(name_of(vertex), spec.shape, spec.dtype)
         buffer = ref.buffer
         if vertex.op is CONSTANT and not spec.shape:
             buffer.constant = spec.numbers
@@ -280,18 +280,18 @@ class Lowering:
     def _view(self, vertex: Vertex) -> Ref:
         source: Any = vertex.inputs[0]
         ref, old, new = self._values[source], source.value.shape, vertex.value.shape
-        if vertex.op is repeated:
+        if vertex.op is broadcast:
             return self._read(source, len(new))
-        if vertex.op is transposed:
+        if vertex.op is transpose:
             axes = vertex.settings["axes"]
             return ref.at([Index(axes.index(axis)) for axis in range(len(old))])
-        if vertex.op is not reshaped:
+        if vertex.op is not reshape:
             return ref.at(self._selection(old, vertex.settings["key"], [], new))
         if [size for size in old if size != 1] == [size for size in new if size != 1]:
             long = (part for part in _loops(new) if part.loop is not None)
             return ref.at([next(long) if size > 1 else Index() for size in old])
         parent = self._contiguous(source).buffer
-        alias = self._new(source.name, new, parent.dtype)
+        alias = self._new(name_of(source), new, parent.dtype)
         alias.buffer.parent = parent.parent or parent
         return alias
 
@@ -357,8 +357,8 @@ class Lowering:
     def _compute(self, vertex: Vertex) -> Ref:
         op, settings, shape = vertex.op, vertex.settings, vertex.value.shape
         inputs: Any = vertex.inputs
-        result = self._new(vertex.name, shape, vertex.value.dtype)
-        if op is scattered or any(source in self._deferred for source in inputs):
+        result = self._new(name_of(vertex), shape, vertex.value.dtype)
+        if op is scatter or any(source in self._deferred for source in inputs):
             return self._scatter(vertex, result)
         if op.elementwise:
             formula, dtypes = _FORMULAS[op.name][0], [_operand_dtype(vertex)] * len(inputs)
@@ -368,10 +368,10 @@ class Lowering:
                 formula = _power(float(inputs[1].value.numbers)) or formula
             reads = [self._read(source, len(shape)) for source in inputs]
             return self._add(shape, result, reads, formula, dtypes=dtypes)
-        if op is indexed:
+        if op is getitem:
             at = self._selection(inputs[0].value.shape, settings["key"], inputs[1:], shape)
             return self._add(shape, result, [self._values[inputs[0]].at(at)])
-        if op is assigned:
+        if op is setitem:
             result, part = self._copy(inputs[0]), np.shape(vertex.value.blank()[settings["key"]])
             if 0 not in part:
                 target = result.at(self._selection(shape, settings["key"], [], part))
@@ -382,7 +382,7 @@ class Lowering:
             axis = settings["axis"]
             for position, piece in enumerate(inputs):
                 at = _loops(piece.value.shape)
-                if op is stacked:
+                if op is stack:
                     at.insert(axis, Index(start=position))
                 else:
                     at[axis] = at[axis]._replace(start=settings["ends"][position])
@@ -419,7 +419,7 @@ class Lowering:
         elif dtype != np.float32 or few:
             self._add(loops, result.at(at), reads, formula, fold)
         else:  # a long sum of float32 is kept in float64, to be at least as accurate as NumPy's
-            total = self._new(vertex.name, shape, FLOAT64)
+            total = self._new(name_of(vertex), shape, FLOAT64)
             self._add(loops, total.at(at), reads, formula, fold)
             self._add(shape, result, [total])
         return result

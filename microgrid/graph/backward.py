@@ -2,76 +2,81 @@
 
 from __future__ import annotations
 
-from heapq import heappop, heappush
-from typing import Any
+from collections.abc import Callable, Iterable
+from typing import TypeAlias
 
 import numpy as np
 
-from .vertex import Vertex, ancestors, dtype_of, shape_of, written_inputs
+from .arrays import Array, Operand, Shape, dtype_of, shape_of
+from .vertex import Vertex
 
-Gradients = dict[Vertex, Any]
-_PLAIN = np.ndarray, np.generic, float
+Gradients: TypeAlias = dict[Vertex, Operand]
+# What the gradient of a vertex gives its input at a position, or None for nothing.
+Share: TypeAlias = Callable[[Vertex, int, Operand], Operand]
 
 
-def pull_back(root: Vertex, seed: Any, keep_all: bool = False) -> Gradients:
-    """The gradient of each variable under `root`, or with `keep_all` of each vertex."""
-    gradients = {root: seed}
-    owned: set[Vertex] = set()  # those whose gradient is an array that nothing else refers to
-    waiting: list[tuple[int, Vertex]] = []
-    upcoming = root if root.inputs else None  # known to be the newest, so it skips the heap
-    while upcoming is not None or waiting:
-        vertex = heappop(waiting)[1] if upcoming is None else upcoming
-        upcoming = None
-        g = gradients[vertex] if keep_all else gradients.pop(vertex)
-        op, operands = vertex.op, vertex.operands
-        rules: Any = op.derivatives
-        position = -1
-        for source in vertex.inputs:
-            position += 1  # enumerate would be a tenth of a scalar's whole cost
+class SparseSum:
+    """A gradient whose terms are mostly zeros, as that of `x[i]` is.
+
+    Adding to it only collects terms, so that a loop over `x[i]` takes linear time.
+    """
+
+    __slots__ = ()
+
+    def __add__(self, term: Operand) -> SparseSum:
+        raise NotImplementedError
+
+    def total(self) -> Array:
+        """The sum, as an ordinary array."""
+        raise NotImplementedError
+
+
+def local_share(vertex: Vertex, position: int, g: Operand) -> Operand:
+    """The vector-Jacobian product: what `g`, the gradient of `vertex`, gives one of its inputs."""
+    op = vertex.op
+    if op.sparse is not None and position == 0:
+        return op.sparse(g, vertex.value, *vertex.operands, **vertex.settings)
+    if not op.has_derivative(position):
+        return None
+    return fit(op.derive(vertex, position, g), vertex.inputs[position].value)  # type: ignore[union-attr]
+
+
+def backward(
+    vertices: Iterable[Vertex],
+    gradients: Gradients,
+    share_of: Share = local_share,
+    keep: bool = False,
+) -> Gradients:
+    """Spread `gradients`, which starts with the result's, over `vertices`, taken newest first.
+
+    All that uses a vertex is newer than it, so its gradient is complete when its turn comes. Only
+    the variables' gradients are left at the end, unless `keep` is set.
+
+    This is the only backward walk. With another `share_of`, it carries masks, formulas or errors.
+    """
+    for vertex in vertices:
+        g = gradients.get(vertex)
+        if g is None:  # the result does not depend on it
+            continue
+        if isinstance(g, SparseSum):
+            g = gradients[vertex] = g.total()
+        for position, source in enumerate(vertex.inputs):
             if source is None or not source.active:
                 continue
+            share = share_of(vertex, position, g)
+            if share is None:
+                continue
             total = gradients.get(source)
-            if op.scalar is not None:  # the common case, in the forms that Python calls fastest
-                if len(operands) == 2:
-                    share = rules[position](g, vertex.value, operands[0], operands[1])
-                else:
-                    share = rules[0](g, vertex.value, operands[0])
-            elif not op.has_derivative(position):
-                continue
-            elif op.add_into and type(total) is np.ndarray and _are_plain(g, *operands):
-                if source not in owned:
-                    owned.add(source)
-                    total = gradients[source] = np.array(total)
-                op.add_into(total, g, *operands[1:], **vertex.settings)
-                continue
-            else:
-                share = op.derive(vertex, position, g)
-            value, kind = source.value, type(share)
-            if kind is not type(value) or not (
-                kind is float
-                or (
-                    kind is np.ndarray and share.shape == value.shape and share.dtype is value.dtype
-                )
-            ):
-                share = fit(share, value)
-            if total is not None:
-                gradients[source] = total + share
-                continue
-            gradients[source] = share
-            if not source.inputs:
-                continue
-            if source.age == vertex.age + 1:
-                upcoming = source
-            else:
-                heappush(waiting, (source.age, source))
+            if total is None:
+                gradients[source] = share
+            else:  # a value that is used twice adds up its shares
+                gradients[source] = share + total if isinstance(share, SparseSum) else total + share
+        if vertex.inputs and not keep:
+            del gradients[vertex]
     return gradients
 
 
-def _are_plain(*values: Any) -> bool:
-    return all(isinstance(value, _PLAIN) for value in values)
-
-
-def fit(gradient: Any, value: Any) -> Any:
+def fit(gradient: Operand, value: Operand) -> Operand:
     """Give a gradient the shape and dtype of its value. This is where broadcasting is undone."""
     if type(gradient) is np.float64 and type(value) is float:
         return float(gradient)
@@ -83,7 +88,7 @@ def fit(gradient: Any, value: Any) -> Any:
     return float(gradient) if type(gradient) is np.float64 else gradient
 
 
-def unbroadcast(gradient: Any, shape: tuple[int, ...]) -> Any:
+def unbroadcast(gradient: Array, shape: Shape) -> Array:
     """Sum over the axes along which an array of `shape` was repeated."""
     if not shape:
         return gradient.sum()
@@ -92,35 +97,3 @@ def unbroadcast(gradient: Any, shape: tuple[int, ...]) -> Any:
         gradient = gradient.sum(axis=tuple(range(extra)))
     axes = tuple(axis for axis, size in enumerate(shape) if size != gradient.shape[axis])
     return gradient.sum(axis=axes, keepdims=True) if axes else gradient
-
-
-def store(root: Vertex, gradients: Gradients) -> None:
-    """Set `.grad`. Behind a `stop_gradient` it is 0, and not what an earlier pass left there."""
-    unreached = [] if root.active else [root]
-    for vertex, gradient in gradients.items() if root.active else ():
-        vertex.grad = gradient
-        for source in vertex.inputs:
-            if source is not None and source not in gradients:
-                unreached.append(source)
-    for vertex in ancestors(unreached) if unreached else ():
-        if vertex.active and vertex not in gradients:
-            vertex.grad = np.zeros_like(vertex.value)
-
-
-def fill_bypassed(root: Vertex, gradients: Gradients) -> None:
-    """Work out the gradients of the vertices that stable forms go around, as they were written."""
-    shares: Gradients = {root: gradients[root]}
-    for vertex in ancestors([root], written_inputs):
-        if vertex.bypassed and vertex in shares:
-            gradients[vertex] = shares[vertex]
-        step, g = vertex.written or vertex, gradients.get(vertex)
-        for position, source in enumerate(step.inputs if g is not None else ()):
-            if source and source.bypassed and source.active and step.op.has_derivative(position):
-                # With y = 0 and a rounded to 0, the term y*log(a) gives 0, not 0/0.
-                if type(g) is not float:
-                    share = step.op.derive(step, position, g)
-                    share = np.where(g == 0, 0, share) if step.op.elementwise else share
-                else:
-                    share = step.op.derive(step, position, np.float64(g)) if g else 0.0
-                    share = share if g else np.zeros_like(source.value)[()]
-                shares[source] = shares.get(source, 0) + fit(share, source.value)

@@ -17,7 +17,6 @@ from . import (  # noqa: F401
     shape,
     sorting,
     special,
-    stable,
     statistics,
     trigonometry,
 )

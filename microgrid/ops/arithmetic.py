@@ -8,14 +8,19 @@ from typing import Any
 
 import numpy as np
 
-from ..graph.dispatch import implements
-from ..graph.operands import floating
+from ..arraylike.dispatch import implements
+from ..arraylike.operands import floating
 from ..graph.operation import Operation
 from .records import ufunc
 
-add = ufunc(np.add, lambda g, out, x, y: g, lambda g, out, x, y: g, scalar=operator.add)
+add = ufunc(np.add, lambda g, out, x, y: g, lambda g, out, x, y: g, scalar=operator.add, sign="+")
 sub = ufunc(
-    np.subtract, lambda g, out, x, y: g, lambda g, out, x, y: -g, name="sub", scalar=operator.sub
+    np.subtract,
+    lambda g, out, x, y: g,
+    lambda g, out, x, y: -g,
+    name="sub",
+    scalar=operator.sub,
+    sign="-",
 )
 mul = ufunc(
     np.multiply,
@@ -23,6 +28,7 @@ mul = ufunc(
     lambda g, out, x, y: g * x,
     name="mul",
     scalar=operator.mul,
+    sign="*",
 )
 div = ufunc(
     np.divide,
@@ -30,8 +36,9 @@ div = ufunc(
     lambda g, out, x, y: -g * (out / y),  # not x / y**2, which overflows sooner
     name="div",
     scalar=operator.truediv,
+    sign="/",
 )
-neg = ufunc(np.negative, lambda g, out, x: -g, name="neg", scalar=operator.neg)
+neg = ufunc(np.negative, lambda g, out, x: -g, name="neg", scalar=operator.neg, sign="-")
 positive = ufunc(np.positive, lambda g, out, x: g, scalar=operator.pos)
 absolute = ufunc(np.absolute, lambda g, out, x: g * np.sign(x), scalar=abs)
 sqrt = ufunc(np.sqrt, lambda g, out, x: g / (2 * out), scalar=math.sqrt)
@@ -50,7 +57,7 @@ implements(np.conjugate)(positive)
 
 
 def _power_base(g: Any, out: Any, x: Any, y: Any) -> Any:
-    if not isinstance(y, int | float):
+    if type(y) not in (int, float, np.float64):
         flat = (y == 0) & (np.abs(x) < 1e-38)  # x**0 has slope 0, even where 1 / x overflows
         return g * y * np.power(x, np.where(flat, 1, y - 1))
     if y == 2:
@@ -67,6 +74,7 @@ power = Operation(
     lambda x, y: np.square(x) if type(y) is int and y == 2 else np.power(x, y),
     (_power_base, _power_exponent),
     scalar=math.pow,
+    sign="**",
     elementwise=True,
 )
 implements(np.power)(power)

@@ -9,12 +9,12 @@ import numpy as np
 from numpy.lib import stride_tricks
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from ..graph.dispatch import implements
-from ..graph.operands import clean
-from ..graph.views import view
-from .indexing import ARRAY, scattered
+from ..arraylike.dispatch import implements
+from ..arraylike.operands import as_array, clean
+from ..arraylike.views import view
+from .indexing import ARRAY, scatter
 from .reducing import axes_of
-from .shape import along, as_array, on_axis, sizes
+from .shape import along, on_axis, sizes
 
 _MOST_SLICES = 32  # a longer window is read by one index array, and not by a slice for each place
 
@@ -83,7 +83,7 @@ def diag(v: Any, k: int = 0) -> Any:
 def diagflat(v: Any, k: int = 0) -> Any:
     k = operator.index(k)
     shape = (v.size + abs(k),) * 2
-    return scattered(np.ravel(v), *_diagonal_places(v.size, k), key=(ARRAY, ARRAY), shape=shape)
+    return scatter(np.ravel(v), *_diagonal_places(v.size, k), key=(ARRAY, ARRAY), shape=shape)
 
 
 @implements(np.trace)

@@ -8,20 +8,27 @@ from typing import Any
 
 import numpy as np
 
-from ..graph.dispatch import implements
+from ..arraylike.dispatch import implements
+from ..graph.node import Handle, concrete
 from ..graph.operation import Operation
-from ..graph.vertex import Handle, concrete
 from .records import ufunc
 from .shape import arrayed
 
+_SIGNS: dict[np.ufunc, str] = {
+    np.less: "<",
+    np.less_equal: "<=",
+    np.greater: ">",
+    np.greater_equal: ">=",
+}
+_SIGNS |= {np.equal: "==", np.not_equal: "!="}
+_SIGNS |= {np.bitwise_and: "&", np.bitwise_or: "|", np.bitwise_xor: "^", np.invert: "~"}
 for _function in (
-    *(np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal),
+    *_SIGNS,
     *(np.logical_and, np.logical_or, np.logical_xor, np.logical_not),
-    *(np.bitwise_and, np.bitwise_or, np.bitwise_xor, np.invert),
     *(np.isnan, np.isinf, np.isfinite, np.signbit, np.sign),
     *(np.floor, np.ceil, np.rint, np.trunc, np.floor_divide),
 ):
-    ufunc(_function)
+    ufunc(_function, sign=_SIGNS.get(_function, ""))
 
 
 def _flat(function: Callable[..., Any], count: int = 1, elementwise: bool = False) -> None:

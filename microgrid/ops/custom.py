@@ -9,12 +9,13 @@ from typing import Any
 
 import numpy as np
 
+from ..arraylike.node import Node
+from ..arraylike.operands import floating
+from ..graph.arrays import Rule, shape_of
 from ..graph.errors import InputError, UnsupportedError
-from ..graph.names import here
-from ..graph.node import Node, node_at
-from ..graph.operands import floating
-from ..graph.operation import Operation, Rule
-from ..graph.vertex import carries_gradient, shape_of
+from ..graph.node import carries_gradient, node_at
+from ..graph.operation import Operation
+from ..origins.sites import here
 
 
 class Custom(Operation):

@@ -9,12 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from ..graph.dispatch import implements
-from ..graph.views import view
+from ..arraylike.dispatch import implements
+from ..arraylike.operands import as_array
+from ..arraylike.views import view
 from .arithmetic import mul
 from .products import matmul, tensordot
-from .reducing import summed
-from .shape import as_array, reshaped, transposed, typed
+from .reducing import reduce_sum
+from .shape import reshape, transpose, typed
 
 LETTERS = string.ascii_uppercase + string.ascii_lowercase  # in the order of a sublist's numbers
 Term = tuple[Any, str]  # an array, and a letter for each of its axes
@@ -107,20 +108,20 @@ def _distinct(term: Term, sizes: dict[str, int]) -> Term:
 
 
 def _shaped(x: Any, shape: list[int]) -> Any:
-    return x if x.shape == tuple(shape) else reshaped(x, shape=tuple(shape))
+    return x if x.shape == tuple(shape) else reshape(x, shape=tuple(shape))
 
 
 def _arranged(term: Term, order: str) -> Any:
     x, letters = term
     axes = tuple(letters.index(letter) for letter in order if letter in letters)
-    return x if axes == tuple(range(x.ndim)) else transposed(x, axes=axes)
+    return x if axes == tuple(range(x.ndim)) else transpose(x, axes=axes)
 
 
 def _sum_unless(term: Term, needed: str) -> Term:
     x, letters = term
     axis = tuple(at for at, letter in enumerate(letters) if letter not in needed)
     kept = "".join(letter for letter in letters if letter in needed)
-    return summed(x, axis=axis, keepdims=False) if axis else x, kept
+    return reduce_sum(x, axis=axis, keepdims=False) if axis else x, kept
 
 
 def _contract(left: Term, right: Term, needed: str) -> Term:

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from ..graph.dispatch import implements
+from ..arraylike.dispatch import implements
 from ..graph.operation import Operation
-from .records import ufunc
+from .records import or_if_moderate, ufunc
 
 exp = ufunc(np.exp, lambda g, out, x: g * out, scalar=math.exp)
 expm1 = ufunc(np.expm1, lambda g, out, x: g * exp(x), scalar=math.expm1)
@@ -35,9 +35,8 @@ def _moderate_tanh_slope(out: Any, x: Any) -> Any:
 
 tanh_slope = Operation(
     "tanh_slope",
-    _tanh_slope,
+    or_if_moderate(_tanh_slope, _moderate_tanh_slope),
     (lambda g, slope, out, x: -2 * g * out, None),
-    moderate=_moderate_tanh_slope,
     elementwise=True,
     inline=True,
 )
@@ -67,10 +66,9 @@ def _scalar_sigmoid(z: float) -> float:
 
 sigmoid: Operation = Operation(
     "sigmoid",
-    _sigmoid,
+    or_if_moderate(_sigmoid, _moderate_sigmoid),
     (lambda g, a, z: g * a * sigmoid(-z),),  # sigmoid(-z) is 1 - a, with all its digits
     scalar=_scalar_sigmoid,
-    moderate=_moderate_sigmoid,
     elementwise=True,
     inline=True,
 )
@@ -88,19 +86,21 @@ def _log_sigmoid_slope(g: Any, out: Any, z: Any) -> Any:
 
 softplus = Operation(
     "softplus",
-    lambda z: np.maximum(z, 0) + np.log1p(np.exp(-np.abs(z))),
+    or_if_moderate(
+        lambda z: np.maximum(z, 0) + np.log1p(np.exp(-np.abs(z))), lambda z: np.log1p(np.exp(z))
+    ),
     (_softplus_slope,),
     scalar=lambda z: max(z, 0.0) + math.log1p(math.exp(-abs(z))),
-    moderate=lambda z: np.log1p(np.exp(z)),
     elementwise=True,
     inline=True,
 )
 log_sigmoid = Operation(
     "log_expit",
-    lambda z: np.minimum(z, 0) - np.log1p(np.exp(-np.abs(z))),
+    or_if_moderate(
+        lambda z: np.minimum(z, 0) - np.log1p(np.exp(-np.abs(z))), _moderate_log_sigmoid
+    ),
     (_log_sigmoid_slope,),
     scalar=lambda z: min(z, 0.0) - math.log1p(math.exp(-abs(z))),
-    moderate=_moderate_log_sigmoid,
     elementwise=True,
     inline=True,
 )

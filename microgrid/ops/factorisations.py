@@ -11,23 +11,23 @@ from typing import Any
 
 import numpy as np
 
-from ..graph.dispatch import implements
-from ..graph.operands import floating
+from ..arraylike.dispatch import implements
+from ..arraylike.operands import floating
 from ..graph.operation import Operation
 from .linalg import (
     as_matrices,
     epsilon,
     in_lower,
-    inverted,
+    inv,
+    np_pinv,
     on_diagonal,
     onto_lower,
     pinv,
-    pseudo_inverted,
-    solved,
+    solve,
     symmetrised,
 )
 from .products import flipped
-from .reducing import largest
+from .reducing import reduce_max
 
 # NumPy's named tuples have no public names.
 _FACTORISATIONS: list[Any] = [np.linalg.eigh, np.linalg.svd, np.linalg.qr]
@@ -35,23 +35,23 @@ EighResult, SVDResult, QRResult = (type(function(np.eye(1))) for function in _FA
 
 
 def _cholesky_slope(g: Any, factor: Any, a: Any) -> Any:
-    inverse = inverted(factor)
+    inverse = inv(factor)
     middle = symmetrised(flipped(factor) @ np.where(in_lower(a), g, 0)) / 2
     return onto_lower(flipped(inverse) @ middle @ inverse)
 
 
-factored = Operation("cholesky", np.linalg.cholesky, (_cholesky_slope,))
+cholesky = Operation("cholesky", np.linalg.cholesky, (_cholesky_slope,))
 
 
 @implements(np.linalg.cholesky)
-def cholesky(a: Any, *, upper: bool = False) -> Any:
+def np_cholesky(a: Any, *, upper: bool = False) -> Any:
     a = as_matrices(a)
-    return flipped(factored(flipped(a))) if upper else factored(a)
+    return flipped(cholesky(flipped(a))) if upper else cholesky(a)
 
 
 def _noise(x: Any) -> Any:
     """How far rounding may have moved the entries of each matrix."""
-    size = largest(np.abs(x), axis=(x.ndim - 2, x.ndim - 1), keepdims=True) if x.size else 0
+    size = reduce_max(np.abs(x), axis=(x.ndim - 2, x.ndim - 1), keepdims=True) if x.size else 0
     return size * (8 * math.sqrt(max(x.shape[-2:])) * epsilon(x))
 
 
@@ -93,18 +93,18 @@ def _eigh_slope(g: Any, out: Any, a: Any, triangle: str, used: bool) -> Any:
     return share if triangle == "L" else flipped(share)
 
 
-diagonalised = Operation("eigh", _eigh, (_eigh_slope,))
+eigh = Operation("eigh", _eigh, (_eigh_slope,))
 
 
 @implements(np.linalg.eigh)
-def eigh(a: Any, UPLO: str = "L") -> Any:
-    packed = diagonalised(as_matrices(a), triangle=UPLO.upper(), used=True)
+def np_eigh(a: Any, UPLO: str = "L") -> Any:
+    packed = eigh(as_matrices(a), triangle=UPLO.upper(), used=True)
     return EighResult(packed[..., 0, :], packed[..., 1:, :])
 
 
 @implements(np.linalg.eigvalsh)
 def eigvalsh(a: Any, UPLO: str = "L") -> Any:
-    return diagonalised(as_matrices(a), triangle=UPLO.upper(), used=False)[..., 0, :]
+    return eigh(as_matrices(a), triangle=UPLO.upper(), used=False)[..., 0, :]
 
 
 def _packed(*parts: Any) -> Any:
@@ -161,22 +161,22 @@ def _tall_svd_slope(u: Any, s: Any, v: Any, du: Any, ds: Any, dv: Any) -> Any:
     return share @ flipped(v)
 
 
-decomposed = Operation("svd", _svd, (_svd_slope,))
+svd = Operation("svd", _svd, (_svd_slope,))
 
 
 @implements(np.linalg.svd)
-def svd(
+def np_svd(
     a: Any, full_matrices: bool = True, compute_uv: bool = True, hermitian: bool = False
 ) -> Any:
     a = symmetrised(as_matrices(a)) if hermitian else as_matrices(a, square=False)
     full = bool(full_matrices and compute_uv)
-    u, s, vh = _svd_parts(decomposed(a, full=full, hermitian=bool(hermitian)), a, full)
+    u, s, vh = _svd_parts(svd(a, full=full, hermitian=bool(hermitian)), a, full)
     return SVDResult(u, s[..., 0, :], vh) if compute_uv else s[..., 0, :]
 
 
 @implements(np.linalg.svdvals)
 def svdvals(x: Any) -> Any:
-    return svd(x, compute_uv=False)
+    return np_svd(x, compute_uv=False)
 
 
 def _qr_parts(packed: Any, a: Any) -> list[Any]:
@@ -186,20 +186,20 @@ def _qr_parts(packed: Any, a: Any) -> list[Any]:
 def _qr_slope(g: Any, out: Any, a: Any) -> Any:
     (q, r), (dq, dr) = _qr_parts(out, a), _qr_parts(g, a)
     middle = symmetrised(r @ np.where(in_lower(r), flipped(dr), 0) - flipped(dq) @ q)
-    return flipped(solved(r, flipped(dq + q @ middle)))
+    return flipped(solve(r, flipped(dq + q @ middle)))
 
 
-orthogonalised = Operation("qr", lambda a: _packed(*np.linalg.qr(a)), (_qr_slope,))
+qr = Operation("qr", lambda a: _packed(*np.linalg.qr(a)), (_qr_slope,))
 
 
 @implements(np.linalg.qr)
-def qr(a: Any, mode: str = "reduced") -> Any:
+def np_qr(a: Any, mode: str = "reduced") -> Any:
     a = as_matrices(a, square=False)
     m, n = a.shape[-2:]
     if mode not in ("reduced", "r") and (mode != "complete" or m > n):
         raise ValueError(f"mode {mode!r} has no derivative here. Use 'reduced' or 'r'")
     tall = a[..., :m]
-    q, r = _qr_parts(orthogonalised(tall), tall)
+    q, r = _qr_parts(qr(tall), tall)
     if n > m:
         r = np.concatenate([r, flipped(q) @ a[..., m:]], -1)
     return r if mode == "r" else QRResult(q, r)
@@ -212,7 +212,7 @@ def lstsq(a: Any, b: Any, rcond: float | None = None) -> Any:
         raise np.linalg.LinAlgError("lstsq needs a matrix, and a right side with as many rows.")
     eps = float(np.finfo(float).eps)  # NumPy solves in float64, whatever it is given
     cutoff = eps * max(a.shape) if rcond is None else rcond if 0 <= rcond < 1 else eps
-    x = (pseudo_inverted(a, cutoff) if rcond is None else pinv(a, cutoff)) @ b
+    x = (pinv(a, cutoff) if rcond is None else np_pinv(a, cutoff)) @ b
     s = svdvals(a)
     rank = np.sum(s > cutoff * s[:1])
     squares = np.sum((b - a @ x).reshape(len(b), -1) ** 2, axis=0)

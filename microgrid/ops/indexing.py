@@ -14,18 +14,22 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from ..graph.dispatch import implements
-from ..graph.drafts import Draft, note_write
+from ..arraylike.dispatch import implements
+from ..arraylike.node import Node
+from ..arraylike.operands import clean, refuse_chunks
+from ..arraylike.pending_writes import Pending, defer_write
+from ..arraylike.views import sliced
+from ..graph.arrays import Array, Operand, is_number, shape_of
+from ..graph.backward import SparseSum, fit
 from ..graph.errors import OutOfRangeError, UnsupportedError
-from ..graph.names import here
-from ..graph.node import Node
-from ..graph.operands import clean, refuse_chunks
+from ..graph.level import Reverse
+from ..graph.node import Handle, carries_gradient, detach
 from ..graph.operation import Operation
-from ..graph.vertex import Handle, carries_gradient, detach, shape_of
-from ..graph.views import sliced
-from .shape import cast, reshaped
+from ..origins.sites import here
+from .shape import cast, reshape
 
 ARRAY = "array"
+FEW_PIECES = 8  # of a gradient. So many are quicker to scatter one by one than to join first
 Key = tuple[Any, ...]
 _PLAIN_ENDS = frozenset({int, type(None)})
 
@@ -50,7 +54,7 @@ def split(index: Any) -> tuple[Key, list[Any]]:
             if not _PLAIN_ENDS.issuperset(map(type, ends)):
                 part = slice(*(end if end is None else operator.index(end) for end in ends))
             key.append(part)
-        elif isinstance(part, np.integer):
+        elif isinstance(part, np.integer) and is_number(part):
             key.append(int(part))
         else:
             refuse_chunks(part, "An index")
@@ -80,18 +84,60 @@ def _scatter(g: Any, *arrays: Any, key: Key, shape: tuple[int, ...]) -> Any:
     return total
 
 
-indexed = Operation(
+class Scattered(SparseSum):
+    """The gradient of an array that was indexed: a piece for each index, and its other shares."""
+
+    __slots__ = ("array", "dense", "pieces")
+
+    def __init__(self, array: Array, g: Operand, arrays: tuple[Array, ...], key: Key) -> None:
+        self.array, self.pieces, self.dense = array, [(g, arrays, key)], None
+
+    def __add__(self, term: Operand) -> Scattered:
+        if type(term) is not Scattered:
+            self.dense = term if self.dense is None else self.dense + term
+            return self
+        large, small = (self, term) if len(self.pieces) >= len(term.pieces) else (term, self)
+        large.pieces += small.pieces
+        return large if small.dense is None else large + small.dense
+
+    def total(self) -> Array:
+        shape, pieces, total = shape_of(self.array), self.pieces, self.dense
+        parts = [total, *(each for g, arrays, _ in pieces for each in (g, *arrays))]
+        if shape and not any(isinstance(part, Handle) for part in parts):
+            total = np.zeros(shape, self.array.dtype) if total is None else np.array(total)
+            for g, arrays, key in pieces:
+                _add_into(total, g, *arrays, key=key)
+            return total
+        if len(pieces) > FEW_PIECES and all(_can_join(*piece) for piece in pieces):
+            places = np.arange(self.array.size).reshape(shape)
+            flat = [np.ravel(places[whole(key, arrays)]) for _, arrays, key in pieces]
+            index = np.unravel_index(np.concatenate(flat), shape)
+            pieces = [
+                (np.concatenate([g for g, _, _ in pieces], None), index, (ARRAY,) * len(index))
+            ]
+        for g, arrays, key in pieces:
+            share = fit(scatter(g, *arrays, key=key, shape=shape), self.array)
+            total = share if total is None else total + share
+        return total
+
+
+def _can_join(g: Operand, arrays: tuple[Array, ...], key: Key) -> bool:
+    """A compiled program adds each piece in place, and so is better off with them apart."""
+    return _are_known([detach(g), *arrays])
+
+
+getitem = Operation(
     "getitem",
     lambda x, *arrays, key: (np.array(x) if type(x) is float else x)[whole(key, arrays)],
-    (lambda g, out, x, *arrays, key: scattered(g, *arrays, key=key, shape=x.shape),),
+    (lambda g, out, x, *arrays, key: scatter(g, *arrays, key=key, shape=x.shape),),
     selects=True,
     promotes=False,
-    add_into=_add_into,
+    sparse=lambda g, out, x, *arrays, key: Scattered(x, g, arrays, key),
 )
-scattered: Operation = Operation(
+scatter: Operation = Operation(
     "scatter",
     _scatter,
-    (lambda g, out, x, *arrays, key, shape: indexed(g, *arrays, key=key),),
+    (lambda g, out, x, *arrays, key, shape: getitem(g, *arrays, key=key),),
     selects=True,
     promotes=False,
 )
@@ -104,68 +150,71 @@ def _assign(x: Any, value: Any, *arrays: Any, key: Key) -> Any:
 
 
 def _assigned_value(g: Any, out: Any, x: Any, value: Any, *arrays: Any, key: Key) -> Any:
-    share = indexed(g, *arrays, key=key)
+    share = getitem(g, *arrays, key=key)
     if any(array.dtype.kind != "b" for array in arrays):  # of repeated writes, the last stands
         order = np.arange(math.prod(shape_of(share))).reshape(shape_of(share))
-        last = assigned(np.zeros(x.shape, int), order, *arrays, key=key)
-        share = np.where(indexed(last, *arrays, key=key) == order, share, 0)
+        last = setitem(np.zeros(x.shape, int), order, *arrays, key=key)
+        share = np.where(getitem(last, *arrays, key=key) == order, share, 0)
     missing = len(shape_of(value)) - len(shape_of(share))  # NumPy drops leading axes of length 1
-    return share if missing <= 0 else reshaped(share, shape=(1,) * missing + shape_of(share))
+    return share if missing <= 0 else reshape(share, shape=(1,) * missing + shape_of(share))
 
 
-assigned: Operation = Operation(
+setitem: Operation = Operation(
     "setitem",
     _assign,
-    (lambda g, out, x, value, *arrays, key: assigned(g, 0, *arrays, key=key), _assigned_value),
+    (lambda g, out, x, value, *arrays, key: setitem(g, 0, *arrays, key=key), _assigned_value),
     selects=True,
     promotes=False,
 )
 
 
 @implements(operator.getitem, view=True)
-def getitem(x: Any, index: Any) -> Any:
+def np_getitem(x: Any, index: Any) -> Any:
     key, arrays = split(index)
     if not arrays:
-        return sliced(x, key, lambda x: indexed(x, key=key))
-    if type(x) is Draft and _are_known(arrays):
-        return x.notes.read(whole(key, tuple(arrays)))
-    return indexed(x, *arrays, key=key)
+        return sliced(x, key, lambda x: getitem(x, key=key))
+    if type(x) is Pending and _are_known(arrays):
+        return x.writes.read(whole(key, tuple(arrays)))
+    return getitem(x, *arrays, key=key)
 
 
 def _are_known(arrays: list[Any]) -> bool:
     return not any(isinstance(array, Handle) for array in arrays)
 
 
-@implements("setitem")
-def setitem(x: Node, index: Any, value: Any) -> None:
+@implements(operator.setitem)
+def np_setitem(x: Node, index: Any, value: Any) -> None:
     key, arrays = split(index)
     value = clean(value, "Item assignment")
-    # Counting a mask's entries costs as much as the copy that a draft would save.
+    # Counting a mask's entries costs as much as the copy that deferring would save.
     small = _are_known(arrays) and all(array.dtype != bool for array in arrays)
-    if not (small and note_write(x, whole(key, tuple(arrays)), value)):
+    if not (small and defer_write(x, whole(key, tuple(arrays)), value, assign)):
         x._become(assign(x, index, value))
 
 
-@implements("scatter")
-def scatter(x: Node, index: Any, value: Any) -> Any:
+@implements(np.add.at)
+def np_scatter(x: Node, index: Any, value: Any) -> Any:
     """What `np.add.at(x, index, value)` adds to `x`."""
     key, arrays = split(index)
     value = clean(value, "np.add.at")
-    value = np.broadcast_to(value, shape_of(indexed(detach(x), *arrays, key=key)))
-    return scattered(
+    value = np.broadcast_to(value, shape_of(getitem(detach(x), *arrays, key=key)))
+    return scatter(
         value.astype(np.result_type(value.dtype, x.dtype)), *arrays, key=key, shape=x.shape
     )
 
 
-@implements("assign")
 def assign(x: Node, index: Any, value: Any) -> Any:
     """What `x` holds after `x[index] = value`."""
     key, arrays = split(index)
-    if x.dtype.kind != "f" and isinstance(value, Handle) and not value._vertex.level.records:
+    if (
+        x.dtype.kind != "f"
+        and isinstance(value, Handle)
+        and isinstance(value._vertex.level, Reverse)
+    ):
         raise UnsupportedError(f"A node cannot be written into an array of {x.dtype} ({here()}).")
     if hasattr(value, "dtype") and value.dtype != x.dtype:
         value = cast(value, dtype=x.dtype)
-    return assigned(x, value, *arrays, key=key)
+    return setitem(x, value, *arrays, key=key)
 
 
 def _target(array: Any, name: str) -> Node:
@@ -203,10 +252,10 @@ for _function in (np.diag_indices_from, np.tril_indices_from, np.triu_indices_fr
 
 
 def _piece(g: Any, position: int, axis: int, ends: tuple[int, ...]) -> Any:
-    return indexed(g, key=(*[slice(None)] * axis, slice(ends[position], ends[position + 1])))
+    return getitem(g, key=(*[slice(None)] * axis, slice(ends[position], ends[position + 1])))
 
 
-joined = Operation(
+concatenate = Operation(
     "concatenate",
     lambda *pieces, axis, ends: np.concatenate(pieces, axis),
     (_piece,),
@@ -216,25 +265,25 @@ joined = Operation(
 
 
 @implements(np.concatenate)
-def concatenate(arrays: Any, axis: int | None = 0) -> Any:
+def np_concatenate(arrays: Any, axis: int | None = 0) -> Any:
     pieces = [clean(piece, "np.concatenate") for piece in arrays]
     if axis is None:
-        pieces, axis = [reshaped(piece, shape=(np.size(piece),)) for piece in pieces], 0
+        pieces, axis = [reshape(piece, shape=(np.size(piece),)) for piece in pieces], 0
     axis = normalize_axis_index(axis, min(len(shape_of(piece)) for piece in pieces))
     ends = itertools.accumulate((piece.shape[axis] for piece in pieces), initial=0)
-    return joined(*pieces, axis=axis, ends=tuple(ends))
+    return concatenate(*pieces, axis=axis, ends=tuple(ends))
 
 
-stacked = Operation(
+stack = Operation(
     "stack",
     lambda *pieces, axis: np.stack(pieces, axis),
-    (lambda g, position, axis: indexed(g, key=(*[slice(None)] * axis, position)),),
+    (lambda g, position, axis: getitem(g, key=(*[slice(None)] * axis, position)),),
     selects=True,
     joins=True,
 )
 
 
 @implements(np.stack)
-def stack(arrays: Any, axis: int = 0) -> Any:
+def np_stack(arrays: Any, axis: int = 0) -> Any:
     pieces = [clean(piece, "np.stack") for piece in arrays]
-    return stacked(*pieces, axis=normalize_axis_index(axis, len(shape_of(pieces[0])) + 1))
+    return stack(*pieces, axis=normalize_axis_index(axis, len(shape_of(pieces[0])) + 1))

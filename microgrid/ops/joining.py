@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from ..graph.dispatch import implements
-from .shape import along, as_array, flat_unless, on_axis, sizes
+from ..arraylike.dispatch import implements
+from ..arraylike.operands import as_array
+from .shape import along, flat_unless, on_axis, sizes
 
 
 def _each(function: Any, arrays: Any) -> list[Any]:

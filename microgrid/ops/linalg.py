@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from ..graph.dispatch import implements
-from ..graph.operands import floating
+from ..arraylike.dispatch import implements
+from ..arraylike.operands import as_array, floating
 from ..graph.operation import Operation
 from .products import flipped
-from .shape import arrayed, as_array
+from .shape import arrayed
 
 SlogdetResult: Any = type(np.linalg.slogdet(np.eye(1)))  # it has no public name
 
@@ -48,26 +48,26 @@ def epsilon(x: Any) -> float:
 
 # Inverses.
 
-solved: Operation = Operation(
+solve: Operation = Operation(
     "solve",
     np.linalg.solve,
     (
-        lambda g, x, a, b: -solved(flipped(a), g) @ flipped(x),
-        lambda g, x, a, b: solved(flipped(a), g),
+        lambda g, x, a, b: -solve(flipped(a), g) @ flipped(x),
+        lambda g, x, a, b: solve(flipped(a), g),
     ),
 )
-inverted = Operation("inv", np.linalg.inv, (lambda g, x, a: -flipped(x) @ g @ flipped(x),))
+inv = Operation("inv", np.linalg.inv, (lambda g, x, a: -flipped(x) @ g @ flipped(x),))
 
 
 @implements(np.linalg.solve)
-def solve(a: Any, b: Any) -> Any:
+def np_solve(a: Any, b: Any) -> Any:
     a, b = as_matrices(a), floating(b, "np.linalg.solve")
-    return solved(a, b[:, None])[..., 0] if np.ndim(b) == 1 else solved(a, b)
+    return solve(a, b[:, None])[..., 0] if np.ndim(b) == 1 else solve(a, b)
 
 
 @implements(np.linalg.inv)
-def inv(a: Any) -> Any:
-    return inverted(as_matrices(a))
+def np_inv(a: Any) -> Any:
+    return inv(as_matrices(a))
 
 
 @implements(np.linalg.matrix_power)
@@ -77,7 +77,7 @@ def matrix_power(a: Any, n: int) -> Any:
     if n == 0:
         return np.where(on_diagonal(a), np.ones_like(a), np.zeros_like(a))
     if n < 0:
-        return matrix_power(inv(a), -n)
+        return matrix_power(np_inv(a), -n)
     if n == 1:
         return a
     half = matrix_power(a, n // 2)
@@ -93,21 +93,21 @@ def _pseudo_inverse_slope(g: Any, x: Any, a: Any, cutoff: Any) -> Any:
     return (gt - a @ turned) @ (x @ xt) + xt @ (turned - turned @ (x @ a) - g @ xt)
 
 
-pseudo_inverted = Operation("pinv", np.linalg.pinv, (_pseudo_inverse_slope, None), promotes=False)
+pinv = Operation("pinv", np.linalg.pinv, (_pseudo_inverse_slope, None), promotes=False)
 
 
 @implements(np.linalg.pinv)
-def pinv(a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any = ...) -> Any:
+def np_pinv(a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any = ...) -> Any:
     a = symmetrised(as_matrices(a)) if hermitian else as_matrices(a, square=False)
     if rcond is not None and rtol is not ...:
         raise ValueError("give rcond or rtol, and not both")
     if rcond is None and (rtol is None or rtol is ...):
-        return pseudo_inverted(a, 1e-15 if rtol else max(a.shape[-2:]) * epsilon(a))
+        return pinv(a, 1e-15 if rtol else max(a.shape[-2:]) * epsilon(a))
     # What a chosen cutoff drops need not be 0, and it has a say in the directions that are kept.
     cutoff = as_array(rtol if rcond is None else rcond, "np.linalg.pinv")
     u, s, _ = np.linalg.svd(a, full_matrices=False)
     dropped = np.where((s <= cutoff[..., None] * s[..., :1])[..., None, :], u, 0)
-    return pseudo_inverted(a - dropped @ (flipped(dropped) @ a), cutoff)
+    return pinv(a - dropped @ (flipped(dropped) @ a), cutoff)
 
 
 # Determinants.
@@ -133,7 +133,7 @@ def _cofactors_slope(g: Any, out: Any, a: Any, determinant: Any) -> Any:
     """A determinant is linear in each row, so put each row of `g` in turn in place of `a`'s."""
     row = on_diagonal(a)[:, :, None]
     swapped = np.where(row, g[..., None, :, :], a[..., None, :, :])
-    return np.sum(np.where(row, 0, cofactors(swapped, determined(swapped))), axis=-3)
+    return np.sum(np.where(row, 0, cofactors(swapped, det(swapped))), axis=-3)
 
 
 def _per_matrix(x: Any) -> Any:
@@ -141,28 +141,28 @@ def _per_matrix(x: Any) -> Any:
 
 
 cofactors: Operation = Operation("cofactors", _cofactors, (_cofactors_slope, None))
-determined: Operation = Operation(
+det: Operation = Operation(
     "det", np.linalg.det, (lambda g, out, a: _per_matrix(g) * cofactors(a, out),)
 )
 
 
 def _log_determinant_slope(g: Any, out: Any, a: Any) -> Any:
     singular = out[..., :1, None] == 0
-    inverse = inverted(np.where(singular, on_diagonal(a), a))
+    inverse = inv(np.where(singular, on_diagonal(a), a))
     return g[..., 1:, None] * np.where(singular & (g[..., 1:, None] != 0), np.nan, flipped(inverse))
 
 
-log_determined = Operation(
+slogdet = Operation(
     "slogdet", lambda a: np.stack(np.linalg.slogdet(a), -1), (_log_determinant_slope,)
 )
 
 
 @implements(np.linalg.det)
-def det(a: Any) -> Any:
-    return determined(as_matrices(a))
+def np_det(a: Any) -> Any:
+    return det(as_matrices(a))
 
 
 @implements(np.linalg.slogdet)
-def slogdet(a: Any) -> Any:
-    packed = log_determined(as_matrices(a))
+def np_slogdet(a: Any) -> Any:
+    packed = slogdet(as_matrices(a))
     return SlogdetResult(packed[..., 0], packed[..., 1])

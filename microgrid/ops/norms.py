@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from ..graph.dispatch import implements
-from ..graph.operands import floating
+from ..arraylike.dispatch import implements
+from ..arraylike.operands import floating
 from ..graph.operation import Operation
-from .reducing import axes_of, largest, restored, smallest, summed
+from .reducing import axes_of, reduce_max, reduce_min, reduce_sum, restored
 
 
 def _length(x: Any, order: float, axis: tuple[int, ...], keepdims: Any) -> Any:
@@ -21,10 +21,10 @@ def _length(x: Any, order: float, axis: tuple[int, ...], keepdims: Any) -> Any:
         if ((squares > limits.tiny / limits.eps) & (squares < limits.max)).all():
             return np.sqrt(squares)
     size = np.abs(x)
-    scale = (largest if order > 0 else smallest)(size, axis=axis, keepdims=keepdims)
+    scale = (reduce_max if order > 0 else reduce_min)(size, axis=axis, keepdims=keepdims)
     scale = np.where((scale > 0) & (scale < np.inf), scale, 1)
     ratio = size / restored(scale, x, axis, keepdims)
-    total = summed(ratio**order, axis=axis, keepdims=keepdims)
+    total = reduce_sum(ratio**order, axis=axis, keepdims=keepdims)
     return scale * (np.sqrt(total) if order == 2 else total ** (1 / order))
 
 
@@ -37,7 +37,7 @@ def _length_slope(g: Any, out: Any, x: Any, order: float, axis: Any, keepdims: b
     return np.where(flat, 0, g * np.sign(x) * ratio ** (order - 1))
 
 
-length = Operation("norm", _length, (_length_slope,), inline=True)
+norm = Operation("norm", _length, (_length_slope,), inline=True)
 
 
 @implements(np.linalg.vector_norm)
@@ -48,22 +48,22 @@ def vector_norm(x: Any, *, axis: Any = None, keepdims: bool = False, ord: Any = 
     over = {"axis": axes_of(x, axis), "keepdims": bool(keepdims)}
     order = 2.0 if ord is None else float(ord)
     if order == 0:
-        return summed((x != 0).astype(x.dtype), **over)
+        return reduce_sum((x != 0).astype(x.dtype), **over)
     if order == 1 or not x.shape or (order > 0 and not x.size):
-        return summed(np.abs(x), **over)
+        return reduce_sum(np.abs(x), **over)
     if math.isinf(order):
-        return (largest if order > 0 else smallest)(np.abs(x), **over)
+        return (reduce_max if order > 0 else reduce_min)(np.abs(x), **over)
     with np.errstate(all="ignore"):
-        return length(x, order=order, **over)
+        return norm(x, order=order, **over)
 
 
 @implements(np.linalg.matrix_norm)
 def matrix_norm(x: Any, *, keepdims: bool = False, ord: Any = "fro") -> Any:
-    return norm(x, ord, (-2, -1), keepdims)
+    return np_norm(x, ord, (-2, -1), keepdims)
 
 
 @implements(np.linalg.norm)
-def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
+def np_norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
     x = floating(x, "norm")
     axes = tuple(range(x.ndim)) if axis is None else normalize_axis_tuple(axis, x.ndim)
     if len(axes) == 1 or (axis is None and ord is None):

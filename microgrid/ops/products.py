@@ -9,21 +9,21 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from ..graph.dispatch import implements
+from ..arraylike.dispatch import describe, implements
+from ..arraylike.operands import as_array, clean
+from ..graph.arrays import shape_of
 from ..graph.errors import InputError
-from ..graph.names import here
-from ..graph.operands import clean, describe
 from ..graph.operation import Operation
-from ..graph.vertex import shape_of
+from ..origins.sites import here
 from .arithmetic import mul
-from .reducing import summed
-from .shape import as_array, reshaped, transposed
+from .reducing import reduce_sum
+from .shape import reshape, transpose
 
 
 def flipped(x: Any) -> Any:
     """Each matrix in a stack, transposed."""
     last = x.ndim - 1
-    return x.T if last == 1 else transposed(x, axes=(*range(last - 1), last, last - 1))
+    return x.T if last == 1 else transpose(x, axes=(*range(last - 1), last, last - 1))
 
 
 def _left(g: Any, out: Any, x: Any, y: Any) -> Any:
@@ -42,7 +42,9 @@ def _right(g: Any, out: Any, x: Any, y: Any) -> Any:
     return flipped(x) @ g
 
 
-matmul = implements(np.matmul, np.linalg.matmul)(Operation("matmul", np.matmul, (_left, _right)))
+matmul = implements(np.matmul, np.linalg.matmul)(
+    Operation("matmul", np.matmul, (_left, _right), sign="@")
+)
 
 
 @implements(np.dot)
@@ -70,10 +72,10 @@ def tensordot(a: Any, b: Any, axes: Any = 2) -> Any:
     free_a = [axis for axis in range(len(left)) if axis not in over_a]
     free_b = [axis for axis in range(len(right)) if axis not in over_b]
     rows, columns = [left[axis] for axis in free_a], [right[axis] for axis in free_b]
-    a = reshaped(transposed(a, axes=(*free_a, *over_a)), shape=(math.prod(rows), math.prod(shared)))
-    b = transposed(b, axes=(*over_b, *free_b))
-    b = reshaped(b, shape=(math.prod(shared), math.prod(columns)))
-    return reshaped(matmul(a, b), shape=(*rows, *columns))
+    a = reshape(transpose(a, axes=(*free_a, *over_a)), shape=(math.prod(rows), math.prod(shared)))
+    b = transpose(b, axes=(*over_b, *free_b))
+    b = reshape(b, shape=(math.prod(shared), math.prod(columns)))
+    return reshape(matmul(a, b), shape=(*rows, *columns))
 
 
 @implements(np.inner)
@@ -97,13 +99,13 @@ def vecdot(x1: Any, x2: Any, *, axis: int = -1) -> Any:
     if a.shape[-1] != b.shape[-1]:
         raise ValueError("the vectors differ in length")
     terms = mul(a, b)
-    return summed(terms, axis=(terms.ndim - 1,), keepdims=False).astype(terms.dtype, copy=False)
+    return reduce_sum(terms, axis=(terms.ndim - 1,), keepdims=False).astype(terms.dtype, copy=False)
 
 
 @implements(np.outer)
 def outer(a: Any, b: Any) -> Any:
     a, b = as_array(a, "np.outer"), as_array(b, "np.outer")
-    return mul(reshaped(a, shape=(a.size, 1)), reshaped(b, shape=(1, b.size)))
+    return mul(reshape(a, shape=(a.size, 1)), reshape(b, shape=(1, b.size)))
 
 
 @implements(np.linalg.outer)
@@ -118,9 +120,9 @@ def kron(a: Any, b: Any) -> Any:
     a, b = as_array(a, "np.kron"), as_array(b, "np.kron")
     ndim = max(a.ndim, b.ndim)
     left, right = ((1,) * (ndim - x.ndim) + x.shape for x in (a, b))
-    a = reshaped(a, shape=tuple(n for size in left for n in (size, 1)))
-    b = reshaped(b, shape=tuple(n for size in right for n in (1, size)))
-    return reshaped(mul(a, b), shape=tuple(m * n for m, n in zip(left, right, strict=True)))
+    a = reshape(a, shape=tuple(n for size in left for n in (size, 1)))
+    b = reshape(b, shape=tuple(n for size in right for n in (1, size)))
+    return reshape(mul(a, b), shape=tuple(m * n for m, n in zip(left, right, strict=True)))
 
 
 @implements(np.cross)
@@ -185,10 +187,10 @@ def _convolve(a: Any, v: Any, start: int, stop: int) -> Any:
 
 def _slid_back(g: Any, out: Any, a: Any, v: Any, start: int, stop: int) -> Any:
     first = v.shape[0] - 1 - start
-    return convolved(g, v[::-1], start=first, stop=first + a.shape[0])
+    return convolve(g, v[::-1], start=first, stop=first + a.shape[0])
 
 
-convolved: Operation = Operation(
+convolve: Operation = Operation(
     "convolve",
     _convolve,
     (_slid_back, lambda g, out, a, v, start, stop: _slid_back(g, out, v, a, start, stop)),
@@ -210,11 +212,11 @@ def _slide(a: Any, v: Any, mode: str, user: str) -> Any:
     if mode not in windows:
         raise ValueError(f"mode must be 'full', 'same' or 'valid', not {mode!r}")
     start, stop = windows[mode]
-    return convolved(a, v[::-1] if correlates else v, start=start, stop=stop)
+    return convolve(a, v[::-1] if correlates else v, start=start, stop=stop)
 
 
 @implements(np.convolve)
-def convolve(a: Any, v: Any, mode: str = "full") -> Any:
+def np_convolve(a: Any, v: Any, mode: str = "full") -> Any:
     return _slide(a, v, mode, "np.convolve")
 
 

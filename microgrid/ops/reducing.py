@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from ..graph.dispatch import implements
+from ..arraylike.dispatch import implements
+from ..arraylike.operands import as_array
+from ..graph.arrays import shape_of
 from ..graph.operation import Operation
-from ..graph.vertex import shape_of
-from .records import public
-from .shape import as_array, astype, repeated, reshaped
+from .records import or_if_moderate
+from .shape import astype, broadcast, reshape
 
 Axes = tuple[int, ...]
 
@@ -36,7 +37,7 @@ def restored(reduced: Any, x: Any, axis: Axes, keepdims: bool) -> Any:
     """The result of reducing `x`, or its gradient, in a shape that broadcasts against `x`."""
     if keepdims or not shape_of(reduced):
         return reduced
-    return reshaped(reduced, shape=tuple(1 if at in axis else n for at, n in enumerate(x.shape)))
+    return reshape(reduced, shape=tuple(1 if at in axis else n for at, n in enumerate(x.shape)))
 
 
 def in_rows(a: Any, axis: Axes) -> Any:
@@ -48,30 +49,30 @@ def in_rows(a: Any, axis: Axes) -> Any:
 def kept(reduced: Any, a: Any, axis: Axes, keepdims: bool) -> Any:
     """A result that has lost the axes of `a` it was reduced over, as `keepdims` asks for it."""
     shape = tuple(1 if at in axis else size for at, size in enumerate(a.shape))
-    return reshaped(reduced, shape=shape) if keepdims else reduced
+    return reshape(reduced, shape=shape) if keepdims else reduced
 
 
-summed = Operation(
+reduce_sum = Operation(
     "sum",
     lambda x, axis, keepdims: np.add.reduce(x, axis, keepdims=keepdims),
-    (lambda g, out, x, axis, keepdims: repeated(restored(g, x, axis, keepdims), shape=x.shape),),
+    (lambda g, out, x, axis, keepdims: broadcast(restored(g, x, axis, keepdims), shape=x.shape),),
     selects=True,
 )
 
 
 def _share_among_ties(g: Any, out: Any, x: Any, axis: Axes, keepdims: bool) -> Any:
     chosen = (x == restored(out, x, axis, keepdims)) | (x != x)
-    ties = summed(chosen.astype(x.dtype), axis=axis, keepdims=True)
+    ties = reduce_sum(chosen.astype(x.dtype), axis=axis, keepdims=True)
     return np.where(chosen, restored(g, x, axis, keepdims) / ties, 0)
 
 
-largest = Operation(
+reduce_max = Operation(
     "max",
     lambda x, axis, keepdims: np.maximum.reduce(x, axis, keepdims=keepdims),
     (_share_among_ties,),
     selects=True,
 )
-smallest = Operation(
+reduce_min = Operation(
     "min",
     lambda x, axis, keepdims: np.minimum.reduce(x, axis, keepdims=keepdims),
     (_share_among_ties,),
@@ -118,7 +119,7 @@ def sum(
     where: Any = True,
 ) -> Any:
     a = masked(a if dtype is None else astype(a, dtype), where, 0)
-    total = summed(a, axis=axes_of(a, axis), keepdims=bool(keepdims))
+    total = reduce_sum(a, axis=axes_of(a, axis), keepdims=bool(keepdims))
     total = total if initial is None else total + _initial(initial, total.dtype)
     return total if dtype is None else astype(total, dtype, copy=False)
 
@@ -144,28 +145,28 @@ def _extreme(op: Operation, pair: Any, a: Any, axis: Any, keepdims: bool, initia
 
 @implements(np.max, np.amax)
 def max(a: Any, axis: Any = None, *, keepdims: bool = False, initial: Any = None) -> Any:
-    return _extreme(largest, np.maximum, a, axis, keepdims, initial)
+    return _extreme(reduce_max, np.maximum, a, axis, keepdims, initial)
 
 
 @implements(np.min, np.amin)
 def min(a: Any, axis: Any = None, *, keepdims: bool = False, initial: Any = None) -> Any:
-    return _extreme(smallest, np.minimum, a, axis, keepdims, initial)
+    return _extreme(reduce_min, np.minimum, a, axis, keepdims, initial)
 
 
 def _shifted(x: Any, axis: Axes) -> tuple[Any, Any, Any]:
     """`x` less its largest entry, that entry, and `log(sum(exp(the former)))`."""
-    top = largest(x, axis=axis, keepdims=True)
+    top = reduce_max(x, axis=axis, keepdims=True)
     below = np.where(x == top, 0, x - top)  # an infinite top is no reason for NaN
     # The top's own 1 is left out of the sum, so that a sum of 1 + 1e-30 keeps its logarithm.
-    ties = summed((x == top).astype(below.dtype), axis=axis, keepdims=True)
-    others = summed(np.where(x == top, 0, np.exp(below)), axis=axis, keepdims=True)
+    ties = reduce_sum((x == top).astype(below.dtype), axis=axis, keepdims=True)
+    others = reduce_sum(np.where(x == top, 0, np.exp(below)), axis=axis, keepdims=True)
     return below, top, np.log1p(others + (ties - 1))
 
 
 def _softmax(x: Any, axis: Axes) -> Any:
-    top = largest(x, axis=axis, keepdims=True)
+    top = reduce_max(x, axis=axis, keepdims=True)
     e = np.exp(np.where(x == top, 0, x - top))
-    return e * (1 / summed(e, axis=axis, keepdims=True))
+    return e * (1 / reduce_sum(e, axis=axis, keepdims=True))
 
 
 def _log_softmax(x: Any, axis: Axes) -> Any:
@@ -191,50 +192,36 @@ def _moderate_log_softmax(x: Any, axis: Axes) -> Any:
 def _log_sum_exp(x: Any, axis: Axes, keepdims: bool) -> Any:
     _, top, rest = _shifted(x, axis)
     free = tuple(size for at, size in enumerate(shape_of(x)) if at not in axis)
-    total = top + rest if keepdims else reshaped(top + rest, shape=free)
+    total = top + rest if keepdims else reshape(top + rest, shape=free)
     return total[()] if type(total) is np.ndarray else total
 
 
 def _centred(g: Any, p: Any, axis: Axes) -> Any:
     """`g - p * sum(g)`. Where p is near 1 that cancels, so there it is found from the others."""
-    share = g - p * summed(g, axis=axis, keepdims=True)
+    share = g - p * reduce_sum(g, axis=axis, keepdims=True)
     likely = p > 0.75
     if type(likely) is np.ndarray and not likely.any():
         return share
-    return np.where(likely, -summed(np.where(likely, 0, share), axis=axis, keepdims=True), share)
+    return np.where(
+        likely, -reduce_sum(np.where(likely, 0, share), axis=axis, keepdims=True), share
+    )
 
 
-normalised = Operation(
+softmax = Operation(
     "softmax",
-    _softmax,
+    or_if_moderate(_softmax, _moderate_softmax),
     (lambda g, p, x, axis: _centred(g * p, p, axis),),
-    moderate=_moderate_softmax,
     inline=True,
 )
-log_normalised = Operation(
+log_softmax = Operation(
     "log_softmax",
-    _log_softmax,
-    (lambda g, out, x, axis: _centred(g, normalised(x, axis=axis), axis),),
-    moderate=_moderate_log_softmax,
+    or_if_moderate(_log_softmax, _moderate_log_softmax),
+    (lambda g, out, x, axis: _centred(g, softmax(x, axis=axis), axis),),
     inline=True,
 )
-log_summed = Operation(
+logsumexp = Operation(
     "logsumexp",
     _log_sum_exp,
-    (lambda g, out, x, axis, keepdims: restored(g, x, axis, keepdims) * normalised(x, axis=axis),),
+    (lambda g, out, x, axis, keepdims: restored(g, x, axis, keepdims) * softmax(x, axis=axis),),
     inline=True,
 )
-
-
-@public
-def softmax(x: Any, axis: Any = -1) -> Any:
-    """`exp(x) / sum(exp(x))` along `axis`, without overflow."""
-    with np.errstate(invalid="ignore"):
-        return normalised(x, axis=axes_of(x, axis))
-
-
-@public
-def logsumexp(x: Any, axis: Any = None, keepdims: bool = False) -> Any:
-    """`log(sum(exp(x)))` over `axis`, without overflow."""
-    with np.errstate(invalid="ignore"):
-        return log_summed(x, axis=axes_of(x, axis), keepdims=bool(keepdims))

@@ -9,42 +9,43 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from ..graph.dispatch import implements
+from ..arraylike.dispatch import implements
+from ..arraylike.node import Node
+from ..arraylike.operands import as_array, clean
+from ..arraylike.views import view
+from ..graph.arrays import is_number
 from ..graph.errors import UnsupportedError
-from ..graph.leaves import constant_on
-from ..graph.names import here
-from ..graph.node import Node
-from ..graph.operands import clean
+from ..graph.level import Reverse
+from ..graph.node import Handle, detach
 from ..graph.operation import Operation
-from ..graph.vertex import Handle, detach
-from ..graph.views import view
+from ..origins.sites import here
 
 
 def arrayed(x: Any) -> Any:
     """A number as an array. An array stays as it is, whichever library it is from."""
-    return np.asarray(x) if isinstance(x, int | float | np.generic) else x
+    return np.asarray(x) if is_number(x) else x
 
 
 def _repeat_to(x: Any, shape: tuple[int, ...]) -> Any:
-    if not isinstance(x, float | np.generic):
+    if not is_number(x):
         return np.broadcast_to(x, shape)
     x = np.asarray(x)  # the same, in a fifth of the time
     return np.ndarray(shape, x.dtype, x.tobytes(), 0, (0,) * len(shape))
 
 
-reshaped: Operation = Operation(
+reshape: Operation = Operation(
     "reshape",
     lambda x, shape: arrayed(x).reshape(shape),
-    (lambda g, out, x, shape: reshaped(g, shape=x.shape),),
+    (lambda g, out, x, shape: reshape(g, shape=x.shape),),
     selects=True,
 )
-transposed: Operation = Operation(
+transpose: Operation = Operation(
     "transpose",
     lambda x, axes: x.transpose(axes),
-    (lambda g, out, x, axes: transposed(g, axes=tuple(map(axes.index, range(len(axes))))),),
+    (lambda g, out, x, axes: transpose(g, axes=tuple(map(axes.index, range(len(axes))))),),
     selects=True,
 )
-repeated = Operation("broadcast_to", _repeat_to, (lambda g, out, x, shape: g,), selects=True)
+broadcast = Operation("broadcast_to", _repeat_to, (lambda g, out, x, shape: g,), selects=True)
 cast = Operation(
     "astype",
     lambda x, dtype: arrayed(x).astype(dtype),
@@ -52,18 +53,12 @@ cast = Operation(
     elementwise=True,
     selects=True,
 )
-copied = Operation("copy", np.copy, (lambda g, out, x: g,), elementwise=True, selects=True)
+copy = Operation("copy", np.copy, (lambda g, out, x: g,), elementwise=True, selects=True)
 
 
 def sizes(shape: Any) -> tuple[int, ...]:
     """A shape argument as a tuple of ints."""
     return tuple(map(operator.index, shape if np.iterable(shape) else (shape,)))
-
-
-def as_array(value: Any, user: str) -> Any:
-    """A node as it is, and plain data as an array. `user` is who needs it, for errors."""
-    value = clean(value, user)
-    return value if isinstance(value, Handle) else np.asarray(value)
 
 
 def flat_unless(a: Any, axis: int | None, user: str) -> tuple[Any, int]:
@@ -94,30 +89,30 @@ def _blank(a: Any) -> np.ndarray:
 
 
 @implements(np.reshape, view=True)
-def reshape(a: Any, shape: Any, order: str = "C") -> Any:
+def np_reshape(a: Any, shape: Any, order: str = "C") -> Any:
     shape = sizes(shape)
     if order == "F":
-        return transpose(reshape(transpose(a), shape[::-1]))
+        return np_transpose(np_reshape(np_transpose(a), shape[::-1]))
     if order != "C":
         raise UnsupportedError(f"Nodes take order='C' or 'F', not {order!r} ({here()}).")
     if shape.count(-1) == 1 and (rest := -math.prod(shape)) > 0 and a.size % rest == 0:
         shape = tuple(a.size // rest if size == -1 else size for size in shape)
-    return view(a, lambda x: reshaped(x, shape=shape))
+    return view(a, lambda x: reshape(x, shape=shape))
 
 
 @implements(np.transpose, view=True)
-def transpose(a: Any, axes: Any = None) -> Any:
+def np_transpose(a: Any, axes: Any = None) -> Any:
     if not a.shape:
         return a
     order = tuple(range(a.ndim))[::-1] if axes is None else normalize_axis_tuple(axes, a.ndim)
-    return view(a, lambda x: transposed(x, axes=order))
+    return view(a, lambda x: transpose(x, axes=order))
 
 
 @implements(np.swapaxes, view=True)
 def swapaxes(a: Any, axis1: int, axis2: int) -> Any:
     axes = list(range(a.ndim))
     axes[axis1], axes[axis2] = axes[axis2], axes[axis1]
-    return transpose(a, axes)
+    return np_transpose(a, axes)
 
 
 @implements(np.matrix_transpose, np.linalg.matrix_transpose, view=True)
@@ -134,31 +129,31 @@ def _numbered(a: Any) -> np.ndarray:
 
 @implements(np.moveaxis, view=True)
 def moveaxis(a: Any, source: Any, destination: Any) -> Any:
-    return transpose(a, np.moveaxis(_numbered(a), source, destination).shape)
+    return np_transpose(a, np.moveaxis(_numbered(a), source, destination).shape)
 
 
 @implements(np.rollaxis, view=True)
 def rollaxis(a: Any, axis: int, start: int = 0) -> Any:
-    return transpose(a, np.rollaxis(_numbered(a), axis, start).shape)
+    return np_transpose(a, np.rollaxis(_numbered(a), axis, start).shape)
 
 
 @implements(np.ravel, view=True)
 def ravel(a: Any, order: str = "C") -> Any:
     if order != "C":
-        return ravel(transpose(a)) if order == "F" else reshape(a, (a.size,), order)
+        return ravel(np_transpose(a)) if order == "F" else np_reshape(a, (a.size,), order)
     # Where reshape would give a view with gaps, NumPy's ravel gives a copy.
-    return view(a, lambda x: x.ravel() if type(x) is np.ndarray else reshaped(x, shape=(x.size,)))
+    return view(a, lambda x: x.ravel() if type(x) is np.ndarray else reshape(x, shape=(x.size,)))
 
 
 @implements(np.squeeze, view=True)
 def squeeze(a: Any, axis: Any = None) -> Any:
-    return reshape(a, _blank(a).squeeze(axis).shape)
+    return np_reshape(a, _blank(a).squeeze(axis).shape)
 
 
 @implements(np.broadcast_to, view=True)
 def broadcast_to(array: Any, shape: Any) -> Any:
     shape = sizes(shape)
-    return view(array, lambda x: repeated(x, shape=shape))
+    return view(array, lambda x: broadcast(x, shape=shape))
 
 
 @implements(np.broadcast_arrays, view=True)
@@ -170,7 +165,7 @@ def broadcast_arrays(*args: Any) -> Any:
 
 @implements(np.expand_dims, view=True)
 def expand_dims(a: Any, axis: Any) -> Any:
-    return reshape(a, np.expand_dims(_blank(a), axis).shape)
+    return np_reshape(a, np.expand_dims(_blank(a), axis).shape)
 
 
 def _at_least(function: Any) -> None:
@@ -193,11 +188,11 @@ def real(val: Any) -> Any:
 
 
 @implements(np.copy)
-def copy(a: Any, order: str = "K") -> Any:
+def np_copy(a: Any, order: str = "K") -> Any:
     if order not in ("C", "F") or a.ndim < 2:
-        return copied(a)
+        return copy(a)
     # The layout decides whether a later reshape is a view, and so where writes to it go.
-    return reshape(ravel(copied(a), order), a.shape, order)
+    return np_reshape(ravel(copy(a), order), a.shape, order)
 
 
 @implements(np.astype, view=True)
@@ -215,12 +210,12 @@ def full_like(a: Node, fill_value: Any, dtype: Any = None, *, shape: Any = None)
     """A node, and not an array, so that nodes can be written into it."""
     dtype = np.dtype(dtype or a.dtype)
     fill = clean(fill_value, "np.full_like")
-    if dtype.kind != "f" and not a._vertex.level.records:
+    if dtype.kind != "f" and isinstance(a._vertex.level, Reverse):
         fill = detach(fill)
     elif not isinstance(fill, Handle):
-        fill = constant_on(a._vertex.level, np.asarray(fill, dtype)[()])
-    fill = repeated(cast(fill, dtype=dtype), shape=a.shape if shape is None else sizes(shape))
-    return copied(fill)
+        fill = a._vertex.level.constant(np.asarray(fill, dtype)[()])
+    fill = broadcast(cast(fill, dtype=dtype), shape=a.shape if shape is None else sizes(shape))
+    return copy(fill)
 
 
 @implements(np.zeros_like, np.empty_like)

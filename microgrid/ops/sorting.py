@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from ..graph.dispatch import implements
-from ..graph.operands import clean
+from ..arraylike.dispatch import implements
+from ..arraylike.operands import as_array, clean
 from ..graph.operation import Operation
-from .indexing import ARRAY, getitem, scattered
+from .indexing import ARRAY, np_getitem, scatter
 from .reducing import axes_of, in_rows, kept
-from .shape import as_array, flat_unless, on_axis, sizes
+from .shape import flat_unless, on_axis, sizes
 
 
 @implements(np.take)
@@ -27,7 +27,7 @@ def take(a: Any, indices: Any, axis: int | None = None, *, mode: str = "raise") 
         indices = np.minimum(np.maximum(indices, 0), a.shape[axis] - 1)
     elif mode != "raise":
         raise ValueError(f"mode is 'raise', 'wrap' or 'clip', not {mode!r}")
-    return getitem(a, (*[slice(None)] * axis, indices))
+    return np_getitem(a, (*[slice(None)] * axis, indices))
 
 
 @implements(np.take_along_axis)
@@ -39,7 +39,7 @@ def take_along_axis(arr: Any, indices: Any, axis: int | None = -1) -> Any:
     if indices.ndim != arr.ndim:
         raise ValueError("the indices need as many axes as the array")
     index = [on_axis(np.arange(size), at, arr.ndim) for at, size in enumerate(arr.shape)]
-    return getitem(arr, (*index[:axis], indices, *index[axis + 1 :]))
+    return np_getitem(arr, (*index[:axis], indices, *index[axis + 1 :]))
 
 
 def _unsorted(g: Any, out: Any, x: Any) -> Any:
@@ -49,10 +49,10 @@ def _unsorted(g: Any, out: Any, x: Any) -> Any:
     first = np.ones((*x.shape[:-1], 1), bool)
     run = np.cumsum(np.concatenate([first, out[..., 1:] != out[..., :-1]], -1)) - 1
     flat = {"key": (ARRAY,), "shape": (x.size,)}
-    lengths = scattered(np.ones(x.size, g.dtype), run, **flat)
-    shares = getitem(scattered(np.ravel(g), run, **flat), run) / getitem(lengths, run)
+    lengths = scatter(np.ones(x.size, g.dtype), run, **flat)
+    shares = np_getitem(scatter(np.ravel(g), run, **flat), run) / np_getitem(lengths, run)
     starts = np.arange(0, x.size, x.shape[-1]).reshape(first.shape)
-    return np.reshape(scattered(shares, np.ravel(np.argsort(x) + starts), **flat), x.shape)
+    return np.reshape(scatter(shares, np.ravel(np.argsort(x) + starts), **flat), x.shape)
 
 
 def _unpartitioned(g: Any, out: Any, x: Any, kth: Any) -> Any:
@@ -60,8 +60,8 @@ def _unpartitioned(g: Any, out: Any, x: Any, kth: Any) -> Any:
     return _unsorted(take_along_axis(g, order), take_along_axis(out, order), x)
 
 
-sorted_rows = Operation("sort", np.sort, (_unsorted,), selects=True)
-partitioned_rows = Operation("partition", np.partition, (_unpartitioned,), selects=True)
+sort = Operation("sort", np.sort, (_unsorted,), selects=True)
+partition = Operation("partition", np.partition, (_unpartitioned,), selects=True)
 
 
 def _on_rows(op: Operation, a: Any, axis: int | None, **settings: Any) -> Any:
@@ -73,20 +73,20 @@ def _on_rows(op: Operation, a: Any, axis: int | None, **settings: Any) -> Any:
 
 
 @implements(np.sort)
-def sort(a: Any, axis: int | None = -1, kind: Any = None, *, stable: Any = None) -> Any:
+def np_sort(a: Any, axis: int | None = -1, kind: Any = None, *, stable: Any = None) -> Any:
     np.sort([], kind=kind, stable=stable)  # checked only: every method gives the same numbers
-    return _on_rows(sorted_rows, a, axis)
+    return _on_rows(sort, a, axis)
 
 
 @implements(np.partition)
-def partition(a: Any, kth: Any, axis: int | None = -1) -> Any:
-    return _on_rows(partitioned_rows, a, axis, kth=sizes(kth))
+def np_partition(a: Any, kth: Any, axis: int | None = -1) -> Any:
+    return _on_rows(partition, a, axis, kth=sizes(kth))
 
 
 @implements(np.median)
 def median(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
     axes = axes_of(a, axis)
-    rows = sorted_rows(in_rows(a, axes))
+    rows = sort(in_rows(a, axes))
     size = rows.shape[-1]
     middle = np.mean(rows[..., (size - 1) // 2 : size // 2 + 1], -1)
     if size:  # NaN sorts last
@@ -103,7 +103,7 @@ def quantile(a: Any, q: Any, axis: Any = None, *, keepdims: bool = False) -> Any
     q = np.asarray(q, np.float64)
     if not np.all((q >= 0) & (q <= 1)):
         raise ValueError("a quantile lies between 0 and 1, and a percentile between 0 and 100")
-    rows = np.moveaxis(sorted_rows(in_rows(a, axes)), -1, 0)
+    rows = np.moveaxis(sort(in_rows(a, axes)), -1, 0)
     place = q * (len(rows) - 1)
     low, high = (take(rows, rounded(place).astype(int), 0) for rounded in (np.floor, np.ceil))
     part = np.reshape(place % 1, q.shape + (1,) * (rows.ndim - 1)).astype(dtype)

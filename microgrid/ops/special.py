@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from ..graph.dispatch import implements
-from ..graph.operation import Operation, Rule
+from ..arraylike.dispatch import implements
+from ..graph.arrays import Rule
+from ..graph.operation import Operation
 
 ROOT_2, ROOT_PI = math.sqrt(2), math.sqrt(math.pi)
 

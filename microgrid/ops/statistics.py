@@ -8,17 +8,17 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from ..graph.dispatch import implements
-from ..graph.operands import clean
+from ..arraylike.dispatch import implements
+from ..arraylike.operands import as_array, clean
 from ..graph.operation import Operation
 from .constant import stop_gradient
-from .reducing import Axes, axes_of, count_where, in_rows, kept, masked, summed
-from .shape import along, as_array, flat_unless, on_axis, reshaped, typed
+from .reducing import Axes, axes_of, count_where, in_rows, kept, masked, reduce_sum
+from .shape import along, flat_unless, on_axis, reshape, typed
 
-running_sum: Operation = Operation(
+cumsum: Operation = Operation(
     "cumsum",
     lambda x, axis: np.cumsum(x, axis),
-    (lambda g, out, x, axis: np.flip(running_sum(np.flip(g, axis), axis=axis), axis),),
+    (lambda g, out, x, axis: np.flip(cumsum(np.flip(g, axis), axis=axis), axis),),
     selects=True,
 )
 
@@ -45,9 +45,7 @@ def _running_product_slope(g: Any, out: Any, x: Any, axis: int) -> Any:
     return _delayed(out, axis) * tail
 
 
-running_product = Operation(
-    "cumprod", lambda x, axis: np.cumprod(x, axis), (_running_product_slope,)
-)
+cumprod = Operation("cumprod", lambda x, axis: np.cumprod(x, axis), (_running_product_slope,))
 
 
 def _product_slope(g: Any, out: Any, x: Any) -> Any:
@@ -60,7 +58,7 @@ def _product_slope(g: Any, out: Any, x: Any) -> Any:
     return np.expand_dims(g, -1) * (before * after[..., ::-1])
 
 
-row_product = Operation("prod", lambda x: np.multiply.reduce(x, -1), (_product_slope,))
+prod = Operation("prod", lambda x: np.multiply.reduce(x, -1), (_product_slope,))
 
 
 def _floats(a: Any, dtype: Any = None) -> Any:
@@ -73,29 +71,29 @@ def _running(op: Operation, a: Any, axis: int | None, dtype: Any) -> Any:
 
 
 @implements(np.cumsum)
-def cumsum(a: Any, axis: int | None = None, dtype: Any = None) -> Any:
-    return _running(running_sum, a, axis, dtype)
+def np_cumsum(a: Any, axis: int | None = None, dtype: Any = None) -> Any:
+    return _running(cumsum, a, axis, dtype)
 
 
 @implements(np.cumprod)
-def cumprod(a: Any, axis: int | None = None, dtype: Any = None) -> Any:
-    return _running(running_product, a, axis, dtype)
+def np_cumprod(a: Any, axis: int | None = None, dtype: Any = None) -> Any:
+    return _running(cumprod, a, axis, dtype)
 
 
 @implements(np.prod)
-def prod(
+def np_prod(
     a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False, where: Any = True
 ) -> Any:
     axes = axes_of(a, axis)
     rows = in_rows(masked(typed(a, dtype), where, 1), axes)
-    return typed(kept(row_product(rows), a, axes, keepdims), dtype)
+    return typed(kept(prod(rows), a, axes, keepdims), dtype)
 
 
 def _deviations(a: Any, axis: Axes, where: Any) -> Any:
     """`a` less its mean. A second subtraction takes away the rounding error of a large mean."""
     size = count_where(a, axis, True, where, a.dtype)
     for _ in range(2):
-        a = a - summed(masked(a, where, 0), axis=axis, keepdims=True) / size
+        a = a - reduce_sum(masked(a, where, 0), axis=axis, keepdims=True) / size
     return masked(a, where, 0)
 
 
@@ -132,8 +130,8 @@ def _spread_slope(g: Any, out: Any, x: Any, axis: Axes, ddof: Any) -> Any:
     return scaled * np.where(out == 0, 0, g / _freedom(x, axis, ddof))
 
 
-variance = Operation("var", _variance, (_variance_slope,), inline=True)
-spread = Operation("std", _spread, (_spread_slope,), inline=True)
+var = Operation("var", _variance, (_variance_slope,), inline=True)
+std = Operation("std", _spread, (_spread_slope,), inline=True)
 
 
 def _measure(op: Operation, function: Any) -> Any:
@@ -159,12 +157,12 @@ def _measure(op: Operation, function: Any) -> Any:
         else:
             result = op.forward(a, axes, ddof, where)
         free = tuple(size for at, size in enumerate(a.shape) if at not in axes)
-        return result if keepdims else reshaped(result, shape=free)
+        return result if keepdims else reshape(result, shape=free)
 
     return measure
 
 
-var, std = _measure(variance, np.var), _measure(spread, np.std)
+np_var, np_std = _measure(var, np.var), _measure(std, np.std)
 
 
 @implements(np.nansum)
@@ -179,12 +177,12 @@ def nanmean(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = Fal
 
 @implements(np.nanvar)
 def nanvar(a: Any, axis: Any = None, *, ddof: Any = 0, keepdims: bool = False) -> Any:
-    return var(a, axis, ddof=ddof, keepdims=keepdims, where=~np.isnan(a))
+    return np_var(a, axis, ddof=ddof, keepdims=keepdims, where=~np.isnan(a))
 
 
 @implements(np.nanstd)
 def nanstd(a: Any, axis: Any = None, *, ddof: Any = 0, keepdims: bool = False) -> Any:
-    return std(a, axis, ddof=ddof, keepdims=keepdims, where=~np.isnan(a))
+    return np_std(a, axis, ddof=ddof, keepdims=keepdims, where=~np.isnan(a))
 
 
 def _past_nan(function: Any, a: Any, axis: Any, keepdims: bool, loser: float) -> Any:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..graph.dispatch import implements
+from ..arraylike.dispatch import implements
 from ..graph.operation import Operation
 from .records import ufunc
 

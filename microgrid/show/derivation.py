@@ -15,12 +15,12 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from ..graph.backward import fill_bypassed
+from ..arraylike.node import Node, starting_gradient
 from ..graph.errors import InputError, UnsupportedError
-from ..graph.names import here
-from ..graph.node import Node, starting_gradient
-from ..graph.nonfinite import differentiate
-from ..graph.vertex import Vertex, written_inputs
+from ..graph.vertex import Vertex
+from ..origins.ground import GROUND, all_gradients
+from ..origins.notes import written_inputs
+from ..origins.sites import here
 
 if TYPE_CHECKING:
     from .outline import Outline, Step
@@ -149,7 +149,7 @@ def explain(node: Node) -> Derivation:
     """The backward pass from `node`, with a formula for each named node. It changes no `.grad`."""
     from .outline import Outline
 
-    if not isinstance(node, Node) or node._vertex.level.depth != 0:
+    if not isinstance(node, Node) or node._vertex.level is not GROUND:
         raise UnsupportedError(
             f"explain takes a node from outside mg.grad and mg.compile ({here()}). "
             "For a function, use mg.explain(mg.trace(f, *args))."
@@ -173,8 +173,7 @@ def _gradients(root: Vertex) -> dict[Vertex, Any]:
     """What `backward` stores, from the gradient that `root` has, or else from 1."""
     seed = starting_gradient(root.value, root.grad)
     with np.errstate(all="ignore"):
-        gradients = differentiate(root, seed, keep_all=True)[0]
-        fill_bypassed(root, gradients)
+        gradients = all_gradients(root, seed)
     return gradients
 
 

@@ -12,9 +12,10 @@ from typing import Any
 
 import numpy as np
 
+from ..arraylike.node import Node
 from ..graph.errors import InputError
-from ..graph.node import Node
-from ..graph.vertex import ancestors, written_inputs
+from ..graph.vertex import ancestors
+from ..origins.notes import written_inputs
 from .notation import agree, formula, squares, summary, typeset
 from .outline import Outline, Step
 from .rendering import ARROW, render

@@ -7,8 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from ..graph.vertex import Vertex, concrete, shape_of
+from ..graph.arrays import shape_of
+from ..graph.node import concrete
+from ..graph.vertex import Vertex
 from ..ops.indexing import whole
+from ..origins.notes import as_written, call_of
 from .outline import Outline, Step, operands, title
 
 SUM, PRODUCT, SIGN, POWER, ATOM = range(5)  # how tightly a piece of text holds together
@@ -34,7 +37,7 @@ def formula(step: Step, outline: Outline, numbers: bool = False) -> str:
     """
     if step.kind == "folded":
         return f"… {sum(each is step for each in outline.step_of.values()):,} steps …"
-    if not (step.vertex.written or step.vertex).inputs:
+    if not as_written(step.vertex).inputs:
         return ""
     return _Writer(outline, numbers).operation(step.vertex)[0]
 
@@ -107,10 +110,10 @@ class _Writer:
 
     def operation(self, vertex: Vertex) -> Text:
         name = title(vertex)
-        if vertex.call is not None:
-            args, settings = list(vertex.call.args), vertex.call.kwargs
+        if (call := call_of(vertex)) is not None:
+            args, settings = list(call.args), call.kwargs
         else:
-            written = vertex.written or vertex
+            written = as_written(vertex)
             args = [operands(vertex)] if written.op.joins else operands(vertex)
             settings = _said(written)
         if name in INFIX and len(args) == 2 and not settings:
@@ -147,7 +150,7 @@ class _Writer:
             named = vertex in self.outline.step_of
             if named and not (self.numbers and not shape_of(vertex.value)):
                 return self.outline.names[vertex], ATOM
-            if not named and (vertex.written or vertex).inputs:
+            if not named and as_written(vertex).inputs:
                 return self.operation(vertex)
             value = vertex.value
         if isinstance(value, float) and vertex not in self.outline.step_of:

@@ -16,10 +16,14 @@ from typing import Any
 
 import numpy as np
 
+from ..arraylike.node import Node
+from ..graph.arrays import NO_SETTINGS, shape_of
 from ..graph.errors import InputError, UnsupportedError
-from ..graph.leaves import CONSTANT
-from ..graph.node import Node, node_at
-from ..graph.vertex import GROUND, NO_SETTINGS, Vertex, ancestors, concrete, is_finite, shape_of
+from ..graph.node import concrete, is_finite, node_at
+from ..graph.operation import CONSTANT
+from ..graph.vertex import Vertex, ancestors
+from ..origins.ground import GROUND
+from ..origins.notes import as_written, call_of, is_bypassed, label_of, name_of
 
 LONGEST = 24  # an unnamed expression of this many operations becomes a step of its own
 FEWEST = 3  # a first step, the fold and the output
@@ -103,9 +107,10 @@ class Outline:
 
     def _read(self, vertex: Vertex) -> list[Vertex]:
         found = self._inputs[vertex] = []
-        if not (vertex.written or vertex).inputs:
+        if not as_written(vertex).inputs:
             return found
-        for operand in _entries(vertex.call[1:]) if vertex.call else operands(vertex):
+        call = call_of(vertex)
+        for operand in _entries(call[1:]) if call else operands(vertex):
             if type(operand) is Vertex:
                 found.append(operand)
             elif isinstance(operand, np.ndarray | Node) and operand.shape:
@@ -138,7 +143,7 @@ class Outline:
             size = 1
             for source in self._inputs[vertex]:
                 size += sizes.get(source, 0)
-            if not (vertex.written or vertex).inputs:
+            if not as_written(vertex).inputs:
                 stands = vertex.active or bool(shape_of(vertex.value))
             else:
                 stands = detail == "ops" or uses[vertex] > 1 or size >= LONGEST
@@ -149,12 +154,12 @@ class Outline:
         return [*heads, vertices[-1]]
 
     def _given(self, vertex: Vertex) -> str | None:
-        return None if vertex in self._partial else vertex.name
+        return None if vertex in self._partial else name_of(vertex)
 
     def _kind(self, vertex: Vertex, root: Vertex) -> str:
         if vertex is root:
             return "output"
-        if (vertex.written or vertex).inputs:
+        if as_written(vertex).inputs:
             return "result"
         return "variable" if vertex.active else "data"
 
@@ -251,18 +256,20 @@ class Outline:
         ancestors([step.vertex for step in self.steps if not is_finite(step.value)], spoilt)
         for vertex in began:
             what = _trouble(vertex.value)
-            made = (vertex.written or vertex).inputs
+            made = as_written(vertex).inputs
             owners[vertex].origin = f"{title(vertex)} gave {what}" if made else f"holds {what}"
 
     def _mark_backward(
         self, root: Vertex, vertices: list[Vertex], owners: dict[Vertex, Step]
     ) -> None:
         """Where the values are finite and a gradient is not, find the derivative to blame."""
-        grads = (step.grad for step in self.steps if not step.vertex.bypassed)
+        grads = (step.grad for step in self.steps if not is_bypassed(step.vertex))
         if not is_finite(root.value) or all(grad is None or is_finite(grad) for grad in grads):
             return
         computed = [vertex for vertex in ancestors([root]) if vertex.grad is not None]
-        first = next((each for each in computed if not each.bypassed and _trouble(each.grad)), root)
+        first = next(
+            (each for each in computed if not is_bypassed(each) and _trouble(each.grad)), root
+        )
         blamed, text = first, f"its gradients add up to {_trouble(first.grad)}"
         for user in computed:
             if first in user.inputs and (what := _trouble(_share(user, first))):
@@ -274,19 +281,19 @@ class Outline:
 
 def title(vertex: Vertex) -> str:
     """The name of the operation or function that the user wrote."""
-    return (vertex.call or (vertex.written or vertex).op).name
+    return (call_of(vertex) or as_written(vertex).op).name
 
 
 def operands(vertex: Vertex) -> list[Any]:
     """A vertex's operands as written: a vertex for each node, and the plain ones as they are."""
-    step = vertex.written or vertex
+    step = as_written(vertex)
     return [source or plain for source, plain in zip(step.inputs, step.operands, strict=True)]
 
 
 def _is_partial(vertex: Vertex, user: Vertex) -> bool:
     """Whether this is a running total inside `z = sum(terms)`, which only seems to be `z`."""
     site = vertex.site
-    if site is None or user.site is None or site.offset != user.site.offset or vertex.label:
+    if site is None or user.site is None or site.offset != user.site.offset or label_of(vertex):
         return False
     return site.code is user.site.code and title(vertex) in ("add", "mul") and site.is_call
 
@@ -300,15 +307,15 @@ def _entries(values: Iterable[Any]) -> Iterator[Any]:
 
 
 def outer_broadcast(vertex: Vertex) -> str | None:
-    step = vertex.written or vertex
+    step = as_written(vertex)
     if type(vertex.value) is float:
         return None
-    if vertex.call is None:
+    if (call := call_of(vertex)) is None:
         values = step.operands if step.op.elementwise else ()
     else:
-        function = vertex.call.function
+        function = call.function
         elementwise = isinstance(function, np.ufunc) and function.signature is None
-        values = tuple(getattr(each, "value", each) for each in vertex.call.args if elementwise)
+        values = tuple(getattr(each, "value", each) for each in call.args if elementwise)
     size = getattr(vertex.value, "size", 1)
     if len(values) < 2 or any(getattr(value, "size", 1) >= size for value in values):
         return None

@@ -10,24 +10,29 @@ import contextlib
 import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
+from types import FrameType
 from typing import Any
 
 import numpy as np
 import sympy
 
+from ..arraylike.node import Node
+from ..arraylike.operands import floating
+from ..graph.arrays import NO_SETTINGS, Settings
 from ..graph.backward import fit
-from ..graph.leaves import CONSTANT
-from ..graph.node import Node, node_at
-from ..graph.operation import Operation
-from ..graph.vertex import NO_SETTINGS, Handle, Level, Vertex, ancestors, concrete, written_inputs
+from ..graph.level import Level
+from ..graph.node import Handle, concrete, node_at
+from ..graph.operation import CONSTANT, Operation
+from ..graph.vertex import Vertex, ancestors
 from ..ops.arithmetic import add, div, mul, neg, positive, power, sub
 from ..ops.constant import stop_gradient
 from ..ops.exponential import sigmoid, tanh_slope
-from ..ops.indexing import indexed
+from ..ops.indexing import getitem
 from ..ops.products import matmul
-from ..ops.reducing import summed
+from ..ops.reducing import reduce_sum
 from ..ops.selecting import choose
-from ..ops.shape import cast, copied, repeated, reshaped, transposed
+from ..ops.shape import broadcast, cast, copy, reshape, transpose
+from ..origins.notes import as_written, is_bypassed, written_inputs
 from . import spelling
 from .algebra import ATOM, Expression, Style, Word, latex_name, shape_when_run, simplify, word
 from .outline import Outline, Step
@@ -39,7 +44,7 @@ _ALGEBRA: dict[Operation, Any] = {
     mul: operator.mul,
     div: operator.truediv,
     neg: operator.neg,
-    **dict.fromkeys((positive, copied, repeated, stop_gradient), operator.pos),
+    **dict.fromkeys((positive, copy, broadcast, stop_gradient), operator.pos),
     tanh_slope: lambda out, x: 1 - out**2,
 }
 
@@ -65,8 +70,6 @@ class Term:
 
 class Symbolic(Level):
     """The formulas of one outline. Unless `invented`, they use only the names the user gave."""
-
-    records = True
 
     def __init__(self, outline: Outline, invented: bool = True) -> None:
         super().__init__(depth=-1)
@@ -117,9 +120,11 @@ class Symbolic(Level):
             def walk(inputs: Any) -> list[Vertex]:
                 return ancestors([step.vertex], lambda vertex: set(inputs(vertex)) - self.ends)
 
-            forms = {vertex: vertex.written or vertex for vertex in walk(written_inputs)}
+            forms = {vertex: as_written(vertex) for vertex in walk(written_inputs)}
             read = {source for form in forms.values() for source in form.inputs}
-            if not any(source in self.ends and source.bypassed for source in filter(None, read)):
+            if not any(
+                source in self.ends and is_bypassed(source) for source in filter(None, read)
+            ):
                 # No stable form goes around a name, so 1/(1 + exp(-z)) can be read as a sigmoid.
                 found = walk(lambda vertex: _stable(vertex).inputs)
                 forms = {vertex: _stable(vertex) for vertex in found}
@@ -198,7 +203,14 @@ class Symbolic(Level):
             spell = spelling.call("np.full", [x], before=str(term.shape))
         return self._word((x, term.shape), spell, term.shape, ATOM, x)
 
-    def record(self, op: Operation, operands: Sequence[Any], settings: dict[str, Any]) -> Node:
+    def constant(self, value: Any) -> Node:
+        return self._node(self.literal(value))
+
+    def apply(
+        self, op: Operation, operands: Sequence[Any], settings: Settings, frame: FrameType
+    ) -> Node:
+        if op.inline:
+            operands = [floating(operand, op.name) for operand in operands]
         terms = [self._term(each) for each in operands]
         numbers = _numbers(op.forward(*(term.numbers for term in terms), **settings))
         # Rules write 1 - sigmoid(z) as sigmoid(-z), which keeps more digits.
@@ -242,9 +254,9 @@ class Symbolic(Level):
             return x
         if op.name == "bitwise_and" and never in (x, y):
             return never
-        if op in (reshaped, transposed, indexed) and not shape_when_run(x) and floats:
+        if op in (reshape, transpose, getitem) and not shape_when_run(x) and floats:
             return x  # all its entries are equal
-        if op is summed:
+        if op is reduce_sum:
             factor, rest = simplify(x).as_coeff_Mul()
             if not settings["axis"]:
                 return x
@@ -257,9 +269,9 @@ class Symbolic(Level):
                 )
             if getattr(x, "is_data", False) and np.allclose(numbers, 1, rtol=1e-14, atol=0):
                 return sympy.Integer(1)  # one-hot labels
-        if op is transposed and settings["axes"] == (1, 0) and isinstance(x, Word):
+        if op is transpose and settings["axes"] == (1, 0) and isinstance(x, Word):
             maker, *operands = x.made_by if x.shape == terms[0].shape else (None,)
-            if maker is transposed:
+            if maker is transpose:
                 return operands[0].expression
             if maker is matmul and all(len(each.shape) == 2 for each in operands):
                 left, right = (self._apply(op, [t], settings, t.numbers.T) for t in operands)
@@ -329,7 +341,7 @@ def _name(name: str, identifier: str | None, value: Any) -> Term:
 
 def _stable(vertex: Vertex) -> Vertex:
     """The vertex itself, unless it is an updated leaf, which points at its first value."""
-    return vertex if written_inputs(vertex) else vertex.written or vertex
+    return vertex
 
 
 def _is_refinement(terms: list[Term], numbers: Any) -> bool:
@@ -340,7 +352,7 @@ def _is_refinement(terms: list[Term], numbers: Any) -> bool:
     maker = getattr(condition, "made_by", [None])[0]
     guards = maker is not None and maker.name == "equal" and special != 0
     guards = guards or any(
-        each.made_by[0] is summed and usual.free_symbols <= each.mentions
+        each.made_by[0] is reduce_sum and usual.free_symbols <= each.mentions
         for each in special.free_symbols
     )
     tolerance = np.finfo(np.asarray(numbers).dtype).eps ** 0.6 * np.max(np.abs(numbers), initial=0)

@@ -14,13 +14,14 @@ from typing import Any
 
 import numpy as np
 
-from .. import trees
+from ..arraylike.node import Node
 from ..graph.errors import MicrogridError
-from ..graph.node import Node
-from ..tracing import parameters
-from ..transforms import Argnums, positions
-from ..transforms import grad as gradient_of
-from .checking import Report, gradcheck
+from ..transforms import trees
+from ..transforms.function import Argnums, checked_argnums, positions, require_function
+from ..transforms.gradients import grad as gradient_of
+from ..transforms.tracing import parameters
+from .checking import gradcheck
+from .report import Report
 from .reproducing import LONG, reproduction
 
 Point = tuple[Any, ...]
@@ -63,7 +64,8 @@ class _Search:
     def __init__(self, f: Any, args: Point, grad: Any, argnums: Argnums) -> None:
         from hypothesis.strategies import SearchStrategy
 
-        self.f, self.grad, self.argnums = f, grad, gradient_of(f, argnums).options[0]
+        require_function(f)
+        self.f, self.grad, self.argnums = f, grad, checked_argnums(argnums)
         self.chosen = positions(self.argnums, len(args))
         self.drawn = {
             at

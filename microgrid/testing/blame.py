@@ -7,10 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from ..graph.arrays import shape_of
 from ..graph.backward import fit
-from ..graph.vertex import Vertex, ancestors, shape_of, written_inputs
+from ..graph.vertex import Vertex, ancestors
 from ..ops.constant import stop_gradient
 from ..ops.custom import Custom
+from ..origins.notes import as_written, is_bypassed, name_of, written_inputs
 from ..show.outline import title
 from .causes import Named, causes, mismatch
 from .replay import Replay, altered, cancellation, forward
@@ -85,7 +87,7 @@ def _inherits(graph: Replay | None, finding: Finding, findings: list[Finding]) -
     if any(
         each.value.shape != each.at.shape
         or not np.isfinite(each.value).all()
-        or (each.vertex and each.vertex.bypassed)
+        or (each.vertex and is_bypassed(each.vertex))
         for each in wrong
     ):
         return True  # there is no right step from such a gradient to compare with
@@ -132,7 +134,7 @@ def _examples(subject: Subject) -> list[int]:
 
 
 def _use(vertex: Vertex) -> str:
-    return f"{vertex.name or title(vertex)} ({vertex.site})"
+    return f"{name_of(vertex) or title(vertex)} ({vertex.site})"
 
 
 def _factors(subject: Subject, graph: Replay, claim: Claim) -> Named:
@@ -141,7 +143,7 @@ def _factors(subject: Subject, graph: Replay, claim: Claim) -> Named:
     for vertex in [each for each in graph.vertices if shape_of(each.value) == shape][
         :_MOST_SUSPECTS
     ]:
-        step = vertex.written or vertex
+        step = as_written(vertex)
         if step.op.elementwise or isinstance(step.op, Custom):
             for at, source in enumerate(step.inputs):
                 if (
@@ -188,7 +190,7 @@ def _faults(vertex: Vertex, precision: float) -> Iterator[str]:
         if not (source and source.active and vertex.active):
             continue
         which = f" by input {at}" if len(vertex.inputs) > 1 else ""
-        which += f" ({source.name})" if which and source.name else ""
+        which += f" ({name_of(source)})" if which and name_of(source) else ""
         name = f"the derivative of {vertex.op.name}{which}, used at {vertex.site},"
         operand = np.array(step.operands[at], float)
 

@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from .. import transforms, trees
+from ..graph.arrays import dtype_of
 from ..graph.errors import MicrogridError, UnsupportedError
-from ..graph.names import here
-from ..graph.vertex import dtype_of
+from ..origins.sites import here
 from ..show.outline import outer_broadcast
-from ..transforms import Argnums
+from ..transforms import gradients, trees
+from ..transforms.function import Argnums
 from .blame import blame_operation, blame_step, listed
 from .report import NOT_FINITE, Report
 from .subject import AlsoClaimed, Claim, Subject
@@ -62,7 +62,7 @@ def _check(subject: Subject, grad: Callable[..., Any] | None) -> Report:
         subject.obstacle.add_note("To check a function that microgrid cannot follow, pass grad=.")
         raise subject.obstacle
     try:
-        witness = _witness(subject, grad or transforms.grad(subject.f, subject.argnums))
+        witness = _witness(subject, grad or gradients.grad(subject.f, subject.argnums))
     except MicrogridError:
         if grad is None and graph and (report := blame_operation(graph, DOUBLE)) is not None:
             return report

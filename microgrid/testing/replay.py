@@ -9,17 +9,19 @@ from typing import Any
 
 import numpy as np
 
-from ..graph.backward import Gradients, fill_bypassed, fit
-from ..graph.node import starting_gradient
-from ..graph.nonfinite import differentiate
-from ..graph.vertex import Vertex, ancestors, shape_of, written_inputs
+from ..arraylike.node import starting_gradient
+from ..graph.arrays import shape_of
+from ..graph.backward import Gradients, fit
+from ..graph.vertex import Vertex, ancestors
 from ..ops.arithmetic import div, mul
 from ..ops.custom import Custom
 from ..ops.exponential import expm1, log_sigmoid, sigmoid, softplus, tanh
-from ..ops.reducing import log_normalised, log_summed, normalised
+from ..ops.reducing import log_softmax, logsumexp, softmax
+from ..origins.ground import all_gradients
+from ..origins.notes import as_written, is_bypassed, written_inputs
 
 # The textbook derivatives of these subtract from 1, as `a - y` and `1 - a**2` do.
-_SATURATING = {sigmoid, log_sigmoid, softplus, tanh, expm1, normalised, log_normalised, log_summed}
+_SATURATING = {sigmoid, log_sigmoid, softplus, tanh, expm1, softmax, log_softmax, logsumexp}
 
 
 def altered(step: Vertex, values: dict[Vertex, Any]) -> Vertex:
@@ -57,9 +59,7 @@ class Replay:
     @functools.cached_property
     def gradients(self) -> Gradients:
         """microgrid's gradient of each vertex."""
-        found = differentiate(self.root, starting_gradient(self.root.value), keep_all=True)[0]
-        fill_bypassed(self.root, found)
-        return found
+        return all_gradients(self.root, starting_gradient(self.root.value))
 
     @functools.cached_property
     def counts(self) -> list[int]:
@@ -78,22 +78,22 @@ class Replay:
 
     def function_of(self, target: Vertex) -> Callable[[np.ndarray], float]:
         """The result as a function of one vertex's entries. It uses no derivative rule."""
-        moved, around = {target}, {target} if target.bypassed else set()
+        moved, around = {target}, {target} if is_bypassed(target) else set()
         plan = []
         for vertex in reversed(self.vertices):
             # A stable form that goes around the target would not feel it move.
-            as_written = not around.isdisjoint(written_inputs(vertex))
-            step = (vertex.written or vertex) if as_written else vertex
+            felt = not around.isdisjoint(written_inputs(vertex))
+            step = as_written(vertex) if felt else vertex
             if not moved.isdisjoint(step.inputs):
                 moved.add(vertex)
-                around.update([vertex] if as_written and vertex.bypassed else [])
+                around.update([vertex] if felt and is_bypassed(vertex) else [])
                 plan.append((vertex, step))
 
         def result(entries: np.ndarray) -> float:
-            values = {target: entries.reshape(shape_of(target.value))[()]}
+            values: Gradients = {target: entries.reshape(shape_of(target.value))[()]}
             for vertex, step in plan:
                 values[vertex] = forward(altered(step, values))
-            return float(np.sum(values.get(self.root, self.root.value)))
+            return float(np.sum(({self.root: self.root.value} | values)[self.root]))
 
         return result
 
@@ -102,7 +102,7 @@ class Replay:
         return [
             (user, fit(step.op.derive(altered(step, {}), at, self.gradients[user]), target.value))
             for user in self.vertices
-            for step in [(user.written or user) if target.bypassed else user]
+            for step in [as_written(user) if is_bypassed(target) else user]
             for at, source in enumerate(step.inputs)
             if source is target and user in self.gradients and step.op.has_derivative(at)
         ]

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from ..tracing import parameters
-from ..transforms import Argnums
+from ..transforms.function import Argnums
+from ..transforms.tracing import parameters
 
 LONG = 200  # entries in an array that is too long to read
 

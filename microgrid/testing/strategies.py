@@ -15,8 +15,8 @@ from hypothesis.extra import numpy as arrays
 
 import microgrid
 
-from .. import trees
 from ..graph.errors import InputError
+from ..transforms import trees
 
 _SEEDS = st.integers(0, 2**16 - 1)
 

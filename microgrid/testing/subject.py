@@ -9,16 +9,20 @@ from typing import Any
 
 import numpy as np
 
-from .. import trees
+from ..arraylike.node import Node
+from ..arraylike.operands import floating, refuse_chunks
+from ..graph.arrays import shape_of
 from ..graph.errors import InputError, UnsupportedError
-from ..graph.names import here
-from ..graph.node import Node, node_at
-from ..graph.operands import floating, refuse_chunks
-from ..graph.vertex import Vertex, concrete, shape_of
-from ..ops.indexing import indexed
+from ..graph.node import concrete, node_at
+from ..graph.vertex import Vertex
+from ..ops.indexing import getitem
+from ..origins.notes import name_of
+from ..origins.sites import here
 from ..show.outline import Outline
-from ..tracing import build, is_data_table, parameters
-from ..transforms import Argnums, Run, grad, positions
+from ..transforms import trees
+from ..transforms.function import Argnums, checked_argnums, positions, require_function
+from ..transforms.run import on_new_level
+from ..transforms.tracing import build, is_data_table, parameters
 from .replay import Replay
 
 
@@ -61,7 +65,8 @@ class Subject:
 
     def __init__(self, f: Callable[..., Any], args: Sequence[Any], argnums: Argnums) -> None:
         refuse_chunks(args, "gradcheck")
-        self.f, self.argnums = f, grad(f, argnums).options[0]
+        require_function(f)
+        self.f, self.argnums = f, checked_argnums(argnums)
         self.chosen = positions(self.argnums, len(args))
         self.args = [
             trees.transform(lambda leaf: numbers(leaf, "gradcheck")[()], each, trees.is_table)
@@ -127,8 +132,9 @@ class Subject:
         if self.graph is None:
             value = self.f(*self.arguments(point))
         else:
-            with Run(self.arguments(point), self.argnums) as run:
-                value = run.root(self.f(*run.args)).value
+            value = on_new_level(
+                lambda run: run.root(self.f(*run.args)).value, self.arguments(point), self.argnums
+            )
         if type(value) is float:
             return value
         if isinstance(value, tuple | dict) or np.size(value) != 1:
@@ -164,7 +170,7 @@ class Subject:
 
     def _aliases(self, index: int) -> list[str]:
         vertex, path = self.variables[index], self.paths[index]
-        names = [vertex and vertex.name, trees.title(path)]
+        names = [vertex and name_of(vertex), trees.title(path)]
         if sum(trees.title(other) == names[1] for other in self.paths[:200]) > 1:
             names = [path[0] + "".join(f"[{key!r}]" for key in path[1:])]
         return [f"d{name}" for name in dict.fromkeys(names) if name]
@@ -221,7 +227,7 @@ class Subject:
         users = (
             [each for each in self.graph.vertices if variable in each.inputs] if self.graph else []
         )
-        return bool(users) and all(each.op is indexed and each in claimed for each in users)
+        return bool(users) and all(each.op is getitem and each in claimed for each in users)
 
 
 def _claim(

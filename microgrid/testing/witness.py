@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from ..ops.indexing import indexed
-from ..transforms import grad
+from ..ops.indexing import getitem
+from ..origins.notes import is_bypassed
+from ..transforms.gradients import grad
 from .causes import Truth
 from .differences import HANDFUL, ROUNDED, examine, measure
 from .subject import Claim, Subject
@@ -178,13 +179,13 @@ class Witness:
     def _intermediate(self, claim: Claim, counts: list[int]) -> Finding:
         assert self.graph and claim.vertex
         reference = self._reference(claim)
-        if claim.vertex.op is indexed and claim.vertex.inputs[0] in self.subject.variables:
+        if claim.vertex.op is getitem and claim.vertex.inputs[0] in self.subject.variables:
             f = self.graph.function_of(claim.vertex)  # part of an input, which m does not excuse
             return judge(claim, f, self.precision, self.slack(claim), reference)
         scales = [1, *counts]
         # Two derivations that agree need no third, unless one rests on a user's own rule.
         if reference is not None and not self.graph.has_custom:
-            if claim.vertex.bypassed and claim.value.shape == claim.at.shape:
+            if is_bypassed(claim.vertex) and claim.value.shape == claim.at.shape:
                 # Where `a` has rounded to 0 or 1, the textbook's da is 0/0 or 1/0.
                 edge = np.minimum(abs(1 - claim.at) / self.epsilon, abs(claim.at) / self.epsilon**5)
                 lost = (edge < 1) & ~np.isfinite(claim.value) | ~np.isfinite(reference)
@@ -197,7 +198,7 @@ class Witness:
         finding = judge(claim, f, self.precision, self.slack(claim), reference)
         if (
             finding.verdict == "inconclusive"
-            and claim.vertex.bypassed
+            and is_bypassed(claim.vertex)
             and not self.graph.has_custom
         ):
             return Finding(claim, "fail", truth=truth)  # stable forms are smooth: it is no kink
@@ -224,7 +225,7 @@ class Witness:
             return slack
         clean, *noisy = (run.get(claim.vertex, 0 * slack) for run in self._replayed)
         slack = np.maximum(slack, spread(noisy, clean))
-        if claim.vertex and claim.vertex.bypassed:  # 1 - a keeps few digits of an `a` near 1
+        if claim.vertex and is_bypassed(claim.vertex):  # 1 - a keeps few digits of an `a` near 1
             lost = (
                 ROUNDINGS * self.epsilon * abs(claim.at * self._reference(claim) / (1 - claim.at))
             )

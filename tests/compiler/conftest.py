@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 import microgrid as mg
-from microgrid import trees
 from microgrid.compiler import program
+from microgrid.transforms import trees
 
 
 @pytest.fixture

@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 import microgrid as mg
-from microgrid import logistic, trees
+from microgrid import logistic
+from microgrid.transforms import trees
 
 da = pytest.importorskip("dask.array")
 

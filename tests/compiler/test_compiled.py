@@ -17,7 +17,7 @@ import pandas as pd
 import pytest
 
 import microgrid as mg
-from microgrid import trees
+from microgrid.transforms import trees
 
 RANDOM = np.random.default_rng(0)
 w, b = RANDOM.normal(size=(2, 1)), 0.25

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import microgrid as mg
-from microgrid import trees
+from microgrid.transforms import trees
 
 pytest.importorskip("numba")
 from microgrid.compiler import kernel

@@ -8,8 +8,8 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 import microgrid as mg
-from microgrid import trees
 from microgrid.testing import strategies
+from microgrid.transforms import trees
 
 # With steps that leave their domain or cut the gradient, which a gradient check could not use.
 STEPS = (*strategies.STEPS, "z = np.sqrt(x)", "z = np.log(x)", "z = x * mg.stop_gradient(y)")

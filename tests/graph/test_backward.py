@@ -102,7 +102,7 @@ def test_graphs_are_freed_without_the_cycle_collector(no_collector):
 
 
 def test_threads_do_not_disturb_each_other():
-    X = np.ones(200_000)  # large enough to be borrowed
+    X = np.ones(200_000)  # large enough for the threads to share one copy
 
     def work(k):
         x = np.arange(3.0) / (k + 1)

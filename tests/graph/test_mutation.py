@@ -1,6 +1,8 @@
 """A write gives the gradient of what was computed, or a clear error."""
 
 import copy
+import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -243,34 +245,28 @@ def test_a_graph_shares_no_array_with_its_user():
     assert y.grad.tolist() == [1, 1]
 
 
-LARGE = 200_000  # entries: over the size at which an array is borrowed, not copied
+LARGE = 200_000  # entries: over the size at which the uses of an array share one copy
 
 
-def test_a_borrowed_array_is_given_back():
-    X = np.ones((2, LARGE))
-    row = X[0]
-    assert mg.grad(lambda w: np.sum(w * row) + np.sum(w * X))(1.0) == 3 * LARGE
-    with pytest.raises(ZeroDivisionError):
-        mg.grad(lambda w: np.sum(w * row) + 1 // 0)(1.0)
-    assert X.flags.writeable and row.flags.writeable
-
-
-@pytest.mark.parametrize("through", ["itself", "an older view"])
-def test_refilling_a_borrowed_array_is_an_error(through):
+@pytest.mark.parametrize("through", ["itself", "an older view", "another thread"])
+def test_a_large_array_may_be_refilled_between_uses(through):
     X = np.ones(LARGE)
     target = X if through == "itself" else X[:]
 
     def f(w):
         total = np.sum(w * X)
-        target[:] = 2
-        return total
+        if through == "another thread":
+            with ThreadPoolExecutor(1) as pool:
+                pool.submit(target.__setitem__, 7, 3).result()
+        else:
+            target[7] = 3
+        return total + np.sum(w * X)
 
-    with pytest.raises(mg.InputError, match=r"test_mutation\.py.*copy"):
-        mg.grad(f)(1.0)
+    assert mg.grad(f)(1.0) == 2 * LARGE + 2
     assert X.flags.writeable
 
 
-def test_an_array_stays_borrowed_after_an_inner_grad_returns():
+def test_a_large_array_may_change_after_an_inner_grad_returns():
     X = np.ones(LARGE)
 
     def f(w):
@@ -278,9 +274,28 @@ def test_an_array_stays_borrowed_after_an_inner_grad_returns():
         X[1] = 1000
         return slope
 
-    with pytest.raises(mg.InputError, match="copy"):
-        mg.grad(f)(1.0)
-    assert X.flags.writeable
+    assert mg.grad(f)(1.0) == 2 * LARGE
+
+
+def test_a_read_only_view_of_a_buffer_that_changes_is_copied():
+    buffer = np.ones(LARGE)
+    view = np.broadcast_to(buffer, (2, LARGE))
+
+    def f(w):
+        total = np.sum(w * view)
+        buffer[:] = 5
+        return total
+
+    assert mg.grad(f)(1.0) == 2 * LARGE
+
+
+def test_a_loop_holds_one_copy_of_a_large_array():
+    X = np.ones((500, 500))
+    tracemalloc.start()
+    mg.grad(lambda w: sum(np.sum(X.T @ w) for _ in range(50)))(np.ones(500))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 3 * X.nbytes
 
 
 def test_a_graph_built_by_hand_copies_large_arrays():

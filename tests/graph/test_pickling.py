@@ -1,4 +1,4 @@
-"""Pickles and deep copies keep names, values and gradients."""
+"""A leaf's pickle or deep copy keeps its name and its value."""
 
 import copy
 import pickle
@@ -13,14 +13,6 @@ def round_trip(value):
     return pickle.loads(pickle.dumps(value))
 
 
-def cube_slope(g, out, x):
-    return 3 * g * x**2
-
-
-def cube(x):
-    return x**3
-
-
 @pytest.mark.parametrize("duplicate", [round_trip, copy.deepcopy])
 def test_saved_parameters_can_be_trained_on_their_own(duplicate):
     params = {"w": mg.variable(np.float32([1, 2])), "b": mg.variable(3)}
@@ -28,32 +20,22 @@ def test_saved_parameters_can_be_trained_on_their_own(duplicate):
     saved = duplicate(params)
     params["w"].value -= 1
     w, b = saved["w"], saved["b"]
-    assert (w.name, w.dtype, w.value.tolist(), w.grad.tolist()) == ("w", "f4", [1, 2], [3, 3])
+    assert (w.name, w.dtype, w.value.tolist()) == ("w", "f4", [1, 2])
     w.value[0] = 5
     b.value += 1
     np.sum(w * b).backward()
     assert (w.grad.tolist(), b.grad, params["b"].grad, params["b"].value) == ([4, 4], 7, 3, 3)
 
 
-def test_a_result_is_pickled_with_its_variables():
-    w = mg.variable([0.5, -1.0])
-    a = 1 / (1 + np.exp(-w))
-    loss = np.mean(np.log(a)) + mg.operation(cube, cube_slope)(w)[0]
-    other = np.sum(a)
-    new_loss, new_other, new_w = round_trip((loss, other, w))
-    (loss + other).backward()
-    (new_loss + new_other).backward()
-    np.testing.assert_array_equal(new_w.grad, w.grad)
-    assert (new_loss.name, new_loss.value) == ("loss", loss.value)
+def test_a_constant_stays_a_constant():
+    y = round_trip(mg.constant([1, 0], "y"))
+    np.sum(y * mg.variable(2)).backward()
+    assert (y.name, y.value.tolist(), y.grad) == ("y", [1, 0], None)
 
 
-def test_a_deep_graph_is_pickled_without_recursion():
-    x = total = mg.variable(1)
-    for _ in range(5000):
-        total = total + x
-    total, x = round_trip((total, x))
-    total.backward()
-    assert x.grad == 5001
+def test_a_computed_node_is_refused():
+    with pytest.raises(mg.UnsupportedError, match=r"pickle node\.value"):
+        round_trip(mg.variable(1) + 1)
 
 
 def test_pickling_inside_a_transform_is_refused():

@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from ops.samples.arranging import CALLS, REDUCTIONS
 
 import microgrid as mg
-from microgrid import trees
+from microgrid.transforms import trees
 
 EVERY = [(f, call) for functions, calls in CALLS.items() for f in functions for call in calls]
 EVERY += [(f, lambda f, x: f(x, axis=0)) for f in REDUCTIONS]

@@ -1,5 +1,7 @@
 """One property over every function that works on nodes: NumPy's value, and the true slope."""
 
+import operator
+
 import numpy as np
 import pytest
 import scipy.special
@@ -9,8 +11,8 @@ from hypothesis.extra import numpy as arrays
 from ops.samples import discover
 
 import microgrid as mg
-from microgrid import trees
-from microgrid.graph.dispatch import FUNCTIONS
+from microgrid.arraylike.dispatch import FUNCTIONS
+from microgrid.transforms import trees
 
 SAMPLES = discover()
 
@@ -20,10 +22,9 @@ def name_of(function):
 
 
 def test_every_registered_function_has_a_sample():
-    # How a node reaches later modules. These are not NumPy's functions.
-    hooks = {"update", "constant", "duplicate", "assign", "scatter"}
+    writes = {operator.setitem, np.add.at}  # they give no result: see test_mutation.py
     sampled = {key for function, _ in SAMPLES for key in (function, name_of(function))}
-    assert FUNCTIONS.keys() - sampled - hooks == set()
+    assert FUNCTIONS.keys() - sampled - writes == set()
 
 
 @given(arrays.arrays(float, (2, 3), elements=st.floats(-900, 900)), st.sampled_from([0, -1, None]))

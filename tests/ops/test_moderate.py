@@ -5,14 +5,12 @@ import pytest
 
 import microgrid as mg
 from microgrid.ops.exponential import log_sigmoid, sigmoid, softplus, tanh_slope
-from microgrid.ops.reducing import log_normalised, normalised
+from microgrid.ops.reducing import log_softmax, softmax
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("reach", [1, 29.9, 600])
-@pytest.mark.parametrize(
-    "op", [sigmoid, softplus, log_sigmoid, tanh_slope, normalised, log_normalised]
-)
+@pytest.mark.parametrize("op", [sigmoid, softplus, log_sigmoid, tanh_slope, softmax, log_softmax])
 def test_a_short_form_equals_the_full_one(op, reach, dtype):
     x = np.random.default_rng(0).uniform(-reach, reach, (500, 4)).astype(dtype)
     operands = (np.tanh(x), x) if op is tanh_slope else (x,)

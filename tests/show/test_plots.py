@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import microgrid as mg
+from microgrid.transforms import trees
 
 matplotlib = pytest.importorskip("matplotlib")
 matplotlib.use("agg")
@@ -20,7 +21,7 @@ def close_figures():
 
 
 def bowl(params, centre):
-    w, b = np.hstack([np.ravel(leaf) for leaf in mg.trees.flatten(params)])
+    w, b = np.hstack([np.ravel(leaf) for leaf in trees.flatten(params)])
     return (w - centre[0]) ** 2 + 2 * b**2
 
 

@@ -10,8 +10,8 @@ from hypothesis import find, given, settings
 from hypothesis import strategies as st
 
 import microgrid as mg
-from microgrid import trees
 from microgrid.testing import strategies
+from microgrid.transforms import trees
 
 Layer = namedtuple("Layer", "W b")
 EXAMPLE = {

@@ -8,48 +8,72 @@ from typing import Any
 
 import numpy as np
 
-from .dispatch import FUNCTIONS, VIEWS, explained, no_derivative, title
-from .errors import UnsupportedError
-from .names import here, locate
-from .operands import holds_nodes
-from .vertex import (
-    NO_SETTINGS,
-    Call,
-    Handle,
-    Vertex,
-    carries_gradient,
-    clock,
-    detach,
-    dtype_of,
-    shape_of,
-)
+from ..graph.arrays import NO_SETTINGS, Array, DType, Operand, dtype_of, shape_of
+from ..graph.errors import UnsupportedError
+from ..graph.node import Handle, carries_gradient, detach, node_at
+from ..graph.operation import NUMBERS, Operation
+from ..graph.vertex import clock
+from ..origins.ground import GROUND
+from ..origins.notes import Call, notes_of
+from ..origins.sites import here
+from .dispatch import FUNCTIONS, VIEWS, explain_call, implementation_of, no_derivative, title
+from .labelled import Labelled, apply_labelled, is_labelled
+from .operands import holds_nodes, other_arithmetic, refuse_chunks
+
+# The types whose arithmetic is known to be NumPy's. Each class of node adds itself.
+ORDINARY: set[type] = {*NUMBERS, np.ndarray}
+
+
+def call_ufunc(ufunc: np.ufunc, operands: tuple[Operand, ...], frame: FrameType) -> Array:
+    """Run our version of a ufunc, or of its operator, called from `frame`."""
+    op = FUNCTIONS.get(ufunc)
+    for operand in operands:
+        if type(operand) in ORDINARY or isinstance(operand, Handle):
+            continue
+        if is_labelled(operand):
+            return apply_labelled(ufunc, operands, NO_SETTINGS)
+        if _overrides_ufuncs(operand):
+            refuse_chunks(operand, title(ufunc))
+            raise other_arithmetic(operand, title(ufunc))
+    if type(op) is Operation:
+        return op.apply(operands, NO_SETTINGS, frame)
+    return call(ufunc, operands, NO_SETTINGS, frame)
+
+
+def _overrides_ufuncs(value: object) -> bool:
+    """Whether it is like xarray's arrays, which line up by name, or like those that have units."""
+    own = getattr(type(value), "__array_ufunc__", np.ndarray.__array_ufunc__)
+    return own is not np.ndarray.__array_ufunc__ and not hasattr(value, "__pandas_priority__")
 
 
 def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], frame: FrameType) -> Any:
     """Run our version of a NumPy function, called from `frame`."""
-    implementation = FUNCTIONS.get(function.__name__ if type(function) is np.ufunc else function)
-    if implementation is None:
+    ours = FUNCTIONS.get(function) or implementation_of(function)
+    if ours is None:
         return call_on_constants(function, title(function), args, kwargs)
     if "out" in kwargs:
         out = kwargs.pop("out")
         if out is not None:
             return write_out(function, call(function, args, kwargs, frame), out)
-    if not kwargs and hasattr(implementation, "derivatives"):
-        return implementation.apply(args, NO_SETTINGS, frame)
+    if type(ours) is Operation and not kwargs:
+        return ours.apply(args, NO_SETTINGS, frame)
+    if function is np.clip and any(map(is_labelled, args)):
+        return apply_labelled(function, args, kwargs)
     start = next(clock)
     try:
-        result = implementation(*args, **kwargs)
+        result = ours(*args, **kwargs)
     except (TypeError, ValueError, IndexError) as error:
-        raise explained(error, function, implementation, args, kwargs)  # noqa: B904
-    if isinstance(result, Handle):
-        vertex = result._vertex
-        if implementation not in VIEWS:
-            result = result._twin()  # type: ignore[attr-defined]
-        if vertex.age < start:  # made by this call, so it is what the user's variable names
-            vertex.site = locate(frame)
-            if vertex.level.depth == 0 and vertex.op.name != function.__name__:
-                vertex.call = Call(function, _frozen(args), _frozen(kwargs))
-    return result
+        raise explain_call(error, function, ours, args, kwargs)  # noqa: B904
+    if not isinstance(result, Handle):
+        return result
+    vertex = result._vertex
+    if vertex.level.finished:
+        return vertex.level.lower(result).copy()  # type: ignore[attr-defined]
+    if vertex.age < start:  # made by this call, so it is what the user's variable names
+        vertex.site = vertex.level.locate(frame)
+        if vertex.level is GROUND and vertex.op.name != function.__name__:
+            notes_of(vertex).call = Call(function, _frozen(args), _frozen(kwargs))
+    return result if ours in VIEWS else node_at(vertex)  # which follows no other node
 
 
 def _frozen(value: Any) -> Any:
@@ -63,15 +87,6 @@ def _frozen(value: Any) -> Any:
     return np.array(value) if hasattr(value, "__array__") and shape_of(value) else value
 
 
-def vertices_in(value: Any) -> Iterator[Vertex]:
-    """The vertices among the arguments of a `Call`."""
-    if isinstance(value, Vertex):
-        yield value
-    elif isinstance(value, dict | list | tuple):
-        for entry in value.values() if isinstance(value, dict) else value:
-            yield from vertices_in(entry)
-
-
 def call_on_constants(function: Any, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
     """A function with no derivative still works on nodes that have no gradient to lose."""
     nodes = list(_nodes_in([*args, *kwargs.values()]))
@@ -79,7 +94,7 @@ def call_on_constants(function: Any, name: str, args: Any, kwargs: dict[str, Any
         raise no_derivative(name)
     for value in map(detach, nodes):
         if isinstance(value, Handle):
-            recorded = value._vertex.level.record_call(function, args, kwargs)
+            recorded = value._vertex.level.apply_unknown(function, args, kwargs)
             if recorded is not None:
                 return recorded
             break
@@ -87,7 +102,7 @@ def call_on_constants(function: Any, name: str, args: Any, kwargs: dict[str, Any
     def plain(value: Any) -> Any:
         if not holds_nodes(value):
             return value
-        if not isinstance(value, Handle):
+        if isinstance(value, list | tuple):
             return type(value)(map(plain, value))
         numbers = np.asarray(value)
         numbers.flags.writeable = False  # a write would be lost
@@ -99,6 +114,8 @@ def call_on_constants(function: Any, name: str, args: Any, kwargs: dict[str, Any
 def _nodes_in(value: Any) -> Iterator[Handle]:
     if isinstance(value, Handle):
         yield value
+    elif type(value) is Labelled:
+        yield value.values
     elif isinstance(value, list | tuple):
         for entry in value:
             yield from _nodes_in(entry)
@@ -127,7 +144,7 @@ def in_place_of(plain: np.ndarray, result: Any, ufunc: np.ufunc) -> Any:
     return holder._become(result)
 
 
-def check_cast(given: np.dtype[Any], held: np.dtype[Any]) -> None:
+def check_cast(given: DType, held: DType) -> None:
     """Refuse a write in place that NumPy would refuse."""
     if not np.can_cast(given, held, "same_kind"):
         raise UnsupportedError(f"{given} cannot be written in place into {held} ({here()}).")

@@ -1,7 +1,7 @@
-"""Where in the user's code a node was made, and which variable it was assigned to.
+"""Which variable a value is assigned to, read from bytecode.
 
-Both are read from bytecode, so they work with no source file (the REPL, `python -c`).
-Each call site is read once.
+Bytecode is there even with no source file, as in the REPL or under `python -c`. Where an
+instruction is not understood, the value gets no name.
 """
 
 from __future__ import annotations
@@ -9,59 +9,15 @@ from __future__ import annotations
 import bisect
 import dis
 import functools
-import os
-import sys
-import warnings
-from types import CodeType, FrameType
+from types import CodeType
 from typing import Any, NamedTuple
 
-import numpy as np
-
-_LIBRARIES = (
-    os.path.dirname(os.path.dirname(__file__)) + os.sep,
-    os.path.dirname(np.__file__) + os.sep,
-    os.path.join(os.path.dirname(os.path.dirname(np.__file__)), "pandas", ""),
-    os.path.join(os.path.dirname(os.path.dirname(np.__file__)), "scipy", ""),
-    "<microgrid ",  # the compiler's programs
-)
 _STORES = {"STORE_FAST", "STORE_NAME", "STORE_GLOBAL", "STORE_DEREF"}
 _LOADS = {"LOAD_FAST", "LOAD_NAME", "LOAD_GLOBAL", "LOAD_DEREF"}
 _USE_UP = ("LOAD_ATTR", "LOAD_METHOD", "UNPACK", "FOR_ITER", "JUMP_BACKWARD")
 _PUSH_NOTHING = ("POP_", "STORE_", "JUMP", "NOP", "NOT_TAKEN", "KW_NAMES", "EXTENDED_ARG")
 
-_new = tuple.__new__  # makes a Site in a third of the time
-
 Path = tuple[int, ...]  # where a value sits inside nested tuples
-
-
-class Site(NamedTuple):
-    """An instruction in the user's code, and the name its result was given."""
-
-    code: CodeType
-    offset: int
-    name: str | None = None
-
-    @property
-    def line(self) -> int:
-        """The line number."""
-        lines = (line for start, end, line in self.code.co_lines() if start <= self.offset < end)
-        return next(lines, None) or self.code.co_firstlineno
-
-    @property
-    def is_call(self) -> bool:
-        """Whether the instruction calls a function, rather than applying an operator."""
-        steps = _read(self.code)[0]
-        return "CALL" in steps[_after(steps, self.offset) - 1].action
-
-    def __reduce__(self) -> Any:
-        return _site_at, (self.code.co_filename, self.line, self.name)  # code cannot be pickled
-
-    def __str__(self) -> str:
-        return f"{os.path.basename(self.code.co_filename)}:{self.line}"
-
-
-def _site_at(file: str, line: int, name: str | None) -> Site:
-    return Site(compile("", file, "exec").replace(co_firstlineno=line), -1, name)
 
 
 class _Step(NamedTuple):
@@ -71,77 +27,27 @@ class _Step(NamedTuple):
     effect: int
 
 
-# Keyed by the instruction's address, as hashing a code object is slow. A code object holds its
-# bytecode, so no two share an address, and the Site inside keeps it from being reused.
-_fates: dict[int | tuple[int, Path], tuple[Site, Path | None, bool]] = {}
+def destination(code: CodeType, offset: int, path: Path) -> tuple[str | None, Path | None]:
+    """What becomes of the value at `path` in the result of the instruction at `offset`.
 
-
-def locate(frame: FrameType) -> Site:
-    """The site of the value that `frame` is computing now.
-
-    The outermost variable that receives it gives the name. What a library computes on its way
-    gets the user's line and no name.
+    That is the name it is given, and its place in what the function returns. Either may be None.
     """
-    site, returned, library = _fates.get(id(frame.f_code) + frame.f_lasti) or _fate(frame, ())
-    if library:
-        frame = user_frame(frame)
-        return _new(Site, (frame.f_code, frame.f_lasti, None))
-    if returned is None:
-        return site
-    name = site.name
-    while returned is not None and frame.f_back is not None:
-        frame = frame.f_back
-        outer, returned, _ = _fate(frame, returned)
-        name = outer.name or name
-    return site if name is site.name else _new(Site, (site.code, site.offset, name))
+    steps, loops = _read(code)
+    start = _after(steps, offset)
+    # `a, b = map(f, values)` makes every value at one instruction, so none can be told.
+    if steps[start - 1].action.startswith("UNPACK"):
+        return None, None
+    name, returned, end = _follow(steps, start, path)
+    # In a loop only the last value leaves the function, and we cannot tell which that is.
+    if name is not None and not any(offset in loop for loop in loops):
+        returned = _returned_later(steps, end, name)
+    return name, returned
 
 
-def is_library(code: CodeType) -> bool:
-    """Whether `code` is microgrid's, NumPy's, SciPy's or pandas', rather than the user's."""
-    return code.co_filename.startswith(_LIBRARIES)
-
-
-def user_frame(frame: FrameType) -> FrameType:
-    """The innermost frame of the user's, from `frame` outward."""
-    while frame.f_code.co_filename.startswith(_LIBRARIES) and frame.f_back is not None:
-        frame = frame.f_back
-    return frame
-
-
-def here() -> Site:
-    """The user's current line, for messages."""
-    frame = user_frame(sys._getframe(1))
-    return Site(frame.f_code, frame.f_lasti)
-
-
-def warn(warning: Warning) -> None:
-    """Warn at the user's current line."""
-    frame, level = sys._getframe(), 1
-    while is_library(frame.f_code) and frame.f_back is not None:
-        frame, level = frame.f_back, level + 1
-    warnings.warn(warning, stacklevel=level)
-
-
-def _fate(frame: FrameType, path: Path) -> tuple[Site, Path | None, bool]:
-    """The site, where its value sits in what the function returns, and if it is a library's."""
-    code, offset = frame.f_code, frame.f_lasti
-    key = (id(code) + offset, path) if path else id(code) + offset
-    fate = _fates.get(key)
-    if fate is None:
-        name, returned = None, None
-        if not is_library(code):
-            steps, loops = _read(code)
-            start = _after(steps, offset)
-            # `a, b = map(f, values)` makes every value at one instruction, so none can be told.
-            if not steps[start - 1].action.startswith("UNPACK"):
-                name, returned, end = _follow(steps, start, path)
-            # In a loop only the last value leaves the function, and we cannot tell which that is.
-            if name is not None and not any(offset in loop for loop in loops):
-                returned = _returned_later(steps, end, name)
-        if len(_fates) > 50_000:
-            _fates.clear()
-        fate = _fates[key] = Site(code, offset, name), returned, is_library(code)
-    return fate
+def is_call(code: CodeType, offset: int) -> bool:
+    """Whether the instruction at `offset` calls a function, rather than applying an operator."""
+    steps = _read(code)[0]
+    return "CALL" in steps[_after(steps, offset) - 1].action
 
 
 @functools.lru_cache(maxsize=64)

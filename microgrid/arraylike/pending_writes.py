@@ -1,40 +1,45 @@
 """Filling a large array a little at a time, without copying it for each write.
 
-A write makes a new array, so a loop of `out[i] = ...` would take quadratic time and memory. A draft
-only notes each write, and answers small reads from its notes. When the whole array is needed, they
-all become one assignment.
+A write makes a new array, so a loop of `out[i] = ...` would take quadratic time and memory. So a
+run of writes is only listed, and small reads are answered from the list. When the whole array is
+needed, they all become one assignment.
 """
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from .dispatch import FUNCTIONS
-from .leaves import constant_on
-from .node import Node, node_at
-from .vertex import Handle, Vertex
+from ..graph.arrays import Array, DType, Operand, Shape
+from ..graph.node import Handle, is_weak, node_at
+from ..graph.vertex import Vertex
+from ..origins.ground import GROUND
+from ..origins.notes import notes_of
+from .node import Node
 
-DRAFT_ABOVE = 256  # entries. A smaller array is copied faster than a write is noted
+Assign = Callable[[Array, Any, Array], Array]  # what an array holds after `array[index] = value`
+DEFER_ABOVE = 256  # entries. A smaller array is copied faster than a write is listed
 _slot: Any = vars(Handle)["_vertex"]
+_set_class = vars(object)["__class__"].__set__  # a node's own `__class__` is that of its value
 
 
-class Notes:
+class Writes:
     """The pieces that were written over `base`, and where each entry now comes from."""
 
-    def __init__(self, base: Node) -> None:
-        self.base = base
-        self.pieces: list[Any] = []
+    def __init__(self, base: Node, assign: Assign) -> None:
+        self.base, self.assign = base, assign
+        self.pieces: list[Array] = []
         self.piece = np.full(base.shape, -1)  # -1 where nothing was written
         self.offset = np.zeros(base.shape, int)  # within that piece
 
-    def write(self, index: Any, value: Any) -> None:
-        """Note `array[index] = value`."""
+    def write(self, index: Any, value: Operand) -> None:
+        """List `array[index] = value`."""
         if not isinstance(value, Handle):
-            value = constant_on(self.base._vertex.level, np.array(value, self.base.dtype)[()])
+            value = self.base._vertex.level.constant(np.array(value, self.base.dtype)[()])
         piece = node_at(value._vertex)
-        if piece.dtype != self.base.dtype or getattr(piece._vertex.value, "weak", False):
+        if piece.dtype != self.base.dtype or is_weak(piece):
             piece = piece.astype(self.base.dtype)
         self.offset[index] = np.arange(piece.size).reshape(piece.shape) if piece.shape else 0
         self.piece[index] = len(self.pieces)
@@ -44,17 +49,17 @@ class Notes:
         """`array[index]`, as a copy."""
         piece, offset = self.piece[index], self.offset[index]
         if not piece.shape and piece >= 0 and not self.pieces[piece].shape:
-            return self.pieces[piece]._twin()
+            return node_at(self.pieces[piece]._vertex)
         written = piece >= 0
         if written.size and written.all():
-            return self._gather(piece, offset)._twin()
-        result = self.base[index]._twin()
+            return node_at(self._gather(piece, offset)._vertex)
+        result = node_at(self.base[index]._vertex)
         if not written.any():
             return result
         values = self._gather(piece[written], offset[written])
-        return FUNCTIONS["assign"](result, np.nonzero(written), values)
+        return self.assign(result, np.nonzero(written), values)
 
-    def _gather(self, piece: Any, offset: Any) -> Any:
+    def _gather(self, piece: Array, offset: Array) -> Array:
         numbers, which = np.unique(piece, return_inverse=True)
         pieces = [self.pieces[number] for number in numbers]
         starts = np.cumsum([0] + [each.size for each in pieces])
@@ -75,60 +80,64 @@ class Notes:
         if not written[0].size:
             return self.base
         values = self._gather(self.piece[written], self.offset[written])
-        return FUNCTIONS["assign"](self.base, written, values)
+        return self.assign(self.base, written, values)
 
 
-class Draft(Node):
-    """What a node is while it has notes, which it keeps where its vertex was."""
+class Pending(Node):
+    """What a node is while it has writes pending, which it keeps where its vertex was."""
 
     __slots__ = ()
 
     @property
-    def notes(self) -> Notes:
+    def writes(self) -> Writes:
         """The writes so far."""
         return _slot.__get__(self)
 
     @property
     def _vertex(self) -> Vertex:
-        notes = self.notes
-        vertex = self._vertex = notes.finish()._vertex
-        if vertex.level.depth == 0:
-            vertex.label = notes.base.name
+        writes = self.writes
+        vertex = self._vertex = writes.finish()._vertex
+        if vertex.level is GROUND:
+            notes_of(vertex).label = writes.base.name
         return vertex
 
     @_vertex.setter
     def _vertex(self, vertex: Vertex) -> None:
         _slot.__set__(self, vertex)
-        self.__class__ = Node  # type: ignore[assignment]
+        _set_class(self, Node)
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return np.ndarray
 
     @property
-    def shape(self) -> tuple[int, ...]:
+    def shape(self) -> Shape:
         """The shape of the value."""
-        return self.notes.base.shape
+        return self.writes.base.shape
 
     @property
-    def dtype(self) -> np.dtype[Any]:
+    def dtype(self) -> DType:
         """The dtype of the value."""
-        return self.notes.base.dtype
+        return self.writes.base.dtype
 
 
-def note_write(node: Any, index: Any, value: Any) -> bool:
-    """Note `node[index] = value` if this is one of a run of writes, and say whether it was."""
+def defer_write(node: Node, index: Any, value: Operand, assign: Assign) -> bool:
+    """List `node[index] = value` if this is one of a run of writes, and say whether it was."""
     value = node_at(value._vertex) if isinstance(value, Handle) else value  # it may view `node`
-    if type(node) is Draft:
-        notes = node.notes
+    if type(node) is Pending:
+        writes = node.writes
     elif type(node) is Node and _is_being_filled(node):
-        notes = Notes(node._twin())
+        writes = Writes(node_at(node._vertex), assign)
     else:
         return False
     try:
-        notes.write(index, value)
+        writes.write(index, value)
     except (IndexError, TypeError, ValueError):
         return False  # the ordinary write explains it
-    _slot.__set__(node, notes)
-    node.__class__ = Draft
+    _slot.__set__(node, writes)
+    _set_class(node, Pending)
     return True
 
 
 def _is_being_filled(node: Node) -> bool:
-    return node.size > DRAFT_ABOVE and node.dtype.kind == "f" and node._vertex.op.name == "setitem"
+    return node.size > DEFER_ABOVE and node.dtype.kind == "f" and node._vertex.op.name == "setitem"

@@ -10,7 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from .vertex import Vertex, ancestors, detach, shape_of
+from ..graph.arrays import is_number, shape_of
+from ..graph.node import detach
+from ..graph.vertex import Vertex, ancestors
 
 # By name, as the operations are defined on top of this package.
 _TERMWISE = {"add", "sub", "neg", "positive", "maximum", "minimum", "relu", "astype", "copy"}
@@ -47,7 +49,7 @@ def _exponent(vertex: Vertex) -> float:
     if vertex.op.name != "power" or ((source := vertex.inputs[1]) and source.active):
         return 0
     exponent = vertex.operands[1]
-    return float(exponent) if isinstance(exponent, int | float | np.number) else 0
+    return float(exponent) if is_number(exponent) else 0
 
 
 def _pace(vertex: Vertex, known: dict[Vertex, Any], degree: float) -> Any:

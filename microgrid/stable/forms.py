@@ -12,12 +12,14 @@ from typing import Any
 
 import numpy as np
 
-from ..graph.node import Node
-from ..graph.operation import Operation, Rule
-from ..graph.vertex import Handle, carries_gradient, detach, dtype_of, is_finite, shape_of
-from .arithmetic import add, div, mul, neg, positive, power, sqrt, sub
-from .constant import stop_gradient
-from .exponential import (
+from ..arraylike.node import Node
+from ..graph.arrays import Rule, dtype_of, shape_of
+from ..graph.node import Handle, carries_gradient, detach, is_finite
+from ..graph.operation import Operation
+from ..graph.vertex import Vertex
+from ..ops.arithmetic import add, div, mul, neg, positive, power, sqrt, sub
+from ..ops.constant import stop_gradient
+from ..ops.exponential import (
     exp,
     exp2,
     expm1,
@@ -31,7 +33,16 @@ from .exponential import (
     softplus,
     tanh,
 )
-from .indexing import indexed, joined, stacked
+from ..ops.indexing import concatenate, getitem, stack
+from ..ops.norms import norm
+from ..ops.products import matmul
+from ..ops.reducing import log_softmax, logsumexp, reduce_sum, softmax
+from ..ops.selecting import choose
+from ..ops.shape import broadcast, cast, reshape
+from ..ops.special import log_ndtr, ndtr
+from ..ops.statistics import std, var
+from ..ops.trigonometry import cosh
+from ..origins.notes import as_written, notes_of
 from .matching import (
     MOVES,
     Match,
@@ -44,17 +55,9 @@ from .matching import (
     same_formula,
     selection,
 )
-from .norms import length
-from .products import matmul
-from .reducing import log_normalised, log_summed, normalised, summed
-from .selecting import choose
-from .shape import cast, repeated, reshaped
-from .special import log_ndtr, ndtr
-from .statistics import spread, variance
-from .trigonometry import cosh
 
 _MOST_TERMS = 100  # of a sum written with +, so that a long one costs no more than a short one
-_JOINS = (joined, stacked, choose)
+_JOINS = (concatenate, stack, choose)
 
 
 def _log_cosh(x: Any) -> Any:
@@ -73,7 +76,7 @@ one_plus_tanh = Operation(
     elementwise=True,
     inline=True,
 )
-_UNDER_LOG = {sigmoid, exp, expm1, cosh, one_plus_tanh, normalised, summed, add, sub, div, neg}
+_UNDER_LOG = {sigmoid, exp, expm1, cosh, one_plus_tanh, softmax, reduce_sum, add, sub, div, neg}
 _UNDER_LOG.update(_JOINS, [ndtr])
 
 
@@ -85,20 +88,20 @@ def _quotient(x: Any, y: Any) -> Any:
         if equals(x, 1):
             return _widened(sigmoid(negated(u)), x)
         return sigmoid(u) if same_formula(inside(x, exp), u) else mul(x, sigmoid(negated(u)))
-    if (below := Match(y, exp)) and (below.vertex.written or equals(x, 1)):
+    if (below := Match(y, exp)) and (as_written(below.vertex) is not below.vertex or equals(x, 1)):
         inverse = exp(negated(inside(y, exp)))
         return _widened(inverse, x) if equals(x, 1) else mul(x, inverse)
     if not Match(x, exp):
         return None
-    if (share := _share(normalised, x, y)) is not None:
+    if (share := _share(softmax, x, y)) is not None:
         return share
-    total = _logarithm(y) if Match(y, summed) or _terms(Match(y, add)) else None
+    total = _logarithm(y) if Match(y, reduce_sum) or _terms(Match(y, add)) else None
     return None if total is None else exp(sub(inside(x, exp), total))
 
 
 def _share(softmax: Operation, x: Any, y: Any) -> Any:
     """`x / y` as entries of a softmax, where `x` is among the exponentials that `y` adds up."""
-    if (total := Match(y, summed)) and Match(total[0], exp):
+    if (total := Match(y, reduce_sum)) and Match(total[0], exp):
         return _entries(softmax, inside(x, exp), inside(total[0], exp), total, y, x)
     terms = _terms(added := Match(y, add))
     if not terms or added.moves:
@@ -108,7 +111,7 @@ def _share(softmax: Operation, x: Any, y: Any) -> Any:
         return softmax(inside(x, exp), axis=(0,))
     for position, term in enumerate(terms):
         if same_formula(x, term):
-            return indexed(softmax(_exponents(added), axis=(0,)), key=(position,))
+            return getitem(softmax(_exponents(added), axis=(0,)), key=(position,))
     return None
 
 
@@ -149,7 +152,7 @@ def _product(x: Any, y: Any) -> Any:
             continue
         if other._vertex.op is one_plus_tanh:
             return _widened(_halved(other), factor) if equals(factor, 0.5) else None
-        if other._vertex.op in (log, log1p, log_normalised) and _may_be_infinite(other):
+        if other._vertex.op in (log, log1p, log_softmax) and _may_be_infinite(other):
             return mul(factor, choose((factor == 0) & (other == -np.inf), 0, other))  # 0 * log(0)
     return None
 
@@ -173,15 +176,15 @@ def _power(x: Any, y: Any) -> Any:
 
 def _squared_norm(x: Any) -> Any:
     """`x**2` without the root in `x`: a norm has a kink at 0, and its square has none."""
-    if (norm := Match(x, length)) and norm.vertex.settings["order"] == 2:
-        squares = summed(power(norm[0], 2), axis=norm.vertex.settings["axis"], keepdims=True)
-        return norm.moved(reshaped(squares, shape=shape_of(norm.vertex.value)))
-    if found := Match(x, spread):
-        return found.moved(variance(found[0], **found.vertex.settings))
+    if (found := Match(x, norm)) and found.vertex.settings["order"] == 2:
+        squares = reduce_sum(power(found[0], 2), axis=found.vertex.settings["axis"], keepdims=True)
+        return found.moved(reshape(squares, shape=shape_of(found.vertex.value)))
+    if found := Match(x, std):
+        return found.moved(var(found[0], **found.vertex.settings))
     root = Match(x, sqrt, power)
     if root and (root.vertex.op is sqrt or equals(root[1], 0.5)):
         total = root[0]
-        if Match(total, summed, add, div, matmul, variance):
+        if Match(total, reduce_sum, add, div, matmul, var):
             return root.moved(choose(total >= 0, total, np.nan))
     return None
 
@@ -210,9 +213,9 @@ def _one_minus(y: Any) -> Any:
 
 def _log_share(u: Any, y: Any) -> Any:
     """`u - y` as entries of a softmax's log, where `y` was written as `log(sum(exp(z)))`."""
-    if isinstance(y, Node) and y._vertex.op is log_summed and y._vertex.written:
-        total = Match(y, log_summed)
-        return _entries(log_normalised, u, total[0], total, y) if total else None
+    if isinstance(y, Node) and y._vertex.op is logsumexp and as_written(y._vertex) is not y._vertex:
+        total = Match(y, logsumexp)
+        return _entries(log_softmax, u, total[0], total, y) if total else None
     return None
 
 
@@ -231,7 +234,7 @@ def _piecewise(function: Callable[[Any], Any], x: Any) -> Any:
     if not found:
         return None
     op, operands = found.vertex.op, found.operands()
-    if not any(Match(each, sigmoid, normalised) for each in operands) or _is_deep(operands):
+    if not any(Match(each, sigmoid, softmax) for each in operands) or _is_deep(operands):
         return None
     with np.errstate(all="ignore"):
         pieces = [function(u) if op.has_derivative(at) else u for at, u in enumerate(operands)]
@@ -252,15 +255,15 @@ def _logarithm(x: Any) -> Any:
     op = found.vertex.op if found else None
     if op is sigmoid or op is ndtr:
         return (log_sigmoid if op is sigmoid else log_ndtr)(found.moved(found[0]))
-    if op is normalised:
-        return found.moved(log_normalised(found[0], **found.vertex.settings))
+    if op is softmax:
+        return found.moved(log_softmax(found[0], **found.vertex.settings))
     if op in (exp, exp2, power):
         return positive(found.moved(found.argument()))
     if op is add and (u := one_plus(x)) is not None:
         return log1p(u)
-    if op is summed and Match(found[0], mul):
+    if op is reduce_sum and Match(found[0], mul):
         return _log_mixture(found)
-    if op is add or op is summed:
+    if op is add or op is reduce_sum:
         return _log_total(x)
     if op is sub and equals(found[0], 1) and isinstance(found[1], Node):
         return log1p(neg(found.moved(found[1])))
@@ -275,17 +278,17 @@ def _logarithm(x: Any) -> Any:
         near = log1p(tanh(choose(u > -1, u, 0)))
         return choose(u > -1, near, log_sigmoid(2 * u) + math.log(2))
     if op is div and type(count := found[1]) is int and count > 0:  # a mean
-        total = _logarithm(found[0]) if Match(found[0], summed) else None
+        total = _logarithm(found[0]) if Match(found[0], reduce_sum) else None
         return None if total is None else found.moved(sub(total, math.log(count)))
     return _piecewise(log, x) if op in _JOINS else None
 
 
 def _log_total(x: Any) -> Any:
     """`log(x)`, where `x` is a sum of exponentials."""
-    if (found := Match(x, summed)) and found[0].size and Match(found[0], exp):
-        return found.moved(log_summed(inside(found[0], exp), **found.vertex.settings))
+    if (found := Match(x, reduce_sum)) and found[0].size and Match(found[0], exp):
+        return found.moved(logsumexp(inside(found[0], exp), **found.vertex.settings))
     if _terms(found := Match(x, add)):
-        return found.moved(log_summed(_exponents(found), axis=(0,), keepdims=False))
+        return found.moved(logsumexp(_exponents(found), axis=(0,), keepdims=False))
     return None
 
 
@@ -293,8 +296,8 @@ def _log_mixture(total: Match) -> Any:
     """`log(sum(w * exp(z)))`, where the sum is out of range. `exp(z)` may be a softmax."""
     product, axis = Match(total[0], mul), total.vertex.settings["axis"]
     w, e = product.operands()
-    w, e = (e, w) if Match(w, exp, normalised) and not Match(e, exp) else (w, e)
-    if product.moves or not total[0].size or not Match(e, exp, normalised):
+    w, e = (e, w) if Match(w, exp, softmax) and not Match(e, exp) else (w, e)
+    if product.moves or not total[0].size or not Match(e, exp, softmax):
         return None
     plain = detach(total.vertex.value)
     with np.errstate(all="ignore"):
@@ -305,8 +308,10 @@ def _log_mixture(total: Match) -> Any:
     top = np.max(np.where(w == 0, -np.inf, stop_gradient(z)), axis, keepdims=True)
     top = np.where(np.isfinite(top), top, 0)
     below = z - top if carries_gradient(w) else choose(w == 0, 0, z - top)
-    scaled = positive(summed(w * exp(below), **total.vertex.settings))  # so as not to match again
-    return total.moved(log(scaled) + reshaped(top, shape=scaled.shape))
+    scaled = positive(
+        reduce_sum(w * exp(below), **total.vertex.settings)
+    )  # so as not to match again
+    return total.moved(log(scaled) + reshape(top, shape=scaled.shape))
 
 
 def _terms(total: Match, bypass: bool = False) -> list[Any]:
@@ -342,17 +347,17 @@ def _logarithm_of_one_plus(x: Any) -> Any:
         return log_one_minus_exp(inside(found.moved(found[0]), exp))
     if found and Match(found[0], sigmoid):
         return log_sigmoid(neg(inside(found.moved(found[0]), sigmoid)))
-    if found and (shares := Match(found[0], normalised)):
+    if found and (shares := Match(found[0], softmax)):
         return found.moved(shares.moved(_log_rest(shares[0], **shares.vertex.settings)))
     return None
 
 
 def _log_rest(z: Any, axis: tuple[int, ...]) -> Any:
     """`log(1 - softmax(z))`. For an entry near 1, the rest is the sum of the others."""
-    p = normalised(z, axis=axis)
+    p = softmax(z, axis=axis)
     likely = p > 0.75
-    others = choose(likely, -np.inf, log_normalised(z, axis=axis))
-    rest = log_summed(others, axis=axis, keepdims=True)
+    others = choose(likely, -np.inf, log_softmax(z, axis=axis))
+    rest = logsumexp(others, axis=axis, keepdims=True)
     return choose(likely, rest, log1p(neg(choose(likely, 0, p))))
 
 
@@ -367,18 +372,32 @@ def _widened(result: Any, one: Any) -> Any:
     shape = np.broadcast_shapes(shape_of(one), result.shape)
     dtype = np.result_type(dtype_of(one), result.dtype)
     result = result if dtype == result.dtype else cast(result, dtype=dtype)
-    return result if shape == result.shape else repeated(result, shape=shape)
+    return result if shape == result.shape else broadcast(result, shape=shape)
 
 
-for _op, _rule, _triggers in (
-    (div, _quotient, {add, summed, exp, one_plus_tanh, *MOVES}),
-    (mul, _product, {log, log1p, log_normalised, one_plus_tanh, sqrt, length}),
-    (power, _power, {add, sqrt, power, length, spread, *MOVES}),
-    (sub, _difference, {sigmoid, ndtr, exp, exp2, power, tanh, log_summed, *_JOINS, *MOVES}),
+_RULES = (
+    (div, _quotient, {add, reduce_sum, exp, one_plus_tanh, *MOVES}),
+    (mul, _product, {log, log1p, log_softmax, one_plus_tanh, sqrt, norm}),
+    (power, _power, {add, sqrt, power, norm, std, *MOVES}),
+    (sub, _difference, {sigmoid, ndtr, exp, exp2, power, tanh, logsumexp, *_JOINS, *MOVES}),
     (add, _sum, {exp, tanh, *MOVES}),
     (log, _logarithm, {exp2, power, *_UNDER_LOG, *MOVES}),
     (log2, _in_base(2), {exp2, power, *_UNDER_LOG, *MOVES}),
     (log10, _in_base(10), {exp2, power, *_UNDER_LOG, *MOVES}),
-    (log1p, _logarithm_of_one_plus, {exp, exp2, power, neg, add, summed, *MOVES}),
-):
-    _op.rewrite, _op.triggers = _rule, frozenset(_triggers)
+    (log1p, _logarithm_of_one_plus, {exp, exp2, power, neg, add, reduce_sum, *MOVES}),
+)
+_REWRITES = {op: rule for op, rule, _ in _RULES}
+TRIGGERS = {op: frozenset(triggers) for op, _, triggers in _RULES}
+
+
+def stabilise(step: Vertex) -> Vertex | None:
+    """A stable form of `step`, which remembers it, if a rule gives one."""
+    if not any(source and source.op in TRIGGERS[step.op] for source in step.inputs):
+        return None
+    result = _REWRITES[step.op](*(operand_of(step, at) for at in range(len(step.inputs))))
+    if not isinstance(result, Handle) or result._vertex.level is not step.level:
+        return None
+    stable = result._vertex
+    notes_of(stable).written, notes_of(stable).call, stable.site = step, None, step.site
+    step.value = stable.value
+    return stable

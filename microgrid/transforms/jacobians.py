@@ -15,23 +15,27 @@ from typing import Any
 
 import numpy as np
 
+from ..arraylike.operands import floating
+from ..graph.arrays import dtype_of, shape_of
+from ..graph.backward import backward, fit
+from ..graph.errors import InputError
+from ..graph.node import detach, is_finite, node_at
+from ..graph.vertex import Vertex, ancestors
+from ..ops.arithmetic import add
+from ..ops.custom import Custom
+from ..ops.indexing import concatenate, getitem, scatter, setitem, stack
+from ..ops.linalg import solve
+from ..ops.products import flipped, matmul
+from ..ops.reducing import reduce_sum
+from ..ops.shape import broadcast, cast, reshape, transpose
+from ..ops.statistics import cumsum
+from ..origins.nonfinite import differentiate
+from ..origins.sites import here
 from . import trees
-from .graph.backward import fit, pull_back
-from .graph.errors import InputError
-from .graph.names import here
-from .graph.node import node_at
-from .graph.nonfinite import differentiate
-from .graph.operands import floating
-from .graph.vertex import Vertex, ancestors, detach, dtype_of, is_finite, shape_of
-from .ops.arithmetic import add
-from .ops.custom import Custom
-from .ops.indexing import assigned, indexed, joined, scattered, stacked
-from .ops.linalg import solved
-from .ops.products import flipped, matmul
-from .ops.reducing import summed
-from .ops.shape import cast, repeated, reshaped, transposed
-from .ops.statistics import running_sum
-from .transforms import Argnums, Run, Transformed, fixed, grad, recorder, split_aux
+from .function import Argnums, Transformed, checked_argnums, split_aux
+from .gradients import grad
+from .run import Run, on_new_level, recorder
+from .trees import Tree
 
 FEW_ROWS = 4  # so many backward passes cost less than recording one
 MANY_ROWS = 100  # more passes than this are worth avoiding, even for a result that is not finite
@@ -46,12 +50,12 @@ def jacobian(f: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False)
     Its shape is the result's and then the argument's. It is nested as the result is, and within
     that as the arguments are. With `has_aux`, this returns `(jacobian, aux)`.
     """
-    return Transformed(_jacobian, f, fixed(argnums), has_aux)
+    return Transformed(_jacobian, f, checked_argnums(argnums), has_aux)
 
 
 def hessian(f: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False) -> Transformed:
     """The second derivatives of `f`: the Jacobian of its Jacobian."""
-    return Transformed(_hessian, f, fixed(argnums), has_aux)
+    return Transformed(_hessian, f, checked_argnums(argnums), has_aux)
 
 
 def hvp(f: Callable[..., Any]) -> Transformed:
@@ -67,20 +71,22 @@ def _hvp(f: Any, args: Any, kwargs: Any) -> Any:
     if len(args) < 2:
         raise InputError(f"hvp(f) takes a point and then a vector ({here()}).")
     x, v, *rest = args
-    with Run([x, *rest], 0) as run:
-        root = run.root(_concatenated(trees.flatten(grad(f)(*run.args, **kwargs))))
+
+    def multiply(run: Run) -> Tree:
+        root = run.root(_concatenated(trees.flatten(grad(f)(*run.args, **kwargs), objects=True)))
         seed = fit(_concatenated(list(_paired(x, v))), root.value)
-        products = run.gradients(root, seed)
-    return trees.refill(x, map(run.plain, products))
+        return trees.refill(x, map(run.plain, run.gradients(root, seed)), objects=True)
+
+    return on_new_level(multiply, [x, *rest], 0)
 
 
 def _paired(x: Any, v: Any) -> Iterator[Any]:
     """The parts of `v` that go with the leaves of `x`."""
-    for path, leaf in trees.leaves(x):
+    for path, leaf in trees.leaves(x, objects=True):
         part = v
         try:
             for key in path:
-                named = isinstance(part, tuple) and isinstance(key, str)
+                named = isinstance(key, str) and not isinstance(part, dict)
                 part = getattr(part, key) if named else part[key]
         except (LookupError, TypeError, AttributeError):
             raise InputError(f"hvp needs a vector nested as the point is ({here()}).") from None
@@ -96,9 +102,12 @@ def _paired(x: Any, v: Any) -> Iterator[Any]:
 
 
 def _jacobian(f: Any, args: Any, kwargs: Any, argnums: Argnums, has_aux: bool) -> Any:
-    with Run(args, argnums) as run:
+    def differentiate(run: Run) -> Tree:
         result, aux = split_aux(f(*run.args, **kwargs), has_aux)
-        outputs = [run.root(each) for each in ([None] if result is None else trees.flatten(result))]
+        outputs = [
+            run.root(each)
+            for each in ([None] if result is None else trees.flatten(result, objects=True))
+        ]
         root = run.root(_concatenated([node_at(output) for output in outputs]))
         if shape_of(root.value) == () and len(outputs) == 1:
             blocks = [run.gradients(root, fit(1.0, root.value))]
@@ -112,8 +121,11 @@ def _jacobian(f: Any, args: Any, kwargs: Any, argnums: Argnums, has_aux: bool) -
                 ]
                 for output, rows in _spans(outputs)
             ]
-    found = trees.refill(result, (trees.refill(run.chosen, map(run.plain, row)) for row in blocks))
-    return (found, trees.transform(run.plain, aux)) if has_aux else found
+        rows = (trees.refill(run.chosen, map(run.plain, row), objects=True) for row in blocks)
+        found = trees.refill(result, rows, objects=True)
+        return (found, trees.transform(run.plain, aux)) if has_aux else found
+
+    return on_new_level(differentiate, args, argnums)
 
 
 def _size(value: Any) -> int:
@@ -143,8 +155,8 @@ def _spans(vertices: list[Vertex]) -> Iterator[tuple[Vertex, slice]]:
 
 def _block(matrix: Any, rows: slice, columns: slice, output: Any, variable: Any) -> Any:
     if (_size(output), _size(variable)) != matrix.shape:
-        matrix = indexed(matrix, key=(rows, columns))
-    block = reshaped(matrix, shape=shape_of(output) + shape_of(variable))
+        matrix = getitem(matrix, key=(rows, columns))
+    block = reshape(matrix, shape=shape_of(output) + shape_of(variable))
     return block if block.dtype == dtype_of(variable) else cast(block, dtype=dtype_of(variable))
 
 
@@ -165,8 +177,8 @@ def _matrix(root: Vertex, variables: list[Vertex]) -> Any:
     if lost.sum() > max(columns, MANY_ROWS) and not _has_custom(root):
         # Where the result itself is lost, a pass for each column will do.
         seed, end = _record(pull_back, root, variables)
-        transpose = np.stack([_row(end, [seed], at) for at in range(columns)], axis=1)
-        matrix, sound = np.where(lost[:, None], transpose, matrix), sound | lost
+        by_columns = np.stack([_row(end, [seed], at) for at in range(columns)], axis=1)
+        matrix, sound = np.where(lost[:, None], by_columns, matrix), sound | lost
     return np.stack([matrix[at] if sound[at] else _row(root, variables, at) for at in range(rows)])
 
 
@@ -178,6 +190,10 @@ def _row(root: Vertex, variables: list[Vertex], at: int) -> Any:
 
 def _has_custom(root: Vertex) -> bool:
     return any(isinstance(vertex.op, Custom) for vertex in ancestors([root]))
+
+
+def pull_back(root: Vertex, seed: Any) -> Any:
+    return backward(ancestors([root]), {root: seed})
 
 
 def _careful(root: Vertex, seed: Any) -> Any:
@@ -211,7 +227,7 @@ def _recorded_matrix(root: Vertex, variables: list[Vertex], by_columns: bool) ->
     def matrix_of(backward: Any, linear: tuple[Vertex, Vertex]) -> Any:
         if by_columns:
             return _on_identity(*_record(backward, linear[1], [linear[0]]))
-        return transposed(_on_identity(*linear), axes=(1, 0))
+        return transpose(_on_identity(*linear), axes=(1, 0))
 
     matrix = None
     with contextlib.suppress(ArithmeticError):  # Python floats raise where NumPy gives inf
@@ -222,7 +238,7 @@ def _recorded_matrix(root: Vertex, variables: list[Vertex], by_columns: bool) ->
     # the gradient of the sum must be finite.
     linear, recording = _record(_careful, root, variables), recorder.get()
     if recording is not None:
-        recording.require_finite(recording.vertex(detach(linear[1].value)))
+        recording.require_finite(linear[1].value)
     elif not is_finite(linear[1].value):
         return matrix
     return matrix_of(_careful, linear)
@@ -230,8 +246,8 @@ def _recorded_matrix(root: Vertex, variables: list[Vertex], by_columns: bool) ->
 
 def _record(backward: Any, root: Vertex, variables: list[Vertex]) -> tuple[Vertex, Vertex]:
     """The graph of a backward pass: its seed, and its concatenated gradients."""
-    with Run([_ones(root.value)], 0) as run:
-        return run.variables[0], run.root(_gradient(backward, root, variables, run.args[0]))
+    run = Run([_ones(root.value)], 0)
+    return run.variables[0], run.root(_gradient(backward, root, variables, run.args[0]))
 
 
 def _on_identity(seed: Vertex, end: Vertex) -> Any:
@@ -247,7 +263,8 @@ def _on_identity(seed: Vertex, end: Vertex) -> Any:
     singly = width <= SHORT_AXIS and largest > 1000
     width = 1 if singly else width
     # A compiled program should not read a large identity from memory, but BLAS needs a real one.
-    recording, products = recorder.get(), any(step.op in (matmul, solved) for step in steps)
+    recording: Any
+    recording, products = recorder.get(), any(step.op in (matmul, solve) for step in steps)
     compact = recording and not products and len(shape) == 1 and count * width > EAGER_BATCH
     pieces = []
     for start in range(0, count, width):
@@ -267,7 +284,7 @@ def _on_identity(seed: Vertex, end: Vertex) -> Any:
                 if source is not None and last_use[source] is step:
                     values.pop(source, None)
         piece = _zeros(end.value) if end in idle else values[end]
-        pieces.append(reshaped(piece, shape=(size, *batch)))
+        pieces.append(reshape(piece, shape=(size, *batch)))
     if singly:
         return np.stack(pieces, axis=1)
     return pieces[0] if len(pieces) == 1 else np.concatenate(pieces, axis=1)
@@ -275,7 +292,7 @@ def _on_identity(seed: Vertex, end: Vertex) -> Any:
 
 def _is_idle(step: Vertex, seed: Vertex, values: dict[Any, Any], idle: set[Vertex]) -> bool:
     """Whether `step` picks only zeros of a single seed, or comes only of steps that do."""
-    if step.op is indexed and step.inputs == (seed,):
+    if step.op is getitem and step.inputs == (seed,):
         return not values[seed][step.settings["key"]].any()
     return all(each in idle for each in step.inputs if each and each.active)
 
@@ -306,31 +323,31 @@ def _replay(step: Vertex, values: dict[Any, Any], batch: tuple[int, ...]) -> Any
 
     def widened(at: int) -> Any:
         old = operands[at]
-        return old if new[at] or not shape_of(old) else reshaped(old, shape=(*old.shape, 1))
+        return old if new[at] or not shape_of(old) else reshape(old, shape=(*old.shape, 1))
 
     def filled(at: int) -> Any:
-        return repeated(widened(at), shape=shape_of(step.operands[at]) + batch)
+        return broadcast(widened(at), shape=shape_of(step.operands[at]) + batch)
 
-    if not batch or op in (summed, running_sum):
+    if not batch or op in (reduce_sum, cumsum):
         return op(*operands, **settings)
     if op.elementwise:
         return op(*map(widened, range(len(new))), **settings)
-    if op is reshaped or op is repeated:
+    if op is reshape or op is broadcast:
         return op(x, shape=shape + batch)
-    if op is transposed:
+    if op is transpose:
         return op(x, axes=(*settings["axes"], len(shape)))
-    if op is joined or op is stacked:
+    if op is concatenate or op is stack:
         return op(*map(filled, range(len(new))), **settings)
-    if op in (indexed, scattered, assigned):
+    if op in (getitem, scatter, setitem):
         key = settings["key"]
         key = (*key, slice(None)) if Ellipsis in key else key
-        if op is assigned:
+        if op is setitem:
             return op(filled(0), widened(1), *operands[2:], key=key)
-        return op(*operands, key=key, **({"shape": shape + batch} if op is scattered else {}))
-    if op in (matmul, solved) and not new[0]:
+        return op(*operands, key=key, **({"shape": shape + batch} if op is scatter else {}))
+    if op in (matmul, solve) and not new[0]:
         y = operands[1]
-        y = y if y.ndim == 2 else reshaped(y, shape=(*y.shape[:-2], y.shape[-2] * batch[0]))
-        return reshaped(op(x, y), shape=shape + batch)
+        y = y if y.ndim == 2 else reshape(y, shape=(*y.shape[:-2], y.shape[-2] * batch[0]))
+        return reshape(op(x, y), shape=shape + batch)
     if op is matmul and not new[1]:
         y = operands[1] if operands[1].ndim == 1 else flipped(operands[1])
         return op(y[..., None, :, :] if y.ndim > 2 and x.ndim > 2 else y, x)

@@ -1,41 +1,33 @@
-"""Plain data on its way into a graph: checked, and kept safe from later changes."""
+"""Plain data on its way into a graph: any ordinary form becomes real numbers, or an error."""
 
 from __future__ import annotations
 
-import contextlib
 import numbers
 import sys
-import threading
 from typing import Any
 
 import numpy as np
 
-from .errors import InputError, UnsupportedError
-from .names import here
-from .vertex import Handle, Level, shape_of
-
-NUMBERS = frozenset({float, int, bool, np.float64, np.float32, np.int64, np.bool_})
-BORROW_ABOVE = 1 << 20  # bytes. Copying a larger array costs more than most uses of it
-
-# By the id of the array that owns the memory: how many loans are open, and the arrays they locked.
-# Nested transforms and threads may borrow one array, and the last to finish unlocks it.
-_locks: dict[int, tuple[int, list[np.ndarray]]] = {}
-_locking = threading.Lock()
+from ..graph.arrays import Array, Operand
+from ..graph.errors import InputError, UnsupportedError
+from ..graph.node import Handle
+from ..graph.operation import NUMBERS, REAL_DTYPES
+from ..origins.sites import here
+from .labelled import Labelled
 
 
-def clean(value: Any, user: str) -> Any:
+def clean(value: Any, user: str) -> Operand:
     """`value` as a real number, a real array or a node. `user` is who needs it, for errors."""
     if type(value) in NUMBERS or isinstance(value, Handle):
         return value
-    if type(value) is np.ndarray and value.dtype.kind in "fiub" and value.dtype.isnative:
+    if type(value) is np.ndarray and value.dtype in REAL_DTYPES:
         return value
+    if type(value) is Labelled:
+        return value.values
     if isinstance(value, list | tuple) and holds_nodes(value):
         return np.stack([clean(entry, user) for entry in value])
-    if type(value).__name__ in ("MaskedArray", "matrix"):
-        raise UnsupportedError(
-            f"{user} cannot take a {type(value).__name__} ({here()}): its arithmetic is not an "
-            "array's. Convert it with np.asarray, and select entries with np.where."
-        )
+    if isinstance(value, np.ndarray) and isinstance(value, np.ma.MaskedArray | np.matrix):
+        raise other_arithmetic(value, user)
     refuse_chunks(value, user)
     try:
         array = np.asarray(value)
@@ -55,7 +47,21 @@ def clean(value: Any, user: str) -> Any:
     return array.astype(array.dtype.newbyteorder("="), copy=False)
 
 
-def floating(value: Any, user: str) -> Any:
+def as_array(value: Any, user: str) -> Array:
+    """Like `clean`, with a number as an array that has no axes."""
+    value = clean(value, user)
+    return value if isinstance(value, Handle) else np.asarray(value)
+
+
+def other_arithmetic(value: object, user: str) -> UnsupportedError:
+    """The error for a kind of array that gives NumPy's functions a meaning of its own."""
+    return UnsupportedError(
+        f"{user} cannot take a {type(value).__name__} ({here()}): its arithmetic is not an "
+        "array's. Convert it with np.asarray, and select entries with np.where."
+    )
+
+
+def floating(value: Any, user: str) -> Operand:
     """Like `clean`, with integers and booleans as float64, and a float64 scalar as a float."""
     if type(value) is float:
         return value
@@ -73,7 +79,7 @@ def holds_nodes(value: Any) -> bool:
     """Whether `value` is a node, or nested lists with a node in them."""
     if isinstance(value, list | tuple):
         return any(type(entry) not in NUMBERS and holds_nodes(entry) for entry in value)
-    return isinstance(value, Handle)
+    return isinstance(value, Handle | Labelled)
 
 
 def is_chunked(value: Any) -> bool:
@@ -111,58 +117,3 @@ def refuse_chunks(value: Any, user: str) -> None:
 
 def _not_real(what: str, user: str) -> UnsupportedError:
     return UnsupportedError(f"{user} needs real numbers, and was given {what} ({here()}).")
-
-
-def keep(array: np.ndarray, level: Level) -> np.ndarray:
-    """An array that will still hold these numbers in the backward pass.
-
-    That is a copy, as the user may refill a buffer. A large array is borrowed instead, where a
-    transform can give it back: it is locked, and sampled because an older view escapes the lock.
-    """
-    if array.nbytes <= BORROW_ABOVE or level.loans is None:
-        return array.copy(order="K")
-    owner = array.base if isinstance(array.base, np.ndarray) else array
-    with _locking:
-        count, locked = _locks.get(id(owner), (0, []))
-        for each in (owner, array):
-            if each.flags.writeable:
-                each.flags.writeable = False
-                locked.append(each)
-        _locks[id(owner)] = count + 1, locked
-    level.loans.append((array, owner, _sample(array), here()))
-    return array
-
-
-def give_back(level: Level) -> None:
-    """Unlock what `keep` borrowed, and make sure that it did not change."""
-    loans, level.loans = level.loans or [], None
-    for _, owner, _, _ in loans:
-        with _locking:
-            count, locked = _locks.pop(id(owner))
-            if count > 1:
-                _locks[id(owner)] = count - 1, locked
-                continue
-            with contextlib.suppress(ValueError):  # the user has locked the owner of a view
-                for each in locked:
-                    each.flags.writeable = True
-    for array, _, sample, site in loans:
-        if _sample(array) != sample:
-            raise changed_loan(site)
-
-
-def changed_loan(site: object) -> InputError:
-    """The error for a write to a borrowed array."""
-    return InputError(
-        f"An array of over 1 MB was written to after it was used ({site}), and the gradient "
-        "needs its old numbers. Use a copy of it there: array.copy()."
-    )
-
-
-def _sample(array: np.ndarray) -> bytes:
-    return array.flat[:: array.size // 251 | 1].tobytes() + array.flat[-1].tobytes()
-
-
-def describe(operands: Any) -> str:
-    """The operands' shapes, for errors."""
-    shapes = [str(shape_of(operand)) for operand in operands[:6]]
-    return f"shape {shapes[0]}" if len(shapes) == 1 else "shapes " + " and ".join(shapes)

@@ -10,13 +10,15 @@ from typing import Any
 
 import numpy as np
 
+from ..arraylike.node import Node, constant, variable
+from ..arraylike.operands import clean, refuse_chunks
+from ..graph.node import Handle, node_at
+from ..graph.vertex import Vertex
+from ..origins.ground import GROUND
+from ..origins.notes import label_of, name_of, notes_of
+from ..origins.sites import is_library
 from . import trees
-from .graph.leaves import constant, constant_on, variable
-from .graph.names import is_library
-from .graph.node import Node, node_at
-from .graph.operands import clean, refuse_chunks
-from .graph.vertex import GROUND, Handle, Vertex
-from .transforms import Argnums, grad, positions
+from .function import Argnums, checked_argnums, positions, require_function
 
 
 def trace(f: Callable[..., Any], *args: Any, argnums: Argnums = 0) -> Node:
@@ -33,7 +35,8 @@ def build(
     f: Callable[..., Any], args: Sequence[Any], argnums: Argnums
 ) -> tuple[Node, list[Vertex]]:
     """The forward half of `trace`: the result's node, and the variables."""
-    chosen = positions(grad(f, argnums).options[0], len(args))  # grad checks f and argnums
+    require_function(f)
+    chosen = positions(checked_argnums(argnums), len(args))
     refuse_chunks(args, "Building a graph")
     frames: dict[FrameType, int] = {}
     variables: dict[int, list[Vertex]] = {position: [] for position in chosen}
@@ -91,7 +94,7 @@ def _data(value: Any, name: str) -> Node:
     array = clean(value, name)
     if np.asarray(array).dtype.kind == "f":
         return constant(array, name)
-    return constant_on(GROUND, array.copy()).named(name)
+    return GROUND.constant(array.copy()).named(name)
 
 
 class _Watched(Node):
@@ -131,12 +134,14 @@ def _name_after_locals(frames: list[FrameType]) -> None:
             elif type(value) in (dict, list):
                 holders.setdefault(id(value), (name, value))
         for vertex, names in held.items():
-            if vertex.label is None:
+            if label_of(vertex) is None:
                 # A parameter of an inner function names only what has no name yet.
-                inner = frame is not frames[0] and vertex.name is not None
-                vertex.label = vertex.name if inner or vertex.name in names else names[0]
-            elif not vertex.inputs and vertex.label.endswith("]"):
-                vertex.label = names[0]
+                inner = frame is not frames[0] and name_of(vertex) is not None
+                notes_of(vertex).label = (
+                    name_of(vertex) if inner or name_of(vertex) in names else names[0]
+                )
+            elif not vertex.inputs and str(label_of(vertex)).endswith("]"):
+                notes_of(vertex).label = names[0]
     for name, value in holders.values():
         _name_entries(name, value)
 
@@ -144,7 +149,7 @@ def _name_after_locals(frames: list[FrameType]) -> None:
 def _name_entries(holder: str, entries: Any) -> None:
     """Name what was stored under a computed key, as in `cache[f"Z{layer}"]` or `h[t]`."""
     for key, value in entries.items() if isinstance(entries, dict) else enumerate(entries):
-        if isinstance(value, Handle) and (vertex := value._vertex).label is None:
-            name = vertex.name
+        if isinstance(value, Handle) and label_of(vertex := value._vertex) is None:
+            name = name_of(vertex)
             if name.startswith(f"{holder}[") if name else isinstance(key, str):
-                vertex.label = trees.title((holder, key))
+                notes_of(vertex).label = trees.title((holder, key))

@@ -7,16 +7,19 @@ from typing import Any
 
 import numpy as np
 
-from ..graph.leaves import CONSTANT, VARIABLE
-from ..graph.node import Node, node_at
-from ..graph.operation import Operation
-from ..graph.vertex import Handle, Vertex, dtype_of, shape_of
-from .arithmetic import add, neg, power
-from .exponential import exp, exp2
-from .indexing import indexed
-from .shape import cast, copied, repeated, reshaped, transposed
+from ..arraylike.node import Node
+from ..graph.arrays import dtype_of, is_number, shape_of
+from ..graph.level import Reverse
+from ..graph.node import Handle, node_at
+from ..graph.operation import CONSTANT, VARIABLE, Operation
+from ..graph.vertex import Vertex
+from ..ops.arithmetic import add, neg, power
+from ..ops.exponential import exp, exp2
+from ..ops.indexing import getitem
+from ..ops.shape import broadcast, cast, copy, reshape, transpose
+from ..origins.notes import notes_of
 
-MOVES = frozenset({reshaped, transposed, indexed, repeated, copied, cast})
+MOVES = frozenset({reshape, transpose, getitem, broadcast, copy, cast})
 _FARTHEST = 8  # moves to look through, so that a long chain of them costs no more than a short one
 
 
@@ -31,7 +34,9 @@ def _base(vertex: Vertex) -> float:
     if vertex.op is exp2:
         return 2
     fixed = vertex.op is power and vertex.inputs[0] is None
-    return vertex.operands[0] if fixed and isinstance(vertex.operands[0], int | float) else 0
+    return (
+        vertex.operands[0] if fixed and type(vertex.operands[0]) in (int, float, np.float64) else 0
+    )
 
 
 class Match:
@@ -41,7 +46,7 @@ class Match:
 
     def __init__(self, x: Any, *ops: Operation) -> None:
         self.moves: list[Vertex] = []
-        vertex = x._vertex if isinstance(x, Node) and not x._vertex.level.records else None
+        vertex = x._vertex if isinstance(x, Node) and isinstance(x._vertex.level, Reverse) else None
         while vertex is not None and vertex.op in MOVES and len(self.moves) < _FARTHEST:
             self.moves.append(vertex)
             vertex = vertex.inputs[0]
@@ -65,9 +70,9 @@ class Match:
 
     def bypass(self) -> None:
         """Note that gradients will go around these vertices."""
-        self.vertex.bypassed = True
+        notes_of(self.vertex).bypassed = True
         for vertex in self.moves:
-            vertex.bypassed = True
+            notes_of(vertex).bypassed = True
 
     def moved(self, value: Any) -> Any:
         """`value`, put through the same moves. It is to be used in place of `x`."""
@@ -79,7 +84,7 @@ class Match:
         given = value._vertex.value if type(value) is Node else value
         wanted = self.vertex.value
         if shape_of(given) != shape_of(wanted):
-            value = repeated(value, shape=wanted.shape)
+            value = broadcast(value, shape=wanted.shape)
         if dtype_of(given) != dtype_of(wanted):
             value = cast(value, dtype=dtype_of(wanted))
         for move in reversed(self.moves):
@@ -99,12 +104,12 @@ def equals(x: Any, number: float) -> bool:
         return x == number
     if isinstance(x, Node):
         vertex = x._vertex
-        if vertex.active or (shape_of(vertex.value) and vertex.op is not copied):
+        if vertex.active or (shape_of(vertex.value) and vertex.op is not copy):
             return False  # named data keeps its place in a formula, whatever it holds
         x = vertex.value
     if type(x) is np.ndarray:
         return bool(x.size and x.flat[0] == number == x.flat[-1] and (x == number).all())
-    return isinstance(x, int | float | np.number) and bool(x == number)
+    return is_number(x) and bool(x == number)
 
 
 def negated(x: Any) -> Any:
@@ -132,7 +137,7 @@ def same_formula(x: Any, y: Any, depth: int = 4) -> bool:
     same = (
         depth > 0
         and u.op is v.op
-        and not u.level.records
+        and isinstance(u.level, Reverse)
         and 0 < len(u.inputs) == len(v.inputs)
         and u.op not in (VARIABLE, CONSTANT)  # whose value may have been updated in between
         and type(u.op) is Operation  # a user's own may draw random numbers
@@ -143,7 +148,7 @@ def same_formula(x: Any, y: Any, depth: int = 4) -> bool:
         )
     )
     if same:
-        u.bypassed = v.bypassed = True
+        notes_of(u).bypassed = notes_of(v).bypassed = True
     return same
 
 

@@ -5,36 +5,41 @@ from __future__ import annotations
 import math
 import sys
 from collections.abc import Callable, Iterator
-from operator import getitem
+from operator import getitem, setitem
 from types import FrameType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .calls import call, call_on_constants, check_cast, in_place_of
-from .dispatch import FUNCTIONS, may_rebind
-from .errors import InputError, UnsupportedError
-from .names import here
+from ..graph.arrays import FLOAT64, NO_SETTINGS, Array, DType, Operand, Shape, shape_of
+from ..graph.errors import InputError, UnsupportedError
+from ..graph.node import Handle, carries_gradient, concrete, detach, node_at
+from ..origins.ground import GROUND
+from ..origins.notes import name_of, notes_of
+from ..origins.sites import here
+from .calls import ORDINARY, call, call_on_constants, call_ufunc, check_cast, in_place_of
+from .dispatch import FUNCTIONS
+from .operands import clean
+from .references import count_in, may_rebind
 from .ufuncs import by_method, with_keywords
-from .vertex import FLOAT64, NO_SETTINGS, Handle, carries_gradient, concrete, shape_of
 
 if TYPE_CHECKING:
     from .node import Node
 
 _frame = sys._getframe
+_NUMPYS_METHODS = vars(sys.modules["numpy._core._methods"])
 
 
 def _ufunc(ufunc: np.ufunc, reflected: bool = False) -> Callable[..., Any]:
-    def operator(*operands: Any) -> Any:
-        return call(ufunc, operands[::-1] if reflected else operands, NO_SETTINGS, _frame(1))
+    def operator(*operands: Operand) -> Array:
+        return call_ufunc(ufunc, operands[::-1] if reflected else operands, _frame(1))
 
     return operator
 
 
-def _in_place(ufunc: np.ufunc) -> Callable[[Any, Any], Any]:
-    def operator(self: Any, other: Any) -> Any:
-        result = call(ufunc, (self, other), NO_SETTINGS, _frame(1))
-        return self._become(result) if self.shape or self._is_view else result  # a scalar rebinds
+def _in_place(ufunc: np.ufunc) -> Callable[[Any, Operand], Array]:
+    def operator(self: ArrayLike, other: Operand) -> Array:
+        return self._updated(call_ufunc(ufunc, (self, other), _frame(1)))
 
     return operator
 
@@ -61,19 +66,28 @@ class ArrayLike(Handle):
     __slots__ = ()
     _is_view = False
 
+    def __init_subclass__(cls) -> None:
+        ORDINARY.add(cls)
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """The value's type. `isinstance` tries this after the true one, so both tests pass."""
+        return self._vertex.level.type_of(self._vertex)
+
     @property
-    def shape(self) -> tuple[int, ...]:
+    def shape(self) -> Shape:
         """The shape of the value."""
         return getattr(self._vertex.value, "shape", ())
 
     @property
-    def dtype(self) -> np.dtype[Any]:
+    def dtype(self) -> DType:
         """The dtype of the value."""
         value = self._vertex.value
         if type(value) is np.ndarray:
             return value.dtype
-        # np.mean([a, b]) casts a result that has a dtype to a float, and leaves any other alone.
-        if _frame(1).f_globals.get("__name__") == "numpy._core._methods":
+        # np.mean([a, b]) sums an array of objects, and then casts the sum to a float if that has a
+        # dtype. NumPy gives a node no hook there, so to that one caller a scalar has no dtype.
+        if _frame(1).f_globals is _NUMPYS_METHODS:
             raise AttributeError("dtype")
         return getattr(value, "dtype", FLOAT64)
 
@@ -113,7 +127,11 @@ class ArrayLike(Handle):
         return call(getitem, (self, key), NO_SETTINGS, _frame(1))
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        FUNCTIONS["setitem"](self, key, value)
+        FUNCTIONS[setitem](self, key, value)
+
+    def _updated(self, result: Array) -> Array:
+        """What `+=` gives. An array is written in place, and a scalar's name takes the result."""
+        return self._become(result) if self.shape or self._is_view else result
 
     def _become(self, result: Any) -> Any:
         """Hold `result` from now on, as an array would after a write in place."""
@@ -123,12 +141,14 @@ class ArrayLike(Handle):
                 f"shape {self.shape} ({here()})."
             )
         if not isinstance(result, ArrayLike):
-            result = np.full_like(self, result)
+            result = clean(result, "A write in place")
+        if not isinstance(result, ArrayLike):
+            result = self._vertex.level.constant(np.array(result, self.dtype)[()])
         if result.dtype != self.dtype:
             check_cast(result.dtype, self.dtype)
-            result = result.astype(self.dtype)
-        if result._vertex.name is None and self._vertex.level.depth == 0:
-            result._vertex.label = self._vertex.name
+            return self._become(result.astype(self.dtype))
+        if self._vertex.level is GROUND and name_of(result._vertex) is None:
+            notes_of(result._vertex).label = name_of(self._vertex)
         self._vertex = result._vertex
         return self
 
@@ -239,12 +259,11 @@ class ArrayLike(Handle):
         if method != "__call__":
             return by_method(ufunc, method, inputs, kwargs)
         if not kwargs:
-            return call(ufunc, inputs, kwargs, _frame(1))
+            return call_ufunc(ufunc, inputs, _frame(1))
         if "out" in kwargs and type(kwargs["out"][0]) is np.ndarray:
-            references = sys.getrefcount(kwargs["out"][0])
-            plain = inputs[0]
-            if may_rebind(references, plain.base if plain is kwargs["out"][0] else 0, _frame(1)):
-                return in_place_of(plain, call(ufunc, inputs, NO_SETTINGS, _frame(1)), ufunc)
+            references, plain = count_in(kwargs["out"]), kwargs["out"][0]
+            if plain is inputs[0] and may_rebind(references, plain, _frame(1)):
+                return in_place_of(plain, call_ufunc(ufunc, inputs, _frame(1)), ufunc)
         return with_keywords(ufunc, inputs, kwargs, _frame(1))
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
@@ -261,6 +280,15 @@ class ArrayLike(Handle):
     def __bool__(self) -> bool:
         return bool(concrete(self != 0))
 
+    def __hash__(self) -> int:
+        if carries_gradient(self) or self.shape:
+            # By its number, it would be taken for an equal node that has another gradient.
+            raise UnsupportedError(
+                f"A node cannot be a key of a dict, a set or a cache ({here()}). "
+                "Use node.value to look up its number, or id(node) for the node itself."
+            )
+        return hash(concrete(self))
+
     def __float__(self) -> float:
         if carries_gradient(self):
             raise UnsupportedError(
@@ -272,6 +300,11 @@ class ArrayLike(Handle):
 
     def item(self, *index: Any) -> Any:
         """As an array's, for a node with no gradient to lose."""
+        if carries_gradient(self):
+            raise UnsupportedError(
+                f"node.item() would drop this node's gradient ({here()}). "
+                "To read the number, as for printing, write node.value."
+            )
         return call_on_constants(np.ndarray.item, "node.item", (self, *index), NO_SETTINGS)
 
     def tolist(self) -> Any:
@@ -310,6 +343,30 @@ for _name in (
     setattr(ArrayLike, _name, _method(getattr(np, _name)))
 
 
+def _lacking(name: str) -> property:
+    """An attribute of arrays, or of another library's tensors, that a node does not have."""
+
+    def get(self: ArrayLike) -> Any:
+        if self._vertex.level.finished:  # it has outlived its transform, and is only its value
+            return getattr(detach(self), name)
+        advice = _INSTEAD.get(name, "node.value, if no gradient need flow through it")
+        raise AttributeError(f"A node has no .{name} ({here()}). Use {advice}.")
+
+    return property(get)
+
+
+_INSTEAD = {
+    "data": "node.value, which can also be assigned to",
+    "detach": "mg.stop_gradient(node), or node.value for plain numbers",
+    "numpy": "node.value",
+    "zero_grad": "backward() alone, which overwrites .grad",
+    **{name: f"mg.{name}(node)" for name in ("relu", "sigmoid", "softmax")},
+}
+for _name in {*dir(np.ndarray), *_INSTEAD} - set(dir(ArrayLike)):
+    if not _name.startswith("_"):
+        setattr(ArrayLike, _name, _lacking(_name))
+
+
 class Flat:
     """`node.flat`."""
 
@@ -323,7 +380,7 @@ class Flat:
         return (self._node[index] for index in np.ndindex(self._node.shape))
 
     def __getitem__(self, key: Any) -> Node:
-        return self._node.ravel()[key]._twin()
+        return node_at(self._node.ravel()[key]._vertex)
 
     def __setitem__(self, key: Any, value: Any) -> None:
         node = self._node
@@ -334,7 +391,7 @@ class Flat:
         node[np.unravel_index(places, node.shape)] = value
 
 
-def _not_an_array(shape: tuple[int, ...], frame: FrameType | None) -> UnsupportedError:
+def _not_an_array(shape: Shape, frame: FrameType | None) -> UnsupportedError:
     """The error for `np.asarray(node)`, in terms of the library function that asked for it."""
     caller = "np.array, np.asarray, plain.dot or a write into a plain array"
     advice = "Join nodes with np.stack, multiply with plain @ node, fill np.zeros_like(node)"

@@ -10,23 +10,22 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from .calls import call, call_on_constants, write_out
-from .dispatch import FUNCTIONS, explained, no_derivative, title
-from .errors import InputError, UnsupportedError
-from .names import here
-from .operands import clean
-from .vertex import NO_SETTINGS, Handle, carries_gradient, dtype_of
+from ..graph.arrays import Array, dtype_of
+from ..graph.errors import InputError, UnsupportedError
+from ..graph.node import Handle, carries_gradient, node_at
+from ..origins.sites import here
+from .calls import call, call_on_constants, call_ufunc, write_out
+from .dispatch import FUNCTIONS, explain_call, implementation_of, no_derivative, title
+from .operands import as_array
 
-_REDUCTIONS: dict[str, Any] = {
-    **{"add": np.sum, "multiply": np.prod, "maximum": np.max, "minimum": np.min},
-    **{"logical_and": np.all, "logical_or": np.any},
-}
-_RUNNING: dict[str, Any] = {"add": np.cumsum, "multiply": np.cumprod}
+_REDUCTIONS: dict[Any, Any] = {np.add: np.sum, np.multiply: np.prod, np.maximum: np.max}
+_REDUCTIONS |= {np.minimum: np.min, np.logical_and: np.all, np.logical_or: np.any}
+_RUNNING: dict[Any, Any] = {np.add: np.cumsum, np.multiply: np.cumprod}
 
 
-def with_keywords(ufunc: Any, inputs: Any, kwargs: dict[str, Any], frame: FrameType) -> Any:
+def with_keywords(ufunc: np.ufunc, inputs: Any, kwargs: dict[str, Any], frame: FrameType) -> Any:
     """`ufunc(*inputs, **kwargs)`. A keyword is honoured or refused."""
-    if ufunc.__name__ not in FUNCTIONS:
+    if implementation_of(ufunc) is None:
         return call_on_constants(ufunc, title(ufunc), inputs, kwargs)
     if ufunc is np.vecdot and kwargs.keys() == {"axis"}:
         return call(ufunc, inputs, kwargs, frame)
@@ -41,8 +40,8 @@ def with_keywords(ufunc: Any, inputs: Any, kwargs: dict[str, Any], frame: FrameT
             "Use np.where, or pass out=np.zeros_like(node)."
         )
     if dtype is not None:
-        inputs = tuple(_as_array(each).astype(dtype) for each in inputs)
-    result = call(ufunc, inputs, NO_SETTINGS, frame)
+        inputs = tuple(as_array(each, title(ufunc)).astype(dtype) for each in inputs)
+    result = call_ufunc(ufunc, inputs, frame)
     if out is None:
         return result
     if "where" in kwargs:
@@ -52,7 +51,7 @@ def with_keywords(ufunc: Any, inputs: Any, kwargs: dict[str, Any], frame: FrameT
     return write_out(ufunc, result, out)
 
 
-def by_method(ufunc: Any, method: str, inputs: Any, kwargs: dict[str, Any]) -> Any:
+def by_method(ufunc: np.ufunc, method: str, inputs: Any, kwargs: dict[str, Any]) -> Any:
     """`ufunc.method(*inputs, **kwargs)`."""
     name, implementation = f"{title(ufunc)}.{method}", _METHODS.get(method)
     if method == "at" and isinstance(inputs[0], Handle):
@@ -62,37 +61,32 @@ def by_method(ufunc: Any, method: str, inputs: Any, kwargs: dict[str, Any]) -> A
             f"{name} cannot write a node into a plain array ({here()}). "
             "Make the array with np.zeros_like(node)."
         )
-    if method == "at":  # it writes even to a locked array, so it must never be recorded
+    if method == "at":  # it writes even to a read-only array, so it must never be recorded
         return ufunc.at(
             *(np.asarray(each) if isinstance(each, Handle) else each for each in inputs)
         )
-    if implementation is None or ufunc.__name__ not in FUNCTIONS:
+    if implementation is None or implementation_of(ufunc) is None:
         return call_on_constants(getattr(ufunc, method), name, inputs, kwargs)
     out = kwargs.pop("out", None)
     if kwargs.get("dtype") is None:
         kwargs.pop("dtype", None)
-    args = ufunc, *map(_as_array, inputs)
+    args = ufunc, *(as_array(each, name) for each in inputs)
     try:
         result = implementation(*args, **kwargs)
     except (TypeError, ValueError, IndexError) as error:
-        raise explained(error, ufunc, implementation, args, kwargs)  # noqa: B904
-    result = result._twin() if isinstance(result, Handle) else result  # type: ignore[attr-defined]
+        raise explain_call(error, ufunc, implementation, args, kwargs)  # noqa: B904
+    result = node_at(result._vertex) if isinstance(result, Handle) else result
     return result if out is None else write_out(ufunc, result, out)
 
 
-def _computes_in(ufunc: Any, dtype: Any) -> bool:
+def _computes_in(ufunc: np.ufunc, dtype: Any) -> bool:
     code = np.dtype(dtype).char
     return np.dtype(dtype).kind == "f" and f"{code * ufunc.nin}->{code}" in ufunc.types
 
 
-def _as_array(value: Any) -> Any:
-    value = clean(value, "A ufunc")
-    return value if isinstance(value, Handle) else np.asarray(value)
-
-
-def _reduce(ufunc: Any, array: Any, axis: Any = 0, keepdims: bool = False) -> Any:
-    if ufunc.__name__ in _REDUCTIONS:
-        return _REDUCTIONS[ufunc.__name__](array, axis=axis, keepdims=keepdims)
+def _reduce(ufunc: np.ufunc, array: Array, axis: Any = 0, keepdims: bool = False) -> Array:
+    if ufunc in _REDUCTIONS:
+        return _REDUCTIONS[ufunc](array, axis=axis, keepdims=keepdims)
     axes = normalize_axis_tuple(range(array.ndim) if axis is None else axis, array.ndim)
     # NumPy checks the axes, and knows the result for no entries.
     blank = np.ones([min(size, 1) for size in array.shape], dtype_of(array))
@@ -105,28 +99,28 @@ def _reduce(ufunc: Any, array: Any, axis: Any = 0, keepdims: bool = False) -> An
     return array.reshape(shape) if keepdims else array
 
 
-def _accumulate(ufunc: Any, array: Any, axis: int = 0) -> Any:
+def _accumulate(ufunc: np.ufunc, array: Array, axis: int = 0) -> Array:
     if axis is None and array.ndim > 1:
         raise InputError(f"{title(ufunc)}.accumulate takes one axis ({here()}).")
-    if ufunc.__name__ in _RUNNING:
-        return _RUNNING[ufunc.__name__](array, axis=axis)
+    if ufunc in _RUNNING:
+        return _RUNNING[ufunc](array, axis=axis)
     (axis,) = normalize_axis_tuple(axis or 0, array.ndim)
     steps = list(itertools.accumulate(_slices(array, axis), ufunc))
     return np.stack(steps, axis) if steps else array
 
 
-def _slices(array: Any, axis: int) -> list[Any]:
+def _slices(array: Array, axis: int) -> list[Array]:
     return [array[(*[slice(None)] * axis, at)] for at in range(array.shape[axis])]
 
 
-def _outer(ufunc: Any, a: Any, b: Any) -> Any:
+def _outer(ufunc: np.ufunc, a: Array, b: Array) -> Array:
     return ufunc(a.reshape(a.shape + (1,) * b.ndim), b)
 
 
-def _at(ufunc: Any, name: str, target: Any, index: Any, *values: Any) -> None:
+def _at(ufunc: np.ufunc, name: str, target: Array, index: Any, *values: Any) -> None:
     if ufunc not in (np.add, np.subtract):
         raise no_derivative(name)
-    target._become(ufunc(target, FUNCTIONS["scatter"](target, index, *values)))
+    target._become(ufunc(target, FUNCTIONS[np.add.at](target, index, *values)))
 
 
 _METHODS: dict[str, Any] = {"reduce": _reduce, "accumulate": _accumulate, "outer": _outer}

@@ -7,19 +7,21 @@ from typing import Any
 
 import numpy as np
 
-from .drafts import Draft
-from .errors import InputError
-from .names import here
-from .node import Node, node_at
-from .vertex import Handle, Vertex, concrete, detach
+from ..graph.arrays import Array, Shape
+from ..graph.errors import InputError
+from ..graph.node import Handle, concrete, detach, node_at
+from ..graph.vertex import Vertex
+from ..origins.sites import here
+from .node import Node
+from .pending_writes import Pending
 
-Move = Callable[[Any], Any]
+Move = Callable[[Array], Array]
 
 
-def view(base: Any, move: Move) -> Any:
+def view(base: Array, move: Move) -> Array:
     """`move(base)`, tied to `base`. A move is a reshape, a transpose, a broadcast or a slice."""
     result = move(base)
-    tied = isinstance(base, Node) and base.shape and result.shape  # a scalar shares no memory
+    tied = isinstance(result, Node) and base.shape and result.shape  # a scalar shares no memory
     return View(base, move, result._vertex) if tied else result
 
 
@@ -59,7 +61,7 @@ class View(Node):
             base._vertex = vertex
         self._seen, self._current = base._vertex, vertex
 
-    def _replay(self, value: Any) -> Any:
+    def _replay(self, value: Array) -> Array:
         moves, link = [], self._moves
         while link is not None:
             link, move = link
@@ -87,7 +89,7 @@ class View(Node):
 
 
 class Slice(View):
-    """`base[key]` for a key with no arrays. It is read and written without finishing a draft."""
+    """`base[key]` for a key with no arrays. Reads and writes leave earlier writes pending."""
 
     __slots__ = ("_key",)
     _is_view = True  # even with no axes, as in `y[..., 0]`
@@ -109,11 +111,13 @@ class Slice(View):
         self._seen, self._current = _version(self._base), vertex
 
 
-def sliced(base: Any, key: Any, move: Move) -> Any:
+def sliced(base: Array, key: Any, move: Move) -> Array:
     """`view` for a move that is `base[key]`."""
     if not isinstance(base, Node) or not base.shape:
         return move(base)
-    result = base.notes.read(key) if type(base) is Draft else move(base)
+    result = base.writes.read(key) if type(base) is Pending else move(base)
+    if not isinstance(result, Node):  # `base` has outlived its transform
+        return result
     if isinstance(base, View) and result.shape:
         return View(base, move, result._vertex)
     tied = result.shape or ... in key
@@ -122,10 +126,10 @@ def sliced(base: Any, key: Any, move: Move) -> Any:
 
 def _version(node: Node) -> Any:
     """Something that differs after any write to `node`."""
-    return (node.notes, len(node.notes.pieces)) if type(node) is Draft else node._vertex
+    return (node.writes, len(node.writes.pieces)) if type(node) is Pending else node._vertex
 
 
-def _layouts(shape: tuple[int, ...]) -> list[np.ndarray]:
+def _layouts(shape: Shape) -> list[np.ndarray]:
     """Arrays in C order, in Fortran order, and with gaps between their rows."""
     padded = np.empty([size + 1 for size in shape[:4]] + list(shape[4:]), bool)
     return [np.empty(shape, bool), np.empty(shape, bool, "F"), padded[tuple(map(slice, shape))]]

@@ -1,0 +1,39 @@
+"""All that the core asks of the layers above it. With the defaults here, it works alone."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Container, Mapping, Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from .arrays import Array, Operand
+
+if TYPE_CHECKING:
+    from .node import Handle
+    from .operation import Operation
+    from .vertex import Vertex
+
+
+class Hooks:
+    """`arraylike` sets the first five, and `stable` the last two."""
+
+    node_type: type[Handle]
+
+    def __init__(self) -> None:
+        # A list or other data as an array of real numbers. The text says who needs it.
+        self.clean: Callable[[object, str], Operand] = lambda data, user: np.asarray(data)
+        # The same, with integers and booleans as floats.
+        self.floating: Callable[[object, str], Operand] = lambda data, user: np.asarray(data) * 1.0
+        # A copy of a plain operand, which the user may refill before the backward pass.
+        self.snapshot: Callable[[Array], Array] = np.copy
+        # What to raise for an error in a forward function.
+        self.explain: Callable[[Exception, Operation, Sequence[Operand]], Exception]
+        self.explain = lambda error, op, operands: error
+        # For each operation, those inputs' operations after which it may have a stable form.
+        self.triggers: Mapping[Operation, Container[Operation]] = {}
+        # A vertex to use in place of a step that has not been computed yet, or None.
+        self.stabilise: Callable[[Vertex], Vertex | None] = lambda step: None
+
+
+hooks = Hooks()

@@ -1,0 +1,163 @@
+"""Levels: what it means to apply an operation to a node.
+
+Each transform that is running has a level, and levels nest in order of entry. An operation goes to
+the innermost level among its operands, to which the nodes of outer levels are plain data. That
+level computes its own values by applying the operation again, to those. This is all there is to
+higher derivatives, batching and compiling.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from types import FrameType
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from .arrays import NO_SETTINGS, Array, Operand, Settings
+from .hooks import hooks
+from .node import Handle, carries_gradient, detach, is_finite, is_weak, node_at
+from .operation import CONSTANT, Operation
+from .vertex import Vertex
+
+if TYPE_CHECKING:
+    from ..origins.sites import Site
+
+_PYTHONS_NUMBERS = frozenset({float, int, bool})  # they adopt the dtype of the array they meet
+
+
+class Level:
+    """One interpretation of the operations. The defaults suit one whose nodes are stand-ins."""
+
+    def __init__(self, depth: float) -> None:
+        self.depth = depth  # greater for a level that was entered later
+        self.finished = False  # its transform has returned, and its nodes act as their values
+
+    def apply(
+        self, op: Operation, operands: Sequence[Operand], settings: Settings, frame: FrameType
+    ) -> Array:
+        """The result of `op`, called from `frame`. No operand is of a deeper level."""
+        raise NotImplementedError
+
+    def locate(self, frame: FrameType) -> Site | None:
+        """The place in the user's code to note on a vertex that `frame` made."""
+
+    def apply_unknown(self, function: Callable[..., object], args: tuple, kwargs: dict) -> object:
+        """The result of a NumPy function that has no record, or None to run it on the numbers."""
+
+    def constant(self, value: Operand) -> Array:
+        """A node of this level that holds plain numbers, so that nodes can be written into it."""
+        raise NotImplementedError
+
+    def detach(self, node: Handle) -> Array:
+        """`node`, with no gradient flowing through it."""
+        return node
+
+    def carries_gradient(self, vertex: Vertex) -> bool:
+        """Whether the vertex depends on a variable, of this level or of an outer one."""
+        return False
+
+    def reveal(self, vertex: Vertex) -> Operand:
+        """The value of a vertex, for Python to branch on."""
+        return vertex.value
+
+    def is_finite(self, vertex: Vertex) -> bool:
+        """Whether the vertex holds no NaN and no inf."""
+        return is_finite(self.reveal(vertex))
+
+    def is_weak(self, vertex: Vertex) -> bool:
+        """Whether the vertex stands in for a Python number."""
+        return False
+
+    def type_of(self, vertex: Vertex) -> type:
+        """The type that the value has in a plain call."""
+        return np.ndarray if vertex.value.shape else vertex.value.dtype.type
+
+
+class Reverse(Level):
+    """Reverse mode: compute each value now, and keep a vertex for the backward pass.
+
+    With a `tape`, the active vertices are also listed there as they are made.
+    """
+
+    def __init__(
+        self,
+        depth: float,
+        locate: Callable[[FrameType], Site | None] = lambda frame: None,
+        tape: list[Vertex] | None = None,
+    ) -> None:
+        super().__init__(depth)
+        self.locate, self.tape = locate, tape  # type: ignore[method-assign, assignment]
+
+    def apply(
+        self, op: Operation, operands: Sequence[Operand], settings: Settings, frame: FrameType
+    ) -> Array:
+        if self.finished or not op.derivatives:  # there is no gradient to follow
+            return op.apply([self.lower(each) for each in operands], settings, frame)
+        inputs, values = [], []
+        active = nested = mixed = False
+        dtype = None
+        for value in operands:
+            source = None
+            if type(value) not in _PYTHONS_NUMBERS:
+                if not isinstance(value, Handle):
+                    value = hooks.snapshot(value)
+                elif value._vertex.level is not self:
+                    value, nested = node_at(value._vertex), True  # out of reach of later writes
+                else:
+                    source = value._vertex
+                    value, active = source.value, active or source.active
+                    if type(value) is float:
+                        value = np.float64(value)  # unlike a float, it does not adopt a float32
+                    elif type(value) is not np.ndarray:
+                        nested = nested or isinstance(value, Handle)
+                mixed = mixed or (dtype is not None and value.dtype is not dtype)
+                dtype = value.dtype
+            inputs.append(source)
+            values.append(value)
+        if mixed and op.promotes:
+            _promote(op, values)
+        if None in op.derivatives:
+            active = any(s and s.active and op.has_derivative(at) for at, s in enumerate(inputs))
+        site = self.locate(frame)
+        vertex = Vertex(op, tuple(inputs), tuple(values), settings, None, self, active, site)
+        if op in hooks.triggers and (stable := hooks.stabilise(vertex)):
+            return node_at(stable)
+        value = op.apply(values, settings, frame) if nested else op.compute(values, settings)
+        if type(value) is np.ndarray and not value.ndim:
+            value = value[()]
+        vertex.value = float(value) if type(value) is np.float64 else value
+        if active and self.tape is not None:
+            self.tape.append(vertex)
+        return node_at(vertex)
+
+    def lower(self, operand: Operand) -> Operand:
+        """The value of a node of this level. Anything else is left as it is."""
+        if not isinstance(operand, Handle) or operand._vertex.level is not self:
+            return operand
+        value = operand._vertex.value
+        return np.float64(value) if type(value) is float else value
+
+    def constant(self, value: Operand) -> Array:
+        value = float(value) if type(value) is np.float64 else value
+        return node_at(Vertex(CONSTANT, (), (), NO_SETTINGS, value, self, False, None))
+
+    def detach(self, node: Handle) -> Array:
+        return detach(node._vertex.value)
+
+    def carries_gradient(self, vertex: Vertex) -> bool:
+        return (vertex.active and not self.finished) or carries_gradient(vertex.value)
+
+    def type_of(self, vertex: Vertex) -> type:
+        return np.float64 if type(vertex.value) is float else vertex.value.__class__
+
+
+def _promote(op: Operation, values: list[Operand]) -> None:
+    """Cast as NumPy would, but beforehand, so that no derivative meets integers or booleans."""
+    arrays = [
+        at for at, value in enumerate(values) if op.has_derivative(at) and hasattr(value, "dtype")
+    ]
+    dtype = np.result_type(*(values[at].dtype for at in arrays if not is_weak(values[at])), 1.0)
+    for at in arrays:
+        if values[at].dtype != dtype:
+            values[at] = values[at].astype(dtype)

@@ -1,0 +1,109 @@
+"""Graphs built by hand, from `mg.variable`: their level, and the gradient of every vertex."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from types import FrameType
+
+import numpy as np
+
+from ..graph.arrays import Array, Operand, Settings
+from ..graph.backward import Gradients, backward, fit
+from ..graph.level import Reverse
+from ..graph.node import is_finite
+from ..graph.operation import Operation
+from ..graph.vertex import Vertex, ancestors
+from .nonfinite import differentiate, report
+from .notes import as_written, is_bypassed, notes_of, written_inputs
+from .quiet import quietly
+from .sites import locate, warn
+
+
+class Ground(Reverse):
+    """The level that is always open. No transform has switched NumPy's warnings off for it."""
+
+    def apply(
+        self, op: Operation, operands: Sequence[Operand], settings: Settings, frame: FrameType
+    ) -> Array:
+        return quietly(Reverse.apply, self, op, operands, settings, frame)
+
+
+GROUND = Ground(0, locate)
+
+
+def all_gradients(root: Vertex, seed: Operand, warns: bool = False) -> Gradients:
+    """The gradient of every vertex that `root` was written in terms of. Call it `quietly`."""
+    gradients, finite = differentiate(root, seed, keep=True)
+    if warns and not (finite and is_finite(root.value)):
+        report(root, seed)
+    if any(vertex.notes and vertex.notes.written for vertex in gradients):
+        _fill_bypassed(root, gradients)
+    return gradients
+
+
+def _fill_bypassed(root: Vertex, gradients: Gradients) -> None:
+    """Work out the gradients of the vertices that stable forms go around, as they were written."""
+    shares: Gradients = {}
+
+    def written_steps() -> Iterator[Vertex]:
+        for vertex in ancestors([root], written_inputs):
+            if is_bypassed(vertex) and vertex in shares:
+                gradients[vertex] = shares[vertex]
+            if vertex in gradients:
+                shares[as_written(vertex)] = gradients[vertex]
+                yield as_written(vertex)
+
+    backward(written_steps(), shares, _share_if_bypassed)
+
+
+def _share_if_bypassed(step: Vertex, position: int, g: Operand) -> Operand:
+    source = step.inputs[position]
+    if not (source and is_bypassed(source) and step.op.has_derivative(position)):
+        return None
+    # With y = 0 and an `a` that has rounded to 0, the term y*log(a) gives 0 and not 0/0.
+    if type(g) is float:
+        share = (
+            step.op.derive(step, position, np.float64(g)) if g else np.zeros_like(source.value)[()]
+        )
+    else:
+        share = step.op.derive(step, position, g)
+        share = np.where(g == 0, 0, share) if step.op.elementwise else share
+    return fit(share, source.value)
+
+
+def set_grads(root: Vertex, seed: Operand) -> None:
+    """Set `.grad` on every vertex under `root`. Call it `quietly`."""
+    gradients = all_gradients(root, seed, warns=True) if root.active else {}
+    unreached = [] if root.active else [root]
+    updated = []
+    for vertex, gradient in gradients.items():
+        vertex.grad = gradient
+        if not vertex.inputs and vertex.notes:
+            updated.append(vertex)
+        for source in vertex.inputs:
+            if source is not None and source not in gradients:
+                unreached.append(source)
+    # Behind a stop_gradient it is 0, and not what an earlier pass left there.
+    for vertex in ancestors(unreached) if unreached else ():
+        if vertex.active and vertex not in gradients:
+            vertex.grad = np.zeros_like(vertex.value)
+            updated += [vertex] * (not vertex.inputs)
+    if updated:
+        _gather_updates(root, updated)
+    notes_of(root).seed = seed
+
+
+def _gather_updates(root: Vertex, variables: list[Vertex]) -> None:
+    """A variable has a vertex for each value that it was given. The first holds its `.grad`."""
+    totals: Gradients = {}
+    for vertex in variables:
+        first = notes_of(vertex).first or vertex
+        totals[first] = totals[first] + vertex.grad if first in totals else vertex.grad
+    for first, total in totals.items():
+        first.grad = total
+    if notes_of(root).seed is not None and any(notes_of(each).outdated for each in variables):
+        message = (
+            "backward() ran again on a graph whose variables have been updated since, so this is "
+            "the gradient at their old values. Compute the loss again after each update."
+        )
+        warn(RuntimeWarning(message))
