@@ -12,7 +12,8 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from ..arraylike.dispatch import implements
 from ..arraylike.operands import as_array, clean
 from ..arraylike.views import view
-from .indexing import ARRAY, scatter
+from .axes import ARRAY
+from .indexing import scatter
 from .reducing import axes_of
 from .shape import along, on_axis, sizes
 

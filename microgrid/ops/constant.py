@@ -9,10 +9,14 @@ from typing import Any
 import numpy as np
 
 from ..arraylike.dispatch import implements
+from ..arraylike.operands import as_array
+from ..graph.arrays import Array, Operand, Rule
 from ..graph.node import Handle, concrete
 from ..graph.operation import Operation
+from .axes import AxesRule, reduction, whole_axis
 from .records import ufunc
-from .shape import arrayed
+from .reducing import axes_of, kept, masked
+from .shape import Axis, arrayed, flat_unless
 
 _SIGNS: dict[np.ufunc, str] = {
     np.less: "<",
@@ -31,14 +35,16 @@ for _function in (
     ufunc(_function, sign=_SIGNS.get(_function, ""))
 
 
-def _flat(function: Callable[..., Any], count: int = 1, elementwise: bool = False) -> None:
-    """Register a function whose first `count` parameters are arrays, and the rest settings."""
-    signature = inspect.signature(function)
-
-    def forward(*arrays: Any, **settings: Any) -> Any:
+def _record(function: Rule, elementwise: bool = False, axes: AxesRule | None = None) -> Operation:
+    def forward(*arrays: Array, **settings: object) -> Array:
         return arrayed(function(*arrays, **settings))[()]
 
-    op = Operation(function.__name__, forward, elementwise=elementwise)
+    return Operation(function.__name__, forward, elementwise=elementwise, axes=axes)
+
+
+def _flat(function: Callable[..., Any], count: int = 1, elementwise: bool = False) -> None:
+    """Register a function whose first `count` parameters are arrays, and the rest settings."""
+    signature, op = inspect.signature(function), _record(function, elementwise)
 
     @implements(function)
     def implementation(*args: Any, **kwargs: Any) -> Any:
@@ -49,10 +55,43 @@ def _flat(function: Callable[..., Any], count: int = 1, elementwise: bool = Fals
         return op(*arrays, **{name: concrete(setting) for name, setting in given.items()})
 
 
-for _search in (
-    *(np.any, np.all, np.count_nonzero, np.argwhere, np.flatnonzero),
-    *(np.argmax, np.argmin, np.nanargmax, np.nanargmin, np.argsort, np.argpartition),
-):
+def _counting(function: Rule, join: np.ufunc) -> None:
+    """Register a reduction that asks which entries are nonzero."""
+    op = _record(function, axes=reduction(join))
+
+    @implements(function)
+    def implementation(
+        a: Array, axis: Axis = None, *, keepdims: bool = False, where: Operand = True
+    ) -> Array:
+        a = masked(as_array(a, op.name), where, function is np.all)
+        return op(a, axis=axes_of(a, axis), keepdims=bool(keepdims))
+
+
+def _locating(function: Rule) -> None:
+    """Register `np.argmax` or one like it."""
+    op = _record(function, axes=reduction())
+
+    @implements(function)
+    def implementation(a: Array, axis: int | None = None, *, keepdims: bool = False) -> Array:
+        rows, at = flat_unless(a, axis, op.name)
+        return kept(op(rows, axis=at, keepdims=False), a, axes_of(a, axis), keepdims)
+
+
+_argsort = _record(np.argsort, axes=whole_axis)
+
+
+@implements(np.argsort)
+def argsort(a: Array, axis: int | None = -1, kind: str | None = None, **method: object) -> Array:
+    a, axis = flat_unless(a, axis, "np.argsort")
+    return _argsort(a, axis=axis, **method, **({"kind": kind} if kind else {}))
+
+
+_counting(np.any, np.logical_or)
+_counting(np.all, np.logical_and)
+_counting(np.count_nonzero, np.add)
+for _extreme in (np.argmax, np.argmin, np.nanargmax, np.nanargmin):
+    _locating(_extreme)
+for _search in (np.argwhere, np.flatnonzero, np.argpartition):
     _flat(_search)
 for _lookup in (np.searchsorted, np.digitize, np.isin, np.array_equal):
     _flat(_lookup, 2)

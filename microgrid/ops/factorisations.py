@@ -14,6 +14,7 @@ import numpy as np
 from ..arraylike.dispatch import implements
 from ..arraylike.operands import floating
 from ..graph.operation import Operation
+from .axes import stacked
 from .linalg import (
     as_matrices,
     epsilon,
@@ -40,7 +41,9 @@ def _cholesky_slope(g: Any, factor: Any, a: Any) -> Any:
     return onto_lower(flipped(inverse) @ middle @ inverse)
 
 
-cholesky = Operation("cholesky", np.linalg.cholesky, (_cholesky_slope,))
+cholesky = Operation(
+    "cholesky", np.linalg.cholesky, (_cholesky_slope,), axes=stacked([2], lambda a: a)
+)
 
 
 @implements(np.linalg.cholesky)
@@ -93,7 +96,7 @@ def _eigh_slope(g: Any, out: Any, a: Any, triangle: str, used: bool) -> Any:
     return share if triangle == "L" else flipped(share)
 
 
-eigh = Operation("eigh", _eigh, (_eigh_slope,))
+eigh = Operation("eigh", _eigh, (_eigh_slope,), axes=stacked([2], lambda a, **_: (a[0] + 1, a[0])))
 
 
 @implements(np.linalg.eigh)
@@ -126,10 +129,14 @@ def _svd(a: Any, full: bool, hermitian: bool) -> Any:
     return _packed(u, s[..., None, :], vh)
 
 
-def _svd_parts(packed: Any, a: Any, full: bool) -> list[Any]:
-    m, n = a.shape[-2:]
+def _svd_shapes(shape: tuple[int, ...], full: bool) -> list[tuple[int, int]]:
+    m, n = shape[-2:]
     k = min(m, n)
-    return _unpacked(packed, (m, m if full else k), (1, k), (n if full else k, n))
+    return [(m, m if full else k), (1, k), (n if full else k, n)]
+
+
+def _svd_parts(packed: Any, a: Any, full: bool) -> list[Any]:
+    return _unpacked(packed, *_svd_shapes(a.shape, full))
 
 
 def _svd_slope(g: Any, out: Any, a: Any, full: bool, hermitian: bool) -> Any:
@@ -161,7 +168,12 @@ def _tall_svd_slope(u: Any, s: Any, v: Any, du: Any, ds: Any, dv: Any) -> Any:
     return share @ flipped(v)
 
 
-svd = Operation("svd", _svd, (_svd_slope,))
+svd = Operation(
+    "svd",
+    _svd,
+    (_svd_slope,),
+    axes=stacked([2], lambda a, full, hermitian: (sum(m * n for m, n in _svd_shapes(a, full)),)),
+)
 
 
 @implements(np.linalg.svd)
@@ -189,7 +201,12 @@ def _qr_slope(g: Any, out: Any, a: Any) -> Any:
     return flipped(solve(r, flipped(dq + q @ middle)))
 
 
-qr = Operation("qr", lambda a: _packed(*np.linalg.qr(a)), (_qr_slope,))
+qr = Operation(
+    "qr",
+    lambda a: _packed(*np.linalg.qr(a)),
+    (_qr_slope,),
+    axes=stacked([2], lambda a: ((a[0] + a[1]) * a[1],)),
+)
 
 
 @implements(np.linalg.qr)

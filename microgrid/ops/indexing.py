@@ -26,15 +26,15 @@ from ..graph.level import Reverse
 from ..graph.node import Handle, carries_gradient, detach
 from ..graph.operation import Operation
 from ..origins.sites import here
+from .axes import ARRAY, Key, concatenation, reading, scattering, stacking, writing
 from .shape import cast, reshape
 
-ARRAY = "array"
 FEW_PIECES = 8  # of a gradient. So many are quicker to scatter one by one than to join first
-Key = tuple[Any, ...]
+Index = Any  # as NumPy takes one
 _PLAIN_ENDS = frozenset({int, type(None)})
 
 
-def whole(key: Key, arrays: tuple[Any, ...]) -> Key:
+def whole(key: Key, arrays: tuple[Any, ...]) -> Index:
     """The index as NumPy takes it."""
     if not arrays:
         return key
@@ -133,6 +133,7 @@ getitem = Operation(
     selects=True,
     promotes=False,
     sparse=lambda g, out, x, *arrays, key: Scattered(x, g, arrays, key),
+    axes=reading,
 )
 scatter: Operation = Operation(
     "scatter",
@@ -140,6 +141,7 @@ scatter: Operation = Operation(
     (lambda g, out, x, *arrays, key, shape: getitem(g, *arrays, key=key),),
     selects=True,
     promotes=False,
+    axes=scattering,
 )
 
 
@@ -165,6 +167,7 @@ setitem: Operation = Operation(
     (lambda g, out, x, value, *arrays, key: setitem(g, 0, *arrays, key=key), _assigned_value),
     selects=True,
     promotes=False,
+    axes=writing,
 )
 
 
@@ -261,6 +264,7 @@ concatenate = Operation(
     (_piece,),
     selects=True,
     joins=True,
+    axes=concatenation,
 )
 
 
@@ -280,6 +284,7 @@ stack = Operation(
     (lambda g, position, axis: getitem(g, key=(*[slice(None)] * axis, position)),),
     selects=True,
     joins=True,
+    axes=stacking,
 )
 
 

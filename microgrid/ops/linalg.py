@@ -9,7 +9,9 @@ import numpy as np
 
 from ..arraylike.dispatch import implements
 from ..arraylike.operands import as_array, floating
+from ..graph.arrays import Shape
 from ..graph.operation import Operation
+from .axes import stacked
 from .products import flipped
 from .shape import arrayed
 
@@ -48,6 +50,13 @@ def epsilon(x: Any) -> float:
 
 # Inverses.
 
+
+def _solution_shape(a: Shape, b: Shape) -> Shape:
+    if a[1] != b[0]:
+        raise ValueError("the right side needs as many rows as the matrix")
+    return b
+
+
 solve: Operation = Operation(
     "solve",
     np.linalg.solve,
@@ -55,8 +64,14 @@ solve: Operation = Operation(
         lambda g, x, a, b: -solve(flipped(a), g) @ flipped(x),
         lambda g, x, a, b: solve(flipped(a), g),
     ),
+    axes=stacked([2, 2], _solution_shape),
 )
-inv = Operation("inv", np.linalg.inv, (lambda g, x, a: -flipped(x) @ g @ flipped(x),))
+inv = Operation(
+    "inv",
+    np.linalg.inv,
+    (lambda g, x, a: -flipped(x) @ g @ flipped(x),),
+    axes=stacked([2], lambda a: a),
+)
 
 
 @implements(np.linalg.solve)
@@ -93,7 +108,13 @@ def _pseudo_inverse_slope(g: Any, x: Any, a: Any, cutoff: Any) -> Any:
     return (gt - a @ turned) @ (x @ xt) + xt @ (turned - turned @ (x @ a) - g @ xt)
 
 
-pinv = Operation("pinv", np.linalg.pinv, (_pseudo_inverse_slope, None), promotes=False)
+pinv = Operation(
+    "pinv",
+    np.linalg.pinv,
+    (_pseudo_inverse_slope, None),
+    promotes=False,
+    axes=stacked([2, 0], lambda a, cutoff: a[::-1]),
+)
 
 
 @implements(np.linalg.pinv)
@@ -140,9 +161,17 @@ def _per_matrix(x: Any) -> Any:
     return x[..., None, None] if np.ndim(x) else x
 
 
-cofactors: Operation = Operation("cofactors", _cofactors, (_cofactors_slope, None))
+cofactors: Operation = Operation(
+    "cofactors",
+    _cofactors,
+    (_cofactors_slope, None),
+    axes=stacked([2, 0], lambda a, determinant: a),
+)
 det: Operation = Operation(
-    "det", np.linalg.det, (lambda g, out, a: _per_matrix(g) * cofactors(a, out),)
+    "det",
+    np.linalg.det,
+    (lambda g, out, a: _per_matrix(g) * cofactors(a, out),),
+    axes=stacked([2], lambda a: ()),
 )
 
 
@@ -153,7 +182,10 @@ def _log_determinant_slope(g: Any, out: Any, a: Any) -> Any:
 
 
 slogdet = Operation(
-    "slogdet", lambda a: np.stack(np.linalg.slogdet(a), -1), (_log_determinant_slope,)
+    "slogdet",
+    lambda a: np.stack(np.linalg.slogdet(a), -1),
+    (_log_determinant_slope,),
+    axes=stacked([2], lambda a: (2,)),
 )
 
 

@@ -11,6 +11,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from ..arraylike.dispatch import implements
 from ..arraylike.operands import floating
 from ..graph.operation import Operation
+from .axes import reduction
 from .reducing import axes_of, reduce_max, reduce_min, reduce_sum, restored
 
 
@@ -37,7 +38,7 @@ def _length_slope(g: Any, out: Any, x: Any, order: float, axis: Any, keepdims: b
     return np.where(flat, 0, g * np.sign(x) * ratio ** (order - 1))
 
 
-norm = Operation("norm", _length, (_length_slope,), inline=True)
+norm = Operation("norm", _length, (_length_slope,), inline=True, axes=reduction())
 
 
 @implements(np.linalg.vector_norm)

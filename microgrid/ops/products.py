@@ -16,6 +16,7 @@ from ..graph.errors import InputError
 from ..graph.operation import Operation
 from ..origins.sites import here
 from .arithmetic import mul
+from .axes import product
 from .reducing import reduce_sum
 from .shape import reshape, transpose
 
@@ -43,7 +44,7 @@ def _right(g: Any, out: Any, x: Any, y: Any) -> Any:
 
 
 matmul = implements(np.matmul, np.linalg.matmul)(
-    Operation("matmul", np.matmul, (_left, _right), sign="@")
+    Operation("matmul", np.matmul, (_left, _right), sign="@", axes=product)
 )
 
 

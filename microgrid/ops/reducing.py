@@ -12,6 +12,7 @@ from ..arraylike.dispatch import implements
 from ..arraylike.operands import as_array
 from ..graph.arrays import shape_of
 from ..graph.operation import Operation
+from .axes import reduction, whole_axis
 from .records import or_if_moderate
 from .shape import astype, broadcast, reshape
 
@@ -57,6 +58,7 @@ reduce_sum = Operation(
     lambda x, axis, keepdims: np.add.reduce(x, axis, keepdims=keepdims),
     (lambda g, out, x, axis, keepdims: broadcast(restored(g, x, axis, keepdims), shape=x.shape),),
     selects=True,
+    axes=reduction(np.add),
 )
 
 
@@ -71,12 +73,14 @@ reduce_max = Operation(
     lambda x, axis, keepdims: np.maximum.reduce(x, axis, keepdims=keepdims),
     (_share_among_ties,),
     selects=True,
+    axes=reduction(np.maximum),
 )
 reduce_min = Operation(
     "min",
     lambda x, axis, keepdims: np.minimum.reduce(x, axis, keepdims=keepdims),
     (_share_among_ties,),
     selects=True,
+    axes=reduction(np.minimum),
 )
 
 
@@ -212,16 +216,19 @@ softmax = Operation(
     or_if_moderate(_softmax, _moderate_softmax),
     (lambda g, p, x, axis: _centred(g * p, p, axis),),
     inline=True,
+    axes=whole_axis,
 )
 log_softmax = Operation(
     "log_softmax",
     or_if_moderate(_log_softmax, _moderate_log_softmax),
     (lambda g, out, x, axis: _centred(g, softmax(x, axis=axis), axis),),
     inline=True,
+    axes=whole_axis,
 )
 logsumexp = Operation(
     "logsumexp",
     _log_sum_exp,
     (lambda g, out, x, axis, keepdims: restored(g, x, axis, keepdims) * softmax(x, axis=axis),),
     inline=True,
+    axes=reduction(np.logaddexp),
 )

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 import operator
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
@@ -19,6 +20,9 @@ from ..graph.level import Reverse
 from ..graph.node import Handle, detach
 from ..graph.operation import Operation
 from ..origins.sites import here
+from .axes import broadcasting, reshaping, transposition
+
+Axis: TypeAlias = int | Sequence[int] | None  # as a user gives it
 
 
 def arrayed(x: Any) -> Any:
@@ -38,14 +42,18 @@ reshape: Operation = Operation(
     lambda x, shape: arrayed(x).reshape(shape),
     (lambda g, out, x, shape: reshape(g, shape=x.shape),),
     selects=True,
+    axes=reshaping,
 )
 transpose: Operation = Operation(
     "transpose",
     lambda x, axes: x.transpose(axes),
     (lambda g, out, x, axes: transpose(g, axes=tuple(map(axes.index, range(len(axes))))),),
     selects=True,
+    axes=transposition,
 )
-broadcast = Operation("broadcast_to", _repeat_to, (lambda g, out, x, shape: g,), selects=True)
+broadcast = Operation(
+    "broadcast_to", _repeat_to, (lambda g, out, x, shape: g,), selects=True, axes=broadcasting
+)
 cast = Operation(
     "astype",
     lambda x, dtype: arrayed(x).astype(dtype),

@@ -10,7 +10,8 @@ from numpy.lib.array_utils import normalize_axis_index
 from ..arraylike.dispatch import implements
 from ..arraylike.operands import as_array, clean
 from ..graph.operation import Operation
-from .indexing import ARRAY, np_getitem, scatter
+from .axes import ARRAY, whole_axis
+from .indexing import np_getitem, scatter
 from .reducing import axes_of, in_rows, kept
 from .shape import flat_unless, on_axis, sizes
 
@@ -60,8 +61,8 @@ def _unpartitioned(g: Any, out: Any, x: Any, kth: Any) -> Any:
     return _unsorted(take_along_axis(g, order), take_along_axis(out, order), x)
 
 
-sort = Operation("sort", np.sort, (_unsorted,), selects=True)
-partition = Operation("partition", np.partition, (_unpartitioned,), selects=True)
+sort = Operation("sort", np.sort, (_unsorted,), selects=True, axes=whole_axis)
+partition = Operation("partition", np.partition, (_unpartitioned,), selects=True, axes=whole_axis)
 
 
 def _on_rows(op: Operation, a: Any, axis: int | None, **settings: Any) -> Any:

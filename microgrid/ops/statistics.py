@@ -11,6 +11,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from ..arraylike.dispatch import implements
 from ..arraylike.operands import as_array, clean
 from ..graph.operation import Operation
+from .axes import reduction, stacked, whole_axis
 from .constant import stop_gradient
 from .reducing import Axes, axes_of, count_where, in_rows, kept, masked, reduce_sum
 from .shape import along, flat_unless, on_axis, reshape, typed
@@ -20,6 +21,7 @@ cumsum: Operation = Operation(
     lambda x, axis: np.cumsum(x, axis),
     (lambda g, out, x, axis: np.flip(cumsum(np.flip(g, axis), axis=axis), axis),),
     selects=True,
+    axes=whole_axis,
 )
 
 
@@ -45,7 +47,9 @@ def _running_product_slope(g: Any, out: Any, x: Any, axis: int) -> Any:
     return _delayed(out, axis) * tail
 
 
-cumprod = Operation("cumprod", lambda x, axis: np.cumprod(x, axis), (_running_product_slope,))
+cumprod = Operation(
+    "cumprod", lambda x, axis: np.cumprod(x, axis), (_running_product_slope,), axes=whole_axis
+)
 
 
 def _product_slope(g: Any, out: Any, x: Any) -> Any:
@@ -58,7 +62,12 @@ def _product_slope(g: Any, out: Any, x: Any) -> Any:
     return np.expand_dims(g, -1) * (before * after[..., ::-1])
 
 
-prod = Operation("prod", lambda x: np.multiply.reduce(x, -1), (_product_slope,))
+prod = Operation(
+    "prod",
+    lambda x: np.multiply.reduce(x, -1),
+    (_product_slope,),
+    axes=stacked([1], lambda row: ()),
+)
 
 
 def _floats(a: Any, dtype: Any = None) -> Any:
@@ -130,8 +139,8 @@ def _spread_slope(g: Any, out: Any, x: Any, axis: Axes, ddof: Any) -> Any:
     return scaled * np.where(out == 0, 0, g / _freedom(x, axis, ddof))
 
 
-var = Operation("var", _variance, (_variance_slope,), inline=True)
-std = Operation("std", _spread, (_spread_slope,), inline=True)
+var = Operation("var", _variance, (_variance_slope,), inline=True, axes=reduction())
+std = Operation("std", _spread, (_spread_slope,), inline=True, axes=reduction())
 
 
 def _measure(op: Operation, function: Any) -> Any:

@@ -12,6 +12,8 @@ from ops.samples import discover
 
 import microgrid as mg
 from microgrid.arraylike.dispatch import FUNCTIONS
+from microgrid.graph.vertex import ancestors
+from microgrid.ops.axes import line_up
 from microgrid.transforms import trees
 
 SAMPLES = discover()
@@ -62,6 +64,11 @@ def test_value_gradient_and_curvature(function, sample, data, dtype, seed):
     results, expected = trees.flatten(call(*nodes)), trees.flatten(call(*values))
     for result, wanted in zip(results, expected, strict=True):
         np.testing.assert_allclose(result.value, wanted, **tolerance, strict=True)
+
+    for vertex in ancestors(result._vertex for result in results):
+        if vertex.inputs and (axes := line_up(vertex.op, vertex.operands, vertex.settings)):
+            assert axes.shape == np.shape(vertex.value)
+            assert [*map(len, axes.operands)] == [*map(np.ndim, vertex.operands)]
 
     def weighted(arrays, weights):
         pairs = zip(trees.flatten(arrays), weights, strict=True)
