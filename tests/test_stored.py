@@ -1,0 +1,52 @@
+"""What users pickled with a release opens whole. The files in stored/ were made by that release."""
+
+import pickle
+from pathlib import Path
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import microgrid as mg
+
+
+def stored(name):
+    return pickle.loads((Path(__file__).with_name("stored") / f"0.1.0-{name}.pickle").read_bytes())
+
+
+# The first three took 3 steps down a bowl centred on 3, each of which halved the distance.
+@pytest.mark.parametrize(("name", "first"), [("plain", 31), ("two_numbers", 18), ("batches", 9)])
+def test_the_costs_of_a_descent(name, first):
+    descent = stored(name)
+    assert type(descent) is mg.Descent
+    assert_array_equal(descent.costs, first / np.array([1.0, 4, 16]), strict=True)
+    assert repr(descent).startswith(f"Descent(steps=3, cost={first} -> ")
+
+
+def test_the_params_of_a_descent():
+    params = stored("plain").params
+    assert_array_equal(params["w"], np.full((2, 1), 2.625, np.float32), strict=True)
+    assert params["b"] == [2.625, 2.75]
+    assert stored("batches").params == 2.625
+    assert stored("two_numbers").params.tolist() == [2.625, 2.625]
+    with pytest.raises(mg.InputError, match="pickled"):
+        stored("two_numbers").plot_path()
+
+
+def test_a_descent_that_diverged():
+    error = stored("error")
+    assert type(error) is mg.DivergenceError and "step 6" in str(error)
+    for descent in (stored("diverged"), error.descent):
+        assert_array_equal(descent.costs, 81.0 ** np.arange(6))
+        assert descent.params == 3 + (-9) ** 5
+
+
+def test_a_logistic_model():
+    """It took two steps at rate 1, on the examples -1 and 1 with labels 0 and 1."""
+    model, w = stored("model"), 0.5 + 1 / (1 + np.exp(0.5))
+    assert_allclose(model.w, [[w]], strict=True)
+    assert model.b == 0
+    assert_allclose(model.costs, np.log1p(np.exp([0, -0.5])))
+    assert_allclose(model.predict_proba([[2.0]]), 1 / (1 + np.exp(-2 * w)))
+    assert model.predict([[-3, 3]]).tolist() == [[0, 1]]
+    assert repr(model) == "logistic.Model(n_x=1, steps=2, cost=0.474077)"
