@@ -2,20 +2,29 @@
 
 NumPy offers no other way to know. Counts differ between Pythons, so each is measured here on a
 case whose answer is known. Where they leave any doubt, the answer is the safe one: it is shared.
+
+Two things make a count differ from the number of holders:
+
+- Up to Python 3.12, a debugger or a call of `locals()` leaves a snapshot of a function's variables
+  in its frame. That is counted, though it is no holder.
+- From Python 3.14, a local variable may be borrowed, for the interpreter's stack or as the argument
+  of a call. A borrowed reference is not counted.
 """
 
 from __future__ import annotations
 
 import dis
+import functools
 import inspect
 import sys
-from types import FrameType
-from typing import Any
+from collections.abc import Iterator, Sequence
+from types import CodeType, FrameType
+from typing import NamedTuple
 
 import numpy as np
 
 
-def count_in(holder: Any) -> int:
+def count_in(holder: Sequence[object]) -> int:
     """The references to `holder[0]`."""
     return sys.getrefcount(holder[0])
 
@@ -26,19 +35,16 @@ def is_only_in(holder: list[np.ndarray]) -> bool:
 
 
 class _Probe:
-    """Counts the references to `plain` during `plain += x`."""
+    """`plain += _Probe()` gives the references to `plain` at that moment."""
 
-    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **kwargs: Any) -> int:
-        return count_in(kwargs["out"])
-
-    def measure(self) -> Any:
-        plain: Any = np.zeros(1)
-        plain += self
-        return plain
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: object, out: tuple) -> int:
+        return count_in(out)
 
 
-_ONLY_IN_A_LIST = count_in([np.zeros(1)])
-_SOLE_OWNER = _Probe().measure()
+_probed: list = [np.zeros(1)]
+_ONLY_IN_A_LIST = count_in(_probed)
+_probed[0] += _Probe()  # an entry of a list is never borrowed, and is in no snapshot
+_SOLE_OWNER: int = _probed[0]
 
 
 def may_rebind(references: int, array: np.ndarray, frame: FrameType) -> bool:
@@ -46,16 +52,80 @@ def may_rebind(references: int, array: np.ndarray, frame: FrameType) -> bool:
 
     A plain array cannot hold a node. If nothing else sees it, its name can take a new node instead.
     """
-    in_place = dis.opname[frame.f_code.co_code[frame.f_lasti]] == "BINARY_OP"
-    if not in_place or array.base is not None:
+    update = _updates(frame.f_code).get(frame.f_lasti)
+    if update is None or array.base is not None:
         return False
-    if sys.version_info >= (3, 14):  # a local is borrowed, and so goes uncounted, as in the probe
-        code = frame.f_code
-        store = next(each for each in dis.get_instructions(code) if each.offset > frame.f_lasti)
-        if not store.opname.startswith(("STORE_FAST", "EXTENDED_ARG")):
-            references -= 1
-        elif store.opname == "EXTENDED_ARG" or (
-            store.argrepr.split(",")[0] in inspect.getargs(code).args
-        ):
-            return False  # a parameter may itself be borrowed from the caller's name
-    return references <= _SOLE_OWNER
+    if update.store == "STORE_ATTR" and _is_class_attribute(array, update.name, frame):
+        return False
+    if sys.version_info < (3, 13) and references > _SOLE_OWNER:
+        references -= _in_snapshots(array, update.name, frame)
+    if sys.version_info >= (3, 14) and update.store.startswith("STORE_FAST"):
+        # The variable may itself be borrowed, and then a variable of some caller is the owner.
+        lenders = (value for each in _outward(frame.f_back) for value in [*each.f_locals.values()])
+        if any(value is array for value in lenders):
+            return False
+    return references + update.borrowed <= _SOLE_OWNER
+
+
+class _Update(NamedTuple):
+    """A statement such as `total += x`."""
+
+    borrowed: bool  # whether the stack has borrowed `total`
+    store: str  # the instruction that stores the result
+    name: str  # the variable or attribute that it is stored in
+
+
+@functools.lru_cache(maxsize=256)
+def _updates(code: CodeType) -> dict[int, _Update]:
+    """The updates in place, by the offsets of their operators."""
+    steps = [each for each in dis.get_instructions(code) if each.opname != "EXTENDED_ARG"]
+    updates = {}
+    stack: list[bool] = []  # for each entry of the interpreter's stack, whether it is borrowed
+    after_jump: dict[int, list[bool]] = {}
+    reached = -1
+    for index, step in enumerate(steps):
+        # A jump may land on a prefix of this instruction, which was left out above.
+        for offset in range(reached + 1, step.offset + 1):
+            stack = after_jump.get(offset, stack)
+        reached = step.offset
+        if step.opname == "BINARY_OP" and step.argrepr.endswith("="):
+            borrowed = len(stack) < 2 or stack[-2]
+            store = next(each for each in steps[index:] if "STORE" in each.opname)
+            updates[step.offset] = _Update(borrowed, store.opname, store.argrepr.split(",")[0])
+        if step.opcode in dis.hasjrel:
+            after_jump[step.argval] = _after(step, stack, jump=True)
+        stack = _after(step, stack, jump=False)
+    return updates
+
+
+def _after(step: dis.Instruction, stack: list[bool], jump: bool) -> list[bool]:
+    """The stack once `step` has run."""
+    effect, borrowed = dis.stack_effect(step.opcode, step.arg, jump=jump), "BORROW" in step.opname
+    if effect > 0:
+        return stack + [borrowed] * effect
+    stack = stack[: effect or None]
+    return [*stack[:-1], borrowed] if "LOAD" in step.opname else stack  # a store and a load in one
+
+
+def _in_snapshots(array: np.ndarray, name: str, frame: FrameType) -> int:
+    """How many of the references to `array` were in snapshots of the variable `name`'s frames."""
+    before, entries = sys.getrefcount(array), 0
+    for each in _outward(frame):
+        if each is frame or name in each.f_code.co_cellvars + each.f_code.co_freevars:
+            snapshot = each.f_locals  # which this brings up to date
+            is_function = each.f_code.co_flags & inspect.CO_OPTIMIZED
+            if is_function and id(snapshot) not in map(id, snapshot.values()):  # nor kept by it
+                entries += snapshot.get(name) is array
+    return entries - (sys.getrefcount(array) - before)
+
+
+def _is_class_attribute(array: np.ndarray, name: str, frame: FrameType) -> bool:
+    """Whether `self.name += x` would give one object the result, and leave its class the array."""
+    kinds = {kind for value in [*frame.f_locals.values()] for kind in type(value).__mro__}
+    return any(vars(kind).get(name) is array for kind in kinds)
+
+
+def _outward(frame: FrameType | None) -> Iterator[FrameType]:
+    while frame is not None:
+        yield frame
+        frame = frame.f_back
