@@ -1,4 +1,4 @@
-"""Elementwise algebra: SymPy simplifies it, and it is written out in the order a teacher uses.
+"""Elementwise algebra: SymPy simplifies it, and its terms are put in the order a teacher uses.
 
 All that is not a sum, a product or a whole power is a `Word`, which SymPy sees as a bare symbol.
 So no name ever reaches SymPy, and its rules for scalars hold for arrays.
@@ -7,40 +7,45 @@ So no name ever reaches SymPy, and its rules for scalars hold for arrays.
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
 from functools import lru_cache
-from typing import Any, Literal
+from typing import Any, TypeAlias
 
 import numpy as np
 import sympy
 
-Style = Literal["text", "brief", "code", "latex"]  # "brief" is for pictures
-Expression = Any
-COMPARISON, SUM, MATMUL, PRODUCT, POWER, ATOM = range(6)  # how tightly each binds
-MOST_TERMS = 48  # an expression that multiplies out to more is not simplified
-_SUPERSCRIPTS = str.maketrans("0123456789", "⁰¹²³⁴⁵⁶⁷⁸⁹")
+from ..graph.arrays import Shape
+from .printer import Formula, Infix, Negative, joined, write
+
+Expression: TypeAlias = Any  # SymPy's, which has no static types
+
+# SymPy's time grows quickly with size, so an expression past any of these is left as it is.
+MOST_TERMS = 48  # once it is multiplied out
+MOST_LENGTH = 60  # names, numbers and operators
+MOST_WORDS = 6  # different ones
+MOST_POWER = 6
+# A simpler form must be this much shorter, as it hides which term came from where.
+WORTHWHILE = 0.7
 
 
 class Word(sympy.Dummy):
     """A name, an array or a function call."""
 
-    spell: Callable[[Style], str]
+    formula: Formula
     text: str
-    shape: tuple[int, ...]
-    binding: int
+    shape: Shape
     mentions: frozenset[Word]
+    depth: int  # how many words are nested in it, one inside another
     is_gradient = False
     is_data = False
     made_by: tuple[Any, ...] = (None,)  # the operation and its operands
 
 
-def word(
-    spell: Callable[[Style], str], shape: tuple[int, ...], binding: int = ATOM, *inside: Expression
-) -> Word:
+def word(formula: Formula, shape: Shape, *inside: Expression) -> Word:
     """A new word, made of the expressions `inside`."""
     new = Word("word")
-    new.spell, new.text, new.shape, new.binding = spell, spell("text"), shape, binding
+    new.formula, new.text, new.shape = formula, write(formula), shape
     new.mentions = frozenset({new}).union(*map(mentions, inside))
+    new.depth = 1 + max(map(depth, inside), default=0)
     return new
 
 
@@ -49,29 +54,33 @@ def mentions(expression: Expression) -> frozenset[Word]:
     return frozenset().union(*(each.mentions for each in expression.free_symbols))
 
 
-def shape_when_run(expression: Expression) -> tuple[int, ...]:
+def depth(expression: Expression) -> int:
+    """How deeply calls are nested in an expression."""
+    return max((each.depth for each in expression.free_symbols), default=0)
+
+
+def shape_when_run(expression: Expression) -> Shape:
     """The shape that an expression has as code."""
     return np.broadcast_shapes(*(each.shape for each in expression.free_symbols))
 
 
 def length(expression: Expression) -> int:
     """How many names, numbers and operators there are to read."""
-    return len(re.findall(r"[\w.]+|\*\*|[-+*/@]", write(expression)))
+    return len(re.findall(r"[\w.]+|\*\*|[-+*/@]", write(arranged(expression))))
 
 
 def simplify(expression: Expression) -> Expression:
     """A much shorter form, if one is quick to find."""
-    if expression.is_Atom or not 1 < _terms(expression) <= MOST_TERMS or length(expression) > 60:
+    if not 1 < _terms(expression) <= MOST_TERMS or length(expression) > MOST_LENGTH:
         return expression
     words = [each for each in sympy.preorder_traversal(expression) if isinstance(each, Word)]
-    if len(set(words)) == len(words) or len(set(words)) > 6:  # nothing can cancel, or not quickly
+    if len(set(words)) == len(words) or len(set(words)) > MOST_WORDS:  # only repeats can cancel
         return expression
     blanks = {each: sympy.Symbol(f"x{at}") for at, each in enumerate(dict.fromkeys(words))}
     back = {blank: each for each, blank in blanks.items()}
     forms = [form.xreplace(back) for form in _forms(expression.xreplace(blanks))]
     best = min(forms, key=length)
-    # A small saving is not worth hiding which term came from where.
-    return best if length(best) <= 0.7 * length(expression) else expression
+    return best if length(best) <= WORTHWHILE * length(expression) else expression
 
 
 @lru_cache(maxsize=1024)
@@ -84,30 +93,20 @@ def _terms(expression: Expression) -> int:
     """An estimate of the number of terms over a common denominator, multiplied out."""
     if expression.is_Pow:
         power = abs(int(expression.exp))
-        return _terms(expression.base) ** power if power <= 6 else MOST_TERMS + 1
+        return _terms(expression.base) ** power if power <= MOST_POWER else MOST_TERMS + 1
     counts = [_terms(each) for each in expression.args]
     total = sum(counts) if expression.is_Add else np.prod(counts, dtype=float)
     return int(min(total, MOST_TERMS + 1))
 
 
-def write(expression: Expression, style: Style = "text", binding: int = COMPARISON) -> str:
-    """An expression written out, in brackets if it binds less tightly than `binding`."""
+def arranged(expression: Expression) -> Formula:
+    """An expression as a formula for the printer."""
     if isinstance(expression, Word):
-        text = expression.text if style == "text" else expression.spell(style)
-        own = expression.binding
-    elif expression.is_Add:
-        text, own = _sum(expression, style)
-    else:
-        number, factors = expression.as_coeff_mul()
-        text, own = _product(number, factors, style)
-    return text if own >= binding else _bracket(text, style)
+        return expression.formula
+    return _sum(expression) if expression.is_Add else _product(*expression.as_coeff_mul())
 
 
-def _bracket(text: str, style: Style) -> str:
-    return rf"\left({text}\right)" if style == "latex" else f"({text})"
-
-
-def _scale(expression: Expression) -> Any:
+def _scale(expression: Expression) -> Expression:
     """The number that SymPy has multiplied into every term, such as the 1/m of a mean."""
     if expression.is_Add:
         shared = {_scale(term) for term in expression.args}
@@ -119,85 +118,47 @@ def _scale(expression: Expression) -> Any:
     return abs(expression) if expression.is_number else sympy.S.One
 
 
-def _sum(expression: Expression, style: Style) -> tuple[str, int]:
+def _sum(expression: Expression) -> Formula:
     if (factor := _scale(expression)) != 1:
-        return _product(factor, (expression / factor,), style)
-    # Positive terms lead, as in `a - y`. Fractions go from short to long.
+        return _product(factor, (expression / factor,))
     fractions = all(any(power.exp < 0 for power in t.atoms(sympy.Pow)) for t in expression.args)
-    terms = [(term.is_number, write(term, style, SUM)) for term in expression.args]
-    terms.sort(key=lambda t: (len(t[1]) if fractions else t[1].startswith("-"), *t))
-    first, *rest = (text for _, text in terms)
-    return first + "".join(f" - {t[1:]}" if t[0] == "-" else f" + {t}" for t in rest), SUM
+
+    def place(term: Formula) -> tuple[int, bool, str]:
+        """Positive terms lead, as in `a - y`, and numbers trail. Short fractions go first."""
+        text = write(term)
+        return len(text) if fractions else type(term) is Negative, text.strip("-").isdigit(), text
+
+    first, *rest = sorted(map(arranged, expression.args), key=place)
+    signs = ["-" if type(term) is Negative else "+" for term in rest]
+    return Infix(signs, [first, *(t.operand if type(t) is Negative else t for t in rest)])
 
 
-def _product(number: Any, factors: tuple[Expression, ...], style: Style) -> tuple[str, int]:
+def _product(number: Expression, factors: tuple[Expression, ...]) -> Formula:
     powers = []
     for factor in factors:
         base, power = factor.as_base_exp()
         if base.is_Add and (scale := _scale(base)) != 1:
             base, number = base / scale, number * scale**power
-        if base.is_Add and base.as_coeff_Add()[0] < 0 and _would_flip(base, number, power):
-            base, number = -base, number * (-1) ** abs(power)
-        powers.append((base, int(power)))
-    # `x*dz`, but `da*a*(1 - a)`.
-    place = -1 if any(base.is_Add for base, _ in powers) else 1
-    powers.sort(key=lambda each: _rank(each[0], place))
-    above = [(base, power) for base, power in powers if power > 0]
-    below = [(base, -power) for base, power in powers if power < 0]
-    latex, sign = style == "latex", "-" if number < 0 else ""
-
-    def side(whole: int, parts: list[tuple[Expression, int]], bare: bool = False) -> list[str]:
-        texts = [str(whole)] if whole != 1 or not parts else []
-        for base, power in parts:
-            alone = bare and len(parts) == 1 and whole == 1
-            text = write(base, style, ATOM if power > 1 else SUM if alone else POWER)
-            raised = f"{{{text}}}^{{{power}}}" if latex else f"{text}**{power}"
-            if style == "brief":
-                raised = text + str(power).translate(_SUPERSCRIPTS)
-            texts.append(text if power == 1 else raised)
-        return texts
-
-    divides = bool(below) or number.q != 1
-    times = r" \cdot " if latex else "·" if style == "brief" else "*"
-    top = side(abs(number.p), above, latex and divides)
-    if not divides:
-        binding = PRODUCT if sign or len(top) > 1 else POWER if above else ATOM
-        return sign + times.join(top), binding
-    bottom = side(number.q, below, latex)
-    if latex:
-        return rf"{sign}\frac{{{times.join(top)}}}{{{times.join(bottom)}}}", PRODUCT
-    under = bottom[0] if len(bottom) == 1 else _bracket(times.join(bottom), style)
-    return f"{sign}{times.join(top)}/{under}", PRODUCT
+        offset = base.as_coeff_Add()[0]
+        if offset < 0 and (number < 0 or power < 0 or offset == -1):
+            base, number = -base, number * (-1) ** abs(power)  # `a - 1` reads better as `-(1 - a)`
+        powers.append((base, arranged(base), int(power)))
+    gradient_first = any(base.is_Add for base, *_ in powers)  # `x*dz`, but `da*a*(1 - a)`
+    powers.sort(key=lambda each: (_rank(each[0], gradient_first), write(each[1])))
+    above: list[Formula] = [abs(number.p)] if abs(number.p) != 1 else []
+    below: list[Formula] = [number.q] if number.q != 1 else []
+    for _, formula, power in powers:
+        raised = Infix(["**"], [formula, abs(power)]) if abs(power) > 1 else formula
+        (above if power > 0 else below).append(raised)
+    product = joined("*", above or [1])
+    product = Infix(["/"], [product, joined("*", below)]) if below else product
+    return Negative(product) if number < 0 else product
 
 
-def _would_flip(base: Expression, number: Any, power: int) -> bool:
-    """Whether `a - 1` reads better as `-(1 - a)`."""
-    return bool(number < 0 or power < 0 or base.as_coeff_Add()[0] == -1)
-
-
-def _rank(base: Expression, place: int) -> tuple[int, str]:
+def _rank(base: Expression, gradient_first: bool) -> int:
+    """The order of factors: numbers, names, calls and then sums. A gradient is beside the names."""
     if not isinstance(base, Word):
-        return 3, write(base)
-    if base.text[:1].isdigit():
-        return -2, base.text
-    return place if base.is_gradient else 2 if base.made_by[0] else 0, base.text
-
-
-_ESCAPES = {"\\": r"\backslash ", "^": r"\hat{\ }", "~": r"\sim ", "<": r"\lt ", ">": r"\gt "}
-_ESCAPES |= {each: "\\" + each for each in "{}$&#_%"}
-
-
-def latex_text(text: str) -> str:
-    """Any text as LaTeX that shows it. Signs stand outside `\\text`, where renderers agree."""
-    return "".join(
-        _ESCAPES.get(part) or rf"\text{{{part}}}"
-        for part in re.findall(r"[\\^~<>{}$&#_%]|[^\\^~<>{}$&#_%]+", " ".join(text.splitlines()))
-    )
-
-
-def latex_name(name: str) -> str:
-    """`w1` and `dW2` with subscripts, and any other name as text."""
-    found = re.fullmatch(r"(d?[A-Za-z])([0-9]*)", name)
-    if found is None:
-        return latex_text(name)
-    return f"{found[1]}_{{{found[2]}}}" if found[2] else name
+        return 3
+    if base.is_gradient:
+        return -1 if gradient_first else 1
+    return -2 if base.text[:1].isdigit() else 2 if base.made_by[0] else 0

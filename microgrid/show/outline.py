@@ -10,23 +10,24 @@ import itertools
 import keyword
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
 from ..arraylike.node import Node
-from ..graph.arrays import NO_SETTINGS, shape_of
+from ..graph.arrays import Array, Operand, is_array, shape_of
 from ..graph.errors import InputError, UnsupportedError
-from ..graph.node import concrete, is_finite, node_at
-from ..graph.operation import CONSTANT
+from ..graph.node import concrete, is_finite
 from ..graph.vertex import Vertex, ancestors
-from ..origins.ground import GROUND
-from ..origins.notes import as_written, call_of, is_bypassed, label_of, name_of
+from ..origins.ground import GROUND, all_gradients
+from ..origins.nonfinite import origin
+from ..origins.notes import as_written, call_of, is_bypassed, label_of, name_of, title_of
+from ..origins.quiet import quietly
 
+title = title_of
 LONGEST = 24  # an unnamed expression of this many operations becomes a step of its own
-FEWEST = 3  # a first step, the fold and the output
+MOST_ORIGINS = 8  # to find where a NaN began takes a backward pass, so only this many are sought
 INVENTED = {"variable": "v", "data": "c", "result": "t", "folded": "t", "output": "out"}
 
 
@@ -42,18 +43,14 @@ class Step:
     sources: list[Step] = field(default_factory=list, repr=False)
     users: list[Step] = field(default_factory=list, repr=False)
     inner: list[Vertex] = field(default_factory=list, repr=False)  # oldest first
+    grad: Array = None  # of the outline's last step. None on constants, and with no backward pass
     origin: str | None = None  # how a NaN or inf began here
     outer_broadcast: str | None = None  # the shapes, where an operation grew both its operands
 
     @property
-    def value(self) -> Any:
+    def value(self) -> Operand:
         """The numbers."""
         return concrete(self.vertex.value)
-
-    @property
-    def grad(self) -> Any:
-        """The gradient. None before `backward`, and on constants."""
-        return node_at(self.vertex).grad
 
 
 class Outline:
@@ -62,9 +59,15 @@ class Outline:
     `detail="named"` gives a step to each named node, and `"ops"` to each operation. Past `most`
     steps, one step stands for the middle. `step_of` holds each vertex that a formula mentions by
     name, so it holds none of a step's `inner` vertices, unless that step is the folded one.
+
+    The gradients are those of `node`, from the seed that its `backward` was last given, or else
+    from `seed`. With neither there are none. They are computed afresh, since a vertex's `.grad` is
+    from whichever backward pass reached it last.
     """
 
-    def __init__(self, node: Node, detail: str = "named", most: int | None = 120) -> None:
+    def __init__(
+        self, node: Node, detail: str = "named", most: int | None = 120, seed: Operand = None
+    ) -> None:
         if not isinstance(node, Node):
             raise UnsupportedError(
                 f"Expected a node, not {type(node).__name__}. Build one from mg.variable, "
@@ -72,12 +75,10 @@ class Outline:
             )
         if detail not in ("named", "ops"):
             raise InputError(f'detail is "named" or "ops", not {detail!r}.')
-        if most is not None and not (isinstance(most, int | np.integer) and most >= FEWEST):
-            raise InputError(f"most is None or a whole number from {FEWEST} up, not {most!r}.")
         self.notes: list[str] = []
         self.names: dict[Vertex, str] = {}  # of the steps, and of folded vertices that they mention
         self._arrays: dict[int, Vertex] = {}
-        self._copies: dict[tuple[Any, ...], Vertex] = {}
+        self._copies: dict[object, Vertex] = {}
         self._inputs: dict[Vertex, list[Vertex]] = {}
         self._partial: set[Vertex] = set()
         root = node._vertex
@@ -94,40 +95,38 @@ class Outline:
         self.steps.sort(key=lambda step: -step.vertex.age)
         owners = self._connect()
         self._name(heads)
-        self._mark_forward(owners)
-        self._mark_backward(root, vertices, owners)
+        seed = seed if seed_of(root) is None else seed_of(root)
+        self.gradients = quietly(all_gradients, root, seed) if seed is not None else {}
+        for step in self.steps:
+            if self.gradients and step.vertex.active:  # it is 0 behind a stop_gradient
+                step.grad = np.array(self.gradients.get(step.vertex, np.zeros_like(step.value)))[()]
+        self._mark_origins(seed, vertices, owners)
 
-    def inputs(self, vertex: Vertex) -> list[Vertex]:
-        """What a vertex was written in terms of, plain arrays included."""
-        return self._inputs[vertex]
-
-    def vertex_of(self, operand: Any) -> Vertex | None:
+    def vertex_of(self, operand: object) -> Vertex | None:
         """The vertex that stands for an operand, or None for a plain number or setting."""
         return operand if isinstance(operand, Vertex) else self._arrays.get(id(operand))
 
     def _read(self, vertex: Vertex) -> list[Vertex]:
+        """What a vertex was written in terms of, plain arrays included."""
         found = self._inputs[vertex] = []
         if not as_written(vertex).inputs:
             return found
         call = call_of(vertex)
-        for operand in _entries(call[1:]) if call else operands(vertex):
+        for operand in _entries(call[1:]) if call else operands_of(vertex):
             if type(operand) is Vertex:
                 found.append(operand)
-            elif isinstance(operand, np.ndarray | Node) and operand.shape:
+            elif (is_array(operand) or isinstance(operand, Node)) and shape_of(operand):
                 found.append(self._array(operand, vertex))
         return found
 
-    def _array(self, operand: Any, user: Vertex) -> Vertex:
+    def _array(self, operand: Array, user: Vertex) -> Vertex:
         """A constant for a plain array. Each use keeps its own copy, so equal arrays are one."""
         if id(operand) not in self._arrays:
             array = concrete(operand)
             key = array.shape, array.dtype, hash(array.tobytes())
-            if key not in self._copies:
-                self._copies[key] = Vertex(
-                    CONSTANT, (), (), NO_SETTINGS, array, GROUND, False, None
-                )
-            self._arrays[id(operand)] = self._copies[key]
+            self._arrays[id(operand)] = self._copies.setdefault(key, GROUND.constant(array)._vertex)
         vertex = self._arrays[id(operand)]
+        # It is placed just before its first use.
         vertex.age = max(vertex.age, user.age + 0.5)  # type: ignore[assignment]
         return vertex
 
@@ -140,9 +139,7 @@ class Outline:
             if found and uses[found[0]] == 1 and _is_partial(found[0], vertex):
                 self._partial.add(found[0])
         for vertex in vertices[:-1]:
-            size = 1
-            for source in self._inputs[vertex]:
-                size += sizes.get(source, 0)
+            size = 1 + sum(sizes.get(source, 0) for source in self._inputs[vertex])
             if not as_written(vertex).inputs:
                 stands = vertex.active or bool(shape_of(vertex.value))
             else:
@@ -182,7 +179,9 @@ class Outline:
         self.step_of = dict.fromkeys(middle, Step(last, "folded"))
         self.notes.append(f"{len(middle):,} of {len(heads):,} steps are folded into one.")
 
-    def _expand(self, head: Vertex, standing: Any) -> tuple[list[Vertex], list[Vertex]]:
+    def _expand(
+        self, head: Vertex, standing: Container[Vertex]
+    ) -> tuple[list[Vertex], list[Vertex]]:
         """The unnamed vertices in a formula, and the standing ones it mentions, left to right."""
         inner, mentioned = [], []
         waiting = self._inputs[head][::-1]
@@ -243,48 +242,31 @@ class Outline:
         for step in sorted(self.steps, key=lambda step: _identifier(step.name) != step.name):
             step.identifier = _claim(_identifier(step.name), taken, step.vertex.active)
 
-    def _mark_forward(self, owners: dict[Vertex, Step]) -> None:
-        """Follow each NaN or inf on show back to where it came from finite inputs."""
-        began = []
-
-        def spoilt(vertex: Vertex) -> list[Vertex]:
-            sources = [source for source in self._inputs[vertex] if not is_finite(source.value)]
-            if not sources:
-                began.append(vertex)
-            return sources
-
-        ancestors([step.vertex for step in self.steps if not is_finite(step.value)], spoilt)
-        for vertex in began:
-            what = _trouble(vertex.value)
-            made = as_written(vertex).inputs
-            owners[vertex].origin = f"{title(vertex)} gave {what}" if made else f"holds {what}"
-
-    def _mark_backward(
-        self, root: Vertex, vertices: list[Vertex], owners: dict[Vertex, Step]
+    def _mark_origins(
+        self, seed: Operand, vertices: list[Vertex], owners: dict[Vertex, Step]
     ) -> None:
-        """Where the values are finite and a gradient is not, find the derivative to blame."""
+        """Say where each NaN or inf on show began, in the words of the warning."""
+        root, spoilt = vertices[-1], {step for step in self.steps if not is_finite(step.value)}
+        # A value that the result does not select still shows its NaN, so it has a search too.
+        first = [s.vertex for s in self.steps if s in spoilt and spoilt.isdisjoint(s.sources)]
+        searches = {vertex: np.ones_like(vertex.value)[()] for vertex in first[:MOST_ORIGINS]}
         grads = (step.grad for step in self.steps if not is_bypassed(step.vertex))
-        if not is_finite(root.value) or all(grad is None or is_finite(grad) for grad in grads):
-            return
-        computed = [vertex for vertex in ancestors([root]) if vertex.grad is not None]
-        first = next(
-            (each for each in computed if not is_bypassed(each) and _trouble(each.grad)), root
-        )
-        blamed, text = first, f"its gradients add up to {_trouble(first.grad)}"
-        for user in computed:
-            if first in user.inputs and (what := _trouble(_share(user, first))):
-                blamed, text = user, f"the derivative of {{}} is {what}"
-        # A vertex inside np.mean or a stable form belongs to the next one that the user wrote.
-        shown = next(vertex for vertex in vertices if vertex.age <= blamed.age)
-        owners[shown].origin = owners[shown].origin or text.format(title(shown))
+        if not is_finite(root.value):
+            searches[root] = np.ones_like(root.value)[()]
+        elif not all(grad is None or is_finite(grad) for grad in grads):
+            searches[root] = seed
+        for blamed, sentence in filter(None, (quietly(origin, *each) for each in searches.items())):
+            # A vertex inside np.mean or a stable form belongs to the next one that the user wrote.
+            step = owners[next(vertex for vertex in vertices if vertex.age <= blamed.age)]
+            step.origin = step.origin or sentence.replace("The ", "the ", 1)
 
 
-def title(vertex: Vertex) -> str:
-    """The name of the operation or function that the user wrote."""
-    return (call_of(vertex) or as_written(vertex).op).name
+def seed_of(vertex: Vertex) -> Operand:
+    """What `backward` last started from, or None if it was never called on this vertex."""
+    return vertex.notes and vertex.notes.seed
 
 
-def operands(vertex: Vertex) -> list[Any]:
+def operands_of(vertex: Vertex) -> list[Vertex | Operand]:
     """A vertex's operands as written: a vertex for each node, and the plain ones as they are."""
     step = as_written(vertex)
     return [source or plain for source, plain in zip(step.inputs, step.operands, strict=True)]
@@ -295,10 +277,10 @@ def _is_partial(vertex: Vertex, user: Vertex) -> bool:
     site = vertex.site
     if site is None or user.site is None or site.offset != user.site.offset or label_of(vertex):
         return False
-    return site.code is user.site.code and title(vertex) in ("add", "mul") and site.is_call
+    return site.code is user.site.code and title_of(vertex) in ("add", "mul") and site.is_call
 
 
-def _entries(values: Iterable[Any]) -> Iterator[Any]:
+def _entries(values: Iterable[object]) -> Iterator[object]:
     for value in values:
         if isinstance(value, dict | list | tuple):
             yield from _entries(value.values() if isinstance(value, dict) else value)
@@ -307,6 +289,7 @@ def _entries(values: Iterable[Any]) -> Iterator[Any]:
 
 
 def outer_broadcast(vertex: Vertex) -> str | None:
+    """The shapes, if an elementwise step outgrows all its operands, as a row minus a column."""
     step = as_written(vertex)
     if type(vertex.value) is float:
         return None
@@ -340,21 +323,3 @@ def _identifier(name: str) -> str:
     words = "".join(letter if f"_{letter}".isidentifier() else " " for letter in name).split()
     text = "_".join(words).strip("_")
     return text if text.isidentifier() else f"v{text}"
-
-
-def _share(user: Vertex, source: Vertex) -> Any:
-    """The entries that `user` adds to the gradient of `source`."""
-    positions = [at for at, each in enumerate(user.inputs) if each is source]
-    try:
-        with np.errstate(all="ignore"):
-            g = np.asarray(user.grad)[()]
-            shares = [user.op.derive(user, at, g) for at in positions if user.op.has_derivative(at)]
-    except ArithmeticError:  # Python floats raise where NumPy gives inf
-        return np.inf
-    return [entry for share in shares for entry in np.ravel(share)[~np.isfinite(np.ravel(share))]]
-
-
-def _trouble(value: Any) -> str:
-    if is_finite(value):
-        return ""
-    return "NaN" if np.isnan(concrete(value)).any() else "inf"

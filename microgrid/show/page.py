@@ -10,16 +10,21 @@ import json
 import re
 from importlib.resources import files
 from string import Template
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from .derivation import Derivation
-from .diagram import BACKWARD, FORWARD
-from .notation import agree, formula, summary, typeset
+from .derivation import Derivation, Line
+from .dot import BACKWARD, FORWARD
+from .formulas import formula
 from .outline import Outline, Step
+from .printer import Value, joined, write
+from .summaries import summary
 from .symbolic import Symbolic, Term
 
+# The chain rule is shown with numbers if they give the gradient to the four digits on show. The
+# absolute part is for terms that cancel to 0.
+RELATIVE, ABSOLUTE = 1e-4, 1e-12
 Rows = list[tuple[str, str]]  # a label and an equation each
 
 
@@ -61,13 +66,14 @@ def moments(outline: Outline) -> list[Moment]:
     if not reached:
         return found
     # Formulas would skip the steps inside a fold, so a folded graph gives numbers alone.
-    folded = any(step.kind == "folded" for step in steps)
-    formulas, slopes = ({}, {}) if folded else (_formulas(outline), _slopes(outline))
+    lines = {} if outline.notes else {line.step: line for line in Derivation(outline).lines}
+    level = Symbolic(outline)
+    shares = {step: level.local_shares(step) for step in lines if step.sources}
     for count, step in enumerate(reached, start=1):
         i, users = index[step], [user for user in step.users if user.grad is not None]
         edges = [f"backward-{index[user]}-{i}" for user in users]
         heading = f"Backward, step {count} of {len(reached)}"
-        rows = _backward(step, users, formulas.get(step), slopes)
+        rows = _backward(step, users, lines.get(step), shares)
         found.append(Moment("backward", heading, f"step-{i}", edges, rows))
     return found
 
@@ -85,55 +91,26 @@ def _forward(step: Step, outline: Outline) -> Rows:
 
 
 def _backward(
-    step: Step, users: list[Step], formulas: list[str] | None, slopes: dict[tuple[Step, Step], Any]
+    step: Step, users: list[Step], line: Line | None, shares: dict[Step, dict[Step, Term]]
 ) -> Rows:
     name, value = f"d{step.name}", summary(step.grad)
-    if formulas is None or not users:
+    if line is None or not users:
         return [("Gradient", _equation(name, value))]
-    chain, simplified = formulas
-    sides, numbers = [chain], []
-    if all((user, step) in slopes for user in users):
+    chain, *simplified = line.sides("picture")
+    sides, numbers = [chain], None
+    # Between scalars, a share is the user's gradient times one number, the local derivative.
+    if not step.grad.ndim and all(not user.grad.ndim and step in shares[user] for user in users):
         sides.insert(0, " + ".join(f"d{user.name}·∂{user.name}/∂{step.name}" for user in users))
-        pairs = [(float(user.grad), float(slopes[user, step])) for user in users]
+        pairs = [(float(user.grad), float(shares[user][step].numbers)) for user in users]
         # A stable form can give the gradient where this product is inf·0.
-        if agree(sum(g * slope for g, slope in pairs), step.grad):
-            numbers = [" + ".join(f"{_factor(g)}·{_factor(slope)}" for g, slope in pairs)]
+        if np.isclose(sum(g * slope for g, slope in pairs), step.grad, RELATIVE, ABSOLUTE, True):
+            products = [joined("*", [Value(g), Value(slope)]) for g, slope in pairs]
+            numbers = write(joined("+", products), "picture")
     rows = [("Chain rule", _equation(name, *sides))]
     if numbers:
-        rows.append(("With numbers", _equation(name, *numbers, value)))
-    if simplified != chain:
-        rows.append(("Simplified", _equation(name, simplified)))
+        rows.append(("With numbers", _equation(name, numbers, value)))
+    rows += [("Simplified", _equation(name, each)) for each in simplified]
     return rows if numbers else [*rows, ("Gradient", _equation(name, value))]
-
-
-def _slopes(outline: Outline) -> dict[tuple[Step, Step], Any]:
-    """The local derivative, as a number, of each scalar step by each of its scalar sources."""
-    level, slopes = Symbolic(outline), {}
-    for step in outline.steps:
-        if step.grad is not None and step.sources and not np.ndim(step.value):
-            shares = level.pull_back(step, Term(level.gradients[step.vertex], np.float64(1)))
-            for source in step.sources:
-                if source.vertex in shares and not np.ndim(source.value):
-                    slopes[step, source] = shares[source.vertex].numbers
-    return slopes
-
-
-def _formulas(outline: Outline) -> dict[Step, list[str]]:
-    """Each gradient's chain-rule step and its simplified form, in the notation of the boxes."""
-    plain = all(step.name == step.identifier for step in outline.steps)  # no name holds a *
-
-    def written(code: str) -> str:
-        return typeset(code) if plain else code
-
-    return {
-        line.step: [written(line.chain), written(line.formula)]
-        for line in Derivation(outline).lines
-        if agree(line.value, line.step.grad)
-    }
-
-
-def _factor(number: float) -> str:
-    return f"({summary(number)})" if number < 0 else summary(number)
 
 
 def _equation(*sides: str) -> str:

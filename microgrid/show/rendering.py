@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import functools
-import os
+import importlib
 import threading
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -17,13 +17,22 @@ MOST_INCHES = 32  # a larger PNG is scaled down, which bounds its memory
 _engine = threading.Lock()  # Graphviz keeps its state in globals
 
 
+def library(name: str) -> ModuleType:
+    """graphviz or pygraphviz, which only pictures need, and which some platforms lack."""
+    try:
+        return importlib.import_module(name)
+    except ImportError as error:
+        raise ImportError(
+            f"mg.draw needs {name}: pip install {name}. Where pygraphviz has no wheel, it needs a "
+            "C compiler and the system's Graphviz. Without it, mg.draw(node, 'graph.dot') writes "
+            "the source for any Graphviz viewer, and mg.explain(node) gives the formulas."
+        ) from error
+
+
 def render(source: str, format: str) -> bytes:
     """Lay out `source`, and return it in one of Graphviz's output formats."""
-    import pygraphviz
-
     with _engine:
-        _load_fonts()
-        graph = pygraphviz.AGraph(string=source)
+        graph = library("pygraphviz").AGraph(string=source)
         try:
             _lay_out(graph)
             if format == "png":
@@ -65,18 +74,3 @@ def _lane(road: list[complex], tip: str) -> str:
     start, end = curve[0] + ARROW * (start - curve[0]), curve[-1] + ARROW * (end - curve[-1])
     points = [start, *curve[:-1], end] if tip == "s" else [end, start, *curve[1:]]
     return f"{tip}," + " ".join(f"{point.real:.2f},{point.imag:.2f}" for point in points)
-
-
-@functools.cache
-def _load_fonts() -> None:
-    """Draw once with stderr shut: the bundled Fontconfig warns about a newer system's settings."""
-    import pygraphviz
-
-    with open(os.devnull, "wb") as nowhere:
-        stderr = os.dup(2)
-        os.dup2(nowhere.fileno(), 2)
-        try:
-            pygraphviz.AGraph(string="digraph { a }").draw(format="svg", prog="dot")
-        finally:
-            os.dup2(stderr, 2)
-            os.close(stderr)

@@ -7,19 +7,18 @@ broadcasts to theirs. What cannot be written as a formula is written as its numb
 from __future__ import annotations
 
 import contextlib
+import copy
 import operator
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from types import FrameType
-from typing import Any
 
 import numpy as np
 import sympy
 
-from ..arraylike.node import Node
 from ..arraylike.operands import floating
-from ..graph.arrays import NO_SETTINGS, Settings
-from ..graph.backward import fit
+from ..graph.arrays import NO_SETTINGS, Array, DType, Operand, Rule, Settings, Shape, is_number
+from ..graph.backward import backward, fit
 from ..graph.level import Level
 from ..graph.node import Handle, concrete, node_at
 from ..graph.operation import CONSTANT, Operation
@@ -31,20 +30,31 @@ from ..ops.indexing import getitem
 from ..ops.products import matmul
 from ..ops.reducing import reduce_sum
 from ..ops.selecting import choose
-from ..ops.shape import broadcast, cast, copy, reshape, transpose
+from ..ops.shape import broadcast, cast, reshape, transpose
+from ..ops.shape import copy as copied
 from ..origins.notes import as_written, is_bypassed, written_inputs
-from . import spelling
-from .algebra import ATOM, Expression, Style, Word, latex_name, shape_when_run, simplify, word
+from ..origins.quiet import quietly
+from .algebra import Expression, Word, arranged, depth, shape_when_run, simplify, word
+from .formulas import public_call, syntax
 from .outline import Outline, Step
+from .printer import Alias, Call, Formula, Name
 
 LONGEST = 1500  # characters, roughly. A longer part of a formula gives way to its numbers
-_ALGEBRA: dict[Operation, Any] = {
+DEEPEST = 40  # and so does one with more calls nested in it, as the printer recurses into each
+LARGEST_WHOLE = 1e9  # a larger number, or the reciprocal of one, reads better with an exponent
+LARGEST_POWER = 100  # a larger exponent stays out of the algebra, which would multiply it out
+ONE_HOT = 1e-14  # labels that sum to 1 do so to within a few roundings
+# A guard has no effect if it changes the result by no more than eps to this power, relative to its
+# largest entry. That is 4e-10 in float64: above accumulated rounding, and below what is shown.
+NO_EFFECT = 0.6
+# The operations that SymPy does for itself.
+_ALGEBRA: dict[Operation, Rule] = {
     add: operator.add,
     sub: operator.sub,
     mul: operator.mul,
     div: operator.truediv,
     neg: operator.neg,
-    **dict.fromkeys((positive, copy, broadcast, stop_gradient), operator.pos),
+    **dict.fromkeys((positive, copied, broadcast, stop_gradient), operator.pos),
     tanh_slope: lambda out, x: 1 - out**2,
 }
 
@@ -54,16 +64,16 @@ class Term:
     """A formula, and its numbers."""
 
     expression: Expression
-    numbers: Any
-    size: int = 1
+    numbers: Array
+    size: int = 1  # roughly, the formula's length in characters
 
     @property
-    def shape(self) -> tuple[int, ...]:
+    def shape(self) -> Shape:
         """The shape of the numbers."""
         return np.shape(self.numbers)
 
     @property
-    def dtype(self) -> np.dtype[Any]:
+    def dtype(self) -> DType:
         """The dtype of the numbers."""
         return np.asarray(self.numbers).dtype
 
@@ -79,9 +89,9 @@ class Symbolic(Level):
             if step.kind != "folded"
             and (invented or not step.invented or step.kind in ("variable", "output"))
         ]
-        self.words: dict[Any, Word] = {}  # so that equal calls are one word
+        self.words: dict[Hashable, Word] = {}  # so that equal calls are one word
         self.named: dict[Expression, Word] = {}  # calls that the user has a name for
-        self.following: set[Operation] = set()
+        self.following: set[Operation] = set()  # those whose `forward` is running on stand-ins
         self.values: dict[Vertex, Term] = {}
         self.stretches: dict[Vertex, dict[Vertex, Vertex]] = {}
         self.gradients: dict[Vertex, Word] = {}
@@ -91,43 +101,54 @@ class Symbolic(Level):
             vertex, identifier = step.vertex, None if step.invented else step.identifier
             self.values[vertex] = _name(step.name, identifier, vertex.value)
             self.values[vertex].expression.is_data = not vertex.active
-            gradient = _name(f"d{step.name}", identifier and f"d{identifier}", vertex.grad)
-            self.gradients[vertex] = gradient.expression
-            gradient.expression.shape, gradient.expression.is_gradient = (
-                np.shape(vertex.value),
-                True,
-            )
-        self.ends = set(self.values)
+            if step.grad is not None:
+                gradient = _name(f"d{step.name}", identifier and f"d{identifier}", step.grad)
+                self.gradients[vertex] = gradient.expression
+                gradient.expression.is_gradient = True
+        self.ends = set(self.values)  # a formula stops at a vertex that has a name
         last = outline.steps[-1]
         self.nameless = last.vertex if last.invented and not invented else None
 
     def pull_back(self, step: Step, gradient: Term) -> dict[Vertex, Term]:
         """What `gradient`, that of `step`, gives to each step it was computed from."""
-        shares = {step.vertex: self._node(gradient)}
-        with np.errstate(all="ignore"):
-            for vertex, form in self._stretch(step).items():
-                g = shares.pop(vertex, None) if form.inputs else None
-                for position, source in enumerate(form.inputs if g is not None else ()):
-                    if source is not None and source.active and form.op.has_derivative(position):
-                        share = self._derive(form, vertex, position, g)
-                        shares[source] = shares[source] + share if source in shares else share
+        # The backward walk runs over twins of the step's vertices, which hold stand-ins.
+        twins: dict[Vertex | None, Vertex] = {}
+        for vertex, form in reversed(quietly(self._stretch, step).items()):
+            twin = twins[vertex] = copy.copy(form)
+            twin.inputs = tuple(twins.get(source, source) for source in form.inputs)
+            twin.operands, twin.value = self._operands(form), self._node(self.values[vertex])
+            twin.active = vertex.active
+        start = {twins[step.vertex]: self._node(gradient)}
+        shares = quietly(backward, reversed(twins.values()), start, self._share)
         return {vertex: self._term(share) for vertex, share in shares.items()}
+
+    def local_shares(self, step: Step) -> dict[Step, Term]:
+        """What `step` gives each source: a formula in its `d` name, and numbers for `d` = 1."""
+        ones = np.ones_like(step.value)[()]
+        shares = self.pull_back(step, Term(self.gradients[step.vertex], ones))
+        return {each: shares[each.vertex] for each in step.sources if each.vertex in shares}
+
+    def _share(self, twin: Vertex, position: int, g: Array) -> Array:
+        if not twin.op.has_derivative(position):
+            return None
+        try:
+            share = twin.op.derive(twin, position, g)
+        except Exception:  # a user's rule may do anything that works on arrays
+            plain = copy.copy(twin)
+            plain.value, plain.operands = concrete(twin.value), tuple(map(concrete, twin.operands))
+            share = twin.op.derive(plain, position, concrete(g))
+        return fit(self._node(self._term(share)), concrete(twin.operands[position]))
 
     def _stretch(self, step: Step) -> dict[Vertex, Vertex]:
         """A step's vertices, newest first, with the form each is read in. They get formulas too."""
         if step.vertex not in self.stretches:
-
-            def walk(inputs: Any) -> list[Vertex]:
-                return ancestors([step.vertex], lambda vertex: set(inputs(vertex)) - self.ends)
-
-            forms = {vertex: as_written(vertex) for vertex in walk(written_inputs)}
+            found = ancestors([step.vertex], lambda each: set(written_inputs(each)) - self.ends)
+            forms = {vertex: as_written(vertex) for vertex in found}
             read = {source for form in forms.values() for source in form.inputs}
-            if not any(
-                source in self.ends and is_bypassed(source) for source in filter(None, read)
-            ):
+            if not any(map(is_bypassed, self.ends.intersection(read))):
                 # No stable form goes around a name, so 1/(1 + exp(-z)) can be read as a sigmoid.
-                found = walk(lambda vertex: _stable(vertex).inputs)
-                forms = {vertex: _stable(vertex) for vertex in found}
+                found = ancestors([step.vertex], lambda each: set(each.inputs) - self.ends)
+                forms = {vertex: vertex for vertex in found}
             self.stretches[step.vertex] = forms
             for vertex, form in reversed(forms.items()):
                 numbers = _numbers(vertex.value)
@@ -139,58 +160,46 @@ class Symbolic(Level):
                     self.named.setdefault(term.expression, self.values[vertex].expression)
         return self.stretches[step.vertex]
 
-    def _operands(self, form: Vertex) -> list[Any]:
-        return [
-            self._plain(value) if source is None else self._node(self.values[source])
-            for source, value in zip(form.inputs, form.operands, strict=True)
-        ]
+    def _operands(self, form: Vertex) -> tuple[Operand, ...]:
+        """A stand-in for each operand but a plain number, which a rule may branch on."""
+        return tuple(
+            self._node(self.values[source]) if source else x if is_number(x) else self.constant(x)
+            for source, x in zip(form.inputs, form.operands, strict=True)
+        )
 
-    def _plain(self, value: Any) -> Any:
-        return value if isinstance(value, int | float) else self._node(self.literal(value))
-
-    def _derive(self, form: Vertex, vertex: Vertex, position: int, g: Any) -> Node:
-        out = self._node(self.values[vertex])
-        operands = () if form.op.joins else tuple(self._operands(form))
-        twin = Vertex(form.op, (), operands, form.settings, out, self, False, None)
-        try:
-            share = form.op.derive(twin, position, g)
-        except Exception:  # a user's rule may do anything that works on arrays
-            share = form.op.derive(form, position, concrete(g))
-        return fit(self._node(self._term(share)), _numbers(form.operands[position]))
-
-    def _node(self, term: Term) -> Node:
+    def _node(self, term: Term) -> Array:
         return node_at(Vertex(CONSTANT, (), (), NO_SETTINGS, term, self, False, None))
 
-    def _term(self, value: Any) -> Term:
+    def _term(self, value: Operand) -> Term:
         if isinstance(value, Handle) and value._vertex.level is self:
             return value._vertex.value
         return self.literal(concrete(value))
 
-    def reveal(self, vertex: Vertex) -> Any:
+    def reveal(self, vertex: Vertex) -> Array:
         return vertex.value.numbers
 
     def is_finite(self, vertex: Vertex) -> bool:
         return bool(np.isfinite(vertex.value.numbers).all())
 
-    def literal(self, value: Any) -> Term:
+    def literal(self, value: Operand) -> Term:
         """Numbers with no name. Whole numbers and their reciprocals take part in the algebra."""
         array = np.asarray(value)
         if array.size and array.dtype.kind != "b" and (array == array.flat[0]).all():
             number = float(array.flat[0])
-            if number.is_integer() and abs(number) < 1e9:
+            if number.is_integer() and abs(number) < LARGEST_WHOLE:
                 return Term(sympy.Integer(int(number)), value)
-            if 1e-9 < abs(number) < 1 and 1 / round(1 / number) == number:
+            if 1 / LARGEST_WHOLE < abs(number) < 1 and 1 / round(1 / number) == number:
                 return Term(sympy.Rational(1, round(1 / number)), value)
-            size = self._word(abs(number), spelling.literal(abs(number)), ())
+            size = self._word(abs(number), abs(number), ())
             return Term(-size if number < 0 else size, value)
         key = array.shape, array.dtype, array.tobytes()
-        found = self._word(key, spelling.literal(array), array.shape)
+        found = self._word(key, array, array.shape)
         found.is_data = True
         return Term(found, value)
 
-    def _word(self, key: Any, *description: Any) -> Word:
+    def _word(self, key: Hashable, formula: Formula, shape: Shape, *inside: Expression) -> Word:
         if key not in self.words:
-            self.words[key] = word(*description)
+            self.words[key] = word(formula, shape, *inside)
         return self.words[key]
 
     def whole(self, term: Term) -> Expression:
@@ -198,17 +207,17 @@ class Symbolic(Level):
         x = term.expression
         if shape_when_run(x) == term.shape:
             return x
-        spell = spelling.call("np.broadcast_to", [x], str(term.shape))
+        call = Call("np.broadcast_to", [arranged(x), term.shape])
         if x.is_number:
-            spell = spelling.call("np.full", [x], before=str(term.shape))
-        return self._word((x, term.shape), spell, term.shape, ATOM, x)
+            call = Call("np.full", [term.shape, arranged(x)])
+        return self._word((x, term.shape), call, term.shape, x)
 
-    def constant(self, value: Any) -> Node:
+    def constant(self, value: Operand) -> Array:
         return self._node(self.literal(value))
 
     def apply(
-        self, op: Operation, operands: Sequence[Any], settings: Settings, frame: FrameType
-    ) -> Node:
+        self, op: Operation, operands: Sequence[Operand], settings: Settings, frame: FrameType
+    ) -> Array:
         if op.inline:
             operands = [floating(operand, op.name) for operand in operands]
         terms = [self._term(each) for each in operands]
@@ -218,16 +227,13 @@ class Symbolic(Level):
         if opposite is not None:
             return self._node(Term(1 - self.named.get(opposite, opposite), numbers, terms[0].size))
         term = self._apply(op, terms, settings, numbers)
-        return self._node(
-            Term(self.named.get(term.expression, term.expression), numbers, term.size)
-        )
+        expression = self.named.get(term.expression, term.expression)
+        return self._node(Term(expression, numbers, term.size))
 
-    def _apply(
-        self, op: Operation, terms: list[Term], settings: dict[str, Any], numbers: Any
-    ) -> Term:
+    def _apply(self, op: Operation, terms: list[Term], settings: Settings, numbers: Array) -> Term:
         size = 3 + sum(term.size for term in terms)
         found = None
-        if terms and size <= LONGEST:
+        if terms and size <= LONGEST and max(depth(term.expression) for term in terms) < DEEPEST:
             found = self._algebra(op, terms, settings, numbers)
             found = self._call(op, terms, settings, numbers) if found is None else found
         if found is None or found.has(sympy.zoo, sympy.nan):
@@ -235,7 +241,7 @@ class Symbolic(Level):
         return Term(found, numbers, len(found.text) if isinstance(found, Word) else size)
 
     def _algebra(
-        self, op: Operation, terms: list[Term], settings: dict[str, Any], numbers: Any
+        self, op: Operation, terms: list[Term], settings: Settings, numbers: Array
     ) -> Expression:
         """The result, where an identity gives it without a new call."""
         x, y = terms[0].expression, terms[-1].expression
@@ -243,7 +249,7 @@ class Symbolic(Level):
         floats = dtype.kind == "f"
         if (op in _ALGEBRA and dtype.kind in "fi") or (op is cast and floats):
             return _ALGEBRA.get(op, operator.pos)(*map(self._real, terms))
-        if op is power and y.is_Integer and abs(y) < 100 and not x.is_number:
+        if op is power and y.is_Integer and abs(y) < LARGEST_POWER and not x.is_number:
             return self._real(terms[0]) ** y
         if op is choose and _is_refinement(terms, numbers):
             return y
@@ -264,10 +270,9 @@ class Symbolic(Level):
                 return x * (np.size(terms[0].numbers) // max(np.size(numbers), 1))
             if factor != 1:
                 inner = Term(rest, terms[0].numbers / float(factor))
-                return (
-                    factor * self._apply(op, [inner], settings, numbers / float(factor)).expression
-                )
-            if getattr(x, "is_data", False) and np.allclose(numbers, 1, rtol=1e-14, atol=0):
+                total = self._apply(op, [inner], settings, numbers / float(factor))
+                return factor * total.expression
+            if getattr(x, "is_data", False) and np.allclose(numbers, 1, rtol=ONE_HOT, atol=0):
                 return sympy.Integer(1)  # one-hot labels
         if op is transpose and settings["axes"] == (1, 0) and isinstance(x, Word):
             maker, *operands = x.made_by if x.shape == terms[0].shape else (None,)
@@ -283,13 +288,13 @@ class Symbolic(Level):
         x = term.expression
         if term.dtype.kind not in "bu" or x.is_number:
             return x
-        spell, shape = spelling.call("np.float64", [x]), shape_when_run(x)
+        call, shape = Call("np.float64", [arranged(x)]), shape_when_run(x)
         if set(shape) == {1}:  # in older NumPy, np.float64 turns an array of one entry to a scalar
-            spell = spelling.call("np.asarray", [x], "float")
-        return self._word((float, x), spell, shape, ATOM, x)
+            call = Call("np.asarray", [arranged(x), Name("float")])
+        return self._word((float, x), call, shape, x)
 
     def _call(
-        self, op: Operation, terms: list[Term], settings: dict[str, Any], numbers: Any
+        self, op: Operation, terms: list[Term], settings: Settings, numbers: Array
     ) -> Expression:
         """The result as a call, or else as what `forward` does, or else None."""
         operands = [term.expression if op.elementwise else self.whole(term) for term in terms]
@@ -297,20 +302,17 @@ class Symbolic(Level):
         if key in self.words:
             return self.words[key]
         values = [term.numbers for term in terms]
-        shown = [simplify(each) for each in operands]
+        # A simpler operand will do, unless the array that gave it its shape has cancelled.
         shown = [
-            new if shape_when_run(new) == shape_when_run(old) else old
-            for new, old in zip(shown, operands, strict=True)
+            arranged(new if shape_when_run(new) == shape_when_run(old) else old)
+            for new, old in zip(map(simplify, operands), operands, strict=True)
         ]
-        spell, binding = spelling.notation(op, shown, settings, np.ndim(values[0])) or (
-            spelling.public_call(op, shown, settings, values, numbers),
-            ATOM,
-        )
-        if spell is not None:
+        formula = syntax(op, shown, settings, np.ndim(values[0]))
+        if formula := formula or public_call(op, shown, settings, values, numbers):
             shape = np.shape(numbers)
             if op.elementwise:
                 shape = np.broadcast_shapes(*map(shape_when_run, operands))
-            found = self._word(key, spell, shape, binding, *operands)
+            found = self._word(key, formula, shape, *operands)
             found.made_by = op, *terms
             return found
         if op in self.following:
@@ -324,27 +326,17 @@ class Symbolic(Level):
         return followed
 
 
-def _numbers(value: Any) -> Any:
+def _numbers(value: Operand) -> Array:
     return np.float64(value) if type(value) is float else value
 
 
-def _name(name: str, identifier: str | None, value: Any) -> Term:
+def _name(name: str, identifier: str | None, value: Operand) -> Term:
     """A named value. With no `identifier`, its code is its numbers."""
-
-    def spell(style: Style) -> str:
-        if style == "code":
-            return identifier or f"({spelling.source(value)})"
-        return latex_name(name) if style == "latex" else name
-
-    return Term(word(spell, np.shape(value)), _numbers(value))
+    formula = Alias(Name(name), Name(identifier) if identifier else value)
+    return Term(word(formula, np.shape(value)), _numbers(value))
 
 
-def _stable(vertex: Vertex) -> Vertex:
-    """The vertex itself, unless it is an updated leaf, which points at its first value."""
-    return vertex
-
-
-def _is_refinement(terms: list[Term], numbers: Any) -> bool:
+def _is_refinement(terms: list[Term], numbers: Array) -> bool:
     """Whether a `where` only guards against ties, zeros or rounding, to no effect here."""
     condition, special, usual = (term.expression for term in terms)
     if usual.is_number or np.asarray(numbers).dtype.kind != "f":
@@ -355,5 +347,7 @@ def _is_refinement(terms: list[Term], numbers: Any) -> bool:
         each.made_by[0] is reduce_sum and usual.free_symbols <= each.mentions
         for each in special.free_symbols
     )
-    tolerance = np.finfo(np.asarray(numbers).dtype).eps ** 0.6 * np.max(np.abs(numbers), initial=0)
+    tolerance = np.finfo(np.asarray(numbers).dtype).eps ** NO_EFFECT * np.max(
+        np.abs(numbers), initial=0
+    )
     return guards and bool(np.all(np.abs(numbers - terms[2].numbers) <= tolerance))

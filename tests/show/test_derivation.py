@@ -9,8 +9,9 @@ from hypothesis import given, settings
 
 import microgrid as mg
 from microgrid.graph.operation import Operation
-from microgrid.show.derivation import local_derivative
+from microgrid.show.derivation import local_derivatives
 from microgrid.show.outline import Outline
+from microgrid.show.symbolic import Symbolic
 from microgrid.testing import strategies
 
 RANDOM = np.random.default_rng(0)
@@ -45,10 +46,11 @@ def test_the_lesson():
 
 
 def test_local_derivatives():
-    outline = Outline(lesson())
+    outline = Outline(lesson(), seed=1.0)
+    level = Symbolic(outline)
     step = {each.name: each for each in outline.steps}
     edges = [("L", "a"), ("a", "z"), ("z", "w1"), ("z", "b")]
-    found = [local_derivative(outline, step[user], step[source]) for user, source in edges]
+    found = [local_derivatives(level, step[user])[step[source]] for user, source in edges]
     assert found == ["-y/a + (1 - y)/(1 - a)", "a·(1 - a)", "x1", "1"]
 
 
@@ -176,6 +178,23 @@ def test_formulas_that_double_at_each_step_are_cut_short():
     assert len(str(checked(nodes[-1]))) < 10_000
 
 
+@pytest.mark.parametrize(
+    ("step", "count"), [(lambda x, w: x[:], 600), (lambda x, w: x * w + 1, 25)]
+)
+def test_deep_unnamed_formulas_are_explained(step, count):
+    nodes = [mg.variable([0.5, 0.25], "w")]
+    for _ in range(count):
+        nodes.append(step(nodes[-1], nodes[0]))
+    checked(np.sum(np.sin(nodes[-1])))
+
+
+def test_a_derivation_is_of_its_own_node_whatever_ran_last():
+    x = mg.variable(3.0)
+    u = x * x
+    (u * 10).backward()
+    assert [line.value for line in mg.explain(u).lines] == [1, 6]
+
+
 def test_a_long_loop_is_explained_in_full_and_can_be_folded():
     w = h = mg.variable(0.9, "w")
     for _ in range(150):
@@ -185,7 +204,8 @@ def test_a_long_loop_is_explained_in_full_and_can_be_folded():
     lines = mg.Derivation(outline).lines
     assert len(lines) == len(outline.steps) - 1
     assert lines[-1].value == w.grad
-    assert "…" in {local_derivative(outline, s, t) for s in outline.steps for t in s.sources}
+    level = Symbolic(outline)
+    assert "…" in {text for s in outline.steps for text in local_derivatives(level, s).values()}
 
 
 def test_unnamed_results_and_seeds_need_no_names():

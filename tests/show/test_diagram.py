@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 import microgrid as mg
-from microgrid.show.diagram import ALARM, BACKWARD, FORWARD
+from microgrid.show.dot import ALARM, BACKWARD, FORWARD
 from microgrid.show.rendering import render
 
 DOCS = Path(__file__).parents[2] / "docs"
@@ -135,7 +135,7 @@ def test_a_name_stays_text(name, shown):
     result.backward()
     diagram = mg.draw(result)
     assert shown in boxes(diagram)
-    assert f"d{shown} = 3" in boxes(diagram)[shown]
+    assert f"d{shown} = k = 3" in boxes(diagram)[shown]
 
 
 def test_a_very_long_name_is_cut():
@@ -207,7 +207,9 @@ def test_threads_draw_the_same_picture():
 def test_the_docs_pictures_are_made_quietly_with_no_system_graphviz(tmp_path):
     command = [sys.executable, DOCS / "pictures.py", tmp_path]
     done = subprocess.run(command, env={"PATH": ""}, capture_output=True, text=True)
-    assert (done.returncode, done.stderr) == (0, "")
+    # The Fontconfig inside pygraphviz may not know every setting of a newer system's.
+    said = [line for line in done.stderr.splitlines() if not line.startswith("Fontconfig")]
+    assert (done.returncode, said) == (0, [])
     assert {p.name for p in tmp_path.iterdir()} == {p.name for p in DOCS.glob("pictures/*")}
 
 
@@ -217,9 +219,56 @@ def test_a_constant_is_not_rounded_to_look_like_another():
     assert "x·1.0001 + x·1.000000000001 + x/3" in mg.draw(y).source
 
 
-def test_no_formula_is_set_beside_a_gradient_from_another_pass():
+def test_a_picture_shows_the_gradients_of_the_node_drawn():
     x = mg.variable(2)
-    u = x * x
-    J = u * 3
+    first = x * x
+    second = x * 10
+    first.backward()
+    second.backward()
+    assert boxes(mg.draw(first))["x"][-1] == "dx = 2·x = 4"
+    assert boxes(mg.draw(second))["x"][-1] == "dx = 10"
+    assert x.grad == 10
+
+
+def test_gradients_left_by_another_node_are_not_drawn():
+    x = mg.variable(2)
+    J = x * 3
     (J * x).backward()
-    assert "dx = 36" in mg.draw(J).source
+    for node in (J, x * 5, x):
+        assert BACKWARD not in mg.draw(node).source
+
+
+def test_a_picture_starts_from_the_seed_that_backward_was_given():
+    x = mg.variable([1, 2])
+    y = x * 3
+    y.backward([10, 0])
+    np.sum(y).backward()
+    assert boxes(mg.draw(y))["x"][-1].endswith("[30, 0]")
+
+
+def test_a_gradient_is_zero_behind_stop_gradient():
+    x, w = mg.variable(2), mg.variable(3)
+    J = mg.stop_gradient(x) * w
+    J.backward()
+    (x * x).backward()
+    assert "dx = 4" not in mg.draw(J).source
+
+
+WITHOUT = """
+import sys
+sys.modules[sys.argv[1]] = None
+import microgrid as mg
+x = mg.variable(3.0, "x")
+assert mg.explain(x * x)["dx"] == "2*x"
+assert mg.gradcheck(lambda x: x * x, 3.0)
+if sys.argv[1] == "pygraphviz":
+    assert "digraph" in mg.draw(x * x, sys.argv[2]).source
+mg.draw(x * x)
+"""
+
+
+@pytest.mark.parametrize("missing", ["graphviz", "pygraphviz"])
+def test_only_draw_needs_graphviz_and_it_says_so(missing, tmp_path):
+    command = [sys.executable, "-c", WITHOUT, missing, tmp_path / "graph.dot"]
+    last = subprocess.run(command, capture_output=True, text=True).stderr.splitlines()[-1]
+    assert last.startswith(f"ImportError: mg.draw needs {missing}: pip install {missing}.")

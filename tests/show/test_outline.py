@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import microgrid as mg
-from microgrid.show.notation import formula
+from microgrid.show.formulas import formula
 from microgrid.show.outline import Outline
 
 pytestmark = pytest.mark.filterwarnings("ignore::microgrid.NonFiniteWarning")
@@ -93,7 +93,14 @@ def test_where_a_value_went_wrong():
     u = np.log(x) + 1
     J = u * 2
     assert origins(J) == {"u": "log gave NaN"}
-    assert origins(x * mg.constant(np.inf, "c")) == {"c": "holds inf"}
+    assert origins(x * mg.constant(np.inf, "c")) == {"c": "the input c holds inf"}
+
+
+def test_a_nan_that_was_not_selected_is_marked_only_if_it_is_on_show():
+    x = mg.variable([-1, 2])
+    assert origins(np.where(x > 0, np.log(x), 0)) == {}
+    logs = np.log(x)
+    assert origins(np.where(x > 0, logs, 0)) == {"logs": "log gave NaN"}
 
 
 def test_where_a_gradient_went_wrong():
@@ -163,5 +170,3 @@ def test_bad_arguments():
         Outline(1.0)
     with pytest.raises(mg.InputError, match="'all'"):
         Outline(mg.variable(1), "all")
-    with pytest.raises(mg.InputError, match="most"):
-        Outline(mg.variable(1), most=0)

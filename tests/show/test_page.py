@@ -52,11 +52,14 @@ def test_a_product_that_a_stable_form_went_around_is_left_out():
     assert said(lesson(bias=-800))["dz"]["Gradient"] == "dz = -1"
 
 
-def test_a_gradient_from_beyond_the_picture_gets_no_formula():
+def test_the_page_shows_the_gradients_of_its_own_node_or_none():
     x = mg.variable(2)
     J = 3 * x * x
     (J * x).backward()
-    assert moments(Outline(J))[-1].rows == [("Gradient", "dx = 36")]
+    assert {each.way for each in moments(Outline(J))} == {"forward"}
+    J.backward()
+    (J * x).backward()
+    assert dict(moments(Outline(J))[-1].rows)["With numbers"] == "dx = 1·12 = 12"
 
 
 def test_arrays_give_formulas_and_summaries():

@@ -6,15 +6,18 @@ import numpy as np
 import pytest
 
 import microgrid as mg
-from microgrid.show.notation import formula, summary
+from microgrid.show.formulas import formula
 from microgrid.show.outline import Outline
+from microgrid.show.summaries import summary
 
 VALUES = {"a": 0.5, "b": -1.0, "c": 3.0, "X": np.ones((2, 2)), "v": np.ones(2)}
 
 
 def run(source):
     nodes = {name: mg.variable(value, name) for name, value in VALUES.items()}
-    return eval(source.replace("·", "*"), {**vars(np), **nodes, "σ": mg.sigmoid})
+    return eval(
+        source.replace("·", "*").replace("²", "**2"), {**vars(np), **nodes, "σ": mg.sigmoid}
+    )
 
 
 def written(source, numbers=False):
@@ -25,7 +28,7 @@ def written(source, numbers=False):
 @pytest.mark.parametrize(
     "source",
     [
-        *("a·b + b·c + a", "a - (b - c)", "a/(b·c)", "(-a)**2", "-a**2", "a**(-2)", "-(-a)"),
+        *("a·b + b·c + a", "a - (b - c)", "a/(b·c)", "(-a)²", "-a²", "a**(-2)", "-(-a)"),
         *("-(b·log(a) + (1 - b)·log(1 - a))", "1/(1 + exp(-X))", "σ(a)"),
         *("X.T @ v + b", "(X @ X).T", "-mean(X·X)", "sum(X, axis=0)", "sum(X)", "dot(X, v)"),
         *("v[1:]", "X[::2, 0]", "X[..., None]", "stack([a, b])", "mean(X, axis=1, keepdims=True)"),
@@ -38,7 +41,7 @@ def test_a_formula_reads_as_written(source):
 
 def test_numbers_stand_in_for_scalars():
     assert written("2·a + b·c + 0.1", numbers=True) == "2·0.5 + (-1)·3 + 0.1"
-    assert written("X·a - b**2 - b", numbers=True) == "X·0.5 - (-1)**2 - (-1)"
+    assert written("X·a - b**2 - b", numbers=True) == "X·0.5 - (-1)² - (-1)"
 
 
 def test_a_long_list_shows_its_ends():
@@ -57,7 +60,7 @@ def test_brackets_keep_the_meaning(numbers):
 
     for source in (expression(3) for _ in range(200)):
         if np.isfinite(value := run(source).value):
-            text = written(source, numbers).replace("·", "*")
+            text = written(source, numbers).replace("·", "*").replace("²", "**2")
             scalars = {name: np.float64(VALUES[name]) for name in "abc"}
             assert eval(text, scalars) == pytest.approx(value), source
 

@@ -1,0 +1,132 @@
+"""From operations to formulas, for the printer: how each is spelled, and what a step says."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+from collections.abc import Sequence
+
+import numpy as np
+
+from ..graph.arrays import Array, Operand, Settings, shape_of
+from ..graph.node import concrete
+from ..graph.operation import Operation
+from ..graph.vertex import Vertex
+from ..ops.custom import Custom
+from ..ops.indexing import whole
+from ..origins.notes import as_written, call_of
+from .outline import Outline, Step, operands_of
+from .printer import Alias, Call, Formula, Indexed, Infix, Name, Negative, Transposed, Value, write
+
+# NumPy writes entries only with statements, and a formula is an expression.
+_SCATTER = "(lambda t, k, v: np.add.at(t, k, v) or t)"
+_ASSIGN = "(lambda t, k, v: t.__setitem__(k, v) or t)"
+# Where an operation's public function may be, by the prefix that a formula gives it.
+_MODULES = {"np": "numpy", "np.linalg": "numpy.linalg", "mg": "microgrid"}
+_MODULES |= {"scipy.special": "scipy.special"}
+SAME_FUNCTION = 1e-6  # two ways to compute one function differ by rounding, even in float32
+
+
+def formula(step: Step, outline: Outline, numbers: bool = False) -> str:
+    """The right-hand side of a step, as written. `numbers` puts values in place of scalars.
+
+    A variable or a piece of data has none, and gives "".
+    """
+
+    # The outline keeps formulas short, so these two never recurse far.
+    def operation(vertex: Vertex) -> Formula:
+        if (call := call_of(vertex)) is not None:
+            keywords = {key: term(value) for key, value in call.kwargs.items()}
+            return Call(call.name, [term(each) for each in call.args], keywords)
+        written = as_written(vertex)
+        op, settings, ndim = written.op, written.settings, len(shape_of(written.operands[0]))
+        terms = [term(each) for each in operands_of(vertex)]
+        if op.name == "setitem" and "key" in settings:
+            key = list(whole(settings["key"], tuple(terms[2:])))
+            return Infix(["with", "="], [terms[0], key, terms[1]])
+        return syntax(op, terms, settings, ndim) or Call(op.name, terms, _said(settings, ndim))
+
+    def term(value: object) -> Formula:
+        vertex = outline.vertex_of(value)
+        if vertex is None:
+            if isinstance(value, list | tuple):
+                return (list if isinstance(value, list) else tuple)(map(term, value))
+            return concrete(value)
+        if vertex not in outline.step_of:
+            return operation(vertex) if as_written(vertex).inputs else vertex.value
+        filled = numbers and not shape_of(vertex.value)
+        return Value(vertex.value) if filled else Name(outline.names[vertex])
+
+    if step.kind == "folded":
+        return f"… {sum(each is step for each in outline.step_of.values()):,} steps …"
+    return write(operation(step.vertex), "picture") if as_written(step.vertex).inputs else ""
+
+
+def syntax(op: Operation, terms: list[Formula], settings: Settings, ndim: int) -> Formula | None:
+    """An operation that is not a plain call, such as `x @ y`. Its first operand has `ndim` axes."""
+    x = terms[0]
+    if op.sign and len(terms) == 2:
+        return Infix([op.sign], terms)
+    match "" if isinstance(op, Custom) else op.name:
+        case "neg":
+            return Negative(x)
+        case "transpose" if settings["axes"] == tuple(range(ndim))[::-1]:
+            return Transposed(x)
+        case "getitem":
+            return Indexed(x, whole(settings["key"], tuple(terms[1:])))
+        case "scatter":
+            key = list(whole(settings["key"], tuple(terms[1:])))
+            code = [Call("np.zeros", [settings["shape"]]), Indexed(Name("np.s_"), key), x]
+            return Alias(Call(op.name, [x], {"at": key}), Call(_SCATTER, code))
+        case "setitem":
+            key = list(whole(settings["key"], tuple(terms[2:])))
+            code = [Call("np.array", [x]), Indexed(Name("np.s_"), key), terms[1]]
+            return Alias(Call(op.name, terms[:2], {"at": key}), Call(_ASSIGN, code))
+        case "stack" | "concatenate":
+            axis = settings["axis"]
+            return Call(f"np.{op.name}", [terms], {"axis": axis} if axis else {})
+        case "reshape" | "broadcast_to":
+            return Call(f"np.{op.name}", [x, settings["shape"]])
+    return None
+
+
+def public_call(
+    op: Operation,
+    terms: list[Formula],
+    settings: Settings,
+    values: Sequence[Operand],
+    result: Array,
+) -> Formula | None:
+    """A call of the public function of this name, if one turns `values` into `result`."""
+    name = op.forward.__name__ if isinstance(op.forward, np.ufunc) else op.name
+    # Each way to call it is a leading setting, as in einsum, and the rest by keyword.
+    ways: list[tuple[list[str], Settings]] = [([], _said(settings, np.ndim(values[0])))]
+    ways += [([], settings), *(([each], {}) for each in settings.values() if type(each) is str)]
+    for prefix, module in _MODULES.items():
+        function = getattr(sys.modules.get(module), name, None)
+        if isinstance(op, Custom) or function is None:
+            continue
+        if module == "scipy.special" and not isinstance(function, np.ufunc):
+            continue
+        for first, keywords in [([], settings)] if function is op.forward else ways:
+            with contextlib.suppress(TypeError, ValueError, IndexError, AttributeError):
+                if function is op.forward or _equal(function(*first, *values, **keywords), result):
+                    call = Call(f"{prefix}.{name}", [*first, *terms], keywords)
+                    # `Derivation.values` holds np and mg, so the code imports SciPy for itself.
+                    code = call.function.replace("scipy", "__import__('scipy.special')")
+                    return Alias(call, call._replace(function=code))
+    return None
+
+
+def _equal(x: Array, y: Array) -> bool:
+    return np.shape(x) == np.shape(y) and np.allclose(x, y, SAME_FUNCTION, 0, equal_nan=True)
+
+
+def _said(settings: Settings, ndim: int) -> Settings:
+    """An operation's settings, without those that a person would leave out."""
+    said = {key: each for key, each in settings.items() if each is not None and each is not False}
+    if said.get("axis") == tuple(range(ndim)):
+        del said["axis"]
+    elif type(said.get("axis")) is tuple and len(said["axis"]) == 1:
+        said["axis"] = said["axis"][0]
+    return said
