@@ -8,33 +8,48 @@ import itertools
 import math
 import numbers
 import time
-import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from types import FunctionType, MethodType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from .arraylike.labelled import is_labelled, with_labels
 from .arraylike.leaves import own
-from .arraylike.operands import clean, is_chunked
+from .arraylike.operands import clean
 from .compiler import Compiled, compile
+from .graph.arrays import Array, Operand, is_array
 from .graph.errors import DivergenceError, InputError, NonFiniteWarning, UnsupportedError
-from .graph.node import Handle, is_finite
+from .graph.node import is_finite
 from .minibatches import minibatches
+from .origins.quiet import quietly
 from .origins.sites import here, warn
+from .show import plots
 from .show.progress import Progress
 from .transforms import trees
-from .transforms.function import Transformed
+from .transforms.function import Function, Transformed, require_function
 from .transforms.gradients import value_and_grad
+from .transforms.run import on_new_level
 from .transforms.tracing import parameters
+from .transforms.trees import Tree
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 BLOW_UP = 1e10  # a cost this many times the first (or 1, if that is more) has diverged
-BURST_SECONDS = 0.03  # steps run without Python for about this long, and then Ctrl-C is heard
+LEAST_RISE = 1e-9  # a cost that starts at 0 may rise this much by rounding alone
+SAME_COST = 1e-4  # two evaluations of one cost agree to this fraction, even in float32
+NOISY_COSTS = 32  # with batches, this many costs at each end of a run are compared
+
+# A burst is a run of steps in compiled code, with no return to Python between them.
+BURST_SECONDS = 0.03  # one lasts about this long, and then Ctrl-C is heard
 SHORTEST_BURST = 16  # steps. Fewer do not repay setting one up
+# A path has no points within a burst. So where one is kept, a burst is at most this share of the
+# steps so far: the path has each of the first 256 steps, and then ever fewer, as it slows down.
+PATH_BURST = 1 / 16
+
+_CLOCK_TICK = time.get_clock_info("perf_counter").resolution
 _LIKELY_CAUSE = (
     "The likely cause is the learning rate or the features' scale: "
     "try a learning rate below {:g}, or standardise the features."
@@ -45,14 +60,12 @@ _LIKELY_CAUSE = (
 class Descent:
     """Where descent ended: `params`, nested as they were given, and the cost before each step."""
 
-    params: Any
+    params: Tree
     costs: np.ndarray
     _trail: _Trail | None = field(default=None, kw_only=True)
 
     def plot(self, ax: Axes | None = None) -> Axes:
         """Plot the learning curve, on `ax` or in a new figure, and return the Axes."""
-        from .show import plots
-
         return plots.learning_curve(self.costs, ax)
 
     def plot_path(self, ax: Axes | None = None) -> Axes:
@@ -60,8 +73,6 @@ class Descent:
 
         It runs from a circle to a star. Returns the Axes, which is `ax` or that of a new figure.
         """
-        from .show import plots
-
         if (count := _count(self.params)) != 2:
             raise InputError(
                 f"plot_path needs exactly two numbers in params, and there are {count} ({here()}). "
@@ -72,22 +83,22 @@ class Descent:
                 f"plot_path needs the cost function and its data, which a pickled or copied result "
                 f"leaves behind ({here()}). Call it on what gradient_descent returned."
             )
-        return plots.path_on_contours(trail.path(self), trail.cost, trail.names(), ax)
+        return trail.plot(self.costs, ax)
 
-    def __reduce__(self) -> Any:
+    def __reduce__(self) -> tuple[type, tuple[Tree, np.ndarray]]:
         return Descent, (self.params, self.costs)
 
     def __repr__(self) -> str:
-        with np.printoptions(precision=6, legacy="1.25"):
-            params = trees.transform(_brief, self.params, trees.is_table)
-            cost = f", cost={self.costs[0]:.6g} -> {self.costs[-1]:.6g}" if len(self.costs) else ""
-            return " ".join(f"Descent(steps={len(self.costs)}{cost}, params={params!r})".split())
+        brief = trees.transform(_brief, self.params, trees.is_table)
+        params = quietly(np.printoptions(precision=6, legacy="1.25")(repr), brief)
+        cost = f", cost={self.costs[0]:.6g} -> {self.costs[-1]:.6g}" if len(self.costs) else ""
+        return " ".join(f"Descent(steps={len(self.costs)}{cost}, params={params})".split())
 
 
 def gradient_descent(
-    f: Callable[..., Any],
-    params: Any,
-    *data: Any,
+    f: Function,
+    params: Tree,
+    *data: Tree,
     learning_rate: float,
     steps: int,
     batch_size: int | None = None,
@@ -96,36 +107,52 @@ def gradient_descent(
 ) -> Descent:
     """Minimise `f(params, *data)` by `steps` updates of `params -= learning_rate * gradient`.
 
-    `params` may be nested dicts, lists and tuples. Lists of numbers and pandas objects reach `f`
-    as arrays. Ctrl-C returns the steps done so far. A cost that blows up raises `DivergenceError`.
+    `params` may be nested dicts, lists, tuples, dataclasses and plain objects. Lists of numbers
+    reach `f` as arrays, and pandas objects keep their labels. Ctrl-C returns the steps done so far.
+    A cost that blows up raises `DivergenceError`.
 
     With `batch_size`, each step sees that many examples, taken along `axis` of every array in
     `data`, and its cost is theirs. They are shuffled each epoch by `seed`, which is 0 if not given.
     """
     learning_rate = checked_amount(learning_rate, "learning_rate")
     steps = _checked_count(steps, "steps", 0)
+    require_function(f)
+    start = trees.transform(_start, params, trees.is_table)
+    data = trees.transform(_data, data, trees.is_table)
+    leaves = [_parameter(leaf) for leaf in trees.flatten(start, objects=True)]
+    if not leaves:
+        raise InputError(f"params holds nothing to learn: it is {params!r} ({here()}).")
+    # A compiled step takes and returns arrays in dicts, lists and tuples. Objects and labels are
+    # taken off here, once, and put back within the function.
+    objective: Function
+    if any(trees.is_object(leaf) or is_labelled(leaf) for leaf in trees.flatten(start)):
+        now, objective = leaves, functools.partial(_on_leaves, f, start)
+    else:
+        now, objective = trees.refill(start, leaves), f
     # Other callables may be unhashable, or equal to one that computes something else.
     known = isinstance(f, FunctionType | MethodType | functools.partial | Compiled)
-    step = _compiled_step(f) if known else _compiled_step.__wrapped__(f)
-    now = before = trees.transform(_parameter, params, trees.is_table)
-    if not trees.flatten(now):
-        raise InputError(f"params holds nothing to learn: it is {params!r} ({here()}).")
-    data = trees.transform(_data, data, trees.is_table)
+    step = (_compiled_step if known and objective is f else _compiled_step.__wrapped__)(objective)
 
     batches = None
     if batch_size is not None:
         batches = minibatches(data, _checked_count(batch_size, "batch_size", 1), axis, seed)
     feed = batches or itertools.repeat(data)
-    trail = _Trail(f, step, now, data, learning_rate, not batches) if _count(now) == 2 else None
+    path = array.array("d") if _count(leaves) == 2 else None
+
+    def result(end: Tree) -> Descent:
+        trail = None
+        if path is not None:
+            last = array.array("d", _entries(end))  # after a blow-up, it is on the path already
+            trail = _Trail(f, start, data, not batches, path if path[-2:] == last else path + last)
+        filled = _filled(start, trees.flatten(end))
+        return Descent(_as_given(params, filled), np.array(costs[:done]), _trail=trail)
 
     costs = array.array("d")
-    done, cost, ceiling = 0, math.nan, math.inf
+    before, done, cost, ceiling = now, 0, math.nan, math.inf
     next_burst = steps if batches else 0  # a burst sees the same data at every step
     progress = Progress(steps)
     try:
         while done < steps:
-            if trail:
-                trail.mark(done, now)
             started = time.perf_counter()
             if done and started >= progress.due:
                 progress.show(done, cost)
@@ -137,10 +164,14 @@ def gradient_descent(
             if not done:
                 ceiling = BLOW_UP * max(abs(cost), 1)
             costs.append(cost)
+            if path is not None:
+                path.extend(_entries(now))
             before, now, done = now, after, done + 1  # at once, so that Ctrl-C cannot split them
             if done < next_burst:
                 continue
-            count = min(steps - done, int(BURST_SECONDS / (time.perf_counter() - started + 1e-7)))
+            seconds = max(time.perf_counter() - started, _CLOCK_TICK)
+            most = steps if path is None else done * PATH_BURST
+            count = int(min(steps - done, most, BURST_SECONDS / seconds))
             if count >= SHORTEST_BURST:
                 # It stops short of a step that is out of the ordinary, which the loop then takes.
                 burst = step._repeat((now, *data), {"learning_rate": learning_rate}, ceiling, count)
@@ -151,7 +182,7 @@ def gradient_descent(
                     next_burst = done + 8 * SHORTEST_BURST
     except KeyboardInterrupt:
         warn(UserWarning(f"Interrupted after {done} of {steps} steps. The result holds those."))
-        return Descent(_as_given(params, now), np.array(costs[:done]), _trail=trail)
+        return result(now)
     except NonFiniteWarning:  # the user has made warnings errors
         if not done:
             raise
@@ -162,105 +193,77 @@ def gradient_descent(
     finite = all(map(is_finite, trees.flatten(now)))
     if done < steps or not finite:
         error = DivergenceError(_diagnosis(costs, cost, finite, learning_rate))
-        error.descent = Descent(_as_given(params, before), np.array(costs), _trail=trail)
+        error.descent = result(before)
         raise error
     # A batch's cost is noisy, so there the worst of the first few meets the mean of the last few.
-    few = min(done // 2, 32) if batches else 1
+    few = min(done // 2, NOISY_COSTS) if batches else 1
     if done >= (8 if batches else 1):
         first, last = max(costs[:few]), sum(costs[-few:]) / few
-        if last - first > abs(first) + 1e-9:
+        if last - first > abs(first) + LEAST_RISE:
             rise = f"it rose from {costs[0]:.6g} to {last:.6g} by step {done - 1}"
             cause = _LIKELY_CAUSE.format(learning_rate)
             warn(RuntimeWarning(f"The cost is diverging: {rise}. {cause}"))
-    return Descent(_as_given(params, now), np.array(costs), _trail=trail)
+    return result(now)
 
 
-@dataclass(eq=False)
-class _Trail:
-    """Where a descent of two numbers went, and the cost around it. Only this keeps the data."""
+class _Trail(NamedTuple):
+    """Where a descent of two numbers went, and what its contours need. Only this keeps the data."""
 
-    f: Callable[..., Any]
-    step: Compiled
-    start: Any
-    data: Any
-    learning_rate: float
+    f: Function
+    start: Tree
+    data: tuple[Tree, ...]
     whole: bool  # whether each step saw all the data
-    marks: array.array[float] = field(default_factory=lambda: array.array("d"))
+    points: Sequence[float]  # two numbers for each
 
-    def mark(self, done: int, params: Any) -> None:
-        self.marks.extend([done, *_entries(params)])
-
-    def names(self) -> list[str]:
+    def plot(self, costs: np.ndarray, ax: Axes | None) -> Axes:
         (whole,) = parameters(self.f, (self.start, *self.data))[:1]
-        return [
+        leaves = [(path, _parameter(leaf)) for path, leaf in trees.leaves(self.start, (), True)]
+        names = [
             trees.title((whole, *path, *(index if leaf.size > 1 else ())))
-            for path, leaf in trees.leaves(self.start)
+            for path, leaf in leaves
             for index in np.ndindex(leaf.shape)
         ]
+        value = compile(Transformed(_value, functools.partial(_on_leaves, self.f, self.start)))
 
-    def cost(self, point: Any) -> float:
-        """The cost on all the data, or NaN where it has none."""
-        with warnings.catch_warnings(action="ignore"):
+        def cost(point: Sequence[float]) -> float:
+            rest = iter(point)
+            at = [np.fromiter(rest, x.dtype, x.size).reshape(x.shape)[()] for _, x in leaves]
             try:
-                return float(self.step(self._params(point), *self.data, learning_rate=0.0)[0])
-            except (ArithmeticError, ValueError):
+                return np.asarray(value(at, *self.data)).item()
+            except (ArithmeticError, ValueError):  # the cost is not defined there
                 return math.nan
 
-    def path(self, descent: Descent) -> np.ndarray:
-        """The points from first to last. Bursts leave no marks, so their steps are taken again."""
-        end = len(descent.costs)
-        marks = {int(at): point for at, *point in np.reshape(self.marks, (-1, 3)) if at < end}
-        # Two tries that agree rule out a cost that is random.
-        if (
-            self.whole
-            and end
-            and not np.isclose(first := self.cost(marks[0]), descent.costs[0], 1e-4)
-            and first == self.cost(marks[0])
-        ):
-            raise InputError(f"The cost or its data has changed since the descent ({here()}).")
-        points, last = [], _entries(descent.params)
-        for at, until in itertools.pairwise([*marks, end]):
-            points.append(marks[at])
-            while at + (stride := 1 + at // 500) < until:  # late in a long run, not every step
-                with warnings.catch_warnings(action="ignore"):
-                    params = gradient_descent(
-                        self.f,
-                        self._params(points[-1]),
-                        *self.data,
-                        learning_rate=self.learning_rate,
-                        steps=stride,
-                    ).params
-                points.append(_entries(params))
-                at += stride
-        return np.array(points if points[-1:] == [last] else [*points, last], float)
-
-    def _params(self, point: Any) -> Any:
-        rest = iter(point)
-        return trees.transform(
-            lambda leaf: np.fromiter(rest, leaf.dtype, leaf.size).reshape(leaf.shape)[()],
-            self.start,
-        )
+        path = np.reshape(self.points, (-1, 2))
+        if self.whole and len(costs):
+            first = cost(path[0])  # it is taken twice, to rule out a cost that is random
+            if not np.isclose(first, costs[0], SAME_COST) and first == cost(path[0]):
+                raise InputError(f"The cost or its data has changed since the descent ({here()}).")
+        return plots.path_on_contours(path, cost, names, ax)
 
 
-def _entries(params: Any) -> list[float]:
+def _value(f: Function, args: Sequence[Tree], kwargs: dict[str, Any]) -> Operand:
+    """The cost as a step sees it, in its stable form, with no gradient and no warnings."""
+    return on_new_level(lambda run: run.plain(run.root(f(*run.args)).value), args, 0)
+
+
+def _entries(params: Tree) -> list[float]:
     return [entry for leaf in trees.flatten(params) for entry in np.asarray(leaf).flat]
 
 
-def _count(params: Any) -> int:
-    return sum(map(np.size, trees.flatten(params)))
+def _count(params: Tree) -> int:
+    return sum(map(np.size, trees.flatten(params, objects=True)))
 
 
 @functools.lru_cache(maxsize=8)
-def _compiled_step(f: Callable[..., Any]) -> Compiled:
+def _compiled_step(f: Function) -> Compiled:
     return compile(Transformed(_step, f))
 
 
-def _step(f: Callable[..., Any], args: Any, kwargs: Any) -> tuple[Any, Any]:
+def _step(f: Function, args: Sequence[Tree], kwargs: dict[str, Any]) -> tuple[Array, Tree]:
     """The cost at `args[0]`, and those params after one update."""
     cost, gradient = value_and_grad(f)(*args)
     slopes, learning_rate = iter(trees.flatten(gradient)), kwargs["learning_rate"]
-    with np.errstate(all="ignore"):
-        params = trees.transform(lambda param: param - learning_rate * next(slopes), args[0])
+    params = quietly(trees.transform, lambda param: param - learning_rate * next(slopes), args[0])
     return cost.reshape(()) if cost.shape else cost, params
 
 
@@ -278,7 +281,7 @@ def _diagnosis(costs: Sequence[float], cost: float, finite: bool, learning_rate:
 
 def checked_amount(value: Any, name: str) -> float:
     """`value` as a finite float that is not negative. `name` is the argument's, for errors."""
-    if isinstance(value, np.ndarray):
+    if is_array(value):
         value = value[()]
     problem = "{} must be a finite number, 0 or more, not {!r} ({})."
     if not isinstance(value, numbers.Real):
@@ -297,19 +300,40 @@ def _checked_count(value: Any, name: str, least: int) -> int:
     return int(float(value))
 
 
-def _parameter(value: Any) -> Any:
+def _parameter(value: object) -> Array:
     """A copy in the form that a step returns, so that one program serves every step."""
     return np.asarray(own(value, "gradient_descent"), order="C")[()]
 
 
-def _data(value: Any) -> Any:
-    """An array for what stands for one, which the compiler could not otherwise follow."""
-    ready = isinstance(value, np.ndarray | np.generic | Handle) or is_chunked(value)
-    array_like = type(value) is list or hasattr(value, "__array__")
-    return clean(value, "gradient_descent") if array_like and not ready else value
+def _start(value: object) -> Tree:
+    """A list of numbers as one parameter, and an object as a copy that later changes miss."""
+    if trees.is_object(value):
+        return trees.transform(_parameter, value, objects=True)
+    return value if is_labelled(value) else _parameter(value)
 
 
-def _as_given(given: Any, params: Any) -> Any:
+def _data(value: object) -> object:
+    """An array for a list, or for what has no arithmetic of its own that NumPy would use."""
+    only_converts = hasattr(value, "__array__") and not hasattr(value, "__array_ufunc__")
+    convert = type(value) is list or (only_converts and not isinstance(value, np.generic))
+    return clean(value, "gradient_descent") if convert else value
+
+
+def _filled(start: Tree, leaves: Sequence[Array]) -> Tree:
+    """`start`, with its objects and labels, and `leaves` for its numbers."""
+    rest = iter(leaves)
+    return trees.transform(
+        lambda old: with_labels(next(rest), tuple(old.axes) if is_labelled(old) else ()),
+        start,
+        objects=True,
+    )
+
+
+def _on_leaves(f: Function, start: Tree, params: Sequence[Array], *data: Tree) -> Operand:
+    return f(_filled(start, params), *data)
+
+
+def _as_given(given: Tree, params: Tree) -> Tree:
     """`params`, with lists again where the user had lists."""
     leaves = iter(trees.flatten(params))
     return trees.transform(
@@ -319,5 +343,5 @@ def _as_given(given: Any, params: Any) -> Any:
     )
 
 
-def _brief(value: Any) -> Any:
+def _brief(value: Any) -> object:
     return value if np.size(value) <= 6 else f"{np.asarray(value).dtype}{list(np.shape(value))}"

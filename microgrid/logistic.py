@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -13,20 +12,28 @@ from .arraylike.node import Node, constant
 from .arraylike.operands import floating, is_chunked
 from .compiler import compile
 from .descent import Descent, checked_amount, gradient_descent
-from .graph.arrays import shape_of
+from .graph.arrays import Array, Operand, shape_of
 from .graph.errors import InputError
 from .graph.level import Reverse
 from .ops.exponential import log, log_sigmoid, sigmoid
 from .origins.ground import GROUND
+from .origins.quiet import quietly
 from .origins.sites import here
+from .transforms.function import Function
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+Weights = tuple[Array, Operand]  # w and b
+
 MOST_WHITENED = 512  # features. Their correlations take time as the square of this
+WHITENED_RATE = 7.0  # any rate below 8, twice 1 over the curvature, lowers the cost at every step
+POWER_STEPS = 10  # enough to find the curvature within a factor of 2, which is all the rate needs
+ROUNDINGS = 16  # a feature that varies by fewer roundings of its mean than this is constant
+BLOCK_ENTRIES = 2**16  # a temporary of this size stays in the processor's cache
 
 
-def loss(w: Any, b: Any, x: Any, y: Any) -> Any:
+def loss(w: Array, b: Operand, x: Array, y: Operand) -> Array:
     """The loss on one example, from mul, add, sigmoid and log nodes, with `z`, `a` and `L` named.
 
     `w` and `x` are sequences of one length: lists of scalar nodes, say, or arrays.
@@ -44,14 +51,14 @@ def loss(w: Any, b: Any, x: Any, y: Any) -> Any:
     return _named(-_log_likelihood(z, _leaf(y, "y", beside=z), "a"), "L")
 
 
-def cost(w: Any, b: Any, X: Any, Y: Any) -> Any:
+def cost(w: Array, b: Operand, X: Array, Y: Array) -> Array:
     """The mean loss over m examples, with `Z`, `A` and `J` named. `w` is `(n_x, 1)`."""
     w, b, X, Y = _problem(w, b, X, Y)
     Z = _named(w.T @ _leaf(X, "X", beside=w) + _leaf(b, "b", beside=w), "Z")
     return _named(-np.mean(_log_likelihood(Z, _leaf(Y, "Y", beside=Z), "A")), "J")
 
 
-def hand_gradients(w: Any, b: Any, X: Any, Y: Any) -> dict[str, Any]:
+def hand_gradients(w: Array, b: Operand, X: Array, Y: Array) -> dict[str, Array]:
     """The backward pass of `cost` by hand. As in the course, `dZ` is not yet divided by m."""
     shapes = np.shape(w), np.shape(b)
     w, b, X, Y = _problem(w, b, X, Y)
@@ -71,11 +78,11 @@ class Model:
     b: float
     costs: np.ndarray
 
-    def predict_proba(self, X: Any) -> np.ndarray:
+    def predict_proba(self, X: Array) -> np.ndarray:
         """The probability of label 1 for each column of `X`, as `(1, m)`."""
         return self._on_scores(sigmoid, X)
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: Array) -> np.ndarray:
         """The likelier label, 0 or 1, for each column of `X`, as `(1, m)`."""
         return self._on_scores(lambda Z: (Z > 0).astype(int), X)
 
@@ -83,7 +90,7 @@ class Model:
         """Plot the learning curve, on `ax` or in a new figure, and return the Axes."""
         return Descent((self.w, self.b), self.costs).plot(ax)
 
-    def _on_scores(self, function: Callable[[Any], Any], X: Any) -> Any:
+    def _on_scores(self, function: Function, X: Array) -> Array:
         """`function` of the scores. For a Dask array, that is another, not yet computed."""
         X, n_x = X if is_chunked(X) else np.asarray(_number(X)), len(self.w)
         if X.ndim != 2 or len(X) != n_x:
@@ -109,7 +116,7 @@ class Model:
 
 
 def fit(
-    X: Any, Y: Any, learning_rate: float | None = None, steps: int = 1000, l2: float = 0.0
+    X: Array, Y: Array, learning_rate: float | None = None, steps: int = 1000, l2: float = 0.0
 ) -> Model:
     """Train by gradient descent from zeros. `Y` is `(m,)` or `(1, m)`, with labels in [0, 1].
 
@@ -141,37 +148,34 @@ def fit(
         descent = gradient_descent(
             _plain, zeros, X, Y, decay, learning_rate=learning_rate, steps=steps
         )
-        w, b = descent.params
+        return Model(descent.params[0], float(descent.params[1]), descent.costs)
+    mean, scale = quietly(_units, X, decay)
+    # Without a penalty there may be no minimum, and racing towards it would only overfit.
+    if decay and len(X) <= MOST_WHITENED:
+        scale, rate = _whitening(X, mean, scale, decay), WHITENED_RATE
     else:
-        mean, scale = _units(X)
-        if decay:  # the penalty curves the cost as a variance of 4 * decay would
-            with np.errstate(divide="ignore"):
-                scale = 1 / np.hypot(1 / scale, 2 * decay**0.5)
-        # Without a penalty there may be no minimum, and racing towards it would only overfit.
-        if decay and len(X) <= MOST_WHITENED:
-            units = mean, _whitening(X, mean, scale, decay)
-            rate = 7.0  # any below 8, twice 1 over the curvature, lowers the cost at every step
-        else:
-            units, rate = (mean, scale), 1 / _curvature(X, mean, scale, decay or 0.0)
-        descent = gradient_descent(
-            _standard, zeros, X, Y, decay, *units, learning_rate=rate, steps=steps
-        )
-        w, b = _in_given_units(descent.params, *units)
+        rate = 1 / _curvature(X, mean, scale, decay or 0.0)
+    descent = gradient_descent(
+        _standard, zeros, X, Y, decay, mean, scale, learning_rate=rate, steps=steps
+    )
+    w, b = _in_given_units(descent.params, mean, scale)
     return Model(w, float(b), descent.costs)
 
 
-def _plain(params: Any, X: Any, Y: Any, decay: float | None) -> Any:
+def _plain(params: Weights, X: Array, Y: Array, decay: float | None) -> Array:
     w, b = params
     J = cost(w, b, X, Y)
     return J if decay is None else J + decay / 2 * np.sum(w * w)
 
 
-def _standard(params: Any, X: Any, Y: Any, decay: float | None, mean: Any, scale: Any) -> Any:
+def _standard(
+    params: Weights, X: Array, Y: Array, decay: float | None, mean: Array, scale: Array
+) -> Array:
     """The cost on `(X - mean) * scale`. It changes `w` and `b` instead, so `X` is not copied."""
     return _plain(_in_given_units(params, mean, scale), X, Y, decay)
 
 
-def _in_given_units(params: Any, mean: Any, scale: Any) -> tuple[Any, Any]:
+def _in_given_units(params: Weights, mean: Array, scale: Array) -> tuple[Array, Array]:
     """`scale` is a column with a factor for each feature, or a matrix that also mixes them."""
     w = params[0] * scale if scale.shape[1] == 1 else scale @ params[0]
     return w, params[1] - np.sum(w * mean)
@@ -180,61 +184,62 @@ def _in_given_units(params: Any, mean: Any, scale: Any) -> tuple[Any, Any]:
 _compiled = functools.cache(compile)
 
 
-def _over(function: Callable[..., Any], X: Any, *rest: Any) -> Any:
+def _over(function: Function, X: Array, *rest: Array) -> Array:
     """`function(X, *rest)`, a chunk at a time where `X` is a Dask array."""
     return (_compiled(function) if is_chunked(X) else function)(X, *rest)
 
 
-def _extremes(values: Any) -> tuple[Any, Any]:
+def _extremes(values: Array) -> tuple[Array, Array]:
     values = _number(values)
     return values.min(), values.max()
 
 
-def _mean_and_span(X: Any) -> tuple[Any, Any]:
+def _mean_and_span(X: Array) -> tuple[Array, Array]:
     X = _number(X)
     span = X.max(axis=1, keepdims=True) - X.min(axis=1, keepdims=True)
     return X.mean(axis=1, keepdims=True, dtype=np.float64), span
 
 
-def _squares(X: Any, mean: Any, span: Any) -> Any:
+def _squares(X: Array, mean: Array, span: Array) -> Array:
     """Dividing by the span first keeps the squares from overflowing or vanishing."""
     deviations = (X - mean) / np.where(span == 0, 1, span)
     return np.sum(deviations * deviations, axis=1, keepdims=True)
 
 
-def _correlated(X: Any, w: Any, b: Any, mean: Any) -> Any:
+def _correlated(X: Array, w: Array, b: Operand, mean: Array) -> Array:
     X = _number(X)
     Z = (w.T @ X + b) / X.shape[1]
     return X @ Z.T - mean * Z.sum()
 
 
-def _count_nonfinite(values: Any) -> Any:
+def _count_nonfinite(values: Array) -> Array:
     return np.sum(np.where(np.isfinite(values), 0.0, 1.0))
 
 
-def _products(X: Any, mean: Any, scale: Any) -> Any:
+def _products(X: Array, mean: Array, scale: Array) -> Array:
     deviations = (X - mean) * scale
     return deviations @ deviations.T
 
 
-def _blocks(X: Any) -> list[Any]:
+def _blocks(X: Array) -> list[Array]:
     """`X` a few columns at a time, for small temporaries. A Dask array has its own chunks."""
-    width = max(16, 2**16 // max(len(X), 1))
+    width = max(16, BLOCK_ENTRIES // max(len(X), 1))
     return [X] if is_chunked(X) else [X[:, at : at + width] for at in range(0, X.shape[1], width)]
 
 
-def _units(X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _units(X: Array, decay: float | None) -> tuple[np.ndarray, np.ndarray]:
     """Each feature's mean, and 1 over its standard deviation (0 where it never varies)."""
     m = X.shape[1]
-    with np.errstate(all="ignore"):
-        mean, span = _over(_mean_and_span, X)
-        if not np.isfinite(m * span + mean).all():
-            raise InputError(f"Sums of X overflow {X.dtype} ({here()}). Scale X down.")
-        variance = sum(_over(_squares, block, mean, span) for block in _blocks(X)) / m
-        scale = (1 / (span * np.sqrt(variance))).astype(span.dtype)
-    # A feature that varies only by rounding is constant too.
-    varies = np.isfinite(scale) & (span > 16 * np.finfo(span.dtype).eps * np.abs(mean))
-    return mean.astype(span.dtype), np.where(varies, scale, 0)
+    mean, span = _over(_mean_and_span, X)
+    if not np.isfinite(m * span + mean).all():
+        raise InputError(f"Sums of X overflow {X.dtype} ({here()}). Scale X down.")
+    variance = sum(_over(_squares, block, mean, span) for block in _blocks(X)) / m
+    scale = (1 / (span * np.sqrt(variance))).astype(span.dtype)
+    varies = np.isfinite(scale) & (span > ROUNDINGS * np.finfo(span.dtype).eps * np.abs(mean))
+    scale = np.where(varies, scale, 0)
+    if decay:  # the penalty curves the cost as a variance of 4 * decay would
+        scale = 1 / np.hypot(1 / scale, 2 * decay**0.5)
+    return mean.astype(span.dtype), scale
 
 
 def _whitening(X: np.ndarray, mean: np.ndarray, scale: np.ndarray, decay: float) -> np.ndarray:
@@ -253,7 +258,7 @@ def _curvature(X: np.ndarray, mean: np.ndarray, scale: np.ndarray, decay: float)
     The penalty adds `decay` to the curvature along each weight.
     """
     direction = np.random.default_rng(0).standard_normal(mean.shape).astype(mean.dtype)
-    for _ in range(10):
+    for _ in range(POWER_STEPS):
         w, b = _in_given_units((direction / (np.linalg.norm(direction) or 1), 0), mean, scale)
         direction = (_over(_correlated, X, w, b, mean) + 4 * decay * w) * scale
     return max(float(np.linalg.norm(direction)), 1) / 4
@@ -276,19 +281,19 @@ def _require_finite(values: np.ndarray, name: str) -> None:
         )
 
 
-def _log_likelihood(z: Any, y: Any, name: str) -> Any:
+def _log_likelihood(z: Operand, y: Operand, name: str) -> Array:
     a = _named(sigmoid(z), name)
     if _is_drawn(a):
         return y * log(a) + (1 - y) * log(1 - a)
     return y * log_sigmoid(z) + (1 - y) * log_sigmoid(-z)  # what nodes work out for themselves
 
 
-def _is_drawn(value: Any) -> bool:
+def _is_drawn(value: Operand) -> bool:
     """Whether this is a node of a graph, and not plain numbers or the compiler's stand-in."""
     return isinstance(value, Node) and isinstance(value._vertex.level, Reverse)
 
 
-def _leaf(value: Any, name: str, beside: Any = None) -> Any:
+def _leaf(value: Operand, name: str, beside: Operand = None) -> Array:
     """`value`, with the lesson's name if it has none. Beside a drawn node, data becomes one too."""
     value = _number(value)
     if isinstance(value, Node):
@@ -298,15 +303,15 @@ def _leaf(value: Any, name: str, beside: Any = None) -> Any:
     return value
 
 
-def _number(value: Any) -> Any:
+def _number(value: Operand) -> Array:
     return floating(value, "Logistic regression")
 
 
-def _named(value: Any, name: str) -> Any:
+def _named(value: Operand, name: str) -> Array:
     return value.named(name) if isinstance(value, Node) else value
 
 
-def _problem(w: Any, b: Any, X: Any, Y: Any) -> tuple[Any, Any, Any, Any]:
+def _problem(w: Array, b: Operand, X: Array, Y: Array) -> tuple[Array, Array, Array, Array]:
     X, Y = _examples(X, Y)
     w, b = _number(w), _number(b)
     if shape_of(w) not in ((len(X), 1), (len(X),)) or np.size(b) != 1:
@@ -317,7 +322,7 @@ def _problem(w: Any, b: Any, X: Any, Y: Any) -> tuple[Any, Any, Any, Any]:
     return w if w.ndim == 2 else w.reshape(-1, 1), b, X, Y
 
 
-def _examples(X: Any, Y: Any) -> tuple[Any, Any]:
+def _examples(X: Array, Y: Array) -> tuple[Array, Array]:
     """`X` as `(n_x, m)` and `Y` as `(1, m)`, both floats of one dtype."""
     X, Y = _number(X), _number(Y)
     shapes = f"X has shape {shape_of(X)} and Y has shape {shape_of(Y)} ({here()})"

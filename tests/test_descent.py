@@ -49,7 +49,7 @@ def test_repr_gives_large_params_by_shape():
         pytest.param(np.ones(2, int), X.astype(int), Y.astype(int), id="integers"),
         pytest.param([1, 1], X.tolist(), [1, 0, 2], id="lists"),
         pytest.param([[1], [1]], X, Y, id="nested lists"),
-        pytest.param(pd.Series([1, 1]), pd.DataFrame(X), pd.Series(Y, [7, 8, 9]), id="pandas"),
+        pytest.param(np.ones(2), pd.DataFrame(X), pd.Series(Y), id="pandas"),
         pytest.param(np.ones(4)[::2], np.asfortranarray(X), Y, id="other memory orders"),
     ],
 )
@@ -75,6 +75,76 @@ def test_nesting_and_dtypes_are_kept():
     np.testing.assert_array_equal(line.w, np.full(2, 2, np.float32), strict=True)
     assert type(line.b) is np.float32
     assert other == {"rest": [1, 2], "none": None}
+
+
+@dataclass(frozen=True)
+class Frozen:
+    w: np.ndarray
+    b: float
+    power: int = 2
+
+    def cost(self, X, Y):
+        return np.mean((self.w @ X + self.b - Y) ** self.power)
+
+
+class Plain:
+    def __init__(self, w, b):
+        self.w, self.b, self.power, self.title = w, b, 2, "line"
+
+    cost = Frozen.cost
+
+
+@pytest.mark.parametrize("kind", [Frozen, Plain])
+def test_objects_descend_as_dicts_do_in_one_program(kind):
+    options = {"learning_rate": 0.05, "steps": 50}
+    expected = gradient_descent(squared_error, {"w": np.ones(2), "b": 0}, X, Y, **options).params
+    calls, start = [], kind(np.ones(2), 0.0)
+    cost = kind.cost.__code__
+    sys.setprofile(lambda frame, event, _: event == "call" and calls.append(frame.f_code is cost))
+    try:
+        found = gradient_descent(lambda p, X, Y: p[0].cost(X, Y), [start], X, Y, **options)
+    finally:
+        sys.setprofile(None)
+    (line,) = found.params
+    assert type(line) is kind and line.power == 2 and start.w.tolist() == [1, 1]
+    np.testing.assert_allclose([*line.w, line.b], [*expected["w"], expected["b"]], rtol=1e-12)
+    assert 0 < sum(calls) < 5
+
+
+def test_an_object_of_two_numbers_has_a_path():
+    pytest.importorskip("matplotlib").use("agg")
+    result = gradient_descent(
+        Plain.cost, Plain(np.ones(1), 0.0), X[:1], Y, learning_rate=0.1, steps=9
+    )
+    ax = result.plot_path()
+    assert (ax.get_xlabel(), ax.get_ylabel()) == ("w", "b")
+    assert ax.lines[0].get_xydata()[-1].tolist() == [*result.params.w, result.params.b]
+
+
+@pytest.mark.parametrize("options", [{}, {"batch_size": 4}])
+def test_pandas_data_is_not_paired_by_position(options):
+    def f(w, x, y):
+        return np.mean((y - w * x) ** 2)
+
+    table = pd.DataFrame({"x": np.random.default_rng(0).normal(size=20)}).eval("y = 2 * x")
+    ordered, options = table.sort_values("x"), {"learning_rate": 0.2, "steps": 200} | options
+    assert gradient_descent(f, 0, ordered.x, ordered.y, **options).params == pytest.approx(2)
+    with pytest.raises(mg.UnsupportedError, match="to_numpy"):
+        gradient_descent(f, 0, ordered.x, table.y, **options)
+
+
+def test_pandas_data_keeps_its_columns_and_its_variance():
+    table = pd.DataFrame({"x": X[0], "y": Y})
+    result = gradient_descent(
+        lambda w, t: (t.y - w * t.x).var(), 1, table, learning_rate=0.1, steps=2
+    )
+    assert result.costs[0] == pytest.approx((table.y - table.x).var())
+
+
+def test_pandas_params_keep_their_labels():
+    start = pd.Series({"b": 0, "a": 1})
+    found = gradient_descent(lambda p: bowl(p["a"]) + p["b"], start, learning_rate=0.25, steps=1)
+    assert found.params.to_dict() == {"b": -0.25, "a": 2}
 
 
 def test_a_cost_with_one_entry_counts_as_a_number():
@@ -227,6 +297,14 @@ def test_a_burst_stops_at_a_blow_up(bursts):
     assert caught.value.descent.params == [3 + 2**16]
 
 
+def test_a_long_path_has_each_early_step_and_ever_fewer_later(bursts):
+    pytest.importorskip("matplotlib").use("agg")
+    result = gradient_descent(np.sum, np.zeros(2), learning_rate=1, steps=1000)
+    steps = -result.plot_path().lines[0].get_xdata()
+    assert steps[:256].tolist() == list(range(256)) and steps[-1] == 1000
+    assert bursts and np.all(np.diff(steps) > 0) and np.all(np.diff(steps) <= 2 + steps[:-1] / 16)
+
+
 def batches_seen(steps=5, **options):
     """The examples in each batch, read off a cost with one bit for each of ten."""
 
@@ -254,7 +332,7 @@ def test_the_seed_decides_the_batches():
     assert batches_seen(batch_size=3, seed=1) != batches_seen(batch_size=3, seed=2)
 
 
-@pytest.mark.parametrize("form", [np.array, np.asfortranarray, pd.DataFrame, np.ndarray.tolist])
+@pytest.mark.parametrize("form", [np.array, np.asfortranarray, np.ndarray.tolist])
 @pytest.mark.parametrize("axis", [0, -1])
 def test_minibatches_give_the_descent_by_hand_from_one_program(monkeypatch, form, axis):
     built, build = [], program.build
