@@ -1,15 +1,16 @@
 # Each target makes .venv if it is missing, and installs what it needs there.
 PYTHON ?= python3
 BIN := .venv/bin
+WORKERS ?= auto
 
-.PHONY: demo test test-browser test-install test-versions lint docs
+.PHONY: demo test test-browser test-install test-pythons test-versions lint docs
 .PHONY: bench bench-compiled bench-checkers bench-cluster pictures
 
 demo: .venv/installed-all
 	$(BIN)/python examples/demo.py
 
 test: .venv/installed-dev .venv/installed-dask
-	$(BIN)/python -m pytest -q $(ARGS)
+	$(BIN)/python -m pytest -q -n $(WORKERS) --dist worksteal $(ARGS)
 
 test-browser: .venv/installed-browser
 	$(BIN)/python -m pytest -q tests/browser $(ARGS)
@@ -17,16 +18,27 @@ test-browser: .venv/installed-browser
 test-install: .venv/installed-dev
 	$(BIN)/python -m pytest -q tests/install $(ARGS)
 
-# The oldest Python with the lowest bounds in pyproject.toml, then the newest of everything.
 OLDEST ?= 3.11
-NEWEST ?= 3.14
+NEWEST ?= 3.15
 
+# The tests that depend on bytecode or on reference counts, which change with each Python.
+BY_PYTHON := $(wildcard $(foreach name,references names mutation meaning staleness captures,\
+	tests/test_$(name).py tests/*/test_$(name).py))
+
+test-pythons: .venv/installed-dev
+	for version in $(OLDEST) $(NEWEST); do \
+		.ci/environment $$version .venv/base-$$version && \
+		$(BIN)/uv pip install --quiet --python .venv/base-$$version --editable . pytest pandas scipy && \
+		.venv/base-$$version/bin/python -m pytest -q $(BY_PYTHON) $(ARGS) || exit 1; \
+	done
+
+# The oldest Python with the lowest bounds that the package allows, then the newest of everything.
 test-versions: .venv/installed-dev
-	$(BIN)/uv venv --quiet --clear --python $(OLDEST) .venv/oldest
+	.ci/environment $(OLDEST) .venv/oldest
 	$(BIN)/uv pip install --quiet --python .venv/oldest --resolution lowest-direct --editable ".[all,dask]"
 	$(BIN)/uv pip install --quiet --python .venv/oldest --editable ".[all,dask,dev]"
 	.venv/oldest/bin/python -m pytest -q $(ARGS)
-	$(BIN)/uv venv --quiet --clear --python $(NEWEST) .venv/newest
+	.ci/environment $(NEWEST) .venv/newest
 	$(BIN)/uv pip install --quiet --python .venv/newest --editable ".[all,dask,dev]"
 	.venv/newest/bin/python -m pytest -q $(ARGS)
 
@@ -34,6 +46,7 @@ lint: .venv/installed-dev .venv/installed-dask
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 
 docs: .venv/installed-docs
 	$(BIN)/mkdocs build --strict
@@ -54,7 +67,7 @@ bench-cluster: .venv/installed-dask
 pictures: .venv/installed-all
 	$(BIN)/python docs/pictures.py
 
-.venv/installed-%: pyproject.toml | $(BIN)/python
+.venv/installed-%: pyproject.toml setup.py | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable ".[all,$*]"
 	touch $@
 

@@ -10,8 +10,8 @@ import microgrid as mg
 # Each function, with the derivative that a calculus book gives for it.
 functions = [
     ("3a", lambda a: 3 * a, "3", lambda a: 3),
-    ("a²", lambda a: a**2, "2a", lambda a: 2 * a),
-    ("a³", lambda a: a**3, "3a²", lambda a: 3 * a**2),
+    ("a^2", lambda a: a**2, "2a", lambda a: 2 * a),
+    ("a^3", lambda a: a**3, "3a^2", lambda a: 3 * a**2),
     ("log(a)", np.log, "1/a", lambda a: 1 / a),
 ]
 
@@ -26,7 +26,7 @@ for name, f, formula, derivative in functions:
         assert np.isclose(exact, derivative(a))
         assert np.isclose(slope, exact, rtol=0.001)
 
-print("\nA derivative is the slope for an infinitely small nudge. For a³ at a = 2, it is 12:")
+print("\nA derivative is the slope for an infinitely small nudge. For a^3 at a = 2, it is 12:")
 for nudge in (1, 0.1, 0.01, 0.001, 0.0001):
     print(f"  nudge {nudge:<6}  slope {((2 + nudge) ** 3 - 2**3) / nudge:.4f}")
 

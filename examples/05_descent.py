@@ -35,7 +35,7 @@ for path, curve, (rate, verdict) in zip(
     paths, curves, [(0.1, "too small"), (4, "about right"), (40, "too large")], strict=True
 ):
     descent = mg.gradient_descent(cost, start, X, Y, learning_rate=rate, steps=60)
-    print(f"   α = {rate:<4} last cost {descent.costs[-1]:.4f}: {verdict}")
+    print(f"   rate {rate:<4} last cost {descent.costs[-1]:.4f}: {verdict}")
     descent.plot_path(path).set_title(f"α = {rate}: {verdict}")
     descent.plot(curve).set_ylim(bottom=0)
 figure.suptitle("Contours of J(w, b), with each path from ○ to ★, and below it the learning curve")

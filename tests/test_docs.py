@@ -4,6 +4,7 @@ A page's Python blocks run in order as one script. A block with a `title` quotes
 a `text` block is output of the script, and an `sh` block holds make targets.
 """
 
+import os
 import re
 import subprocess
 import sys
@@ -45,9 +46,10 @@ def anchors(page):
     return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
 
 
-def run(script, folder):
+def run(script, folder, encoding="utf-8"):
     command = [sys.executable, "-W", "error::RuntimeWarning", script]
-    done = subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=300)
+    options = {"env": os.environ | {"PYTHONIOENCODING": encoding}, "encoding": encoding}
+    done = subprocess.run(command, cwd=folder, capture_output=True, timeout=300, **options)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
 
@@ -92,4 +94,4 @@ def test_the_reference_has_every_public_name():
 
 @pytest.mark.parametrize("example", EXAMPLES, ids=lambda path: path.name)
 def test_example(example, tmp_path):
-    run(example, tmp_path)
+    run(example, tmp_path, "cp1252")  # what Python on Windows prints to a pipe or a file in

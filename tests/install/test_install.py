@@ -2,11 +2,14 @@
 
 import os
 import re
+import runpy
 import shutil
 import subprocess
 import sys
+import sysconfig
 import zipfile
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from uv import find_uv_bin
@@ -18,6 +21,16 @@ OPTIONAL = ["matplotlib", "numba", "scipy"]
 LIST_INSTALLED = f"""
 from importlib.util import find_spec
 print(*filter(find_spec, {OPTIONAL}))
+"""
+DRAW_IN_VAIN = """
+import microgrid as mg
+y = mg.variable(3.0) ** 2
+y.backward()
+assert mg.grad(lambda x: x * x)(3.0) == 6 and str(mg.explain(y))
+try:
+    mg.draw(y, "y.svg")
+except (ImportError, mg.MicrogridError) as error:
+    print(error)
 """
 
 
@@ -47,6 +60,16 @@ def readme_script():
     blocks = re.findall(r"^```python\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
     assert blocks
     return "\n".join(blocks)
+
+
+def run_the_main_job(python, folder):
+    """Runs the README and job.py, and returns the source of what the job compiled."""
+    shutil.copy(Path(__file__).with_name("job.py"), folder)
+    (folder / "readme.py").write_text(readme_script(), encoding="utf-8")
+    for script in ("readme.py", "job.py"):
+        # With nothing else on the path, a Graphviz on this machine cannot stand in for pip's.
+        run(python, script, cwd=folder, PATH=str(python.parent))
+    return (folder / "compiled.txt").read_text(encoding="utf-8")
 
 
 @pytest.fixture(scope="module")
@@ -98,17 +121,61 @@ def test_the_main_job_runs(source, extras, urls, environments, tmp_path):
     python = install(urls[source], extras, environments)
     assert run(python, "-c", LIST_INSTALLED, cwd=tmp_path).split() == (OPTIONAL if extras else [])
 
-    shutil.copy(Path(__file__).with_name("job.py"), tmp_path)
-    (tmp_path / "readme.py").write_text(readme_script(), encoding="utf-8")
-    for script in ("readme.py", "job.py"):
-        # With nothing else on the path, a Graphviz on this machine cannot stand in for pip's.
-        run(python, script, cwd=tmp_path, PATH=str(python.parent))
-
-    assert ("Fused" in (tmp_path / "compiled.txt").read_text(encoding="utf-8")) == bool(extras)
+    assert ("Fused" in run_the_main_job(python, tmp_path)) == bool(extras)
     assert b"<svg" in (tmp_path / "cost.svg").read_bytes()
     assert (tmp_path / "cost.png").read_bytes().startswith(b"\x89PNG")
     page = (tmp_path / "cost.html").read_bytes()
     assert b"<svg" in page and b"<script" in page
+
+
+@pytest.mark.parametrize("broken", [False, True], ids=["without platformdirs", "that cannot load"])
+def test_a_base_install_runs_beside_a_numba(broken, urls, tmp_path):
+    python = install(urls["wheel"], "", tmp_path)
+    run(find_uv_bin(), "pip", "install", "--python", python, "numba", cwd=tmp_path)
+    assert subprocess.run([python, "-c", "import platformdirs"], capture_output=True).returncode
+    if broken:  # as it is beside a NumPy that it does not support
+        (start,) = tmp_path.glob("base/lib/*/site-packages/numba/__init__.py")
+        start.unlink()  # it may be a link into uv's cache
+        start.write_text('raise ImportError("Numba needs an older NumPy")', encoding="utf-8")
+
+    source = run_the_main_job(python, tmp_path)
+    if broken:
+        assert "Fused" not in source and "Numba needs an older NumPy" in source
+    else:
+        assert "Fused" in source or "platformdirs" in source
+
+
+def test_without_pygraphviz_only_drawing_is_lost(urls, tmp_path):
+    python = install(urls["wheel"], "", tmp_path)
+    run(find_uv_bin(), "pip", "uninstall", "--python", python, "pygraphviz", cwd=tmp_path)
+    assert "pygraphviz" in run(python, "-c", DRAW_IN_VAIN, cwd=tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("platform", "draws"),
+    [
+        ("x86_64-manylinux_2_28", True),
+        ("aarch64-apple-darwin", True),
+        ("x86_64-pc-windows-msvc", True),
+        ("aarch64-pc-windows-msvc", False),
+        ("wasm32-pyodide2024", False),
+    ],
+)
+def test_the_wheel_asks_for_pygraphviz_where_that_has_a_wheel(platform, draws, urls, tmp_path):
+    (tmp_path / "wanted.in").write_text(f"microgrid @ {urls['wheel']}", encoding="utf-8")
+    options = ["--python-platform", platform, "--python-version", "3.13"]
+    found = run(find_uv_bin(), "pip", "compile", *options, "wanted.in", cwd=tmp_path)
+    assert "numpy==" in found and ("pygraphviz==" in found) == draws
+
+
+@pytest.mark.parametrize("headers", [False, True])
+def test_a_build_on_musl_asks_for_pygraphviz_only_if_it_can_be_built(headers, monkeypatch):
+    given = {}
+    monkeypatch.setitem(sys.modules, "setuptools", SimpleNamespace(setup=given.update))
+    monkeypatch.setitem(sysconfig.get_config_vars(), "HOST_GNU_TYPE", "x86_64-alpine-linux-musl")
+    monkeypatch.setattr(os.path, "isdir", lambda path: headers)
+    runpy.run_path(ROOT / "setup.py")
+    assert any(each.startswith("pygraphviz") for each in given["install_requires"]) == headers
 
 
 def test_a_script_that_follows_the_readme_passes_mypy(urls, environments, tmp_path):
