@@ -20,11 +20,11 @@ from ..origins.sites import here
 from .algebra import Expression, arranged, length, mentions, simplify
 from .outline import Outline, Step, seed_of
 from .printer import Formula, Name, Style, latex_text, write
-from .symbolic import Symbolic, Term
+from .symbolic import TOKEN, Symbolic, Term
 
 NAME_COLUMN, NOTE_COLUMN = 12, 48  # printed lines are aligned up to these widths
 FIRST_ENTRIES = 3  # how many of an array's entries are printed
-MOST_OPERATIONS = 2_000
+MOST_OPERATIONS = 2_000  # a larger graph takes too long to explain, and to read
 MOST_SIMPLIFIED = 200  # lines. Later ones give their chain-rule step as the formula
 
 
@@ -90,7 +90,7 @@ class Derivation:
             if vertex in outline.gradients and written_inputs(vertex):
                 by_name = spelt = level.pull_back(step, Term(level.gradients[vertex], value))
                 if len(self.lines) < MOST_SIMPLIFIED:
-                    spelt = level.pull_back(step, Term(formula, value, 3 * length(formula)))
+                    spelt = level.pull_back(step, Term(formula, value, TOKEN * length(formula)))
                 if vertex is root and formula.is_number:  # nobody writes the factor dL = 1
                     by_name = spelt
                 for source, share in by_name.items():

@@ -257,8 +257,10 @@ class Outline:
             searches[root] = seed
         for blamed, sentence in filter(None, (quietly(origin, *each) for each in searches.items())):
             # A vertex inside np.mean or a stable form belongs to the next one that the user wrote.
-            step = owners[next(vertex for vertex in vertices if vertex.age <= blamed.age)]
-            step.origin = step.origin or sentence.replace("The ", "the ", 1)
+            later = (each for each in vertices if each.inputs and each.age <= blamed.age)
+            step = owners.get(blamed) or owners[next(later)]
+            if not any(source.kind == "data" and source.origin for source in step.sources):
+                step.origin = step.origin or sentence.replace("The ", "the ", 1)
 
 
 def seed_of(vertex: Vertex) -> Operand:

@@ -24,7 +24,7 @@ def library(name: str) -> ModuleType:
     except ImportError as error:
         raise ImportError(
             f"mg.draw needs {name}: pip install {name}. Where pygraphviz has no wheel, it needs a "
-            "C compiler and the system's Graphviz. Without it, mg.draw(node, 'graph.dot') writes "
+            "C compiler and Graphviz's headers. Without it, mg.draw(node, 'graph.dot') writes "
             "the source for any Graphviz viewer, and mg.explain(node) gives the formulas."
         ) from error
 

@@ -41,6 +41,7 @@ from .printer import Alias, Call, Formula, Name
 
 LONGEST = 1500  # characters, roughly. A longer part of a formula gives way to its numbers
 DEEPEST = 40  # and so does one with more calls nested in it, as the printer recurses into each
+TOKEN = 3  # characters, roughly, in a name or an operator
 LARGEST_WHOLE = 1e9  # a larger number, or the reciprocal of one, reads better with an exponent
 LARGEST_POWER = 100  # a larger exponent stays out of the algebra, which would multiply it out
 ONE_HOT = 1e-14  # labels that sum to 1 do so to within a few roundings
@@ -117,7 +118,7 @@ class Symbolic(Level):
             twin = twins[vertex] = copy.copy(form)
             twin.inputs = tuple(twins.get(source, source) for source in form.inputs)
             twin.operands, twin.value = self._operands(form), self._node(self.values[vertex])
-            twin.active = vertex.active
+            twin.level, twin.active = self, vertex.active
         start = {twins[step.vertex]: self._node(gradient)}
         shares = quietly(backward, reversed(twins.values()), start, self._share)
         return {vertex: self._term(share) for vertex, share in shares.items()}
@@ -178,9 +179,6 @@ class Symbolic(Level):
     def reveal(self, vertex: Vertex) -> Array:
         return vertex.value.numbers
 
-    def is_finite(self, vertex: Vertex) -> bool:
-        return bool(np.isfinite(vertex.value.numbers).all())
-
     def literal(self, value: Operand) -> Term:
         """Numbers with no name. Whole numbers and their reciprocals take part in the algebra."""
         array = np.asarray(value)
@@ -198,6 +196,7 @@ class Symbolic(Level):
         return Term(found, value)
 
     def _word(self, key: Hashable, formula: Formula, shape: Shape, *inside: Expression) -> Word:
+        """The one word for `key`, so that SymPy can cancel its repeats."""
         if key not in self.words:
             self.words[key] = word(formula, shape, *inside)
         return self.words[key]
@@ -231,7 +230,8 @@ class Symbolic(Level):
         return self._node(Term(expression, numbers, term.size))
 
     def _apply(self, op: Operation, terms: list[Term], settings: Settings, numbers: Array) -> Term:
-        size = 3 + sum(term.size for term in terms)
+        """The term for a result: by algebra, or else as a call, or else as its `numbers`."""
+        size = TOKEN + sum(term.size for term in terms)
         found = None
         if terms and size <= LONGEST and max(depth(term.expression) for term in terms) < DEEPEST:
             found = self._algebra(op, terms, settings, numbers)
@@ -253,8 +253,9 @@ class Symbolic(Level):
             return self._real(terms[0]) ** y
         if op is choose and _is_refinement(terms, numbers):
             return y
+        # Some rules test for NaN. Where there is none, the test and what it guards drop out.
         never = self.literal(np.False_).expression
-        if op.name == "not_equal" and x == y and not np.any(numbers):  # a test for NaN
+        if op.name == "not_equal" and x == y and not np.any(numbers):
             return never
         if op.name == "bitwise_or" and y == never:
             return x
@@ -263,6 +264,7 @@ class Symbolic(Level):
         if op in (reshape, transpose, getitem) and not shape_when_run(x) and floats:
             return x  # all its entries are equal
         if op is reduce_sum:
+            # A number comes out of a sum, as the 1/m of a mean does.
             factor, rest = simplify(x).as_coeff_Mul()
             if not settings["axis"]:
                 return x
@@ -275,6 +277,7 @@ class Symbolic(Level):
             if getattr(x, "is_data", False) and np.allclose(numbers, 1, rtol=ONE_HOT, atol=0):
                 return sympy.Integer(1)  # one-hot labels
         if op is transpose and settings["axes"] == (1, 0) and isinstance(x, Word):
+            # (A.T).T is A, and (A @ B).T is B.T @ A.T.
             maker, *operands = x.made_by if x.shape == terms[0].shape else (None,)
             if maker is transpose:
                 return operands[0].expression
@@ -339,15 +342,14 @@ def _name(name: str, identifier: str | None, value: Operand) -> Term:
 def _is_refinement(terms: list[Term], numbers: Array) -> bool:
     """Whether a `where` only guards against ties, zeros or rounding, to no effect here."""
     condition, special, usual = (term.expression for term in terms)
-    if usual.is_number or np.asarray(numbers).dtype.kind != "f":
+    if usual.is_number or (dtype := np.asarray(numbers).dtype).kind != "f":
         return False
+    # A guard tests for equality, or puts a sum of the usual value's terms in its place.
     maker = getattr(condition, "made_by", [None])[0]
     guards = maker is not None and maker.name == "equal" and special != 0
     guards = guards or any(
         each.made_by[0] is reduce_sum and usual.free_symbols <= each.mentions
         for each in special.free_symbols
     )
-    tolerance = np.finfo(np.asarray(numbers).dtype).eps ** NO_EFFECT * np.max(
-        np.abs(numbers), initial=0
-    )
+    tolerance = np.finfo(dtype).eps ** NO_EFFECT * np.max(np.abs(numbers), initial=0)
     return guards and bool(np.all(np.abs(numbers - terms[2].numbers) <= tolerance))

@@ -165,6 +165,13 @@ def test_a_new_record_is_written_from_its_name_and_settings():
     assert checked(np.sum(c**3))["dx"] == "np.cumsum(dc[::-1], axis=0)[::-1]"
 
 
+def test_a_rule_that_needs_plain_arrays_is_given_as_its_numbers():
+    twice = mg.operation(lambda x: 2 * x, lambda g, out, x: 2 * np.frombuffer(memoryview(g)))
+    x = mg.variable([1, 2])
+    y = twice(x)
+    assert checked(np.sum(y * y))["dx"] == "np.array([8.0, 16.0])"
+
+
 def test_explaining_changes_no_gradient():
     x = mg.variable(3.0)
     assert mg.explain(x**2).lines[-1].value == 6

@@ -103,6 +103,13 @@ def test_a_nan_that_was_not_selected_is_marked_only_if_it_is_on_show():
     assert origins(np.where(x > 0, logs, 0)) == {"logs": "log gave NaN"}
 
 
+def test_a_plain_array_that_holds_nan_is_marked_once():
+    clean, spoilt = np.ones(2), np.array([1, np.nan])
+    J = np.sum(np.concatenate([clean, spoilt, mg.variable([1, 2])]))
+    (marked,) = (step for step in Outline(J).steps if step.origin)
+    assert marked.origin == "the input holds NaN" and np.isnan(marked.value[1])
+
+
 def test_where_a_gradient_went_wrong():
     x = mg.variable(np.zeros(2))
     u = x * 2
