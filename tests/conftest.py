@@ -11,3 +11,7 @@ settings.load_profile("quick")
 # The tests neither read nor fill the user's own kernel cache.
 _cache = tempfile.TemporaryDirectory()
 os.environ["MICROGRID_CACHE"] = _cache.name
+
+
+def pytest_addoption(parser):
+    parser.addoption("--programs", type=int, default=40, help="how many random programs to test")
