@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 _STORES = {"STORE_FAST", "STORE_NAME", "STORE_GLOBAL", "STORE_DEREF"}
 _LOADS = {"LOAD_FAST", "LOAD_NAME", "LOAD_GLOBAL", "LOAD_DEREF"}
-_USE_UP = ("LOAD_ATTR", "LOAD_METHOD", "UNPACK", "FOR_ITER", "JUMP_BACKWARD")
+_USE_UP = ("LOAD_ATTR", "LOAD_METHOD", "LOAD_SPECIAL", "UNPACK", "GET_ITER", "JUMP_BACKWARD")
 _PUSH_NOTHING = ("POP_", "STORE_", "JUMP", "NOP", "NOT_TAKEN", "KW_NAMES", "EXTENDED_ARG")
 
 Path = tuple[int, ...]  # where a value sits inside nested tuples
@@ -92,6 +92,8 @@ def _follow(steps: list[_Step], index: int, path: Path) -> tuple[str | None, Pat
             return None, path if depth == 0 else None, index
         if action == "JUMP_FORWARD":
             index = _after(steps, count - 1)
+        elif action == "FOR_ITER":  # a comprehension, which from Python 3.12 is inline: skip it
+            index, depth = _after(steps, count - 1), depth + effect
         elif action == "SWAP":
             depth = {0: count - 1, count - 1: 0}.get(depth, depth)
         elif action == "COPY" and depth == count - 1:
