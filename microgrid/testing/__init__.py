@@ -1,4 +1,16 @@
-"""Checking gradients: at one point, or over many. Hypothesis is imported on first use."""
+"""Checking gradients: at one point, or over many. Hypothesis is imported on first use.
+
+checking            `gradcheck`, which calls the next three in turn
+problem             the function at one point, and the gradients claimed for it
+verdicts            whether each claim is right
+blame, causes       which wrong claim comes first, and what mistake would explain it
+
+finite_differences  compares a gradient vector with measured slopes
+extrapolation       measures one slope, with an error bar
+replay, rounding    run the graph again, with a value moved or with imitated rounding
+
+asserting           `assert_gradients`, with `strategies` for points and `reproducing` for code
+"""
 
 from __future__ import annotations
 

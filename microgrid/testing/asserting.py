@@ -3,37 +3,39 @@
 from __future__ import annotations
 
 import contextlib
-import copy
+import io
 import re
 import sys
 import tempfile
 import threading
-import warnings
 from collections.abc import Callable, Iterator
-from typing import Any
+from random import Random
 
 import numpy as np
 
-from ..arraylike.node import Node
-from ..graph.errors import MicrogridError
-from ..transforms import trees
-from ..transforms.function import Argnums, checked_argnums, positions, require_function
-from ..transforms.gradients import grad as gradient_of
-from ..transforms.tracing import parameters
-from .checking import gradcheck
+from ..graph.arrays import Array, Operand
+from ..origins.quiet import quietly
+from ..transforms import gradients, trees
+from ..transforms.function import Argnums, Function, checked_argnums, positions, require_function
+from ..transforms.trees import Tree
+from .checking import gradcheck, silently
+from .extrapolation import FAR
+from .problem import Problem, as_floats, as_leaf, copied
 from .report import Report
 from .reproducing import LONG, reproduction
+from .rounding import ULPS, epsilon_of
 
-Point = tuple[Any, ...]
-_SCALES = -1, 0, 4, -4, 0.1, 30, -30, 1e-4, 1e3, -1e3, 1e6
+Point = tuple[Tree, ...]  # all the arguments of f
+_SCALES = -1, 0, 4, -4, 0.1, 30, -30, 1e-4, 1e3, -1e3, 1e6  # of the example, tried first
 _NEAR_POINTS, _FAR_POINTS = 8, 20
-_ENOUGH = 5  # decided points
+_ENOUGH = 5  # decided points: fewer say too little to pass a test on
 _SHRINKS = 60  # checks spent on each of the two ways to shrink
+_SMALL, _LARGE = 0.01, 2  # between these multiples of the example, overflow is no excuse
 _home_lock = threading.RLock()
 
 
 def assert_gradients(
-    f: Callable[..., Any], *args: Any, grad: Callable[..., Any] | None = None, argnums: Argnums = 0
+    f: Function, *args: Tree, grad: Function | None = None, argnums: Argnums = 0
 ) -> None:
     """Raise `AssertionError` unless `mg.gradcheck` agrees at `args` and at inputs like them.
 
@@ -43,9 +45,7 @@ def assert_gradients(
     """
     __tracebackhide__ = True  # pytest then shows the caller's line
     search = _Search(f, args, grad, argnums)
-    with warnings.catch_warnings(), np.errstate(all="ignore"):
-        warnings.simplefilter("ignore")
-        search.run()
+    silently(search.run)
     if search.failure:
         point, report = search.failure
         caller = sys._getframe(1)
@@ -61,7 +61,7 @@ def assert_gradients(
 class _Search:
     """The points tried, and the simplest failure among them."""
 
-    def __init__(self, f: Any, args: Point, grad: Any, argnums: Argnums) -> None:
+    def __init__(self, f: Function, args: Point, grad: Function | None, argnums: Argnums) -> None:
         from hypothesis.strategies import SearchStrategy
 
         require_function(f)
@@ -75,7 +75,7 @@ class _Search:
         }
         self.varied = [at for at in self.chosen if at not in self.drawn]
         self.example = tuple(
-            trees.transform(_as_floats, argument) if at in self.varied else argument
+            trees.transform(_varied, argument) if at in self.varied else argument
             for at, argument in enumerate(args)
         )
         self.tried = self.decided = 0
@@ -97,9 +97,9 @@ class _Search:
         """The example times `factor`. Zeros, the usual start for weights, are filled in first."""
         random = np.random.default_rng(0)
 
-        def scale(leaf: Any) -> Any:
+        def scale(leaf: Operand) -> Operand:
             values = leaf if np.any(leaf) else random.uniform(0.5, 1, np.shape(leaf))
-            return _as_leaf(np.multiply(values, factor) + 0.0, leaf)
+            return as_leaf(np.multiply(values, factor) + 0.0, leaf)
 
         return tuple(
             trees.transform(scale, argument) if at in self.varied else argument
@@ -109,13 +109,14 @@ class _Search:
     def explore(self, near: bool, count: int) -> None:
         """Let Hypothesis look for a failure, and shrink it."""
         import hypothesis
+        from hypothesis import errors
         from hypothesis import strategies as st
 
         from .strategies import like
 
         @st.composite
         def points(draw: st.DrawFn) -> Point:
-            def fill(leaf: Any) -> Any:
+            def fill(leaf: Operand) -> Operand:
                 return draw(leaf) if isinstance(leaf, st.SearchStrategy) else leaf
 
             point = list(self.example)
@@ -125,32 +126,18 @@ class _Search:
                 point[at] = draw(like(point[at], near=near))
             return tuple(point)
 
-        shrinks = 0
+        budget = iter(range(_SHRINKS))
 
-        @hypothesis.seed(0)
-        @hypothesis.settings(
-            max_examples=count,
-            database=None,
-            deadline=None,
-            phases=[hypothesis.Phase.generate, hypothesis.Phase.shrink],
-            suppress_health_check=list(hypothesis.HealthCheck),
-            report_multiple_bugs=False,
-            verbosity=hypothesis.Verbosity.quiet,
+        def fails(point: Point) -> bool:
+            return (not self.failure or next(budget, None) is not None) and self.fails(point)
+
+        phases = [hypothesis.Phase.generate, hypothesis.Phase.shrink]
+        settings = hypothesis.settings(
+            max_examples=count, database=None, deadline=None, phases=phases
         )
-        @hypothesis.given(points())
-        def holds(point: Point) -> None:
-            nonlocal shrinks
-            shrinks += bool(self.failure)
-            if shrinks > _SHRINKS:
-                raise _ShrunkEnough
-            assert not self.fails(point)
-
-        try:
-            with _temporary_home():
-                holds()
-        except (AssertionError, _ShrunkEnough, hypothesis.errors.Flaky):
-            if not self.failure:
-                raise
+        # Once the budget is spent, nothing fails any more, which Hypothesis reports as flaky.
+        with _temporary_home(), contextlib.suppress(errors.NoSuchExample, errors.Flaky):
+            hypothesis.find(points(), fails, settings=settings, random=Random(0))
 
     def fails(self, point: Point) -> bool:
         """Check one point, and keep count."""
@@ -169,12 +156,12 @@ class _Search:
         given = point is self.example
         if not given:
             try:
-                if not _finite(self.f(*_copied(point))):
+                if not _finite(self.f(*copied(point))):
                     return "f is NaN or infinite."
             except Exception as error:  # f may guard its domain with any exception
                 return f"f raised {error!r}."
         try:
-            report = gradcheck(self.f, *_copied(point), grad=self.grad, argnums=self.argnums)
+            report = gradcheck(self.f, *point, grad=self.grad, argnums=self.argnums)
         except (ArithmeticError, np.linalg.LinAlgError) as error:
             if given:
                 raise
@@ -191,44 +178,40 @@ class _Search:
             leaves = trees.flatten(point[at])
             usual = [1] * len(leaves) if at in self.drawn else trees.flatten(self.example[at])
             for leaf, other in zip(leaves, usual, strict=True):
-                if not 0.01 < _size(leaf) / (_size(other) or 1) < 2:
+                if not _SMALL < _size(leaf) / (_size(other) or 1) < _LARGE:
                     return True
         return False
 
     def is_rounding(self, point: Point) -> bool:
         """Whether a failure is only the floats' doing, as in `exp(z) / (1 + exp(z))` at 800."""
-        ours = gradient_of(self.f, self.argnums)
-        with warnings.catch_warnings(record=True) as caught, np.errstate(all="warn"):
-            warnings.simplefilter("always")
-            found = (self.grad or ours)(*_copied(point))
-        events = " ".join(str(each.message) for each in caught)
+        ours, log = gradients.grad(self.f, self.argnums), io.StringIO()
+
+        def logged() -> Tree:
+            np.seterr(all="log")  # `quietly` confines both settings to this call
+            np.seterrcall(log)
+            return (self.grad or ours)(*copied(point))
+
+        found, events = quietly(logged), log.getvalue()
         if not _finite(found):  # but the root or log of a negative number is a mistake
             return not re.search("invalid value encountered in (sqrt|log|power|arc)", events)
         if "overflow" in events:
             return True
-        if self.grad is None:
+        problem = Problem(self.f, point, self.argnums).follow()
+        if self.grad is None or not (problem.graph and problem.graph.gradients):
             return False
-        # A saturated `A - Y` is 0 where the truth is 1e-40: wrong by nothing that matters.
-        try:
-            true = trees.flatten(ours(*_copied(point)))
-            usual = true if self.drawn else trees.flatten(ours(*_copied(self.example)))
-        except (MicrogridError, TypeError):
-            return False
-        names = parameters(self.f, point)
-        keys = [
-            f"d{trees.title(path)}"
-            for at in self.chosen
-            for path, _ in trees.leaves(point[at], (names[at],))
-        ]
-        by_name = isinstance(found, dict) and set(keys) <= found.keys()
-        hand = [found[key] for key in keys] if by_name else trees.flatten(found)
-        if list(map(np.size, hand)) != list(map(np.size, true)):
-            return False
-        return all(
-            _size(np.ravel(one) - np.ravel(other))
-            <= np.finfo(other.dtype).eps * max(1000 * _size(other), 16 * _size(typical))
-            for one, other, typical in zip(hand, true, usual, strict=True)
-        ) and bool(gradcheck(self.f, *_copied(point), argnums=self.argnums).verdict != "fail")
+        # A saturated `A - Y` is 0 where the truth is 1e-40. That is within the rounding of the
+        # gradient at the example, so it does not matter.
+        true = trees.flatten(ours(*copied(point)))
+        usual = true if self.drawn else trees.flatten(ours(*copied(self.example)))
+        if isinstance(found, dict):
+            found = {key: g for key, g in found.items() if key not in problem.other_keys}
+        hand = {claim.vertex: claim.value for claim in problem.claims(found)}
+        for variable, g, typical in zip(problem.variables, true, usual, strict=True):
+            claimed = hand.get(variable, np.nan)
+            allowed = epsilon_of([g]) * max(FAR * _size(g), ULPS * _size(typical))
+            if np.shape(claimed) != np.shape(g) or not _size(claimed - g) <= allowed:
+                return False
+        return gradcheck(self.f, *point, argnums=self.argnums).verdict != "fail"
 
     def simplify(self) -> None:
         """Undo what the failure does not need, and drop digits, while the blame stays the same."""
@@ -239,7 +222,7 @@ class _Search:
                 for change in _simplifications(np.asarray(usual)):
                     point, report = self.failure
                     leaves = trees.flatten(point[at])
-                    simpler = _as_leaf(change(np.asarray(leaves[index])), usual)
+                    simpler = as_leaf(change(np.asarray(leaves[index])), usual)
                     if not budget or np.array_equal(simpler, leaves[index]):
                         continue
                     budget -= 1
@@ -248,10 +231,6 @@ class _Search:
                     new = self.check(point)
                     if not isinstance(new, str) and not new and new.blame == report.blame:
                         self.failure = point, new
-
-
-class _ShrunkEnough(BaseException):
-    """Ends Hypothesis's run, which would take an `Exception` for one more failure."""
 
 
 @contextlib.contextmanager
@@ -268,7 +247,7 @@ def _temporary_home() -> Iterator[None]:
             configuration.set_hypothesis_home_dir(before)
 
 
-def _simplifications(usual: np.ndarray) -> Iterator[Callable[[np.ndarray], Any]]:
+def _simplifications(usual: Array) -> Iterator[Callable[[Array], Array]]:
     if usual.size > LONG:
         for pick in np.min, np.max:
             yield lambda x, pick=pick: np.full_like(x, pick(x))  # type: ignore[misc]
@@ -281,25 +260,14 @@ def _simplifications(usual: np.ndarray) -> Iterator[Callable[[np.ndarray], Any]]
         yield np.vectorize(lambda entry, digits=digits: float(f"{entry:.{digits}g}"), "d")
 
 
-def _as_floats(leaf: Any) -> Any:
+def _varied(leaf: Operand) -> Operand:
     """Integers are differentiated as floats, so they vary as floats."""
-    values = np.asarray(leaf.value if isinstance(leaf, Node) else leaf)
-    if values.dtype.kind in "iub":
-        return values.astype(float) if values.ndim else float(values)
-    return values if values.dtype.kind == "f" and not np.isscalar(leaf) else leaf
+    return float(leaf) if type(leaf) in (bool, int, float) else as_floats(leaf)
 
 
-def _as_leaf(values: Any, leaf: Any) -> Any:
-    return np.array(values, leaf.dtype) if isinstance(leaf, np.ndarray) else type(leaf)(values)
+def _size(values: Operand) -> float:
+    return float(np.max(abs(np.asarray(values)), initial=0))
 
 
-def _copied(point: Point) -> Point:
-    return trees.transform(lambda x: copy.copy(x) if isinstance(x, np.ndarray) else x, point)
-
-
-def _size(values: Any) -> float:
-    return float(np.max(np.abs(values), initial=0))
-
-
-def _finite(tree: Any) -> bool:
+def _finite(tree: Tree) -> bool:
     return all(np.all(np.isfinite(leaf)) for leaf in trees.flatten(tree))

@@ -3,38 +3,40 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from ..graph.arrays import Operand
 from ..graph.backward import unbroadcast
+from .rounding import MATERIAL
 
-Named = Iterable[tuple[str, Any]]
+Named = Iterable[tuple[str, Operand]]
+ROUND = 1e-5  # a ratio this near to a whole number is that number, measured in float32
 
 
 @dataclass
-class Truth:
+class TrueGradient:
     """A true gradient, NaN where it was not measured, and how far a right one may stray from it."""
 
     values: np.ndarray
-    allowed: Any
-    relative: float
+    allowed: Operand  # the absolute tolerance
+    relative: float  # and the relative one
 
-    def times(self, factor: float) -> Truth:
+    def times(self, factor: float) -> TrueGradient:
         """The same, for a gradient that is `factor` times as large."""
-        return Truth(self.values * factor, self.allowed * abs(factor), self.relative)
+        return TrueGradient(self.values * factor, self.allowed * abs(factor), self.relative)
 
-    def differs(self, claimed: Any) -> np.ndarray:
+    def differs(self, claimed: Operand) -> np.ndarray:
         """The mask of the measured entries that `claimed` gets wrong."""
         near = abs(claimed - self.values) <= self.allowed + self.relative * abs(self.values)
         return np.asarray(~near & ~np.isnan(self.values))
 
-    def matches(self, claimed: Any) -> bool:
+    def matches(self, claimed: Operand) -> bool:
         """Whether `claimed` has the right shape and entries."""
         return np.shape(claimed) == self.values.shape and not self.differs(claimed).any()
 
-    def matches_total(self, total: Any) -> bool:
+    def matches_total(self, total: Operand) -> bool:
         """Whether the entries add up to `total`."""
         allowed = np.sum(self.allowed + self.relative * abs(self.values))
         return bool(np.all(abs(total - self.values.sum()) <= allowed))
@@ -50,14 +52,14 @@ class Truth:
 
 def causes(
     claimed: np.ndarray,
-    truth: Truth,
+    truth: TrueGradient,
     counts: Sequence[int] = (),
-    branches: Sequence[tuple[str, Any]] = (),
+    branches: Sequence[tuple[str, Operand]] = (),
     factors: Named = (),
 ) -> Iterator[str]:
     """Each mistake that would give `claimed`, likeliest first, as words to follow its name.
 
-    `counts` are numbers of examples, `branches` what each use of the node adds to its gradient,
+    `counts` are numbers of examples, `branches` what each use adds to the gradient,
     and `factors` the values that might have been left out of a product.
     """
     if claimed.shape != truth.values.shape:
@@ -88,21 +90,20 @@ def causes(
     for name, factor in factors:
         if truth.matches(claimed * factor):
             yield f"lacks a factor: multiply it by {name}."
-        elif Truth(truth.values * factor, truth.allowed, truth.relative).matches(claimed):
+        elif replace(truth, values=truth.values * factor).matches(claimed):
             yield f"has a factor too many: {name}."
     if several and np.ptp(claimed) == 0 and truth.matches_total(claimed):
         yield "is the sum of all the true entries: it is summed over too many axes."
     if several and not np.isnan(truth.values).any():
-        if truth.matches(
-            np.sort(claimed, None)[truth.values.argsort(None).argsort()].reshape(claimed.shape)
-        ):
+        ranks = truth.values.argsort(None).argsort().reshape(claimed.shape)
+        if truth.matches(np.sort(claimed, None)[ranks]):
             yield "has the right entries in the wrong places: is a reshape or a transpose wrong?"
         elif claimed.size == max(claimed.shape) and truth.matches_total(claimed.sum()):
             yield "has the right total, wrongly shared out: is it summed over the wrong axis?"
     yield from _in_part(claimed, truth)
 
 
-def mismatch(claimed: np.ndarray, truth: Truth) -> str:
+def mismatch(claimed: np.ndarray, truth: TrueGradient) -> str:
     """What to say when no usual mistake fits."""
     wrong = truth.differs(claimed)
     if not wrong.any():
@@ -115,7 +116,7 @@ def mismatch(claimed: np.ndarray, truth: Truth) -> str:
     return f"is wrong in {wrong.sum():,} of {among}. It {_entry(claimed, truth)}"
 
 
-def _entry(claimed: np.ndarray, truth: Truth) -> str:
+def _entry(claimed: np.ndarray, truth: TrueGradient) -> str:
     gaps = np.where(truth.differs(claimed), abs(claimed - truth.values), -1)
     worst = np.unravel_index(gaps.argmax(), gaps.shape)
     given, true = float(claimed[worst]), float(truth.values[worst])
@@ -123,17 +124,14 @@ def _entry(claimed: np.ndarray, truth: Truth) -> str:
     return f"is {given:.{digits}g}{_place(worst)}, and should be {true:.{digits}g}."
 
 
-def _place(index: Any) -> str:
+def _place(index: Sequence[object]) -> str:
     return f" at [{', '.join(map(str, index))}]" if len(index) else ""
 
 
 def _whole(number: float) -> int:
     """The small whole number that this is, or 0."""
-    return (
-        round(number)
-        if abs(number) < 1e4 and abs(number - round(number)) < 1e-5 * abs(number)
-        else 0
-    )
+    tolerance = ROUND * abs(number)  # past 0.1, too many numbers would count as whole
+    return round(number) if tolerance < 0.1 and abs(number - round(number)) < tolerance else 0
 
 
 def _scaled(ratio: float, counts: Sequence[int]) -> str:
@@ -143,7 +141,7 @@ def _scaled(ratio: float, counts: Sequence[int]) -> str:
         return "has the wrong sign."
     text = "has the wrong sign and is" if ratio < 0 else "is"
     for count in counts:
-        if abs(size / count - 1) < 1e-4:
+        if abs(size / count - 1) < MATERIAL:
             question = "is 1/m missing" if way == "large" else "is it divided by m twice"
             hint = f"{count} is the number of examples: {question}?"
             return f"{text} {count} times too {way}, and {hint}"
@@ -152,7 +150,7 @@ def _scaled(ratio: float, counts: Sequence[int]) -> str:
     return f"{text} {size:.4g} times too {way}."
 
 
-def _misshapen(claimed: np.ndarray, truth: Truth, counts: Sequence[int]) -> Iterator[str]:
+def _misshapen(claimed: np.ndarray, truth: TrueGradient, counts: Sequence[int]) -> Iterator[str]:
     shape = truth.values.shape
     if claimed.size == truth.values.size:
         if truth.matches(claimed.T):
@@ -170,7 +168,7 @@ def _misshapen(claimed: np.ndarray, truth: Truth, counts: Sequence[int]) -> Iter
         yield ". Is it transposed?"
 
 
-def _in_part(claimed: np.ndarray, truth: Truth) -> Iterator[str]:
+def _in_part(claimed: np.ndarray, truth: TrueGradient) -> Iterator[str]:
     wrong = np.argwhere(truth.differs(claimed))
     complete = not np.isnan(truth.values).any()
     if len(wrong) == 1 < claimed.size:

@@ -1,51 +1,50 @@
-"""A recorded graph, run again: with one node moved, or with rounding errors of our own making."""
+"""A recorded graph, run again: with one value moved, or with imitated rounding errors."""
 
 from __future__ import annotations
 
 import copy
 import functools
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Mapping
 
 import numpy as np
 
 from ..arraylike.node import starting_gradient
-from ..graph.arrays import shape_of
-from ..graph.backward import Gradients, fit
+from ..graph.arrays import Array, Operand, shape_of
+from ..graph.backward import Gradients, backward, fit
 from ..graph.vertex import Vertex, ancestors
 from ..ops.arithmetic import div, mul
+from ..ops.constant import stop_gradient
 from ..ops.custom import Custom
 from ..ops.exponential import expm1, log_sigmoid, sigmoid, softplus, tanh
 from ..ops.reducing import log_softmax, logsumexp, softmax
 from ..origins.ground import all_gradients
 from ..origins.notes import as_written, is_bypassed, written_inputs
+from .finite_differences import ScalarFunction
+from .rounding import MARGIN, MATERIAL, PRECISE, ULPS, Noise, epsilon_of, noises, spread
 
 # The textbook derivatives of these subtract from 1, as `a - y` and `1 - a**2` do.
 _SATURATING = {sigmoid, log_sigmoid, softplus, tanh, expm1, softmax, log_softmax, logsumexp}
 
 
-def altered(step: Vertex, values: dict[Vertex, Any]) -> Vertex:
+def altered(step: Vertex, values: Mapping[Vertex | None, Operand]) -> Vertex:
     """A copy of `step` that reads its inputs from `values`, where they are there."""
     step = copy.copy(step)
-    operands = (
-        values.get(source, operand) if source else operand
-        for source, operand in zip(step.inputs, step.operands, strict=True)
-    )
+    operands = map(values.get, step.inputs, step.operands)
     step.operands = tuple(np.float64(each) if type(each) is float else each for each in operands)
     return step
 
 
-def forward(step: Vertex) -> Any:
+def forward(step: Vertex) -> Array:
     """The value that a step's operands give."""
     return step.op.forward(*step.operands, **step.settings)
 
 
-def cancellation(step: Vertex, position: int, g: Any, noise: Callable[[Any], Any]) -> Any:
-    """How a rule such as `1 - out**2` feels the rounding of `out`. A jump is no rounding."""
+def cancellation(step: Vertex, position: int, g: Operand, noise: Noise) -> Array:
+    """How far the rounding of `out` moves a rule such as `1 - out**2`. Jumps are left out."""
     rounded = copy.copy(step)
     rounded.value = step.value + noise(step.value)
     gap = step.op.derive(rounded, position, g) - step.op.derive(step, position, g)
-    return np.where(abs(gap) < 1e-4 * np.max(abs(g), initial=0), gap, 0)
+    return np.where(abs(gap) < MATERIAL * np.max(abs(g), initial=0), gap, 0)
 
 
 class Replay:
@@ -54,50 +53,74 @@ class Replay:
     def __init__(self, root: Vertex) -> None:
         self.root = root
         self.vertices = ancestors([root], lambda each: (*each.inputs, *written_inputs(each)))
-        self.has_custom = any(isinstance(each.op, Custom) for each in self.vertices)
+        self.epsilon = epsilon_of(each.value for each in self.vertices if each.active)
+        # The steps whose derivative may not be their slope.
+        self.custom = [each for each in self.vertices if isinstance(each.op, Custom)]
+        stops = (each for each in self.vertices if each.op is stop_gradient)
+        self.stops = [each for each in stops if each.inputs[0] and each.inputs[0].active]
 
     @functools.cached_property
     def gradients(self) -> Gradients:
-        """microgrid's gradient of each vertex."""
-        return all_gradients(self.root, starting_gradient(self.root.value))
+        """microgrid's gradient of each vertex. It is empty if a user's rule raises."""
+        try:
+            return all_gradients(self.root, starting_gradient(self.root.value))
+        except Exception:  # differences can do without it
+            return {}
 
     @functools.cached_property
     def counts(self) -> list[int]:
         """The lengths of axes that the graph divides by: what the course calls m."""
         lengths = {size for each in self.vertices for size in shape_of(each.value) if size > 1}
         divisors = [
-            abs(float(operand)) ** (1 if each.op is div else -1)
+            abs(np.float64(operand)) ** (1 if each.op is div else -1)
             for each in self.vertices
             if each.op in (div, mul)
             for operand in each.operands
-            if not shape_of(operand) and abs(operand) > 1e-12
+            if not shape_of(operand)
         ]
-        ratios = ((size, divisor / size) for divisor in divisors for size in sorted(lengths))
-        near = [(round(r), size) for size, r in ratios if min(abs(r - 1), abs(r - 2)) < 1e-6]
-        return list(dict.fromkeys(size for _, size in sorted(near)))  # m, before the m of 1/(2m)
+        multiples = ((times, m) for times in (1, 2) for m in sorted(lengths))  # 1/m, then 1/(2m)
+        found = (m for k, m in multiples if any(abs(d / m - k) < PRECISE for d in divisors))
+        return list(dict.fromkeys(found))
 
-    def function_of(self, target: Vertex) -> Callable[[np.ndarray], float]:
+    def could_give(self, plain: float) -> bool:
+        """Whether a plain call that takes these same steps could return `plain`.
+
+        It has no stable forms, so it may differ from the result by any amount. The steps are run
+        as they were written, and again with noise to see how far rounding can move them.
+        """
+        result = float(np.sum(self.root.value))
+        if abs(plain - result) <= ULPS * self.epsilon * abs(result) < np.inf:
+            return True
+        sources: list[Noise] = [np.zeros_like, *noises(self.epsilon)]
+        runs = [np.sum(self._run(each, written=True)[0].get(self.root, result)) for each in sources]
+        exact, *noisy = runs
+        if not np.isfinite([plain, exact]).all():
+            return not np.isfinite(plain) and not np.isfinite(runs).all()
+        return bool(abs(plain - exact) <= MARGIN * spread([*noisy, result], exact))
+
+    def function_of(self, target: Vertex) -> ScalarFunction:
         """The result as a function of one vertex's entries. It uses no derivative rule."""
         moved, around = {target}, {target} if is_bypassed(target) else set()
         plan = []
         for vertex in reversed(self.vertices):
-            # A stable form that goes around the target would not feel it move.
-            felt = not around.isdisjoint(written_inputs(vertex))
-            step = as_written(vertex) if felt else vertex
+            # A stable form that bypasses the target does not depend on it. Use the written step.
+            bypasses = not around.isdisjoint(written_inputs(vertex))
+            step = as_written(vertex) if bypasses else vertex
             if not moved.isdisjoint(step.inputs):
                 moved.add(vertex)
-                around.update([vertex] if felt and is_bypassed(vertex) else [])
+                around.update([vertex] if bypasses and is_bypassed(vertex) else [])
                 plan.append((vertex, step))
 
-        def result(entries: np.ndarray) -> float:
-            values: Gradients = {target: entries.reshape(shape_of(target.value))[()]}
+        def result(entries: Array) -> float:
+            values: dict = {self.root: self.root.value}
+            values[target] = entries.reshape(shape_of(target.value))[()]
             for vertex, step in plan:
                 values[vertex] = forward(altered(step, values))
-            return float(np.sum(({self.root: self.root.value} | values)[self.root]))
+            return float(np.sum(values[self.root]))
 
         return result
 
-    def shares(self, target: Vertex) -> list[tuple[Vertex, Any]]:
+    def shares(self, target: Vertex) -> list[tuple[Vertex, Operand]]:
         """What each use of `target` adds to its gradient."""
         return [
             (user, fit(step.op.derive(altered(step, {}), at, self.gradients[user]), target.value))
@@ -107,26 +130,33 @@ class Replay:
             if source is target and user in self.gradients and step.op.has_derivative(at)
         ]
 
-    def pulled(self, given: Gradients, noise: Callable[[Any], Any] = np.zeros_like) -> Gradients:
-        """The gradients that follow from those `given`, if each result is off by `noise(it)`."""
-        values: dict[Vertex, Any] = {}
-        steps = []
+    def _run(self, noise: Noise, written: bool = False) -> tuple[dict, dict[Vertex, Vertex]]:
+        """The forward pass with noise in each result: each vertex's value, and its altered step."""
+        values: dict = {}
+        steps = {}
         for vertex in reversed(self.vertices):
-            step = altered(vertex, values)
             if vertex.inputs and vertex.active:
-                step.value = forward(step)  # exact, for the rules that test `x == out`
+                step = steps[vertex] = altered(as_written(vertex) if written else vertex, values)
+                step.value = forward(step)  # without noise, for the rules that test `x == out`
                 values[vertex] = step.value + noise(step.value)
-                steps.append((vertex, step))
-        found = {self.root: np.ones_like(self.root.value)[()]}
-        for vertex, step in reversed(steps):
-            g: Any = given.get(vertex, found.get(vertex))
-            for at, source in enumerate(step.inputs if g is not None else ()):
-                if source and source.active and step.op.has_derivative(at):
-                    share = step.op.derive(step, at, g)
-                    if isinstance(step.op, Custom):
-                        share = share + cancellation(step, at, g, noise)
-                    share = np.where(np.isfinite(share), share + noise(share), 0)
-                    if step.op in _SATURATING:
-                        share = share + noise(np.full_like(share, np.max(abs(g), initial=0)))
-                    found[source] = found.get(source, 0) + fit(share[()], source.value)
-        return found
+        return values, steps
+
+    def pulled(self, given: Gradients, noise: Noise = np.zeros_like) -> Gradients:
+        """The gradients that follow from those `given`, if each result is off by `noise(it)`."""
+        steps = self._run(noise)[1]
+
+        def share_of(vertex: Vertex, at: int, g: Operand) -> Operand:
+            step, source = steps[vertex], vertex.inputs[at]
+            if not source or source in given or not step.op.has_derivative(at):
+                return None
+            g = np.asarray(g)[()]  # a Python float would raise where NumPy gives inf
+            share = step.op.derive(step, at, g)
+            if isinstance(step.op, Custom):
+                share = share + cancellation(step, at, g, noise)
+            share = np.where(np.isfinite(share), share + noise(share), 0)
+            if step.op in _SATURATING:
+                share = share + noise(np.full_like(share, np.max(abs(g), initial=0)))
+            return fit(share[()], source.value)
+
+        start = {self.root: np.ones_like(self.root.value)[()]} | given
+        return backward(reversed(steps), start, share_of, keep=True)

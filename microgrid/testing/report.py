@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -31,3 +32,10 @@ class Report:
     def __repr__(self) -> str:
         lines = [f"Gradient check {_HEADINGS[self.verdict]}: {self.reason}", *self.details]
         return "\n  ".join([*lines, *(f"Note: {note}" for note in self.notes)])
+
+
+def listed(names: Sequence[str], one: str = "", many: str = "") -> str:
+    """`a, b and c`, with the verb that fits. Past a handful, the rest are counted."""
+    shown = [*names[:6], f"{len(names) - 6:,} more"] if len(names) > 7 else list(names)
+    text = " and ".join(filter(None, [", ".join(shown[:-1]), shown[-1]]))
+    return f"{text} {one if len(names) == 1 else many}".strip()

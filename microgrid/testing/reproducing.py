@@ -6,24 +6,26 @@ import ast
 import linecache
 import re
 import sys
-from typing import Any
 
 import numpy as np
 
-from ..transforms.function import Argnums
+from ..graph.arrays import is_array, is_number
+from ..transforms.function import Argnums, Function
 from ..transforms.tracing import parameters
 
 LONG = 200  # entries in an array that is too long to read
 
 
-def reproduction(f: Any, point: Any, grad: Any, argnums: Argnums, scope: dict[str, Any]) -> str:
+def reproduction(
+    f: Function, point: tuple, grad: Function | None, argnums: Argnums, scope: dict
+) -> str:
     """Code for the failing check, to paste where `assert_gradients` was called."""
 
-    def known(value: Any) -> str | None:
+    def known(value: object) -> str | None:
         held = (name for name, each in scope.items() if each is value and name.isidentifier())
         return next(held, None)
 
-    def function(value: Any, otherwise: str) -> str:
+    def function(value: Function, otherwise: str) -> str:
         module, name = getattr(value, "__module__", None) or "", getattr(value, "__name__", "")
         if (holder := known(sys.modules.get(module, ...))) and name.isidentifier():
             otherwise = f"{holder}.{name}"
@@ -31,7 +33,7 @@ def reproduction(f: Any, point: Any, grad: Any, argnums: Argnums, scope: dict[st
             otherwise = f"mg.logistic.{name}"
         return known(value) or _lambda(value) or otherwise
 
-    def literal(value: Any) -> str:
+    def literal(value: object) -> str:
         if isinstance(value, dict):
             return "{" + ", ".join(f"{key!r}: {literal(x)}" for key, x in value.items()) + "}"
         if isinstance(value, list | tuple):
@@ -39,10 +41,10 @@ def reproduction(f: Any, point: Any, grad: Any, argnums: Argnums, scope: dict[st
             if hasattr(value, "_fields"):
                 return f"{type(value).__name__}({inside})"
             return f"[{inside}]" if isinstance(value, list) else f"({inside}{',' * bool(value)})"
-        if not isinstance(value, np.ndarray | np.generic | float):
-            return (
-                repr(value) if isinstance(value, int | str | None) else known(value) or repr(value)
-            )
+        if isinstance(value, int | str | None):
+            return repr(value)
+        if not (is_array(value) or is_number(value)):
+            return known(value) or repr(value)
         array = np.asarray(value)
         dtype = "" if array.dtype == float else f", dtype={str(array.dtype)!r}"
         if array.size > LONG and (name := known(value)):
@@ -52,7 +54,7 @@ def reproduction(f: Any, point: Any, grad: Any, argnums: Argnums, scope: dict[st
         text = repr(array.tolist())
         if array.dtype.kind == "f":
             text = re.sub("nan|inf", r"np.\g<0>", text)
-        if isinstance(value, np.ndarray):
+        if is_array(value):
             return f"np.array({text}{dtype})"
         return f"np.{array.dtype}({text})" if isinstance(value, np.generic) else text
 
@@ -66,7 +68,7 @@ def reproduction(f: Any, point: Any, grad: Any, argnums: Argnums, scope: dict[st
     return f"import numpy as np\nimport microgrid as mg\n\n{call}\n)\nassert report, str(report)"
 
 
-def _lambda(function: Any) -> str | None:
+def _lambda(function: Function) -> str | None:
     """The source of a lambda that was written in the call, and so has no name."""
     code = getattr(function, "__code__", None)
     if code is None or code.co_name != "<lambda>":

@@ -16,7 +16,9 @@ from hypothesis.extra import numpy as arrays
 import microgrid
 
 from ..graph.errors import InputError
+from ..origins.quiet import quietly
 from ..transforms import trees
+from .problem import as_leaf
 
 _SEEDS = st.integers(0, 2**16 - 1)
 
@@ -47,7 +49,7 @@ def indices(shape: tuple[int, ...]) -> st.SearchStrategy[Any]:
 
 
 @st.composite
-def like(draw: st.DrawFn, example: Any, *, near: bool = False) -> Any:
+def like(draw: st.DrawFn, example: trees.Tree, *, near: bool = False) -> trees.Tree:
     """Values with the structure, shapes and dtypes of `example`, shrinking towards it.
 
     Signs, zeros and scales vary, or with `near` each entry moves by a few percent at most. An array
@@ -77,9 +79,7 @@ def like(draw: st.DrawFn, example: Any, *, near: bool = False) -> Any:
             values = np.clip(
                 values if dtype.kind == "f" else values.round(), limits.min, limits.max
             )
-        if isinstance(leaf, int | float | np.generic):
-            return type(leaf)(values)
-        return np.asarray(values).astype(dtype)
+        return as_leaf(values, leaf)
 
     return trees.transform(
         lambda leaf: vary(np.array(leaf)).tolist() if trees.is_table(leaf) else vary(leaf),
@@ -244,8 +244,7 @@ def graphs(
         for letter, at in ("x", first), ("y", second):
             chosen[letter], chosen[letter.upper()] = known[at % len(known)], whole[at % len(whole)]
         code = "".join(chosen.get(word, word) for word in re.split(r"(\w+)", step))
-        with np.errstate(all="ignore"):
-            exec(code, scope, values)
+        quietly(exec, code, scope, values)
         if np.max(abs(values[new])) > 15:  # left out, so that no later step overflows
             del values[new]
             continue

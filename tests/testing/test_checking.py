@@ -202,16 +202,97 @@ def test_a_table_of_data_works_as_an_array_or_by_its_labels():
     assert mg.gradcheck(lambda w, data: np.sum(w * data["age"]), x, table)
 
 
-@pytest.mark.parametrize(
-    ("f", "x", "right"),
-    [
-        (lambda x: np.sum(x**2), [1e-6, 1, 1e6], lambda x: 2 * x),
-        (lambda x: 1 + 1e-18 * np.sum(x), [0.5, 2, 3], lambda x: np.full(3, 1e-18)),
-    ],
-)
-def test_the_wrong_sign_on_a_slope_too_small_to_see_does_not_pass(f, x, right):
-    assert mg.gradcheck(f, np.array(x), grad=right)
-    assert not mg.gradcheck(f, np.array(x), grad=lambda x: right(x) * [-1, 1, 1])
+def unfollowable(f):
+    return lambda x: f(np.array([math.fsum([entry]) for entry in x]))
+
+
+UNSEEN = [
+    (squares, np.array([1e-6, 1, 1e6]), lambda x: 2 * x),
+    (squares, np.r_[1e-9, np.linspace(1e5, 1e6, 200)], lambda x: 2 * x),
+    (lambda x: 1 + 1e-18 * np.sum(x), np.array([0.5, 2, 3]), lambda x: np.full(3, 1e-18)),
+]
+
+
+def spoilt(right, factor):
+    return lambda x: right(x) * np.r_[factor, np.ones(len(x) - 1)]
+
+
+@pytest.mark.parametrize(("f", "x", "right"), UNSEEN)
+def test_a_slope_too_small_to_see_is_judged_by_our_own_gradient(f, x, right):
+    assert mg.gradcheck(f, x, grad=right)
+    for factor in (-1, 0, 2, 1.001):
+        assert mg.gradcheck(f, x, grad=spoilt(right, factor)).blame == "dx"
+
+
+@pytest.mark.parametrize(("f", "x", "right"), UNSEEN)
+def test_a_slope_too_small_to_see_is_otherwise_inconclusive(f, x, right):
+    for factor in (1, -1, 2):
+        report = mg.gradcheck(unfollowable(f), x, grad=spoilt(right, factor))
+        assert report.verdict == "inconclusive", report
+
+
+@pytest.mark.parametrize("size", [3, 300])
+def test_zero_slopes_pass_where_f_cannot_be_followed(size):
+    point = np.resize([1.5, -2, 0.7], size)
+    f = unfollowable(lambda x: squares(np.maximum(x, 0)))
+    assert mg.gradcheck(f, point, grad=lambda x: 2 * np.maximum(x, 0))
+    assert mg.gradcheck(unfollowable(squares), np.maximum(point, 0), grad=lambda x: 2 * x)
+
+
+def test_a_users_rule_does_not_vouch_for_itself_where_it_is_unseen():
+    square = mg.operation(np.square, lambda g, out, x: g * np.where(x < 1e-3, 3 * x, 2 * x))
+    assert not mg.gradcheck(lambda x: np.sum(square(x)), np.array([1e-6, 1, 1e6]))
+
+
+def test_subnormal_rounding_is_no_failure():
+    def f(x):
+        h = x * 1e20
+        return np.sum(h * 1e-23) * 1e-20
+
+    def grad(x):
+        dh = np.full(3, 1e-23, np.float32) * np.float32(1e-20)  # about 7 bits are left
+        return {"dh": dh, "dx": dh * np.float32(1e20)}
+
+    assert mg.gradcheck(f, x.astype(np.float32), grad=grad).verdict != "fail"
+
+
+def test_an_unseen_kink_is_no_failure():
+    def f(x):
+        return 1e-20 * np.maximum(x[0], 0) + x[1]
+
+    for side in (np.greater, np.greater_equal):
+        report = mg.gradcheck(f, [0.0, 1.0], grad=lambda x, s=side: [1e-20 * s(x[0], 0), 1])
+        assert report.verdict != "fail", report
+
+
+@pytest.mark.parametrize("point", [x, np.ones(3), np.zeros(3)])  # the last two hide the branch
+def test_the_plain_call_is_judged_where_nodes_take_another_branch(point):
+    def f(x):
+        z = x * x if type(x) is np.ndarray else x
+        return np.sum(z)
+
+    report = mg.gradcheck(f, point, grad=lambda x: {"dx": 2 * x, "dz": np.ones(3)})
+    assert report
+    assert "plain call" in report.notes[0]
+    assert mg.gradcheck(f, point, grad=np.ones_like).verdict == "fail"
+    assert mg.gradcheck(f, point).verdict == "fail"
+
+
+def test_a_small_term_that_nodes_skip_is_noticed():
+    def f(x):
+        decay = 1e-5 * squares(x) if type(x) is np.ndarray else 0
+        return np.sum(np.log(1 + np.exp(x))) + decay
+
+    assert mg.gradcheck(f, x, grad=lambda x: mg.sigmoid(x) + 2e-5 * x)
+    assert mg.gradcheck(f, x, grad=mg.sigmoid).verdict == "fail"
+
+
+def test_pandas_keeps_its_meaning():
+    data = pd.Series([1.0, 2.0, 3.0])  # its variance divides by 2, and an array's by 3
+    for k, verdict in ((2, "pass"), (4 / 3, "fail")):
+        given = mg.gradcheck(lambda w, s: (w * s).var(), 1.0, data, grad=lambda w, s, k=k: k * w)
+        varied = mg.gradcheck(lambda s: s.var(), data, grad=lambda s, k=k: k / 2 * (s - s.mean()))
+        assert given.verdict == varied.verdict == verdict
 
 
 def test_a_key_for_an_argument_outside_argnums_is_checked_too():

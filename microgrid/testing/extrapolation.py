@@ -1,18 +1,24 @@
 """Measures the slope of a function of one number, with an error bar, from its values alone.
 
-Central differences are taken down a ladder of steps. Each three neighbouring rungs give an
-extrapolated slope, and what a smooth curve cannot explain of their values gives its error.
+Central differences are taken at a decreasing sequence of steps. Richardson extrapolation over each
+three in a row gives a slope, and the part of their values that no smooth curve fits gives its
+error. Long steps suffer from truncation and short ones from rounding, so the best lies between.
 """
 
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-RATIO = 4.7  # between steps; not a round number, so that rungs round and alias independently
-RUNGS = 24  # enough to span the digits of a float64
-SAFETY = 4.0  # an error bar is this many times the error estimated
-GOAL = 1e-7  # the relative error at which there is no need to look further
-ENOUGH = 5e-5  # the relative error to settle for when smaller steps stop helping
+from .rounding import AGREEMENT, MARGIN, MATERIAL
+
+RATIO = 4.7  # between steps. It is not round, so that they round and alias independently
+CLOSE_RATIO = 1.83  # the same, where only a narrow range of steps is of any use
+STEPS = 24  # at that ratio, enough to span the digits of a float64
+ENOUGH = 5e-5  # the relative error to settle for: a tenth of the least mistake to be found
+# Grades of a relative error. Noise seldom fits a smooth curve to one digit, and hardly ever to two.
+ONE_DIGIT, TWO_DIGITS = 0.1, 0.01
+NEGLIGIBLE = 1e-10  # a linear term this small beside the change in f is rounding in the others
+FAR = 1e3  # a ratio that no error of estimation explains
 
 
 @dataclass
@@ -31,18 +37,20 @@ class Slope:
 
     @property
     def flat(self) -> bool:
-        """Whether the function stood still, with no sign that coarse rounding held it there."""
-        return not self.change and self.error * self.step <= 2 * SAFETY * self.rounding
+        """Whether the function did not change, with no sign that coarse rounding is the cause."""
+        return not self.change and self.error * self.step <= 2 * MARGIN * self.rounding
 
     @property
     def stationary(self) -> bool:
         """Whether the slope explains next to none of the function's movement."""
-        return (abs(self.value) + self.error) * self.step < 1e-10 * self.change
+        return (abs(self.value) + self.error) * self.step < NEGLIGIBLE * self.change
 
     def within(self, fraction: float) -> bool:
+        """Whether the relative error is below `fraction`."""
         return self.error < fraction * abs(self.value)
 
     def admits(self, value: float, allowance: float = 0.0) -> bool:
+        """Whether `value` lies within the error bar, widened by `allowance`."""
         return not abs(value - self.value) > self.error + allowance
 
 
@@ -58,34 +66,34 @@ class Line:
     quantum: float = math.inf  # the least change seen where f rose one way and fell the other
 
     def descend(
-        self, step: float, rungs: int = RUNGS, patience: int = 0, ratio: float = RATIO
+        self, step: float, count: int = STEPS, patience: int = 0, ratio: float = RATIO
     ) -> list[Slope]:
-        """Estimate at ever smaller steps, until `patience` rungs after that stops helping."""
+        """Estimate at ever smaller steps, until `patience` steps after the error stops falling."""
         found: list[Slope] = []
-        ladder: list[tuple[float, float, float]] = []
+        samples: list[tuple[float, float, float]] = []
         bend, least = math.nan, math.inf
-        for _ in range(rungs):
+        for _ in range(count):
             exact = (abs(self.origin) + step) - abs(self.origin)
-            if exact <= 4 * math.ulp(self.origin):
+            if exact <= MARGIN * math.ulp(self.origin):
                 break
             up, down = self.rise(exact), self.rise(-exact)
             if not math.isfinite(up - down):
-                ladder.clear()
+                samples.clear()
                 step /= ratio**2
                 continue
             if up < 0 < down or down < 0 < up:
                 self.quantum = min(self.quantum, abs(up), abs(down))
-            ladder.append((exact, up, down))
+            samples.append((exact, up, down))
             step /= ratio
-            if len(ladder) < 3:
+            if len(samples) < 3:
                 continue
-            slope, bend = self._extrapolate(ladder[-3:], bend)
+            slope, bend = self._extrapolate(samples[-3:], bend)
             if not math.isfinite(slope.error):
                 continue
             found.append(slope)
             size = max(abs(slope.value), self.size)
             stalled = least < min(slope.error, ENOUGH * size)
-            if stalled or slope.error < GOAL * size or slope.misfit <= 4 * slope.rounding:
+            if stalled or slope.error < AGREEMENT * size or slope.misfit <= MARGIN * slope.rounding:
                 patience -= 1
                 if patience < 0 or not slope.change:
                     break
@@ -93,10 +101,10 @@ class Line:
         return found
 
     def _extrapolate(
-        self, rungs: list[tuple[float, float, float]], earlier_bend: float
+        self, samples: list[tuple[float, float, float]], earlier_bend: float
     ) -> tuple[Slope, float]:
         """Give the slope at step zero, and the bend: the right slope less the left."""
-        (wide, up0, down0), (middle, up1, down1), (step, up2, down2) = rungs
+        (wide, up0, down0), (middle, up1, down1), (step, up2, down2) = samples
         far, near = wide / step, middle / step
         # The central difference is a series in step², and the bend in odd powers of the step.
         odd0, odd1, odd2 = (up0 - down0) / far / 2, (up1 - down1) / near / 2, (up2 - down2) / 2
@@ -109,11 +117,12 @@ class Line:
         bend = (even2 - even1 + weight * (even0 - even1)) / unit / step
         rounding = self.rounding(max(abs(up2), abs(down2)), value)
         misfit = abs(fine - coarse) + abs(bend) * step
-        error = SAFETY * (misfit + rounding) / step
+        error = MARGIN * (misfit + rounding) / step
         drift = abs(bend - earlier_bend) + (abs(fine - coarse) + rounding) / step
-        kink = drift < 0.01 * abs(bend)
+        # The bend of a smooth function shrinks with the step. At a kink it stays the same.
+        kink = drift < TWO_DIGITS * abs(bend)
         if kink:
-            error = abs(bend) / 2 + SAFETY * drift
+            error = abs(bend) / 2 + MARGIN * drift
         change = max(abs(up0), abs(down0), abs(up1), abs(down1), abs(up2), abs(down2))
         turn = max(abs(even1) - misfit - rounding, 0) / step
         still = up2 == down2 == 0
@@ -126,15 +135,15 @@ class Line:
         if patience or not (best.kink or best.within(ENOUGH)):
             found += self.descend(reach, patience=patience)
             best = self.choose(found, claim)
-        if not (best.kink or best.within(ENOUGH)) and best.within(0.3):
+        if not (best.kink or best.within(ENOUGH)) and best.within(3 * ONE_DIGIT):
             found += self.refine(best, reach)
             best = self.choose(found, claim)
         for _ in range(3):
-            if best.kink or best.within(ENOUGH) or not best.within(1) or best.step < reach / 1e3:
+            if best.kink or best.within(ENOUGH) or not best.within(1) or best.step < reach / FAR:
                 break
-            # Steps this long can stride over a feature, so they may confirm but not refute.
+            # A step this long can pass over a feature of f, so it may confirm a claim only.
             reach *= RATIO**2.5
-            found += self.descend(reach, rungs=5)
+            found += self.descend(reach, count=5)
             wider = self.choose(found, claim)
             if not wider.admits(claim, ENOUGH * abs(claim)):
                 break
@@ -142,37 +151,42 @@ class Line:
         return best
 
     def refine(self, best: Slope, reach: float) -> list[Slope]:
-        """Try close rungs, which find the narrow gap between truncation and heavy rounding."""
-        return self.descend(min(best.step * 53, reach), rungs=8, patience=1, ratio=1.83)
+        """Try closely spaced steps, to find the narrow range between truncation and rounding."""
+        return self.descend(
+            min(best.step * RATIO**2.5, reach), count=8, patience=1, ratio=CLOSE_RATIO
+        )
 
     def choose(self, found: list[Slope], claim: float) -> Slope:
-        """Pick the estimate to believe. The claim only settles which rival readings matter."""
-        # A function that stands still over short steps may just be coarsely rounded.
-        fine_grained = self.quantum < 1e-4 * self.height or any(s.within(0.03) for s in found)
+        """The best estimate. Its error is widened where a conflicting one supports `claim`."""
+        # A function that is constant over short steps may only be coarsely rounded.
+        fine_grained = self.quantum < MATERIAL * self.height or any(
+            s.within(3 * TWO_DIGITS) for s in found
+        )
         stairs = self.quantum < math.inf and (claim != 0 or fine_grained)
         noise, slopes = 0.0, []
         for slope in sorted(found, key=lambda slope: slope.step):
-            # Whatever roughness shorter steps met is there in the longer ones too.
-            floor = SAFETY * (self.quantum if stairs and slope.still else noise) / slope.step
+            # The noise that was measured at shorter steps is present at longer ones too.
+            floor = MARGIN * (self.quantum if stairs and slope.still else noise) / slope.step
             slopes.append(replace(slope, error=floor) if floor > slope.error else slope)
             if not slope.kink:
                 noise = max(noise, slope.misfit)
         if not slopes:
             return Slope()
         best = min(slopes, key=lambda slope: slope.error)
-        for slope in reversed(slopes):
-            sound = slope.kink or slope.within(0.1) or not slope.change
+        for slope in reversed(slopes):  # where sound estimates conflict, the shorter step is right
+            sound = slope.kink or slope.within(ONE_DIGIT) or not slope.change
             better = slope.error < best.error or not best.admits(slope.value, slope.error)
             if slope.step < best.step and sound and better:
                 best = slope
         for slope in slopes:
-            rival = slope.within(1e-2) and slope.admits(claim)
+            rival = slope.within(TWO_DIGITS) and slope.admits(claim)
             if rival and not best.admits(slope.value, slope.error):
                 return replace(best, error=abs(slope.value - best.value) + slope.error)
         roughness = max(slope.misfit for slope in [best, *slopes[:3]] if slope.step <= best.step)
-        chaotic = roughness > max(0.05 * best.change, 1e3 * best.rounding)
-        # A ragged reading may have stridden over a feature that shorter steps were too weak to see.
-        ragged = not best.within(0.01) and best.misfit > max(1e-3 * best.change, 3 * best.rounding)
+        chaotic = roughness > max(ONE_DIGIT / 2 * best.change, FAR * best.rounding)
+        # A poor fit may span a feature of f that rounding hid from the shorter steps.
+        ragged = best.misfit > max(best.change / FAR, 3 * best.rounding)
+        ragged = ragged and not best.within(TWO_DIGITS)
         shorter = [slope for slope in slopes if slope.step < best.step and slope.admits(claim)]
         if best.kink:
             unsure = claim == 0 and not best.admits(0) and any(slope.still for slope in shorter)

@@ -1,11 +1,13 @@
-"""The finite-difference witness, on right gradients, planted errors and undecidable functions."""
+"""Finite differences on right gradients, planted errors and undecidable functions."""
 
 import math
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
-from microgrid.testing.differences import examine, measure
+from microgrid.origins.quiet import quietly
+from microgrid.testing.finite_differences import Differences, examine
 
 SINGLE = np.finfo(np.float32).eps
 
@@ -14,9 +16,20 @@ def sigmoid(z):
     return np.exp(-np.logaddexp(0, -z))
 
 
+def judged(f, point, claimed, precision=2.0**-52, slack=0.0, thorough=False):
+    """The evidence, with the entries measured to be wrong and the number of calls."""
+    point, claimed = np.array(point, float, ndmin=1), np.array(claimed, float, ndmin=1)
+    calls = []
+    differences = quietly(Differences, lambda x: calls.append(1) or f(x), point)
+    evidence = quietly(examine, differences, claimed, float(precision), slack, thorough)
+    gaps = quietly(lambda: abs(differences.slopes - claimed) - 1e-4 * abs(differences.slopes))
+    wrong = np.flatnonzero((gaps > differences.errors) | ~np.isfinite(claimed)).tolist()
+    return SimpleNamespace(**evidence._asdict(), wrong=wrong, calls=len(calls))
+
+
 def check(f, point, claimed, **options):
     """Examine the sum of an elementwise function."""
-    return examine(lambda x: np.sum(f(x)), np.atleast_1d(point), np.atleast_1d(claimed), **options)
+    return judged(lambda x: np.sum(f(x)), point, claimed, **options)
 
 
 def smooth_cases():
@@ -101,8 +114,9 @@ def test_saturated_entries_beside_others(z):
     assert check(lambda z: np.logaddexp(0, -z), z, -sigmoid(-np.array(z))).verdict == "pass"
 
 
-def test_a_slope_lost_in_the_value_passes_only_if_it_is_tiny_itself():
-    assert check(lambda z: 800 + np.logaddexp(0, -z), 46.0, -sigmoid(-46.0)).verdict == "pass"
+def test_a_slope_lost_in_the_value_is_inconclusive():
+    lost = check(lambda z: 800 + np.logaddexp(0, -z), 46.0, -sigmoid(-46.0), thorough=True)
+    assert lost.verdict == "inconclusive"
     for claim in (1.0, -1.0):
         assert check(lambda x: 1e20 + x, 0.5, claim).verdict == "inconclusive"
 
@@ -198,7 +212,7 @@ def test_a_million_parameters_of_a_relu_network_take_under_a_hundred_calls():
         return np.mean((v @ np.maximum(flat.reshape(W.shape) @ X, 0)) ** 2)
 
     dZ = v.T @ (v @ np.maximum(W @ X, 0)) / 8 * (W @ X > 0)
-    evidence = examine(cost, W.ravel(), (dZ @ X.T).ravel())
+    evidence = judged(cost, W.ravel(), (dZ @ X.T).ravel())
     assert evidence.verdict == "pass" and evidence.calls < 100
 
 
@@ -221,12 +235,9 @@ def test_easy_entries_are_cheap_and_the_point_is_left_alone():
     assert (x == before).all()
 
 
-def test_measure_brackets_the_chosen_slopes():
+def test_the_error_bar_brackets_the_slope():
     x = np.array([0.0, 1.0, -2.0])
-    slopes, errors = measure(lambda x: np.exp(x).sum(), x, [2, 0])
-    assert (np.abs(slopes - np.exp(x[[2, 0]])) <= errors).all() and (errors < 1e-6).all()
-
-
-def test_mismatched_lengths_are_refused():
-    with pytest.raises(ValueError, match="one length"):
-        examine(np.sum, np.ones(3), np.ones(2))
+    differences = Differences(lambda x: np.exp(x).sum(), x)
+    for index in range(3):
+        slope = differences.entry(index)
+        assert abs(slope.value - np.exp(x[index])) <= slope.error < 1e-6

@@ -1,0 +1,282 @@
+"""The verdict on each claimed gradient.
+
+Finite differences decide wherever they can see the slope. An entry that they cannot see is judged
+by microgrid's own gradient, the reference. If there is none to trust, it is inconclusive.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ..graph.arrays import Array, Operand, shape_of
+from ..graph.backward import Gradients, fit
+from ..graph.vertex import Vertex
+from ..ops.custom import Custom
+from ..ops.indexing import getitem
+from ..origins.notes import is_bypassed
+from ..transforms import trees
+from ..transforms.function import Function
+from .causes import TrueGradient
+from .finite_differences import ROUGH, ROUNDED, UNSEEN, Differences, ScalarFunction, examine
+from .problem import Claim, Problem
+from .replay import altered, cancellation, forward
+from .report import Verdict
+from .rounding import DOUBLE, MARGIN, MATERIAL, PRECISE, ULPS, epsilon_of, noises, spread, tolerance
+
+MOST_MEASURED = 64  # entries of a large wrong gradient, to tell how it is wrong
+MOST_USES = 200  # of users' operations, to check one by one
+
+
+@dataclass(eq=False)
+class Finding:
+    """The verdict on one claim."""
+
+    claim: Claim
+    verdict: Verdict
+    reason: str = ""  # why it is inconclusive
+    truth: TrueGradient | None = None  # if it fails
+    scale: int = 1  # m if it is yet to be divided by m, or 0 if it is right either way
+
+
+def judge(
+    claim: Claim, f: ScalarFunction, precision: float, slack: Operand, thorough: bool = True
+) -> Finding:
+    """Compare a claim with the slopes of `f`, as `examine` does. If it fails, find the true one."""
+    shape, claimed, reference = claim.at.shape, claim.value.ravel(), claim.reference
+    differences, slack = Differences(f, claim.at.ravel()), np.broadcast_to(slack, shape)
+    if claim.value.shape == shape:
+        evidence = examine(differences, claimed, precision, slack.ravel(), thorough)
+        if evidence.verdict != "fail":
+            return Finding(claim, *evidence)
+    if np.isfinite(claimed).all():
+        unmeasured = np.flatnonzero(np.isnan(differences.slopes))
+        for index in np.random.default_rng(0).permutation(unmeasured)[:MOST_MEASURED]:
+            differences.entry(index)
+    allowed = MARGIN * np.nan_to_num(differences.errors).reshape(shape) + slack
+    truth = TrueGradient(differences.slopes.reshape(shape), allowed, tolerance(precision))
+    if reference is not None and np.isfinite(reference).all() and truth.matches(reference):
+        truth = replace(truth, values=reference, allowed=slack)  # it has every entry, and exactly
+    return Finding(claim, "fail", truth=truth)
+
+
+def judge_rule(vertex: Vertex, at: int, g: Operand, precision: float) -> Finding:
+    """Check one derivative of one operation alone, at the operands that it was given."""
+    step = altered(vertex, {})
+    step.value, operand = forward(step), np.array(step.operands[at], float)
+
+    def f(entries: Array) -> float:
+        operands = list(step.operands)
+        operands[at] = entries.reshape(operand.shape)[()]
+        return float(np.sum(g * step.op.forward(*operands, **step.settings)))
+
+    share = slack = np.zeros_like(operand)
+    if step.op.has_derivative(at):
+        share = np.asarray(fit(step.op.derive(step, at, g), operand))
+        gaps = [fit(abs(cancellation(step, at, g, noise)), operand) for noise in noises(precision)]
+        slack = np.max(gaps, axis=0)
+    return judge(Claim(vertex.op.name, share, operand, vertex.inputs[at]), f, precision, slack)
+
+
+def cotangent(vertex: Vertex) -> Operand:
+    """A seeded gradient for the result of a step, with both signs and no small entry."""
+    random, shape = np.random.default_rng(0), shape_of(vertex.value)
+    return (random.uniform(0.5, 1.5, shape) * random.choice([-1, 1], shape))[()]
+
+
+def checkable_inputs(vertex: Vertex) -> list[int]:
+    """The positions of the inputs by which a step should have a derivative."""
+    active = [at for at, source in enumerate(vertex.inputs) if source and source.active]
+    return [at for at in active if vertex.op.has_derivative(at) or isinstance(vertex.op, Custom)]
+
+
+class Checker:
+    """Judges what `grad` returns for a problem.
+
+    `precision` is the machine epsilon of the user's dtypes. `epsilon` is that of the claims, which
+    are taken in float64 if that gives the same values with less rounding.
+    """
+
+    def __init__(self, problem: Problem, grad: Function) -> None:
+        self.problem, self.graph, self.grad, self.wide = problem, problem.graph, grad, False
+        self.claims = self._claimed(problem.point)
+        inside = self.graph.epsilon if self.graph else DOUBLE
+        arrays = [each for each in trees.flatten(problem.args) if hasattr(each, "__array__")]
+        given = epsilon_of([*arrays, *(each.value for each in self.claims)])
+        self.precision = self.epsilon = max(inside, given)
+        if self.precision > inside == DOUBLE:
+            self._widen()
+
+    def _claimed(self, point: Array) -> list[Claim]:
+        return self.problem.claims(self.grad(*self.problem.arguments(point, self.wide)))
+
+    def _widen(self) -> None:
+        """Move to float64, unless `grad` refuses it or computes something else there."""
+        try:
+            claims = self.problem.claims(self.grad(*self.problem.arguments(self.problem.point)))
+        except (TypeError, ValueError):  # compiled code may take one dtype only
+            return
+        for narrow, wide in zip(self.claims, claims, strict=True):
+            same = TrueGradient(wide.value, self.slack(narrow), tolerance(self.precision))
+            usable = epsilon_of([wide.value]) == DOUBLE and np.isfinite(wide.value).all()
+            if not (usable and same.matches(narrow.value)):
+                return
+        self.claims, self.wide, self.epsilon = claims, True, DOUBLE
+        for stale in ("_replayed", "_perturbed"):
+            vars(self).pop(stale, None)
+
+    def findings(self) -> list[Finding]:
+        """The inputs' findings, and then the intermediates', from the result backward."""
+        inputs = [claim for claim in self.claims if claim.part]
+        inner = {claim: claim.vertex for claim in self.claims if claim.vertex and not claim.part}
+        passed = self._all_pass(inputs)
+        found = [Finding(claim, "pass") if passed else self._input(claim) for claim in inputs]
+        found = list(map(self._by_reference, found))
+        counts = self.graph.counts if self.graph and inner else []
+        for claim, vertex in sorted(inner.items(), key=lambda pair: pair[1].age):
+            found.append(self._intermediate(claim, vertex, counts))
+            if found[-1].verdict == "pass" and claim.at.size > 1 and found[-1].scale:
+                # The first step settles whether the division by m is left for later.
+                counts = [found[-1].scale] if found[-1].scale > 1 else []
+        return found
+
+    def _all_pass(self, inputs: list[Claim]) -> bool:
+        """The short cut for right gradients: all the inputs at once, with no slack."""
+        problem = self.problem
+        if len(inputs) != len(problem.leaves) or any(c.value.shape != c.at.shape for c in inputs):
+            return False
+        joined = np.empty_like(problem.point)
+        for claim in inputs:
+            joined[claim.part] = claim.value.ravel()
+        differences = Differences(problem.result, problem.point)
+        return examine(differences, joined, self.precision, 0, not self._trusted).verdict == "pass"
+
+    def _judge(self, claim: Claim, slack: Operand) -> Finding:
+        f = self.problem.function_of(claim)
+        return judge(claim, f, self.precision, slack, thorough=not self._trusted)
+
+    def _input(self, claim: Claim) -> Finding:
+        slack, reference = self.slack(claim), claim.reference
+        finding = self._judge(claim, slack)
+        comparable = finding.reason == ROUNDED and reference is not None
+        if not comparable or np.any(abs(claim.value - reference) > slack):
+            return finding
+        # Rounding could explain the gap, as in a saturated `a - y`, or could be hiding a mistake.
+        # Only a mistake is off by the same factor a little way off.
+        ratio, ratio_nearby = claim.value / reference, np.divide(*self._nearby(claim))
+        if np.any((abs(ratio_nearby - ratio) < PRECISE * abs(ratio)) & (abs(ratio - 1) > MATERIAL)):
+            return self._judge(claim, 0)
+        confirmed = self._judge(replace(claim, value=reference), 0).verdict == "pass"
+        return Finding(claim, "pass") if confirmed else finding
+
+    def _intermediate(self, claim: Claim, vertex: Vertex, counts: list[int]) -> Finding:
+        if vertex.op is getitem and vertex.inputs[0] in self.problem.variables:
+            counts = []  # it is part of an input, whose gradient must be divided by m already
+        reference, truth = claim.reference, None
+        # Two independent derivations that agree need no differences.
+        if reference is not None and self.graph and not self.graph.custom:
+            if is_bypassed(vertex) and claim.value.shape == claim.at.shape:
+                # Where `a` has rounded to 1 or is about to underflow, the textbook's da is 0/0.
+                edge = (abs(1 - claim.at) < self.epsilon) | (abs(claim.at) < self.epsilon**5)
+                lost = edge & ~np.isfinite(claim.value) | ~np.isfinite(reference)
+                reference = np.where(lost, np.nan, reference)
+            for allowed in (lambda: 0, lambda: self.slack(claim)):  # the second is costly
+                truth = TrueGradient(reference, allowed(), MARGIN * ULPS * self.precision)
+                if fitting := [m for m in (1, *counts) if truth.times(m).matches(claim.value)]:
+                    return Finding(claim, "pass", scale=fitting[0] if len(fitting) == 1 else 0)
+        finding = self._judge(claim, slack := self.slack(claim))
+        if truth and finding.verdict == "inconclusive" and is_bypassed(vertex):
+            return Finding(claim, "fail", truth=truth)  # stable forms are smooth: it is no kink
+        for m in counts if finding.truth else ():
+            if self._judge(replace(claim, value=claim.value / m), slack).verdict == "pass":
+                return self._by_reference(Finding(claim, "pass", scale=m))
+        return self._by_reference(finding, counts)
+
+    def _by_reference(self, finding: Finding, counts: Sequence[int] = ()) -> Finding:
+        """Judge by the reference those entries in which differences found no fault."""
+        claim, reference = finding.claim, finding.claim.reference
+        undisputed = finding.verdict == "pass" or finding.reason in (ROUGH, ROUNDED)
+        if reference is None or not (undisputed and self._trusted):
+            return finding
+        m = min((finding.scale, *counts), key=lambda m: np.sum(abs(claim.value / m - reference)))
+        gap = abs(claim.value / m - reference)
+        # A formula that squares a term gives 0 from the square root of the least float down.
+        underflow = np.finfo(claim.value.dtype).tiny ** np.where(claim.value == 0, 0.5, 1)
+        allowed = max(MATERIAL, tolerance(self.epsilon)) * abs(reference) + underflow
+        if np.any(gap > allowed):  # only then is the slack worth measuring
+            allowed = allowed + 2 * MARGIN * self.slack(claim)
+        if not np.any(wrong := gap > allowed):
+            return finding
+        # Two right gradients can differ at a kink, but then they agree a little way off.
+        theirs, ours = self._nearby(claim)
+        lasting = abs(theirs / m - ours) > np.maximum(gap / 2, MATERIAL * abs(ours))
+        differences = Differences(self.problem.function_of(claim), claim.at.ravel())
+        for index in np.flatnonzero(wrong & lasting)[:MOST_MEASURED]:
+            slope = differences.entry(index)
+            leeway = MARGIN * slope.error + allowed.flat[index]
+            if not slope.kink and slope.admits(reference.flat[index], leeway):
+                truth = TrueGradient(reference, self.slack(claim), tolerance(self.precision))
+                return Finding(claim, "fail", truth=truth)
+        return Finding(claim, "inconclusive", finding.reason or UNSEEN)
+
+    @functools.cached_property
+    def _trusted(self) -> bool:
+        """Whether the reference is the slope: no `stop_gradient`, and users' rules pass."""
+        graph = self.graph
+        if not (graph and graph.gradients) or graph.stops or len(graph.custom) > MOST_USES:
+            return False
+        return all(
+            judge_rule(vertex, at, cotangent(vertex), graph.epsilon).verdict == "pass"
+            for vertex in graph.custom
+            for at in checkable_inputs(vertex)
+        )
+
+    def _nearby(self, claim: Claim) -> tuple[Array, Array]:
+        """The claim and the reference a little way off, or NaN where they cannot be had."""
+        problem = self.problem
+        with contextlib.suppress(Exception):  # that point may be outside the domain
+            there = Problem(problem.f, problem.arguments(problem.nearby), problem.argnums).follow()
+            claims = there.claims(self.grad(*problem.arguments(problem.nearby, self.wide)))
+            other = next(each for each in claims if each.name == claim.name)
+            if other.value.shape == other.reference.shape == claim.at.shape:
+                return other.value, other.reference
+        return np.array(np.nan), np.array(np.nan)
+
+    def slack(self, claim: Claim) -> Operand:
+        """How far rounding alone could move each entry of a right gradient.
+
+        That is measured twice: on `grad` with its inputs perturbed, and on microgrid's backward
+        pass with every step perturbed.
+        """
+        if claim.value.shape != claim.at.shape:
+            return 0.0
+        slack = spread([run.get(claim.name, claim.value) for run in self._perturbed], claim.value)
+        if claim.reference is None or claim.vertex is None:
+            return slack
+        exact, *noisy = (run.get(claim.vertex, 0 * slack) for run in self._replayed)
+        slack = np.maximum(slack, spread(noisy, exact))
+        if is_bypassed(claim.vertex):  # 1 - a keeps few digits of an `a` near 1
+            lost = ULPS * self.epsilon * abs(claim.at * claim.reference / (1 - claim.at))
+            slack = slack + np.nan_to_num(lost, posinf=0)
+        return slack
+
+    @functools.cached_property
+    def _replayed(self) -> list[Gradients]:
+        assert self.graph
+        return [self.graph.pulled({}), *(self.graph.pulled({}, x) for x in noises(self.epsilon))]
+
+    @functools.cached_property
+    def _perturbed(self) -> list[dict[str, Array]]:
+        """The claims at points that differ from this one by rounding. Empty if they are random."""
+        point = self.problem.point
+        points = [point, *(point + noise(point) for noise in noises(self.epsilon))]
+        try:
+            again, *runs = ({each.name: each.value for each in self._claimed(at)} for at in points)
+        except (ArithmeticError, ValueError):  # the point is on the edge of the domain
+            return []
+        steady = all(np.array_equal(again[c.name], c.value, equal_nan=True) for c in self.claims)
+        return runs if steady else []
