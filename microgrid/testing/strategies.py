@@ -13,8 +13,6 @@ import numpy as np
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
-import microgrid
-
 from ..graph.errors import InputError
 from ..origins.quiet import quietly
 from ..transforms import trees
@@ -232,7 +230,9 @@ def graphs(
     )
     back = st.integers(0, 3)
     moves = st.tuples(st.sampled_from(steps), back, back)
-    scope = {"np": np, "mg": microgrid, **(names or {})}
+    scope: dict[str, Any] = {}
+    exec("import numpy as np, microgrid as mg", scope)  # the steps are written as a user's code is
+    scope |= names or {}
     values = {f"x{at}": value for at, value in enumerate(args, 1)}
     lines, unused = [f"def f({', '.join(values)}):"], list(values)
 
