@@ -2,54 +2,38 @@
 
 from __future__ import annotations
 
-import enum
 import functools
 import os
 import threading
-from collections import deque
-from collections.abc import Callable
+from collections import defaultdict, deque
 from types import FunctionType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-import numpy as np
-
-from ..arraylike.operands import holds_chunks
+from ..graph.arrays import dtype_of, is_array, is_number
 from ..graph.errors import UnsupportedError
+from ..graph.node import is_finite
 from ..origins.sites import here
 from ..transforms import trees
+from ..transforms.function import Function, runners
+from ..transforms.run import recorder
+from ..transforms.trees import Tree
+from .captures import Wrapper
+from .outcomes import Miss
 
 if TYPE_CHECKING:
     from .program import Program
 
-    Misses = dict[Program, "Miss"]
+    Misses = dict[Program, Miss]
 
-MOST_PROGRAMS = 32
+MOST_PROGRAMS = 32  # for one function. A call that misses tries them all
 # For arrays of one shape: how many programs are fused at once, and how many may run in vain.
 MOST_VARIANTS = 4
 # Recording costs about as much as this many calls. A function whose recordings keep going stale
 # must earn each new one, so that it runs little slower than if it had never been compiled.
 CALLS_PER_RECORDING = 200
 
-# One recording at a time: another would take its disguises for real, or repeat its work.
-_recording = threading.RLock()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=lambda: globals().update(_recording=threading.RLock()))
 
-
-class Miss(enum.Enum):
-    """Why a program gave no answer."""
-
-    STALE = 1  # these numbers take another branch, or raise an error
-    NONFINITE = 2  # a result came out as NaN or inf
-    UNFIT = 4  # it was recorded for other arguments or state, and did not start
-    EXPIRED = 8  # it was meant for a number of calls, and those are over
-
-
-class Untraceable(BaseException):
-    """The function must run as it is. Not an Exception, so that the user's code cannot catch it."""
-
-
-def compile(f: Callable[..., Any]) -> Compiled:
+def compile(f: Function) -> Compiled:
     """The same function, faster: fused loops where Numba is installed, else generated NumPy.
 
     The answer is always that of `f`. Where that cannot be guaranteed of a recording, as with a
@@ -60,17 +44,21 @@ def compile(f: Callable[..., Any]) -> Compiled:
     return f if isinstance(f, Compiled) else Compiled(f)
 
 
-class Compiled:
+class Compiled(Wrapper):
     """A function under `mg.compile`."""
 
-    def __init__(self, f: Callable[..., Any]) -> None:
+    def __init__(self, f: Function) -> None:
         functools.update_wrapper(self, f, updated=())
         self.f = f
         self._programs: list[Program] = []  # replaced and never changed, as threads share it
         self._latest: Program | None = None
         self._reason = "it has not been called yet"
         self._credit = MOST_PROGRAMS * CALLS_PER_RECORDING
-        self._recorded: deque[Any] = deque(maxlen=8 * MOST_PROGRAMS)  # for arrays of these shapes
+        self._recorded: deque[object] = deque(
+            maxlen=8 * MOST_PROGRAMS
+        )  # for arrays of these shapes
+        # One thread records while the others wait. A forked child must not wait for its parent's.
+        self._locks: dict[int, threading.RLock] = defaultdict(threading.RLock)
 
     @property
     def source(self) -> str:
@@ -78,34 +66,41 @@ class Compiled:
         latest = self._latest
         return latest.source if latest else f"# Not compiled, as {self._reason}.\n"
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, /, *args: Tree, **kwargs: Tree) -> Tree:
         self._credit += 1
         program = self._latest
         result = Miss.UNFIT if program is None else program.run(args, kwargs)
         return self._search(args, kwargs, program, result) if type(result) is Miss else result
 
-    def _repeat(self, args: Any, kwargs: Any, ceiling: float, count: int) -> Any:
-        """For a step of descent: up to `count` steps at once, as `Repeater.run` gives them."""
+    def repeat(self, args: Tree, kwargs: Tree, ceiling: float, count: int) -> Tree:
+        """For a step of descent, `(params, ...) -> (cost, params)`: up to `count` steps at once.
+
+        Returns the cost before each, and the params before and after the last. It stops short of
+        a cost that is not below `ceiling`, and returns None if it takes no step.
+        """
         program = self._latest
         if program is None or program.repeater is None:
             return None
-        return program.repeater.run(program.run, args, kwargs, ceiling, count)
+        return program.repeater(program.run, args, kwargs, ceiling, count)
 
-    def _search(self, args: Any, kwargs: Any, tried: Program | None, miss: Miss) -> Any:
+    _repeat = repeat
+
+    def _search(self, args: Tree, kwargs: Tree, tried: Program | None, miss: Miss) -> Tree:
         """Try the other programs, then a new one, then the function itself."""
-        if holds_chunks((args, kwargs)):  # no program takes those
-            from . import chunks
-
-            self._latest, self._reason = None, "it runs on Dask's chunks, in stages that are"
-            return chunks.call(self, self.f, args, kwargs)
+        if recorder.get():  # it is part of a larger function, which is being recorded
+            return self.f(*args, **kwargs)
+        for runner in runners:  # no program takes their kinds of data
+            if (result := runner(self, args, kwargs)) is not NotImplemented:
+                self._latest, self._reason = None, "it runs on Dask's chunks, in stages that are"
+                return result
         misses = {tried: miss} if tried else {}
         others = [program for program in self._programs if program is not tried]
         result = self._try(others, args, kwargs, misses)
         if type(result) is not Miss:
             return result
         new = None
-        with _recording:
-            # Another thread may have just made the program, or disguised what one guards.
+        with self._locks[os.getpid()]:
+            # Another thread may have just made the program.
             again = [each for each in self._programs if misses.get(each, Miss.UNFIT) is Miss.UNFIT]
             result = self._try([each for each in again if not each.plain], args, kwargs, misses)
             if type(result) is Miss and Miss.NONFINITE not in misses.values():
@@ -124,11 +119,11 @@ class Compiled:
             self._keep(new)
         elif nonfinite and not any(each.careful for each in nonfinite) and _is_finite(result):
             # The NaN was in entries that were not selected. Next time, mask those.
-            with _recording:
+            with self._locks[os.getpid()]:
                 self._keep(self._record(args, kwargs, careful=True))
         return result
 
-    def _try(self, programs: list[Program], args: Any, kwargs: Any, misses: Misses) -> Any:
+    def _try(self, programs: list[Program], args: Tree, kwargs: Tree, misses: Misses) -> Tree:
         """The result of the first of `programs` to give one. Notes why the others did not."""
         for program in programs:
             result = program.run(args, kwargs)
@@ -138,7 +133,7 @@ class Compiled:
             misses[program] = result
         return Miss.UNFIT
 
-    def _renew(self, args: Any, kwargs: Any, misses: Misses) -> Program | None:
+    def _renew(self, args: Tree, kwargs: Tree, misses: Misses) -> Program | None:
         """A program for a call that all the others missed."""
         expired = [program for program in misses if misses[program] is Miss.EXPIRED]
         stale = [program for program in misses if misses[program] is Miss.STALE]
@@ -153,15 +148,15 @@ class Compiled:
 
     def _record(
         self,
-        args: Any,
-        kwargs: Any,
+        args: Tree,
+        kwargs: Tree,
         careful: bool = False,
         proven: bool = False,
         obstacle: str | None = None,
     ) -> Program | None:
         from .program import build
 
-        def worth_fusing(shapes: Any) -> bool:
+        def worth_fusing(shapes: object) -> bool:
             self._recorded.append(shapes)
             return proven or list(self._recorded).count(shapes) <= MOST_VARIANTS
 
@@ -175,10 +170,10 @@ class Compiled:
             self._programs = [program, *self._programs[: MOST_PROGRAMS - 1]]
             self._latest = program
 
-    def __get__(self, instance: Any, owner: Any = None) -> Any:
+    def __get__(self, instance: object, owner: object = None) -> Function:
         return self if instance is None else functools.partial(self, instance)
 
-    def __reduce__(self) -> Any:
+    def __reduce__(self) -> str | tuple[object, ...]:
         # As a decorator it has taken the function's name, and must be pickled by that.
         scope = getattr(self.f, "__globals__", {})
         name = getattr(self.f, "__qualname__", "")
@@ -189,6 +184,8 @@ class Compiled:
         return f"compile({self.f.__qualname__ if plain else self.f})"
 
 
-def _is_finite(result: Any) -> bool:
-    arrays = (leaf for leaf in trees.flatten(result) if isinstance(leaf, np.ndarray | np.floating))
-    return all(leaf.dtype.kind != "f" or np.isfinite(leaf).all() for leaf in arrays)
+def _is_finite(result: Tree) -> bool:
+    numbers = (leaf for leaf in trees.flatten(result, True) if is_array(leaf) or is_number(leaf))
+    return all(
+        is_finite(leaf) for leaf in numbers if dtype_of(leaf).kind == "f" and type(leaf) is not int
+    )

@@ -8,18 +8,29 @@ checks on each call that the answer is the same.
 from __future__ import annotations
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from types import FrameType
-from typing import Any
+from typing import NoReturn
 
 import numpy as np
 
 from ..arraylike.node import Node
 from ..arraylike.operands import floating
-from ..graph.arrays import FLOAT64, NO_SETTINGS, Settings, is_array
+from ..graph.arrays import (
+    FLOAT64,
+    NO_SETTINGS,
+    Array,
+    DType,
+    Operand,
+    Settings,
+    Shape,
+    is_array,
+    is_number,
+)
+from ..graph.backward import Gradients
 from ..graph.level import Level
-from ..graph.node import Handle, detach, node_at
+from ..graph.node import Handle, detach, is_weak, node_at
 from ..graph.operation import CONSTANT, Operation
 from ..graph.vertex import Vertex, ancestors
 from ..ops.arithmetic import absolute, add, div, mul, neg, positive, power, sub
@@ -31,38 +42,87 @@ from ..ops.selecting import choose
 from ..ops.shape import broadcast, cast, copy, reshape, transpose
 from ..origins.notes import label_of, name_of, notes_of, written_inputs
 from ..origins.sites import Site, locate
-from .compiled import Miss, Untraceable
-from .opaque import record_call
+from ..transforms.function import Function
+from ..transforms.trees import Tree
+from .outcomes import Miss, Untraceable
+from .unknown_calls import record_call
 
 INPUT = Operation("input", lambda: None)
-MOST_OPERATIONS = 200_000
+MOST_OPERATIONS = 200_000  # a few seconds of recording, and about 200 MB
+LARGEST_MERGED = 100_000  # entries. A larger constant costs too much to compare with the others
 REDUCTIONS = (reduce_sum, reduce_max, reduce_min)
-_PYTHONS_OWN = (add, sub, mul, div, neg, positive, power, absolute)
+_PYTHONS_OWN = (add, sub, mul, div, neg, positive, power, absolute)  # of floats, they give a float
+_COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
+_DIVISIONS = ("div", "power", "remainder", "floor_divide")  # Python raises where NumPy gives inf
+_set_class = vars(object)["__class__"].__set__  # a node's own `__class__` is that of its value
 
 
 @dataclass(slots=True)
 class Spec:
     """What is known of a stand-in."""
 
-    shape: tuple[int, ...]
-    dtype: np.dtype[Any]
+    shape: Shape
+    dtype: DType
     weak: bool = False  # a Python number, which adopts the dtype of the array it meets
-    numbers: Any = None  # its value in this call, once that has been needed
+    numbers: Operand = None  # its value in this call, once that has been needed
     varies: bool = False  # whether its shape may depend on the numbers
     folds: bool = True  # not for a constant that is far smaller than anything computed from it
 
     @staticmethod
-    def of(value: Any, varies: bool = False) -> Spec:
+    def of(value: Operand, varies: bool = False) -> Spec:
         """The spec of a known value."""
         weak = type(value) in (float, int, bool)
         return Spec(np.shape(value), np.asarray(value).dtype, weak, value, varies)
 
-    def blank(self, shape: tuple[int, ...] | None = None) -> Any:
+    def blank(self, shape: Shape | None = None) -> Operand:
         """A value of this kind that takes no memory."""
         if self.weak:
             return self.dtype.type(1).item()
         zero, shape = np.zeros((), self.dtype), self.shape if shape is None else shape
         return np.broadcast_to(zero, shape) if shape else zero
+
+
+class PythonFloat(Node):
+    """Stands in for a Python float: `a + 1` is another, and `np.add(a, 1)` is a float64."""
+
+    __slots__ = ()
+
+    def __array_ufunc__(
+        self, ufunc: np.ufunc, method: str, *inputs: Operand, **kwargs: Tree
+    ) -> Array:
+        return super().__array_ufunc__(ufunc, method, *_for_numpy(inputs), **kwargs)
+
+    def __array_function__(
+        self, function: Function, kinds: Tree, args: Tree, kwargs: Tree
+    ) -> Array:
+        return super().__array_function__(function, kinds, _for_numpy(args), kwargs)
+
+
+class ArrayWithNoAxes(Node):
+    """Stands in for an argument that `+=` would change, where it would rebind a scalar."""
+
+    __slots__ = ()
+
+    def _updated(self, result: Array) -> NoReturn:
+        raise Untraceable("it changes its arguments")
+
+
+def _for_numpy(operands: Sequence[Operand]) -> Sequence[Operand]:
+    """With no array whose dtype to adopt, Python floats become float64."""
+    if not all(map(_is_pythons_number, operands)):
+        return operands
+    return tuple(
+        cast(each, dtype=FLOAT64) if isinstance(each, Handle) else each for each in operands
+    )
+
+
+def _stand_in(vertex: Vertex) -> Node:
+    node, spec = node_at(vertex), vertex.value
+    if spec.weak:
+        _set_class(node, PythonFloat)
+    elif vertex.op is INPUT and is_array(spec.numbers) and not spec.shape:
+        _set_class(node, ArrayWithNoAxes)
+    return node
 
 
 class Recording(Level):
@@ -74,15 +134,16 @@ class Recording(Level):
         self.checks: dict[Vertex, Miss] = {}  # what must be true, and what it means if it is not
         self.inputs: dict[Vertex, str] = {}  # and their names in the program
         self.needed: list[Vertex] = []  # even if unused: Python saw the shape, or it may raise
-        self.known: dict[Any, Vertex] = {}
+        self.known: dict[Hashable, Vertex] = {}
+        self.may_make_text = False  # whether the function has `str`, `%` or an f-string in it
 
-    def input(self, name: str, value: Any) -> Node:
+    def input(self, name: str, value: Operand) -> Node:
         """The stand-in for an argument."""
         vertex = Vertex(INPUT, (), (), NO_SETTINGS, Spec.of(value), self, False, None)
         notes_of(vertex).label = self.inputs[vertex] = name
-        return node_at(vertex)
+        return _stand_in(vertex)
 
-    def vertex(self, value: Any) -> Vertex:
+    def vertex(self, value: Operand) -> Vertex:
         """The vertex of a stand-in, or a constant one for plain numbers."""
         if isinstance(value, Handle):
             if value._vertex.level is not self:
@@ -92,8 +153,8 @@ class Recording(Level):
             if value.size > 1 and _is_uniform(value):  # such as a seed: no array need hold it
                 return self._apply(broadcast, (self.vertex(value.flat[0]),), {"shape": value.shape})
             value = np.array(value)
-            content = value.tobytes() if value.size < 1e5 else id(value)
-            key: Any = value.shape, value.dtype, content
+            content = value.tobytes() if value.size < LARGEST_MERGED else id(value)
+            key: Hashable = value.shape, value.dtype, content
         else:
             value = value[()] if is_array(value) else value
             key = type(value), repr(value)
@@ -102,7 +163,7 @@ class Recording(Level):
             self.known[key] = Vertex(CONSTANT, (), (), NO_SETTINGS, spec, self, False, None)
         return self.known[key]
 
-    def identity(self, rows: int, columns: int, first: int, dtype: np.dtype[Any]) -> Node:
+    def identity(self, rows: int, columns: int, first: int, dtype: DType) -> Node:
         """Columns of the identity from `first` on, as overlapping windows on one short array."""
         line = np.zeros(rows + columns - 1, dtype)
         line[rows - 1 - first] = 1
@@ -110,7 +171,7 @@ class Recording(Level):
         spec.folds = False
         return node_at(Vertex(CONSTANT, (), (), NO_SETTINGS, spec, self, False, None))
 
-    def constant(self, value: Any) -> Any:
+    def constant(self, value: Operand) -> Operand:
         return node_at(self.vertex(value))
 
     def is_weak(self, vertex: Vertex) -> bool:
@@ -118,42 +179,39 @@ class Recording(Level):
 
     def type_of(self, vertex: Vertex) -> type:
         spec = vertex.value
-        if spec.numbers is not None or spec.shape:
-            return np.ndarray if spec.shape else type(spec.numbers)
-        return (
-            bool
-            if is_pythons_bool(vertex)
-            else type(spec.blank() if spec.weak else spec.blank()[()])
-        )
+        if vertex.op is INPUT and spec.numbers is not None:
+            return type(spec.numbers)
+        return np.ndarray if spec.shape else type(spec.blank()) if spec.weak else spec.dtype.type
 
     def locate(self, frame: FrameType) -> Site:
         return locate(frame)
 
     def apply(
-        self, op: Operation, operands: Sequence[Any], settings: Settings, frame: FrameType
-    ) -> Any:
+        self, op: Operation, operands: Sequence[Operand], settings: Settings, frame: FrameType
+    ) -> Operand:
         if op.inline:
             operands = [floating(operand, op.name) for operand in operands]
-        floats = all(map(_is_pythons_number, operands))
-        by_python = floats and not _called_by_numpy()
-        if op.inline:
             result = self.vertex(op.forward(*operands, **settings))
         else:
             inputs = tuple(map(self.vertex, operands))
-            _refuse_pythons_meaning(op, inputs)
-            if floats and not by_python and op in _PYTHONS_OWN:  # `np.add` gives a float64
-                inputs = tuple(self._apply(cast, (each,), {"dtype": FLOAT64}) for each in inputs)
+            _refuse_repeated_list(op, inputs)
             result = self._apply(op, inputs, settings)
-        keeps_float = op.scalar is not None or op.name in ("remainder", "floor_divide")
-        if by_python and keeps_float and not result.value.weak:
+        if not all(map(_is_pythons_number, operands)):
+            return node_at(result)
+        # The rest follows Python's own arithmetic on floats.
+        if op.sign in _COMPARISONS:  # a real bool, as two of those add up to 2
+            return bool(self._assume(result))
+        if op.name in _DIVISIONS:
+            self.require_finite(result)
+        if (op.scalar is not None or op.name in _DIVISIONS) and not result.value.weak:
             spec = Spec((), FLOAT64, weak=True)
             result = Vertex(copy, (result,), (), NO_SETTINGS, spec, self, False, None)
-        return node_at(result)
+        return _stand_in(result)
 
-    def apply_unknown(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    def apply_unknown(self, function: Function, args: Tree, kwargs: Settings) -> Tree:
         return record_call(function, args, kwargs, lambda node: self._evaluate(self.vertex(node)))
 
-    def _apply(self, op: Operation, inputs: tuple[Vertex, ...], settings: dict[str, Any]) -> Vertex:
+    def _apply(self, op: Operation, inputs: tuple[Vertex, ...], settings: Settings) -> Vertex:
         key = op, inputs, repr(settings) if op.selects else _identity(settings)
         if key not in self.known:
             if len(self.known) > MOST_OPERATIONS:
@@ -166,7 +224,7 @@ class Recording(Level):
                 self.needed.append(vertex)
         return self.known[key]
 
-    def _infer(self, op: Operation, inputs: tuple[Vertex, ...], settings: dict[str, Any]) -> Spec:
+    def _infer(self, op: Operation, inputs: tuple[Vertex, ...], settings: Settings) -> Spec:
         specs: list[Spec] = [source.value for source in inputs]
         shapes = [spec.shape for spec in specs]
         if op.elementwise:
@@ -190,14 +248,14 @@ class Recording(Level):
             blank = op.forward(*(np.asanyarray(spec.blank()) for spec in specs), **settings)
             return Spec(blank.shape, blank.dtype)
         value = op.forward(*map(self._evaluate, inputs), **settings)
-        if not isinstance(value, np.ndarray | np.generic | float):
+        if not (is_array(value) or is_number(value)):
             raise Untraceable(f"{op.name} does not give an array")
         return Spec.of(np.float64(value) if type(value) is float else value, varies=True)
 
     def _simplify(self, vertex: Vertex) -> Vertex | None:
         """An equal vertex that costs less."""
         op, spec, settings = vertex.op, vertex.value, vertex.settings
-        inputs: Any = vertex.inputs
+        inputs = sources(vertex)
         x = inputs[0]
 
         def fits(other: Vertex) -> bool:
@@ -239,7 +297,7 @@ class Recording(Level):
                 return self._apply(choose, (inputs[2], value, x), NO_SETTINGS)
         return None
 
-    def _evaluate(self, vertex: Vertex) -> Any:
+    def _evaluate(self, vertex: Vertex) -> Operand:
         pending = ancestors(
             [vertex], lambda each: each.inputs if each.value.numbers is None else ()
         )
@@ -250,17 +308,26 @@ class Recording(Level):
                 step.value.numbers = value.item() if step.value.weak else value
         return vertex.value.numbers
 
-    def reveal(self, vertex: Vertex) -> Any:
+    def reveal(self, vertex: Vertex) -> Operand:
+        spec = vertex.value
+        if self.may_make_text:  # this may be `str(x)`, which would show a node and not a number
+            raise Untraceable("it may turn numbers into text")
         if vertex.op is CONSTANT:
-            return vertex.value.numbers
-        if sys._getframe(2).f_code.co_name == "__repr__":
-            raise Untraceable("it turns numbers into text")
-        # A Python float is often a setting, which stays. Other floats differ on each call.
-        if vertex.value.dtype.kind == "f" and not vertex.value.weak:
+            return spec.numbers
+        # A Python float is often a setting, which stays. Other floats differ on each call, and
+        # `np.asarray` of an argument would give a copy, in which a write is lost.
+        if (spec.dtype.kind == "f" and not spec.weak) or (spec.shape and base(vertex).op is INPUT):
             where = locate(sys._getframe(1))
             raise Untraceable(f"numbers are used where they cannot be followed ({where})")
-        value = self._evaluate(vertex)
-        self.checks[self.vertex(node_at(vertex) == value)] = Miss.STALE
+        return self._assume(vertex)
+
+    def _assume(self, vertex: Vertex) -> Operand:
+        """The value in this call. The program checks that it is the same in each later one."""
+        value, node = self._evaluate(vertex), node_at(vertex)
+        node = cast(node, dtype=FLOAT64) if vertex.value.weak else node
+        self.checks[self.vertex(node == value)] = Miss.STALE
+        if vertex.value.weak and value == 0:  # 0.0 equals -0.0
+            self.checks[self.vertex(np.copysign(1.0, node) == np.copysign(1.0, value))] = Miss.STALE
         return value
 
     def is_finite(self, vertex: Vertex) -> bool:
@@ -268,7 +335,7 @@ class Recording(Level):
             self.require_finite(vertex)
         return not self.careful
 
-    def require_finite(self, value: Any) -> None:
+    def require_finite(self, value: Operand) -> None:
         """Have the program give up where a stand-in, or its vertex, holds NaN or inf."""
         vertex = value if type(value) is Vertex else self.vertex(detach(value))
         while vertex.op in (reshape, transpose, broadcast):
@@ -282,7 +349,7 @@ class Recording(Level):
             if finite.op is not CONSTANT or not np.all(finite.value.numbers):
                 self.checks.setdefault(finite, Miss.NONFINITE)
 
-    def note(self, root: Vertex, gradients: dict[Vertex, Any], strict: bool) -> None:
+    def note(self, root: Vertex, gradients: Gradients, strict: bool) -> None:
         """Take the names from a backward pass. If `strict`, its results must be finite."""
         for vertex in ancestors([root], written_inputs):
             name = name_of(vertex) if vertex.inputs else _label(vertex.value, None)
@@ -294,7 +361,7 @@ class Recording(Level):
             self.require_finite(self.vertex(detach(result)))
 
 
-def _label(value: Any, name: str | None) -> str | None:
+def _label(value: Operand, name: str | None) -> str | None:
     """Name a stand-in, unless it has a name. Returns the one that it has."""
     value = detach(value)
     if not isinstance(value, Handle):
@@ -309,42 +376,20 @@ def _is_uniform(array: np.ndarray) -> bool:
     return bool(same and (first or (np.signbit(array) == np.signbit(first)).all()))
 
 
-def _is_pythons_number(value: Any) -> bool:
-    return value._vertex.value.weak if isinstance(value, Handle) else type(value) in (float, int)
+def _is_pythons_number(value: Operand) -> bool:
+    return type(value) in (float, int, bool) or is_weak(value)
 
 
-def _called_by_numpy() -> bool:
-    """Whether the operation being recorded was written as `np.add(a, b)` rather than `a + b`."""
-    frame: Any = sys._getframe(1)
-    while frame.f_globals.get("__name__", "").startswith("microgrid."):
-        if frame.f_code.co_name in ("__array_ufunc__", "__array_function__"):
-            return True
-        frame = frame.f_back
-    return False
-
-
-def _refuse_pythons_meaning(op: Operation, inputs: tuple[Vertex, ...]) -> None:
-    """Raise where the plain call may use an operator of Python's that is not like NumPy's."""
-    if op.name in ("add", "invert") and all(map(is_pythons_bool, inputs)):
-        raise Untraceable("it counts with comparisons of Python floats")
+def _refuse_repeated_list(op: Operation, inputs: tuple[Vertex, ...]) -> None:
+    """`[1.0, 2.0] * labels.max()` repeats the list, and would be recorded as a product."""
     for row, count in (inputs, inputs[::-1]) if op is mul else ():
-        written = row.op is CONSTANT or (row.op is broadcast and row.inputs[0].op is CONSTANT)  # type: ignore[union-attr]
+        written = row.op is CONSTANT or (row.op is broadcast and sources(row)[0].op is CONSTANT)
         whole = count.value.dtype.kind in "iu" and not count.value.shape
         if written and row.value.shape and whole and count.op is not CONSTANT:
             raise Untraceable("it may repeat a list by a number from an array")
 
 
-def is_pythons_bool(vertex: Vertex) -> bool:
-    """Whether this is a `bool` in a plain call. Two add up to 2, where NumPy's do not."""
-    if vertex.value.dtype != bool or vertex.value.shape:
-        return False
-    sources = [source for source in vertex.inputs if source]
-    if not sources:
-        return vertex.value.weak
-    return all(source.value.weak or is_pythons_bool(source) for source in sources)
-
-
-def _identity(settings: dict[str, Any]) -> Any:
+def _identity(settings: Settings) -> Hashable:
     simple = int | float | str | tuple | np.dtype | None
     return tuple((k, repr(v) if isinstance(v, simple) else id(v)) for k, v in settings.items())
 
@@ -364,3 +409,20 @@ def is_view(vertex: Vertex) -> bool:
     """Whether a vertex is the same memory as its input, read another way."""
     moves = vertex.op in (reshape, transpose, broadcast)
     return moves or (vertex.op is getitem and len(vertex.inputs) == 1)
+
+
+def is_work(vertex: Vertex) -> bool:
+    """Whether a vertex has to be computed."""
+    return bool(vertex.inputs) and not is_view(vertex)
+
+
+def sources(vertex: Vertex) -> tuple[Vertex, ...]:
+    """Its inputs. In a recording even a constant has a vertex, so none of them is None."""
+    return vertex.inputs  # type: ignore[return-value]
+
+
+def base(vertex: Vertex) -> Vertex:
+    """The vertex whose memory this one reads."""
+    while is_view(vertex):
+        vertex = sources(vertex)[0]
+    return vertex

@@ -10,14 +10,16 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import TypeVar
 
 from .statements import PRODUCT, Buffer, Index, Ref, Statement
 
 # (earlier statement, whether the later one may share its level)
 Links = Callable[[Statement], Iterator[tuple[Statement, bool]]]
+Kind = TypeVar("Kind", bound=Hashable)  # statements of one kind can share their loops
+Groups = dict[tuple[int, Kind], list[Statement]]  # by level and kind
 SWEPT = Index(0)
 
 
@@ -37,7 +39,7 @@ class Sweep:
     @property
     def divisible(self) -> bool:
         """Whether threads can share it. Those adding into `dx[1:]` and `dx[:-1]` would collide."""
-        places: dict[Buffer, set[Any]] = defaultdict(set)
+        places: dict[Buffer, set[Hashable]] = defaultdict(set)
         for each in self.statements:
             if each.fold:
                 places[each.target.buffer].add(is_shared(each) or place(each, each.target))
@@ -132,7 +134,7 @@ def _previous_writers(statements: list[Statement]) -> dict[Statement, Statement]
     return previous
 
 
-def _in_order(groups: dict[tuple[int, Any], list[Statement]]) -> list[tuple[Any, Any]]:
+def _in_order(groups: Groups[Kind]) -> list[tuple[Kind, list[Statement]]]:
     """By level, with scalar code first, and otherwise in the order of the program."""
     keys = sorted(groups, key=lambda key: (key[0], key[1] != 0))
     return [(key[1], groups[key]) for key in keys]
@@ -158,7 +160,7 @@ def _nests(statements: list[Statement]) -> list[list[Statement]]:
     inside = set(statements)
     previous = _previous_writers(statements)
 
-    def kind(statement: Statement) -> Any:
+    def kind(statement: Statement) -> Hashable:
         """A matrix product has its own nest, as has a lookup of less than a row at a time."""
         refs = (statement.target, *statement.reads)
         lookups = [each for ref in refs for each in ref.with_lookups()[1:]]
@@ -178,8 +180,8 @@ def _nests(statements: list[Statement]) -> list[list[Statement]]:
 
 
 def _grouped(
-    statements: list[Statement], links: Links, kind: Callable[[Statement], Any]
-) -> dict[tuple[int, Any], list[Statement]]:
+    statements: list[Statement], links: Links, kind: Callable[[Statement], Kind]
+) -> Groups[Kind]:
     """Statements by level and kind. Each runs as early as it can, with one exception.
 
     One that shares its level with none of its inputs, such as `1 - Y`, waits for its users.

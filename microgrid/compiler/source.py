@@ -6,7 +6,7 @@ import builtins
 import contextlib
 import keyword
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 
@@ -45,12 +45,25 @@ class Source:
         self._taken[name] = 1
         return name
 
-    def bind(self, value: Any, wish: str | None = None) -> str:
+    def bind(self, value: object, wish: str | None = None) -> str:
         """The name by which the code can refer to `value`."""
         if id(value) not in self._bound:
             name = self._bound[id(value)] = self.name(wish or type(value).__name__)
             self.scope[name] = value
         return self._bound[id(value)]
+
+    def literal(self, value: object) -> str:
+        """Code for `value`: written out if that is short and exact, and otherwise its name."""
+        if type(value) is tuple:
+            return f"({', '.join(map(self.literal, value))}{',' * (len(value) == 1)})"
+        small = type(value) is int and value.bit_length() <= 64
+        plain = small or type(value) in (bool, str, type(None), type(...))
+        return repr(value) if plain else self.bind(value)
+
+    def define(self, name: str) -> Callable[..., Any]:
+        """Run the lines, and return the function `name` that they define."""
+        exec(compile(str(self), "<microgrid program>", "exec"), self.scope)
+        return self.scope.pop(name)  # left there, it would be in a cycle with its globals
 
     def __str__(self) -> str:
         return "\n".join(self.lines) + "\n"

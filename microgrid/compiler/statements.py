@@ -8,11 +8,13 @@ from __future__ import annotations
 
 import math
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..graph.arrays import FLOAT64, DType, Operand, Shape
 from ..graph.operation import CONSTANT, Operation
 from ..graph.vertex import Vertex, ancestors
 from ..ops.arithmetic import add, power
@@ -20,15 +22,16 @@ from ..ops.indexing import ARRAY, concatenate, getitem, scatter, setitem, stack
 from ..ops.products import matmul
 from ..ops.shape import broadcast, cast, reshape, transpose
 from ..origins.notes import name_of
-from .compiled import Miss
-from .recording import INPUT, REDUCTIONS, is_range, is_view
+from .outcomes import Miss
+from .recording import INPUT, REDUCTIONS, is_range, is_view, sources
 
-FLOAT64, INT64, BOOL = np.dtype(np.float64), np.dtype(np.int64), np.dtype(bool)
+INT64, BOOL = np.dtype(np.int64), np.dtype(bool)
 PRODUCT = "{0} * {1}"
 
 # Each elementwise operation on one entry, and the kinds of dtype for which that is NumPy's answer.
-_COMPARISONS = {"less": "<", "less_equal": "<=", "greater": ">", "greater_equal": ">="}
-_COMPARISONS |= {"equal": "==", "not_equal": "!="}
+# An operator's formula is its sign.
+_OPERATORS = {"+": "fi", "-": "fi", "*": "fi", "/": "f"}
+_OPERATORS |= dict.fromkeys(("<", "<=", ">", ">=", "==", "!="), "fib")
 _CALLED = "exp expm1 log log1p tanh sqrt floor ceil rint trunc sin cos tan arcsin arccos arctan"
 _CALLED += " sinh cosh arcsinh arccosh arctanh cbrt exp2 log2 log10"
 _CALLED += " erf erfc erfcx ndtr log_ndtr gammaln psi logit"
@@ -38,12 +41,6 @@ _CALLED_ON_TWO = (
 _FORMULAS = {
     **{name: (f"{name}({{0}})", "f") for name in _CALLED.split()},
     **{name: (f"{name}({{0}}, {{1}})", "f") for name in _CALLED_ON_TWO.split()},
-    **{name: (f"{{0}} {sign} {{1}}", "fib") for name, sign in _COMPARISONS.items()},
-    "add": ("{0} + {1}", "fi"),
-    "sub": ("{0} - {1}", "fi"),
-    "mul": (PRODUCT, "fi"),
-    "div": ("{0} / {1}", "f"),
-    "neg": ("-{0}", "fi"),
     **dict.fromkeys(("absolute", "fabs"), ("absolute({0})", "f")),
     "sign": ("sign({0})", "f"),
     "fmax": ("where(({0} < {1}) | ({0} != {0}), {1}, {0})", "f"),
@@ -61,6 +58,8 @@ _FORMULAS = {
     **dict.fromkeys(("bitwise_xor", "logical_xor"), ("{0} != {1}", "b")),
     **dict.fromkeys(("invert", "logical_not"), ("~{0}", "b")),
 }
+FEW_TERMS = 32  # a sum of no more than this loses too little in float32 to need float64
+HIGHEST_POWER = 8  # that is written as products, each of which adds a rounding error
 _ARITHMETIC = {"float64", "float32", "int64", "bool"}
 
 
@@ -69,12 +68,12 @@ class Buffer:
     """An array in a kernel."""
 
     name: str | None
-    shape: tuple[int, ...]
-    dtype: np.dtype[Any]
+    shape: Shape
+    dtype: DType
     strides: tuple[int, ...] | None = None  # in entries. The schedule lays out those it owns
     external: bool = False  # an input or an output
     packed: bool = False  # an input that must first be made C-contiguous
-    constant: Any = None
+    constant: Operand = None
     parent: Buffer | None = None  # the buffer that this one is a reshape of
     ordered: bool = True  # whether its writers must run in order
     writers: list[Statement] = field(default_factory=list)
@@ -123,7 +122,7 @@ class Statement:
     target: Ref
     formula: str
     reads: list[Ref]
-    dtypes: list[np.dtype[Any]]  # what each read is cast to
+    dtypes: list[DType]  # what each read is cast to
     fold: str | None = None
     order: tuple[int, ...] = ()  # set by the schedule: the loops, with the swept one first
 
@@ -134,8 +133,8 @@ class Statement:
         )
 
 
-def fuses(vertex: Vertex) -> bool:
-    """Whether a kernel can compute this, and about as fast as NumPy or faster."""
+def can_lower(vertex: Vertex) -> bool:
+    """Whether there are statements for this vertex."""
     op, specs = vertex.op, [each.value for each in (vertex, *vertex.inputs) if each]
     if type(op) is not Operation or specs[0].dtype.name not in _ARITHMETIC:
         return False
@@ -143,13 +142,11 @@ def fuses(vertex: Vertex) -> bool:
         return False
     if op.elementwise:
         dtype = _operand_dtype(vertex)
-        kinds = _FORMULAS.get(op.name, ("", ""))[1]
+        kinds = _formula(vertex)[1]
         from_float = op is cast and dtype.kind == "i" and specs[1].dtype.kind == "f"
         return dtype.name in _ARITHMETIC and dtype.kind in kinds and not from_float
-    if op is matmul:  # BLAS is better at large products of wide matrices
-        lengths = sorted([*specs[0].shape, specs[1].shape[-1], 1, 1])[-3:]
-        flat = all(len(spec.shape) <= 2 for spec in specs)
-        return flat and specs[0].dtype.kind == "f" and lengths[0] * lengths[1] <= 1 << 15
+    if op is matmul:
+        return all(len(spec.shape) <= 2 for spec in specs) and specs[0].dtype.kind == "f"
     if op in REDUCTIONS:
         return specs[0].dtype.kind == "f" or op.name == "sum"
     if op is getitem or op is scatter:
@@ -157,19 +154,29 @@ def fuses(vertex: Vertex) -> bool:
     return op in (concatenate, stack) or (op is setitem and len(specs) == 3)
 
 
-def _operand_dtype(vertex: Vertex) -> np.dtype[Any]:
+def _formula(vertex: Vertex) -> tuple[str, str]:
+    """The formula for one entry, and the kinds of dtype for which it holds."""
+    sign = vertex.op.sign
+    if sign in _OPERATORS:
+        return f"{{0}} {sign} {{1}}" if len(vertex.inputs) == 2 else f"{sign}{{0}}", _OPERATORS[
+            sign
+        ]
+    return _FORMULAS.get(vertex.op.name, ("", ""))
+
+
+def _operand_dtype(vertex: Vertex) -> DType:
     if vertex.value.dtype != BOOL or vertex.op.name in ("where", "astype"):
         return vertex.value.dtype
     return np.result_type(*(each.value.blank(()) for each in vertex.inputs if each))
 
 
-def _loops(shape: tuple[int, ...], within: int | None = None) -> list[Index]:
+def _loops(shape: Shape, within: int | None = None) -> list[Index]:
     """Each axis of `shape` at its own loop, broadcast against `within` loops."""
     first = 0 if within is None else within - len(shape)
     return [Index(first + axis if size > 1 else None) for axis, size in enumerate(shape)]
 
 
-def c_strides(shape: tuple[int, ...]) -> tuple[int, ...]:
+def c_strides(shape: Shape) -> tuple[int, ...]:
     """The strides of a C-contiguous array, in entries."""
     return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
@@ -197,7 +204,7 @@ class Lowering:
             source
             for vertex in vertices
             if vertex.op is add
-            for source in vertex.inputs
+            for source in sources(vertex)
             if source in inside and source.op is scatter and self._is_spare(source, vertex)
         }
         for vertex in reversed(everything):
@@ -216,11 +223,11 @@ class Lowering:
             ref.buffer.external = True
             self.outputs[vertex] = ref.buffer
 
-    def _is_spare(self, source: Any, vertex: Vertex) -> bool:
+    def _is_spare(self, source: Vertex, vertex: Vertex) -> bool:
         same = (source.value.shape, source.value.dtype) == (vertex.value.shape, vertex.value.dtype)
         return same and self._uses[source] == 1
 
-    def _new(self, name: str | None, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Ref:
+    def _new(self, name: str | None, shape: Shape, dtype: DType) -> Ref:
         return Ref(Buffer(name, shape, dtype), tuple(_loops(shape)))
 
     def _add(
@@ -230,7 +237,7 @@ class Lowering:
         reads: list[Ref],
         formula: str = "{0}",
         fold: str | None = None,
-        dtypes: list[np.dtype[Any]] | None = None,
+        dtypes: list[DType] | None = None,
     ) -> Ref:
         dtypes = dtypes or [target.buffer.dtype] * len(reads)
         statement = Statement(loops, target, formula, reads, dtypes, fold)
@@ -238,10 +245,10 @@ class Lowering:
         self.statements.append(statement)
         return target
 
-    def _read(self, source: Any, within: int) -> Ref:
+    def _read(self, source: Vertex, within: int) -> Ref:
         return self._values[source].at(_loops(source.value.shape, within))
 
-    def _copy(self, vertex: Any, dtype: np.dtype[Any] | None = None) -> Ref:
+    def _copy(self, vertex: Vertex, dtype: DType | None = None) -> Ref:
         spec = vertex.value
         target = self._new(name_of(vertex), spec.shape, dtype or spec.dtype)
         return self._add(spec.shape, target, [self._values[vertex]])
@@ -260,13 +267,13 @@ class Lowering:
         buffer.external = True
         self.inputs[vertex] = buffer
         if spec.shape:
-            given: Any = spec.numbers if vertex.op in (INPUT, CONSTANT) else None
+            given = spec.numbers if vertex.op in (INPUT, CONSTANT) else None
             buffer.packed = given is None or any(step % given.itemsize for step in given.strides)
             if not buffer.packed:
                 buffer.strides = tuple(step // given.itemsize for step in given.strides)
         return ref
 
-    def _contiguous(self, vertex: Any) -> Ref:
+    def _contiguous(self, vertex: Vertex) -> Ref:
         """The vertex as all of a buffer, in C order."""
         ref, shape = self._values[vertex], vertex.value.shape
         buffer = ref.buffer
@@ -278,7 +285,7 @@ class Lowering:
         return ref if whole and buffer.constant is None else self._copy(vertex)
 
     def _view(self, vertex: Vertex) -> Ref:
-        source: Any = vertex.inputs[0]
+        source = sources(vertex)[0]
         ref, old, new = self._values[source], source.value.shape, vertex.value.shape
         if vertex.op is broadcast:
             return self._read(source, len(new))
@@ -296,7 +303,7 @@ class Lowering:
         return alias
 
     def _selection(
-        self, shape: tuple[int, ...], key: Any, arrays: list[Any], result: tuple[int, ...]
+        self, shape: Shape, key: Any, arrays: Sequence[Vertex], result: tuple[int, ...]
     ) -> list[Index]:
         """For each axis of an array, where `array[key]` reads it, over the loops of the result."""
         fancy = [
@@ -356,12 +363,12 @@ class Lowering:
 
     def _compute(self, vertex: Vertex) -> Ref:
         op, settings, shape = vertex.op, vertex.settings, vertex.value.shape
-        inputs: Any = vertex.inputs
+        inputs = sources(vertex)
         result = self._new(name_of(vertex), shape, vertex.value.dtype)
         if op is scatter or any(source in self._deferred for source in inputs):
             return self._scatter(vertex, result)
         if op.elementwise:
-            formula, dtypes = _FORMULAS[op.name][0], [_operand_dtype(vertex)] * len(inputs)
+            formula, dtypes = _formula(vertex)[0], [_operand_dtype(vertex)] * len(inputs)
             if op.name == "where":
                 dtypes[0] = BOOL
             if op is power and inputs[1].op is CONSTANT and not inputs[1].value.shape:
@@ -391,7 +398,7 @@ class Lowering:
         return self._reduce(vertex, result)
 
     def _reduce(self, vertex: Vertex, result: Ref) -> Ref:
-        inputs: Any = vertex.inputs
+        inputs = sources(vertex)
         shape, dtype, loops = vertex.value.shape, vertex.value.dtype, inputs[0].value.shape
         if vertex.op is matmul:
             left, right = inputs[0].value.shape, inputs[1].value.shape
@@ -412,7 +419,7 @@ class Lowering:
             ]
             reads, formula, fold = [self._values[inputs[0]]], "{0}", vertex.op.name
             few = fold != "sum" or (
-                math.prod(shape) > 1 and math.prod(loops[a] for a in axes) <= 32
+                math.prod(shape) > 1 and math.prod(loops[a] for a in axes) <= FEW_TERMS
             )
         if math.prod(loops) == math.prod(shape):
             self._add(loops, result.at(at), reads, formula)
@@ -425,7 +432,7 @@ class Lowering:
         return result
 
     def _scatter(self, vertex: Vertex, result: Ref) -> Ref:
-        parts: Any = vertex.inputs if vertex.op is add else (vertex,)
+        parts = sources(vertex) if vertex.op is add else (vertex,)
         shape = vertex.value.shape
         for source in [each for each in parts if each is not vertex and each not in self._deferred]:
             ref = self._values[source]
@@ -435,7 +442,7 @@ class Lowering:
             else:
                 self._add(shape, result, [self._read(source, len(shape))], fold="sum")
         for part in [each for each in parts if each is vertex or each in self._deferred]:
-            g, *arrays = part.inputs
+            g, *arrays = sources(part)
             at = self._selection(shape, part.settings["key"], arrays, g.value.shape)
             self._add(g.value.shape, result.at(at), [self._values[g]], fold="sum")
         return result
@@ -445,7 +452,7 @@ def _power(exponent: float) -> str | None:
     """A small whole power as products, which vectorise where `pow` does not."""
     if exponent == 0.5:
         return "sqrt({0})"
-    if not exponent.is_integer() or not 1 <= abs(exponent) <= 8:
+    if not exponent.is_integer() or not 1 <= abs(exponent) <= HIGHEST_POWER:
         return None
     product = " * ".join(["{0}"] * int(abs(exponent)))
     return product if exponent > 0 else f"reciprocal({product})"

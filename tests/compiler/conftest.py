@@ -2,13 +2,13 @@ import numpy as np
 import pytest
 
 import microgrid as mg
-from microgrid.compiler import program
+from microgrid.compiler import backends
 from microgrid.transforms import trees
 
 
 @pytest.fixture
 def numpy_only(monkeypatch):
-    monkeypatch.setattr(program, "has_numba", lambda: False)
+    monkeypatch.setattr(backends, "BACKENDS", [])
 
 
 @pytest.fixture(params=["numpy", "fused"])

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import microgrid as mg
-from microgrid.compiler import program
+from microgrid.compiler import cpu
 
 pytest.importorskip("numba")
 
@@ -43,7 +43,7 @@ def test_workers_give_the_parents_answer(method, monkeypatch):
 
 
 def test_new_batch_sizes_do_not_call_numba(monkeypatch):
-    from microgrid.compiler.native import cache
+    from microgrid.compiler.cpu.native import cache
 
     step = mg.compile(mg.grad(squares))
     step(*problem(200))
@@ -54,7 +54,7 @@ def test_new_batch_sizes_do_not_call_numba(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("x", "depth"), [(0.5, program.MOST_SCALARS), (np.array([0.5, 1]), program.MOST_ARRAYS)]
+    ("x", "depth"), [(0.5, cpu.MOST_SCALARS), (np.array([0.5, 1]), cpu.MOST_ARRAYS)]
 )
 def test_a_graph_too_large_to_fuse_runs_as_numpy(x, depth):
     def chain(x):

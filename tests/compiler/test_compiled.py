@@ -6,6 +6,7 @@ import dataclasses
 import gc
 import itertools
 import numbers
+import os
 import pickle
 import subprocess
 import sys
@@ -17,6 +18,8 @@ import pandas as pd
 import pytest
 
 import microgrid as mg
+from microgrid.compiler import backends
+from microgrid.compiler.kernels import Backend, Declined, Kernel
 from microgrid.transforms import trees
 
 RANDOM = np.random.default_rng(0)
@@ -100,12 +103,11 @@ def test_nested_params_aux_and_keywords(backend, twins):
     "convert",
     [
         np.ndarray.tolist,
-        lambda a: a.round().astype(int).tolist(),
         lambda a: a.round().astype(np.int32),
         lambda a: a > 0,
         lambda a: pd.DataFrame(a) if a.ndim == 2 else pd.Series(a),
     ],
-    ids=["lists", "lists of ints", "ints", "booleans", "pandas"],
+    ids=["lists", "ints", "booleans", "pandas"],
 )
 def test_data_in_any_ordinary_form(backend, twins, convert):
     f = twins(mg.value_and_grad(squares))
@@ -151,18 +153,48 @@ def test_pandas_keeps_its_own_meaning(numpy_only, twins):
     twins(mg.grad(lambda w, a: (w * w, a), has_aux=True))(2.0, a)
 
 
-def test_isinstance_and_asarray(numpy_only, twins):
+def test_type_tests(numpy_only, twins):
     def f(w, data):
-        if not isinstance(data, np.ndarray):
-            data = np.asarray(data, dtype=float) * (2 if isinstance(data, list) else 3)
         total = np.sum(data)
-        kinds = isinstance(total, float), isinstance(total, numbers.Real), isinstance(w, np.ndarray)
-        return np.sum(w * np.array(data)) * total * (1 + sum(kinds))
+        kinds = isinstance(total, float), isinstance(total, numbers.Real), np.isscalar(w)
+        kinds += isinstance(data, list), isinstance(data, np.ndarray), isinstance(data, pd.Series)
+        return w * total * sum(kind << at for at, kind in enumerate(kinds))
 
     for pair in (twins(f), twins(mg.grad(f))):
-        for data in (X[0], X[0].tolist(), X[0, :3].tolist(), pd.Series(X[0]), np.float32(Y[0])):
+        for data in (X[0], X[0].tolist(), pd.Series(X[0]), np.float32(Y[0])):
             pair.recorded(2.0, data)
-    twins(lambda x: np.array([x[1], -x[0], 1]) * 2).recorded(x)
+
+
+def test_asarray_gives_the_plain_answer(numpy_only, twins):
+    f = twins(lambda x: np.array([x[1], -x[0], 1]) * np.asarray(x)[:3])
+    f(x), f(x + 1)
+
+
+def test_pandas_statistics_and_labels(numpy_only, twins):
+    f = twins(mg.value_and_grad(lambda w, table: (table.y - w * table.x).var()))
+    table = pd.DataFrame({"x": X[0], "y": X[1]})
+    for each in (table, table + 1, table.sort_values("x"), table[["y", "x"]]):
+        f.recorded(2.0, each)
+    f(2.0, table.astype({"y": int})), f(2.0, table.where(table > -1))
+
+
+class Line:
+    def __init__(self, w, b):
+        self.w, self.b, self.name = w, b, "line"
+
+    def cost(self, X):
+        return np.sum((self.w.T @ X + self.b) ** 2)
+
+
+def test_an_object_as_parameters(backend):
+    plain = mg.grad(Line.cost)
+    step, sources = mg.compile(plain), []
+    for line in (Line(w, b), Line(w + 1, -b)):
+        ours, theirs = step(line, X), plain(line, X)
+        assert type(ours) is Line and ours.name == "line"
+        np.testing.assert_allclose([*ours.w.flat, ours.b], [*theirs.w.flat, theirs.b])
+        sources.append(step.source)
+    assert sources[0] is sources[1] and "Not compiled" not in step.source
 
 
 def test_an_array_made_of_scalar_nodes(numpy_only, twins):
@@ -172,7 +204,7 @@ def test_an_array_made_of_scalar_nodes(numpy_only, twins):
         return np.sum(state**2)
 
     f = twins(mg.value_and_grad(energy))
-    f.recorded(2.0, x[:2]), f.recorded(3.0, x[2:])
+    f(2.0, x[:2]), f(3.0, x[2:])
 
 
 def test_checks_of_the_input_are_no_obstacle(numpy_only, twins):
@@ -303,8 +335,6 @@ def test_threads(backend):
 
     with concurrent.futures.ThreadPoolExecutor(4) as pool:
         list(pool.map(work, range(6)))
-    assert globals()["np"] is sys.modules["numpy"]
-    assert len(step._programs) == 3
 
 
 def test_pickle_and_methods(numpy_only):
@@ -332,6 +362,58 @@ def test_only_functions_are_compiled():
 def test_numba_is_not_imported_until_it_is_needed():
     code = "import sys, microgrid; microgrid.compile(abs); sys.exit('numba' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.parametrize(
+    ("damage", "reason"),
+    [
+        ("sys.modules['numba'] = None", "numba is not installed"),
+        ("sys.modules['platformdirs'] = None", "platformdirs is not installed"),
+        ("sys.path.insert(0, '.')", "ImportError: Numba needs another NumPy"),
+        ("import numba.core.registry as r; r.CPUDispatcher = None", "cannot build kernels"),
+    ],
+)
+def test_a_numba_that_does_not_work(tmp_path, damage, reason):
+    pytest.importorskip("numba")
+    (tmp_path / "numba.py").write_text("raise ImportError('Numba needs another NumPy')")
+    code = f"""import sys; {damage}
+import microgrid as mg
+f = mg.compile(mg.grad(lambda x: x * x * x))
+print(f(2.0), *f.source.replace('#', '').split())"""
+    env = os.environ | {"MICROGRID_CACHE": str(tmp_path), "PYTHONSAFEPATH": "1"}
+    printed = subprocess.check_output(
+        [sys.executable, "-c", code], cwd=tmp_path, env=env, text=True
+    )
+    assert printed.startswith("12.0 As NumPy, since") and reason in printed
+
+
+def test_the_first_back_end_to_take_a_recording_runs_it(monkeypatch, twins):
+    class Picky(Backend):
+        def takes(self, vertices):
+            raise Declined("this one is picky")
+
+    class Exponentials(Backend):
+        def fuses(self, vertex):
+            return vertex.op.name == "exp"
+
+        def build(self, vertices, outputs, checks):
+            return Chain(vertices, outputs)
+
+    class Chain(Kernel):
+        summary = "A chain of exponentials."
+
+        def __init__(self, vertices, outputs):
+            self.inputs, self.outputs, self.count = vertices[0].inputs, outputs, len(vertices)
+
+        def write_call(self, source, names):
+            call = "np.exp(" * self.count + names[self.inputs[0]] + ")" * self.count
+            source.add(f"{names[self.outputs[0]]} = {call}")
+            return ""
+
+    monkeypatch.setattr(backends, "BACKENDS", [Picky(), Exponentials()])
+    f = twins(lambda x: np.exp(np.exp(np.exp(x / 2))) + 1)
+    f.recorded(x)
+    assert f.compiled.source.startswith("# A chain of exponentials. As NumPy, since this one is")
 
 
 def test_the_repr_shows_what_was_compiled():

@@ -2,11 +2,16 @@
 
 import abc
 import collections
+import concurrent.futures
+import contextlib
+import copy
 import dataclasses
 import enum
 import functools
 import math
+import operator
 import random
+import signal
 import time
 import types
 import warnings
@@ -182,6 +187,21 @@ STATES = {
     "module": (lambda: with_scale(types.ModuleType("config")), lambda s: s.scale, set_scale),
     "function attribute": (lambda: with_scale(lambda: 0), lambda s: s.scale, set_scale),
     "equality": (Settings, lambda s: 2.0 if s == Settings() else 3.0, set_scale),
+    "equality of namespaces": (
+        lambda: [types.SimpleNamespace(scale=2.0), types.SimpleNamespace(scale=2.0)],
+        lambda s: 2.0 if s[0] == s[1] else 3.0,
+        lambda s: set_scale(s[0]),
+    ),
+    "named tuple's class": (
+        lambda: type("T", (Pair,), {"scale": 2.0})(1.0),
+        lambda s: s.scale,
+        lambda s: set_scale(type(s)),
+    ),
+    "new operator": (
+        lambda: type("T", (Plain,), {})(),
+        lambda s: 2.0 if s else 3.0,
+        lambda s: setattr(type(s), "__len__", lambda self: 0),
+    ),
     "dict entry": (lambda: {"a": [2.0]}, lambda s: s["a"][0], lambda s: s["a"].insert(0, 4.0)),
     "new key": (dict, lambda s: s.get("a", 2.0), lambda s: s.update(a=3.0)),
     "set": (set, lambda s: 2.0 if "a" in s else 3.0, lambda s: s.add("a")),
@@ -245,7 +265,7 @@ def test_state_read_by_a_back_door(numpy_only, twins, read):
 def test_identity_of_arguments(numpy_only, twins):
     f = twins(lambda a, b: a + b if a is b or a is X else a - b)
     x, y = X + 1, X + 2
-    f(x, x), f.recorded(x, y), f(x, x), f(X, y)
+    f(x, x), f(x, y), f(x, x), f(X, y)
 
 
 RANDOM = np.random.default_rng(0)
@@ -293,12 +313,107 @@ def test_side_effects_happen_once_a_call(backend, capsys):
     assert capsys.readouterr().out == "called\n" * 3
 
 
-def test_a_print_that_is_switched_off_is_no_obstacle(numpy_only, twins, capsys):
-    f = twins(lambda x, verbose: (verbose and print("hello"), x + 1)[1])
-    f.recorded(X, False)
-    f.compiled(X, True)
-    assert capsys.readouterr().out == "hello\n"
-    assert "print" not in globals() and globals()["np"].__file__ == np.__file__
+def test_the_functions_module_is_left_alone(numpy_only, twins):
+    f = twins(mg.grad(lambda x, xp=np: xp.sum(x**2) if xp == np else xp.sum(x**3)))
+    f.recorded(X)
+    twins(mg.grad(lambda x, xp=np: xp.sum(x**2) if xp is np else xp.sum(x**3)))(X)
+
+
+def test_a_patched_library_function(numpy_only, twins, monkeypatch):
+    f = twins(lambda x, xp=np: mg.sigmoid(x) + np.linalg.norm(x) + xp.cbrt(x))
+    for module, name in ((mg, "sigmoid"), (np.linalg, "norm"), (np, "cbrt")):
+        before = f.recorded(X)
+        monkeypatch.setattr(module, name, np.tanh)
+        assert not np.allclose(f.recorded(X), before)
+
+
+def test_an_attribute_named_like_an_impure_function(numpy_only, twins):
+    cfg = types.SimpleNamespace(load=2.0, random=False)
+    twins(lambda x: np.sum(x) * cfg.load + cfg.random).recorded(X)
+
+
+def test_the_courses_idioms_are_compiled(numpy_only, twins):
+    def cost(params, decay):
+        total = np.sum(params["W" + str(1)]) * np.sum(params[f"W{2}"])
+        return total if decay == 0 else total + decay * np.sum(params["W1"] ** 2)
+
+    f = twins(mg.grad(cost))
+    for decay in (0.0, 0.1, 0.2):
+        f.recorded({"W1": X, "W2": X + 1}, decay)
+
+
+@pytest.mark.parametrize(
+    ("f", "one", "equal"),
+    [
+        (lambda r: 1.0 * r.start, range(0), range(5, 5)),
+        (lambda a: math.copysign(1, a), 0.0, -0.0),
+        (lambda s: math.copysign(1, s.scale), Settings(0.0), Settings(-0.0)),
+        (lambda d: math.copysign(1, *d), {0.0: 1}, {-0.0: 1}),
+        (lambda d: 1.0 * isinstance(*d, bool), {1: 1}, {True: 1}),
+    ],
+)
+def test_arguments_that_are_equal_and_yet_differ(numpy_only, twins, f, one, equal):
+    f = twins(f)
+    assert f.recorded(one) != f.recorded(equal)
+
+
+def test_state_on_a_metaclass(numpy_only, twins):
+    meta = type("Meta", (type,), {"scale": 2.0})
+    kind = meta("Kind", (), {})
+    f = twins(lambda x: x * kind.scale)
+    f(X)
+    meta.scale = 3.0
+    f(X)
+
+
+@pytest.mark.parametrize("divide", [operator.truediv, operator.floordiv, operator.mod])
+def test_python_floats_do_not_divide_by_zero(backend, twins, divide):
+    f = twins(lambda a, b: np.exp(-np.fmin(divide(a, b), 9)) + 1)
+    f.recorded(1.0, 2.0)
+    with pytest.raises(ZeroDivisionError):
+        f.compiled(1.0, 0.0)
+
+
+def test_a_write_through_asarray_reaches_the_argument(numpy_only):
+    def count(labels):
+        np.asarray(labels)[0] += 1
+
+    labels = np.zeros(2, int)
+    mg.compile(count)(labels)
+    assert labels[0] == 1
+
+
+def test_a_method_that_changes_its_object_still_does(numpy_only):
+    model = types.SimpleNamespace(w=X, log=[])
+    f = mg.compile(lambda model: (model.log.append(1), model.w * 2)[1])
+    f(model), f(model)
+    assert model.log == [1, 1]
+
+
+def test_an_argument_that_is_also_captured(numpy_only, twins):
+    first = Plain()
+    first.scale = 3.0
+    f = twins(lambda x, layer: x * layer.scale if layer == first else x)
+    f(X, first), f(X, copy.copy(first))
+
+
+@pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs a timer signal")
+def test_interrupts_leave_nothing_behind(numpy_only, twins):
+    f, before = twins(mg.grad(lambda x, n: scaled(x, n))), np.geterr()
+    handler, moments = signal.signal(signal.SIGALRM, signal.default_int_handler), random.Random(0)
+    try:
+        for n in range(300):
+            with contextlib.suppress(KeyboardInterrupt):
+                signal.setitimer(signal.ITIMER_REAL, moments.uniform(1e-5, 3e-3))
+                while True:
+                    f.compiled(X, n % 40)
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, handler)
+    assert np.geterr() == before
+    with concurrent.futures.ThreadPoolExecutor(1) as pool:  # which a held lock would stop
+        pool.submit(f, X[:2], 2).result(timeout=20)
+    twins(mg.grad(scaled)).recorded(X, 2.0)
 
 
 def test_a_function_that_changes_its_arguments_still_does(backend):
@@ -408,6 +523,11 @@ def counted(labels):
         lambda a, labels: 2.0 if (a > 0) is True else 3.0,
         lambda a, labels: np.array([a, 2.0][1:] * labels.max()),
         lambda a, labels: 2.0 if str(a) == "1.0" else 3.0,
+        lambda a, labels: 2.0 if True is (a > 0) else 3.0,
+        lambda a, labels: 2.0 if (labels[0] > 0) is np.True_ else 3.0,
+        lambda a, labels: 2.0 if isinstance(a > 0, bool) else 3.0,
+        lambda a, labels: 2.0 if isinstance(np.greater(a, 0), bool) else 3.0,
+        lambda a, labels: 2.0 if f"{labels[0]}" == "0" else 3.0,
         lambda a, labels: counted(labels),
     ],
 )

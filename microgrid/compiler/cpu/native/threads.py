@@ -35,11 +35,12 @@ from typing import Any, cast
 import numpy as np
 from llvmlite import ir
 from numba import int64, types
-from numba.core import cgutils
 from numba.extending import intrinsic
 
-from ...graph.errors import InputError
+from ....graph.errors import InputError
+from ...kernels import single_threaded
 from . import cache
+from .internals import cgutils
 from .vectors import pointer
 
 __all__ = ["begin", "claim", "finish", "wait"]
@@ -55,30 +56,32 @@ RAISED = -(2**63)
 WORD = ir.IntType(64)
 
 
-def _typed(result: Any, count: int, emit: Callable[..., Any]) -> Any:
+def _typed(result: types.Type, count: int, emit: Callable[..., Any]) -> Any:
     """An intrinsic on a pointer and `count` integers, emitted by `emit(builder, *arguments)`."""
 
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    def generate(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> Any:
         value = emit(builder, *arguments)
         return context.get_dummy_value() if result is types.none else value
 
     return result(types.CPointer(int64), *[int64] * count), generate
 
 
-def _load(builder: Any, words: Any, index: Any) -> Any:
+def _load(builder: ir.IRBuilder, words: ir.Value, index: ir.Value) -> Any:
     return builder.load_atomic(builder.gep(words, [index]), "seq_cst", 8)
 
 
-def _store(builder: Any, words: Any, index: Any, value: Any, order: str = "seq_cst") -> None:
+def _store(
+    builder: ir.IRBuilder, words: ir.Value, index: ir.Value, value: ir.Value, order: str = "seq_cst"
+) -> None:
     builder.store_atomic(value, builder.gep(words, [index]), order, 8)
 
 
-def _stage(builder: Any, ticket: Any, sweep: Any) -> Any:
+def _stage(builder: ir.IRBuilder, ticket: ir.Value, sweep: ir.Value) -> Any:
     """The control word without its part. Before the first sweep, `sweep` is -1."""
     return builder.add(builder.shl(ticket, WORD(SWEEP_BITS)), builder.add(sweep, WORD(1)))
 
 
-def _relax(builder: Any, spins: Any) -> None:
+def _relax(builder: ir.IRBuilder, spins: ir.Value) -> None:
     """Pause, and now and then offer the core to a thread that has work to do."""
 
     def call(name: str, *arguments: Any) -> None:
@@ -94,11 +97,11 @@ def _relax(builder: Any, spins: Any) -> None:
 
 
 @contextlib.contextmanager
-def _spinning(builder: Any) -> Iterator[Callable[[Any], None]]:
+def _spinning(builder: ir.IRBuilder) -> Iterator[Callable[[Any], None]]:
     """A loop that relaxes between rounds. Yields `leave_if(condition)`."""
     with cgutils.for_range(builder, WORD(2**63 - 1)) as loop:
 
-        def leave_if(condition: Any) -> None:
+        def leave_if(condition: ir.Value) -> None:
             with builder.if_then(condition):
                 loop.do_break()
 
@@ -106,14 +109,16 @@ def _spinning(builder: Any) -> Iterator[Callable[[Any], None]]:
         _relax(builder, builder.add(loop.index, WORD(1)))
 
 
-def _begin(builder: Any, control: Any, ticket: Any, sweep: Any) -> None:
+def _begin(builder: ir.IRBuilder, control: ir.Value, ticket: ir.Value, sweep: ir.Value) -> None:
     _define_entry(builder.function)
     word = builder.shl(_stage(builder, ticket, sweep), WORD(PART_BITS))
     _store(builder, control, WORD(FINISHED), WORD(0), "monotonic")
     _store(builder, control, WORD(NEXT), word, "release")
 
 
-def _claim(builder: Any, control: Any, ticket: Any, sweep: Any, parts: Any) -> Any:
+def _claim(
+    builder: ir.IRBuilder, control: ir.Value, ticket: ir.Value, sweep: ir.Value, parts: ir.Value
+) -> Any:
     claimed = cgutils.alloca_once_value(builder, WORD(-1))
     first = builder.shl(_stage(builder, ticket, sweep), WORD(PART_BITS))
     with _spinning(builder) as leave_if:
@@ -130,11 +135,11 @@ def _claim(builder: Any, control: Any, ticket: Any, sweep: Any, parts: Any) -> A
     return builder.load(claimed)
 
 
-def _finish(builder: Any, control: Any) -> None:
+def _finish(builder: ir.IRBuilder, control: ir.Value) -> None:
     builder.atomic_rmw("add", builder.gep(control, [WORD(FINISHED)]), WORD(1), "release")
 
 
-def _wait(builder: Any, control: Any, parts: Any) -> None:
+def _wait(builder: ir.IRBuilder, control: ir.Value, parts: ir.Value) -> None:
     with _spinning(builder) as leave_if:
         leave_if(builder.icmp_signed(">=", _load(builder, control, WORD(FINISHED)), parts))
 
@@ -142,7 +147,7 @@ def _wait(builder: Any, control: Any, parts: Any) -> None:
 ENTRY_TYPE = ir.FunctionType(WORD, [WORD, WORD, cgutils.voidptr_t.as_pointer()])
 
 
-def _define_entry(kernel: Any) -> None:
+def _define_entry(kernel: ir.Function) -> None:
     """Give the kernel a twin `(thread, ticket, arrays)`, which workers call without the GIL."""
     if kernel.name + "_entry" in kernel.module.globals:
         return
@@ -158,7 +163,14 @@ def _define_entry(kernel: Any) -> None:
     )
 
 
-def _enter(builder: Any, board: Any, entry: Any, thread: Any, ticket: Any, items: Any) -> Any:
+def _enter(
+    builder: ir.IRBuilder,
+    board: ir.Value,
+    entry: ir.Value,
+    thread: ir.Value,
+    ticket: ir.Value,
+    items: ir.Value,
+) -> Any:
     function = builder.inttoptr(entry, ENTRY_TYPE.as_pointer())
     return builder.call(function, [thread, ticket, builder.inttoptr(items, ENTRY_TYPE.args[2])])
 
@@ -178,7 +190,7 @@ enter = intrinsic(lambda _, board, entry, thread, ticket, items: _typed(int64, 4
 relax = intrinsic(lambda _, board, spins: _typed(types.none, 1, lambda b, _, n: _relax(b, n)))
 
 
-def _attend(thread: int, ticket: int, board_array: Any, work: Any) -> int:
+def _attend(thread: int, ticket: int, board_array: np.ndarray, work: np.ndarray) -> int:
     """As thread 0, post a call on the board and run it. As a worker, join calls while they come.
 
     The board's state is twice the ticket during a call, and one more after it. A worker is given,
@@ -275,7 +287,7 @@ def in_parallel(function: cache.Kernel, threads: int, *arrays: np.ndarray) -> in
     The first array is `work`. If another call has the workers, this one runs alone.
     """
     crew, entry, attend = _crew, _entry(function), _attendant()
-    if not entry or crew.busy.locked():
+    if not entry or crew.busy.locked() or single_threaded.get():
         return function(0, next(_tickets), *arrays)
     with crew.busy:
         if len(crew.alarms) < threads - 1:

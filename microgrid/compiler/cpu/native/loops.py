@@ -8,15 +8,12 @@ from __future__ import annotations
 import ctypes
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba.core import cgutils
-from numba.core.compiler_lock import global_compiler_lock
-from numba.core.registry import cpu_target
 
-from . import cache
+from . import cache, internals
+from .internals import cgutils
 
 WORD, DOUBLE, ADDRESS = ir.IntType(64), ir.DoubleType(), cgutils.voidptr_t
 
@@ -45,29 +42,28 @@ def repeat(
 
 
 @functools.cache
-@global_compiler_lock
-def _loop(arity: int, single: bool) -> tuple[Callable[..., int], Any]:
+def _loop(arity: int, single: bool) -> tuple[Callable[..., int], object]:
     """The loop for kernels of so many arrays, and the library that keeps its code alive."""
     name = f"microgrid_repeat_{arity}_{single}"
-    library = cpu_target.target_context.codegen().create_library(name)
-    module = library.create_ir_module(name)
     # Numba passes first where to put the result and where to put an exception.
     kernel = ir.FunctionType(ir.IntType(32), [ADDRESS, ADDRESS, WORD, WORD, *[ADDRESS] * arity])
     pointees = kernel, WORD, ir.FloatType() if single else DOUBLE, DOUBLE
     parameters = [*(each.as_pointer() for each in pointees), WORD, WORD, DOUBLE]
-    _write_loop(ir.Function(module, ir.FunctionType(WORD, parameters), name), arity)
-    library.add_ir_module(module)
-    library.finalize()
+
+    def write(module: ir.Module) -> None:
+        _write_loop(ir.Function(module, ir.FunctionType(WORD, parameters), name), arity)
+
+    address, library = internals.guarded(internals.compile_ir, name, write)
     integer = ctypes.c_int64
     kind = ctypes.CFUNCTYPE(integer, *[ctypes.c_void_p] * 4, integer, integer, ctypes.c_double)
-    return kind(library.get_pointer_to_function(name)), library
+    return kind(address), library
 
 
-def _write_loop(function: Any, arity: int) -> None:
+def _write_loop(function: ir.Function, arity: int) -> None:
     kernel, table, cost, costs, copies, count, ceiling = function.args
     builder = ir.IRBuilder(function.append_basic_block())
 
-    def word(index: Any) -> Any:
+    def word(index: ir.Value) -> ir.Value:
         return builder.load(builder.gep(table, [index]))
 
     status, exception = builder.alloca(WORD), builder.alloca(ADDRESS)

@@ -14,14 +14,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..graph.errors import UnsupportedError
-from ..graph.operation import CONSTANT
-from ..graph.vertex import Vertex, ancestors
-from ..ops.indexing import ARRAY, concatenate, getitem, scatter, setitem, stack
-from ..ops.products import matmul
-from ..ops.shape import broadcast, reshape, transpose
-from ..origins.sites import here
-from .recording import is_range
+from ...graph.errors import UnsupportedError
+from ...graph.operation import CONSTANT
+from ...graph.vertex import Vertex, ancestors
+from ...ops.indexing import ARRAY, concatenate, getitem, scatter, setitem, stack
+from ...ops.products import matmul
+from ...ops.shape import broadcast, reshape, transpose
+from ...origins.sites import here
+from ..recording import is_range
 
 Slot = tuple[int, int]  # an operand's position, and one of its axes
 RESULT = -1  # the position of the result

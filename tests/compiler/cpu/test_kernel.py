@@ -9,8 +9,8 @@ import microgrid as mg
 from microgrid.transforms import trees
 
 pytest.importorskip("numba")
-from microgrid.compiler import kernel
-from microgrid.compiler.native import threads
+from microgrid.compiler.cpu import kernel
+from microgrid.compiler.cpu.native import threads
 
 
 def logistic(params, X, Y):

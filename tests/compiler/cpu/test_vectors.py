@@ -13,7 +13,7 @@ from numpy.testing import assert_array_equal
 
 numba = pytest.importorskip("numba")
 
-from microgrid.compiler.native import vectors  # noqa: E402
+from microgrid.compiler.cpu.native import vectors  # noqa: E402
 
 ARRAY = numba.types.Object(np.ndarray)
 DTYPES = ["float64", "float32", "int64", "boolean", "int32", "int16", "int8", "uint8", "uint32"]

@@ -7,7 +7,7 @@ import pytest
 
 numba = pytest.importorskip("numba")
 
-from microgrid.compiler.native import products, vectors  # noqa: E402
+from microgrid.compiler.cpu.native import products, vectors  # noqa: E402
 
 MARGIN = 64
 GUARD = -7.0

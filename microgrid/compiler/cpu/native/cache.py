@@ -11,7 +11,6 @@ import functools
 import hashlib
 import importlib
 import os
-import pickle
 import sys
 import tempfile
 from collections.abc import Callable
@@ -22,10 +21,9 @@ import llvmlite
 import numba
 import numpy as np
 import platformdirs
-from numba.core import serialize
-from numba.core.compiler import CompileResult
-from numba.core.compiler_lock import global_compiler_lock
-from numba.core.registry import CPUDispatcher, cpu_target
+
+from . import internals
+from .internals import CompileResult
 
 Kernel = Callable[..., int]
 
@@ -35,49 +33,38 @@ VOCABULARY = ("vectors", "elementary", "products", "threads")
 _by_source: dict[str, CompileResult] = {}
 _by_kernel: dict[Kernel, CompileResult] = {}
 
-if hasattr(os, "register_at_fork"):
-    # A child forked in the middle of another thread's compilation could never compile.
-    os.register_at_fork(
-        before=global_compiler_lock.acquire,
-        after_in_parent=global_compiler_lock.release,
-        after_in_child=global_compiler_lock.release,
-    )
-
 
 def load(source: str) -> Kernel:
     """Compile `def kernel(thread, ticket, *arrays)`, which returns an integer.
 
     The arrays are passed as they are, unchecked. The kernel runs without the GIL.
     """
-    return _load(source, lambda: _define(source))
+    return internals.guarded(_load, source, lambda: _define(source))
 
 
 def load_function(function: Callable[..., int]) -> Kernel:
     """Like `load`, for a kernel written out in this package."""
-    return _load(function.__name__, lambda: function)
+    return internals.guarded(_load, function.__name__, lambda: function)
 
 
 def address(kernel: Kernel, suffix: str) -> int:
     """Where the function named like `kernel` plus `suffix` starts, or 0 if there is none."""
-    result = _by_kernel[kernel]
-    with global_compiler_lock:
-        return result.library.get_pointer_to_function(result.fndesc.llvm_func_name + suffix)
+    return internals.guarded(internals.address, _by_kernel[kernel], suffix)
 
 
-def _load(identity: str, define: Callable[[], Any]) -> Kernel:
-    with global_compiler_lock:
-        if identity not in _by_source:
-            name = "kernel_" + hashlib.sha256(_toolchain() + identity.encode()).hexdigest()
-            result = _read(name)
-            if result is None:
-                result = _compile(define(), name)
-                _write(name, result)
-            _by_source[identity] = _by_kernel[result.entry_point] = result
-        return _by_source[identity].entry_point
+def _load(identity: str, define: Callable[[], Kernel]) -> Kernel:
+    if identity not in _by_source:
+        name = "kernel_" + hashlib.sha256(_toolchain() + identity.encode()).hexdigest()
+        result = _read(name)
+        if result is None:
+            result = internals.compile_kernel(define(), name)
+            _write(name, result)
+        _by_kernel[result.entry_point] = _by_source[identity] = result
+    return _by_source[identity].entry_point
 
 
-def _define(source: str) -> Any:
-    names = {"__name__": __name__}
+def _define(source: str) -> Kernel:
+    names: dict[str, Any] = {"__name__": __name__}
     for module_name in VOCABULARY:
         module = importlib.import_module(f"{__package__}.{module_name}")
         names |= {name: getattr(module, name) for name in module.__all__}
@@ -85,22 +72,11 @@ def _define(source: str) -> Any:
     return names["kernel"]
 
 
-def _compile(function: Any, name: str) -> CompileResult:
-    function.__qualname__ = name  # Symbols of one name from two processes would collide.
-    arrays = [numba.types.Object(np.ndarray)] * (function.__code__.co_argcount - 2)
-    signature = numba.int64(numba.int64, numba.int64, *arrays)
-    options = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
-    # This is `njit`, except that it ignores NUMBA_DISABLE_JIT: Python cannot run a kernel.
-    dispatcher = CPUDispatcher(function, targetoptions={"nopython": True, **options})
-    dispatcher.compile(signature)
-    return dispatcher.overloads[signature.args]
-
-
 @functools.cache
 def _toolchain() -> bytes:
     """Everything but its source that a kernel's machine code depends on."""
     versions = sys.version, np.__version__, numba.__version__, llvmlite.__version__
-    target = cpu_target.target_context.codegen().magic_tuple(), os.environ.get("NUMBA_OPT")
+    target = internals.target(), os.environ.get("NUMBA_OPT")
     files = sorted(Path(__file__).parent.glob("*.py"))
     return repr((versions, target)).encode() + b"".join(file.read_bytes() for file in files)
 
@@ -134,14 +110,13 @@ def _read(name: str) -> CompileResult | None:
         return None
     with contextlib.suppress(OSError):
         os.utime(path)  # Eviction goes by last use.
-    # Unlike Numba's own cache, this does not load the compiler's registries, which is slow.
-    return CompileResult._rebuild(cpu_target.target_context, *pickle.loads(payload))
+    return internals.loads(payload)
 
 
 def _write(name: str, result: CompileResult) -> None:
-    if result.library.has_dynamic_globals:  # It holds addresses in this process.
+    payload = internals.dumps(result)
+    if payload is None:
         return
-    payload = serialize.dumps(result._reduce())
     with contextlib.suppress(OSError):
         directory = _directory()
         descriptor, temporary = tempfile.mkstemp(prefix=name + ".", dir=directory)

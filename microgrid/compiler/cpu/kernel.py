@@ -7,52 +7,46 @@ into totals of its own, which are joined in a fixed order, so results repeat exa
 from __future__ import annotations
 
 import contextlib
-import functools
 import math
 import re
 from collections import deque
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Mapping
+from types import SimpleNamespace
 
-from ..graph.vertex import Vertex
+import numpy as np
+
+from ...graph.vertex import Vertex
+from ...transforms.function import Function
+from ...transforms.trees import Tree
+from ..kernels import Checks, Kernel
+from ..outcomes import Miss
+from ..schedule import Sweep, is_product, is_shared, schedule
+from ..source import Source
+from ..statements import Buffer, Lowering, Statement
+from .addresses import COUNTERS, Memory
 from .arena import padded, type_name
-from .compiled import Miss
 from .layout import GRAIN, Layout, is_slow, references
-from .memory import COUNTERS, Memory
+from .loop_nests import FOLDS, Nest, write_product
 from .native import cache, elementary, products, threads, vectors
-from .nests import FOLDS, Nest, write_product
-from .schedule import Sweep, is_product, is_shared, schedule
-from .source import Source
-from .statements import Buffer, Lowering, Statement
+from .repeating import Place, Repeater
 
-THREADS_ABOVE = 30_000  # estimated nanoseconds
-KEEP_ARENAS_BELOW = 32 << 20  # bytes
+THREADS_ABOVE = 30_000  # estimated nanoseconds. Less work is done before a worker has woken
+KEEP_ARENAS_BELOW = 32 << 20  # bytes. A larger one is freed after each call
 _RESERVED = [
     *("kernel", "thread", "ticket", "work", "control", "part", "start", "stop", "end", *COUNTERS),
     *(name for module in (elementary, products, threads, vectors) for name in module.__all__),
 ]
 
 
-@dataclass
-class Runner:
-    """What a program needs to call a kernel."""
-
-    function: Callable[..., int]
-    threads: int
-    in_parallel: Callable[..., int]
-    arena: Callable[[], Any]
-    spare: deque[Any]  # arenas that no call is using
-
-
-class Kernel:
+class CpuKernel(Kernel):
     """The fused form of `vertices`. It returns the `Miss` values of the checks that failed."""
 
-    def __init__(
-        self, vertices: list[Vertex], outputs: list[Vertex], checks: dict[Vertex, Miss], name: str
-    ) -> None:
+    inputs: dict[Vertex, Buffer]
+    outputs: dict[Vertex, Buffer]
+
+    def __init__(self, vertices: list[Vertex], outputs: list[Vertex], checks: Checks) -> None:
         lowering = Lowering(vertices, outputs, checks)
-        self.name, self.inputs, self.outputs = name, lowering.inputs, lowering.outputs
+        self.inputs, self.outputs = lowering.inputs, lowering.outputs
         sweeps = schedule(lowering.statements)
         self._layout = Layout(sweeps)
         examples = max((sweep.length for sweep in sweeps if sweep.over_examples), default=0)
@@ -69,20 +63,59 @@ class Kernel:
         lines = ["control = pointer(work, int64)", *memory.arena.lines, *body.lines]
         parameters = ", ".join(["thread", "ticket", "work", *memory.parameters.values()])
         self._code = "\n    ".join([f"({parameters}):", *lines]) + "\n"
-        self.source = f"def {name}{self._code}"
+        self._function = cache.load("def kernel" + re.sub(r"  # .*", "", self._code))
         self.summary = _summary(len(vertices), sweeps, self._threads)
 
-    def slot(self, buffer: Buffer) -> int:
+    def write_call(self, source: Source, names: Mapping[Vertex, str]) -> str:
+        add, bind, arena = source.add, source.bind, self._memory.arena
+        # Each running call has an arena of its own, and leaves it here for the next.
+        unused: deque[SimpleNamespace] = deque(maxlen=None if arena.size < KEEP_ARENAS_BELOW else 0)
+        spare = bind(unused, "spare")
+        add(f"try: work = {spare}.pop()")
+        add(f"except IndexError: work = {bind(arena.allocate, 'arena')}()")
+        arrays, scalars = [], []
+        for vertex, buffer in self.inputs.items():
+            if not buffer.shape:
+                add(f"work.{buffer.dtype.name}[{self._slot(buffer)}] = {names[vertex]}")
+            elif buffer.packed:
+                arrays.append(f"np.ascontiguousarray({names[vertex]}, {bind(buffer.dtype)})")
+            else:
+                arrays.append(names[vertex])
+        for vertex, buffer in self.outputs.items():
+            if vertex.value.shape:
+                dtype = bind(buffer.dtype, buffer.dtype.name)
+                add(f"{names[vertex]} = {bind(np.empty, 'empty')}({vertex.value.shape}, {dtype})")
+                arrays.append(names[vertex])
+            else:
+                value = f"work.{buffer.dtype.name}[{self._slot(buffer)}]"
+                scalars.append(
+                    f"{names[vertex]} = {f'float({value})' if vertex.value.weak else value}"
+                )
+        self._name = source.name("kernel")
+        source.scope[self._name] = self._function
+        if self._threads > 1:
+            call = f"{bind(threads.in_parallel, 'in_parallel')}({self._name}, {self._threads}"
+        else:
+            call = f"{self._name}(0, 0"
+        add(f"status = {', '.join([call, 'work.int64', *arrays])})", *scalars)
+        add(f"{spare}.append(work)")
+        add(f"if status: return STALE if status & {Miss.STALE.value} else NONFINITE")
+        return f"def {self._name}{self._code}"
+
+    def repeater(self, params: list[Vertex], result: Tree) -> Function | None:
+        ends = self.inputs | self.outputs
+        arrays = [vertex for vertex in ends if vertex.value.shape]
+        places = {
+            vertex: Place(1 + arrays.index(vertex), 0, buffer.size, buffer.dtype)
+            if vertex.value.shape
+            else Place(0, self._slot(buffer), 1, buffer.dtype)
+            for vertex, buffer in ends.items()
+        }
+        return Repeater.of(self._name, places, params, result) if self._threads == 1 else None
+
+    def _slot(self, buffer: Buffer) -> int:
         """Where a scalar input or output is, in the arena's array of its dtype."""
         return self._memory.slots[buffer] // buffer.dtype.itemsize
-
-    def load(self) -> Runner:
-        """Compile it, or fetch it from the cache."""
-        function = cache.load("def kernel" + re.sub(r"  # .*", "", self._code))
-        arena = self._memory.arena
-        spare: deque[Any] = deque(maxlen=None if arena.size < KEEP_ARENAS_BELOW else 0)
-        in_parallel = functools.partial(_in_parallel, function, self._threads)
-        return Runner(function, self._threads, in_parallel, arena.allocate, spare)
 
     def _write(self, sweeps: list[Sweep]) -> None:
         body = self._body
@@ -109,7 +142,9 @@ class Kernel:
     def _write_parts(self, sweep: Sweep, number: int, length: str) -> tuple[str, list[str]]:
         """The loop in which threads take parts. Returns their number, and how to join them."""
         body, memory, arena = self._body, self._memory, self._memory.arena
-        shared = {each.target.buffer: each.fold for each in sweep.statements if is_shared(each)}
+        shared = {
+            each.target.buffer: str(each.fold) for each in sweep.statements if is_shared(each)
+        }
         sizes = _split(sweep, self._threads, self._layout.capacity[sweep], list(shared))
         parts, span, block = (
             arena.number((sweep, wish), wish, size)
@@ -160,7 +195,7 @@ class Kernel:
                 self._started.add(buffer)
                 self._body.add(self._fill(buffer, buffer.writers[0].fold))
 
-    def _fill(self, buffer: Buffer, fold: Any) -> str:
+    def _fill(self, buffer: Buffer, fold: str) -> str:
         pointer = self._memory.pointer(buffer)
         nothing = self._memory.constant(FOLDS[fold][1], buffer.dtype)
         count = self._count(buffer)
@@ -172,10 +207,6 @@ class Kernel:
         if buffer in self._layout.blocked:
             return str(self._layout.entries[buffer])
         return self._memory.size((buffer, "size"), "size", buffer.size, buffer.shape)
-
-
-def _in_parallel(function: Callable[..., int], count: int, work: Any, *arrays: Any) -> int:
-    return threads.in_parallel(function, count, work.int64, *arrays)
 
 
 def _cost(sweep: Sweep) -> float:

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Hashable
 
 import numpy as np
 
+from ...graph.arrays import DType, Operand
+from ..schedule import is_near, place
+from ..source import Source
+from ..statements import Buffer, Ref, Statement
 from .arena import Arena, padded, type_name
 from .layout import Layout
-from .schedule import is_near, place
-from .source import Source
-from .statements import Buffer, Ref, Statement
 
 COUNTERS = ["i", "j", "k", *(f"k{loop}" for loop in range(3, 64))]
 _LITERALS = (0, 1, -1, 2, -2, 0.5)
@@ -53,7 +53,7 @@ class Memory:
             self.arena.lines.append(f"{name} = pointer({where})")
         return self.pointers[buffer]
 
-    def constant(self, value: Any, dtype: np.dtype[Any], key: Any = None) -> str:
+    def constant(self, value: Operand, dtype: DType, key: Hashable = None) -> str:
         """A scalar of `dtype`. Only the commonest are written out, since `1/m` is a constant."""
         with np.errstate(all="ignore"):
             value = np.asarray(value).astype(dtype)[()]
@@ -61,7 +61,7 @@ class Memory:
             return self.arena.number((key or repr(value), dtype), "constant", value, dtype)
         return f"float32({value.item()})" if dtype == np.float32 else repr(value.item())
 
-    def size(self, key: Any, wish: str, value: int, shape: tuple[int, ...]) -> str:
+    def size(self, key: Hashable, wish: str, value: int, shape: tuple[int, ...]) -> str:
         """A length or a stride that comes of `shape`, which may have the examples in it."""
         varies = any(is_near(size, self._examples) for size in shape)
         return self.arena.number(key, wish, value) if varies and abs(value) > 1 else str(value)

@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from ..arraylike.node import Node
+from ..graph.arrays import Array, DType, is_array
 from ..graph.node import detach
 from ..graph.operation import Operation
 from ..transforms import trees
+from ..transforms.function import Function
+from ..transforms.trees import Tree
 
 _SETTINGS = int | float | str | slice | type | np.generic | np.dtype
 
@@ -20,15 +23,17 @@ class _Operand(NamedTuple):
     position: int
 
 
-def record_call(function: Any, args: Any, kwargs: Any, evaluate: Callable[[Any], Any]) -> Any:
+def record_call(
+    function: Function, args: Tree, kwargs: Tree, evaluate: Callable[[Node], Array]
+) -> Tree:
     """The call's result as stand-ins, or None unless it gives new real arrays and does no more."""
     given = trees.flatten((args, kwargs))
     writes = function.__name__.startswith("save") or "out" in kwargs
     if writes or not all(isinstance(each, Node | np.ndarray | _SETTINGS) for each in given):
         return None
-    operands: list[Any] = []
+    operands: list[Array] = []
 
-    def take(value: Any) -> Any:
+    def take(value: Array) -> Array:
         if not isinstance(value, Node | np.ndarray):
             return value
         operands.append(detach(value))
@@ -36,9 +41,9 @@ def record_call(function: Any, args: Any, kwargs: Any, evaluate: Callable[[Any],
 
     template = trees.transform(take, (tuple(args), kwargs))
 
-    def run(*values: Any) -> Any:
-        def put(leaf: Any) -> Any:
-            return _locked(values[leaf.position]) if _is_operand(leaf) else leaf
+    def run(*values: Array) -> Array:
+        def put(leaf: Array) -> Array:
+            return _read_only(values[leaf.position]) if _is_operand(leaf) else leaf
 
         args, kwargs = trees.transform(put, template, _is_operand)
         return function(*args, **kwargs)
@@ -53,24 +58,25 @@ def record_call(function: Any, args: Any, kwargs: Any, evaluate: Callable[[Any],
     return trees.refill(result, [Operation(name, forward)(*operands) for forward in forwards])
 
 
-def _part(run: Callable[..., Any], position: int, dtype: np.dtype[Any], *values: Any) -> Any:
+def _part(run: Function, position: int, dtype: DType, *values: Array) -> Array:
     part = trees.flatten(run(*values))[position]
     if part.dtype != dtype:  # as when roots turn complex. The program then gives up
         raise TypeError(f"expected {dtype}, got {part.dtype}")
     return part
 
 
-def _is_operand(value: Any) -> bool:
+def _is_operand(value: object) -> bool:
     return type(value) is _Operand
 
 
-def _locked(value: Any) -> Any:
-    if isinstance(value, np.ndarray | np.generic):
+def _read_only(value: Array) -> Array:
+    """A view of our own, so that a function which writes to its argument fails."""
+    if is_array(value) or isinstance(value, np.generic):
         value = np.asarray(value).view()
         value.flags.writeable = False
     return value
 
 
-def _is_new_array(part: Any, operands: list[Any]) -> bool:
+def _is_new_array(part: Array, operands: list[Array]) -> bool:
     real = (type(part) is np.ndarray or isinstance(part, np.generic)) and part.dtype.kind in "fiub"
     return real and not any(np.may_share_memory(part, each) for each in operands)

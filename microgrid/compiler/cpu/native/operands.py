@@ -14,11 +14,10 @@ from typing import Any, TypeVar
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
-from numba.core.datamodel import default_manager
 from numba.core.errors import RequireLiteralValue, TypingError
-from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import lower_builtin, models, register_model
+
+from .internals import AbstractTemplate, cgutils, default_manager, infer_global
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 

@@ -5,15 +5,16 @@ from __future__ import annotations
 import contextlib
 import re
 from collections import Counter
-from typing import Any
+from collections.abc import Hashable
 
 import numpy as np
 
+from ...graph.arrays import DType
+from ..schedule import lengths, place
+from ..statements import Buffer, Ref, Statement
+from .addresses import COUNTERS, Memory
 from .arena import type_name
 from .layout import loops_of
-from .memory import COUNTERS, Memory
-from .schedule import lengths, place
-from .statements import Buffer, Ref, Statement
 
 STRETCH = 50  # lines of scalar code. Numba's time is quadratic in a stretch with no branch
 # How each fold joins two values, and the value that it starts from.
@@ -65,7 +66,7 @@ class Nest:
         # At each depth: the lines before the next loop in, and those after it.
         self.before: list[list[str]] = [[] for _ in range(count + 1)]
         self.after: list[list[str]] = [[] for _ in range(count + 1)]
-        self.values: dict[Any, str] = {}
+        self.values: dict[Hashable, str] = {}
         self.uses: Counter[Buffer] = Counter()
         for statement in statements:
             self.uses.update(ref.buffer for ref in statement.inputs())
@@ -137,7 +138,7 @@ class Nest:
         line = self._store(statement, join.format(self._load(statement, target), value))
         lines.append(line)
 
-    def _read(self, statement: Statement, ref: Ref, dtype: np.dtype[Any]) -> str:
+    def _read(self, statement: Statement, ref: Ref, dtype: DType) -> str:
         buffer = ref.buffer
         if buffer.constant is not None:
             return self.memory.constant(buffer.constant, dtype, buffer)
@@ -150,7 +151,7 @@ class Nest:
                 self.values[key] = value
         return value if dtype == buffer.dtype else f"cast({value}, {type_name(dtype)})"
 
-    def _key(self, statement: Statement, ref: Ref) -> Any:
+    def _key(self, statement: Statement, ref: Ref) -> Hashable:
         return ref.buffer, place(statement, ref)
 
     def _wish(self, buffer: Buffer) -> str | None:

@@ -6,19 +6,20 @@ compiled kernel serves every size. Scalars come first, in slots of 8 bytes, and 
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from types import SimpleNamespace
-from typing import Any
 
 import numpy as np
 
+from ...graph.arrays import DType, Operand
+from ..source import Source
+from ..statements import INT64
 from .native.threads import CONTROL_BYTES
-from .source import Source
-from .statements import INT64
 
 LINE = 64  # bytes in a line of the cache
 
 
-def type_name(dtype: np.dtype[Any]) -> str:
+def type_name(dtype: DType) -> str:
     """What a kernel calls a dtype."""
     return "boolean" if dtype.kind == "b" else dtype.name
 
@@ -35,8 +36,8 @@ class Arena:
         self.lines: list[str] = []
         self._source = source
         self._dtypes = {INT64}
-        self._slots: list[tuple[np.dtype[Any], Any, bool]] = []  # (dtype, value, is an offset)
-        self._names: dict[Any, str] = {}
+        self._slots: list[tuple[DType, Operand, bool]] = []  # (dtype, value, is an offset)
+        self._names: dict[Hashable, str] = {}
         self._array_bytes = 0
 
     @property
@@ -48,13 +49,13 @@ class Arena:
     def _scalar_bytes(self) -> int:
         return padded(CONTROL_BYTES + 8 * len(self._slots))
 
-    def slot(self, dtype: np.dtype[Any], value: Any = 0, offset: bool = False) -> int:
+    def slot(self, dtype: DType, value: Operand = 0, offset: bool = False) -> int:
         """Room for a scalar. Returns its place in bytes."""
         self._dtypes.add(dtype)
         self._slots.append((dtype, value, offset))
         return CONTROL_BYTES + 8 * (len(self._slots) - 1)
 
-    def number(self, key: Any, wish: str, value: Any, dtype: np.dtype[Any] = INT64) -> str:
+    def number(self, key: Hashable, wish: str, value: Operand, dtype: DType = INT64) -> str:
         """The name of a number that is read when the kernel runs, the same for the same key."""
         if key not in self._names:
             name = self._names[key] = self._source.name(wish)

@@ -5,17 +5,19 @@ The program itself runs, with its guards, and a loop over the kernel takes the k
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from types import FunctionType
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from ..graph.vertex import Vertex
-from ..ops.shape import reshape
-from ..transforms import trees
-from .compiled import Miss
-from .kernel import Kernel
+from ...graph.arrays import DType
+from ...graph.vertex import Vertex
+from ...ops.shape import reshape
+from ...transforms import trees
+from ...transforms.function import Function
+from ...transforms.trees import Tree
+from ..outcomes import Miss
+from ..recording import sources
 from .native import loops
 
 
@@ -25,7 +27,7 @@ class Place(NamedTuple):
     array: int
     start: int
     size: int
-    dtype: np.dtype[Any]
+    dtype: DType
 
     def within(self, arrays: list[np.ndarray]) -> np.ndarray:
         """The value as a flat view."""
@@ -41,33 +43,27 @@ class Repeater(NamedTuple):
     new: list[Place]
 
     @staticmethod
-    def of(kernel: Kernel, params: list[Vertex], result: Any) -> Repeater | None:
+    def of(
+        name: str, places: dict[Vertex, Place], params: list[Vertex], result: Tree
+    ) -> Repeater | None:
         """The plan, if `result` is a cost and then values that can stand in for `params`."""
-        ends = [*kernel.inputs.items(), *kernel.outputs.items()]
-        arrays = [vertex for vertex, _ in ends if vertex.value.shape]
-        places = {
-            vertex: Place(1 + arrays.index(vertex), 0, buffer.size, buffer.dtype)
-            if vertex.value.shape
-            else Place(0, kernel.slot(buffer), 1, buffer.dtype)
-            for vertex, buffer in ends
-        }
         leaves = trees.flatten(result)
         if len(leaves) != 1 + len(params) or not all(isinstance(v, Vertex) for v in leaves):
             return None
         written = [_unshaped(leaf) for leaf in leaves]
-        fits = all(vertex in kernel.outputs for vertex in written) and all(
-            old in kernel.inputs
+        fits = all(vertex in places and vertex.inputs for vertex in written) and all(
+            old in places
             and (old.value.shape, old.value.dtype) == (new.value.shape, new.value.dtype)
             for old, new in zip(params, leaves[1:], strict=True)
         )
         if not fits or leaves[0].value.shape or leaves[0].value.dtype.char not in "fd":
             return None
         cost, *new = (places[vertex] for vertex in written)
-        return Repeater(kernel.name, cost, [places[vertex] for vertex in params], new)
+        return Repeater(name, cost, [places[vertex] for vertex in params], new)
 
-    def run(
-        self, program: Callable[..., Any], args: Any, kwargs: Any, ceiling: float, count: int
-    ) -> tuple[np.ndarray, Any, Any] | None:
+    def __call__(
+        self, program: Function, args: Tree, kwargs: Tree, ceiling: float, count: int
+    ) -> tuple[np.ndarray, Tree, Tree] | None:
         """The cost before each step, and the params before and after the last. None if no step."""
         found = []
         kernel = program.__globals__[self.name]
@@ -90,12 +86,12 @@ class Repeater(NamedTuple):
         return found[0] if found else None
 
 
-def _unshaped(vertex: Any) -> Vertex:
+def _unshaped(vertex: Vertex) -> Vertex:
     while vertex.op is reshape:
-        vertex = vertex.inputs[0]
+        vertex = sources(vertex)[0]
     return vertex
 
 
-def _like(params: Any, flat: list[np.ndarray]) -> Any:
+def _like(params: Tree, flat: list[np.ndarray]) -> Tree:
     rest = iter(flat)
     return trees.transform(lambda leaf: next(rest).reshape(leaf.shape).copy()[()], params)

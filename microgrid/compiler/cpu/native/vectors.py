@@ -11,12 +11,11 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import config, types
-from numba.core import cgutils
-from numba.core.codegen import get_host_cpu_features
 from numba.core.errors import TypingError
 from numba.extending import lower_builtin
 from numba.types import boolean, float32, float64, int8, int16, int32, int64, uint8, uint16, uint32
 
+from .internals import cgutils, get_host_cpu_features
 from .operands import (
     Operand,
     Vector,

@@ -10,7 +10,7 @@ import pytest
 
 pytest.importorskip("numba")
 
-from microgrid.compiler.native import cache
+from microgrid.compiler.cpu.native import cache
 
 WORK = np.array([100])
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs fork and file modes")
@@ -33,13 +33,13 @@ def directory(tmp_path, monkeypatch):
 
 @pytest.fixture
 def compilations(monkeypatch):
-    names, original = [], cache._compile
+    names, original = [], cache.internals.compile_kernel
 
     def counting(function, name):
         names.append(name)
         return original(function, name)
 
-    monkeypatch.setattr(cache, "_compile", counting)
+    monkeypatch.setattr(cache.internals, "compile_kernel", counting)
     return names
 
 
@@ -70,7 +70,7 @@ def test_threads_compile_each_source_once(compilations):
 def test_processes_share_the_cache(directory):
     def start(preparation):
         script = (
-            f"import numpy; from microgrid.compiler.native import cache; {preparation}\n"
+            f"import numpy; from microgrid.compiler.cpu.native import cache; {preparation}\n"
             f"for source in {[adding(1), adding(2)]}:\n"
             "    print(cache.load(source)(0, 0, numpy.array([100])))"
         )
@@ -79,7 +79,7 @@ def test_processes_share_the_cache(directory):
     for writer in [start(""), start("")]:
         assert writer.communicate(timeout=120)[0].split() == ["101", "102"]
     assert len(list(directory.iterdir())) == 2
-    reader = start("cache._compile = None")
+    reader = start("cache.internals.compile_kernel = None")
     assert reader.communicate(timeout=120)[0].split() == ["101", "102"]
 
 
@@ -154,8 +154,10 @@ def test_only_the_kernel_used_longest_ago_is_evicted(directory, compilations, mo
 
 @posix_only
 def test_a_fork_during_a_compilation_can_compile(monkeypatch):
-    compiling, original = threading.Event(), cache._compile
-    monkeypatch.setattr(cache, "_compile", lambda *args: compiling.set() or original(*args))
+    compiling, original = threading.Event(), cache.internals.compile_kernel
+    monkeypatch.setattr(
+        cache.internals, "compile_kernel", lambda *args: compiling.set() or original(*args)
+    )
     thread = threading.Thread(target=run, args=[1])
     thread.start()
     assert compiling.wait(60)

@@ -12,45 +12,63 @@ import itertools
 import pickle
 import uuid
 import weakref
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Iterable
 
 import numpy as np
 from dask.base import get_scheduler
 from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import List, Task, TaskRef
 
-from ..arraylike.node import Node
-from ..arraylike.operands import clean, is_chunked
-from ..graph.errors import InputError, NonFiniteWarning, OutOfRangeError, UnsupportedError
-from ..graph.node import detach, is_finite
-from ..graph.operation import Operation
-from ..graph.vertex import Vertex, ancestors
-from ..ops.indexing import concatenate, getitem, scatter, setitem, stack
-from ..ops.products import matmul
-from ..origins.notes import name_of
-from ..origins.sites import here, warn
-from ..transforms import trees
-from . import compiled
-from .compiled import Compiled, Miss, Untraceable
-from .program import RESERVED, has_numba, record
-from .recording import Recording, Spec
-from .signature import Signature
-from .source import Source
-from .split import ALONG_ONE_AXIS, REDUCING, PerExample, Split, Stage, reduced_axes, refusal, replay
+from ...arraylike.node import Node
+from ...arraylike.operands import clean, is_chunked
+from ...graph.arrays import Array, DType, Settings
+from ...graph.errors import InputError, NonFiniteWarning, OutOfRangeError, UnsupportedError
+from ...graph.node import detach, is_finite
+from ...graph.operation import Operation
+from ...graph.vertex import Vertex, ancestors
+from ...ops.indexing import concatenate, getitem, scatter, setitem, stack
+from ...ops.products import matmul
+from ...origins.notes import name_of
+from ...origins.quiet import quietly
+from ...origins.sites import here, warn
+from ...transforms import trees
+from ...transforms.function import Function
+from ...transforms.run import recorder
+from ...transforms.trees import Tree
+from ..arguments import instance
+from ..compiled import Compiled
+from ..kernels import single_threaded
+from ..outcomes import Miss, Untraceable
+from ..recording import Recording, Spec, sources
+from ..tracing import Instance, new_source, trace
+from .stages import (
+    ALONG_ONE_AXIS,
+    REDUCING,
+    PerExample,
+    Split,
+    Stage,
+    reduced_axes,
+    refusal,
+    replay,
+)
 
 MOST_PLANS = 8  # for one function
 MOST_PARTS = 32  # partial results that are joined in one place
-_plans: weakref.WeakKeyDictionary[Any, list[Plan]] = weakref.WeakKeyDictionary()
+_plans: weakref.WeakKeyDictionary[Function, list[Plan]] = weakref.WeakKeyDictionary()
 
 
-def call(owner: Any, f: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-    """`f(*args, **kwargs)`, where some arguments are Dask arrays. Plans last as `owner` does."""
-    data: dict[int, Any] = {}
+def call(f: Function, args: Tree, kwargs: Tree) -> Tree:
+    """`f(*args, **kwargs)`, where some arguments are Dask arrays. Plans last as long as `f`."""
+    data: dict[int, Array] = {}
 
-    def blank(leaf: Any) -> Any:
+    def blank(leaf: Function) -> Array:
         if not is_chunked(leaf):
             return leaf
+        if hasattr(leaf, "expr"):  # planning may change an array's chunks, and its tasks' keys
+            raise UnsupportedError(
+                f"Dask's array.query-planning is on, and microgrid needs it off ({here()}). "
+                "Set it to False in Dask's configuration before dask.array is imported."
+            )
         if np.isnan(leaf.size):
             raise InputError(
                 f"A Dask array has chunks of unknown size ({here()}). "
@@ -66,12 +84,12 @@ def call(owner: Any, f: Callable[..., Any], args: Any, kwargs: Any) -> Any:
 
     args, kwargs = trees.transform(blank, (args, kwargs), trees.is_table)
     for careful in (False, True):
-        plans = _plans.get(owner, [])
+        plans = _plans.get(f, [])
         outcomes = (plan.run(args, kwargs, data) for plan in plans if plan.careful == careful)
         outcome = next(filter(None, outcomes), None)
         if outcome is None:
-            plan = Plan(f, args, kwargs, data, careful)
-            _plans[owner] = [plan, *plans[: MOST_PLANS - 1]]
+            plan = Plan(f.f if isinstance(f, Compiled) else f, args, kwargs, data, careful)
+            _plans[f] = [plan, *plans[: MOST_PLANS - 1]]
             outcome = plan.run(args, kwargs, data)
         if outcome is None:
             raise InputError(f"The Dask data changed from one pass to the next ({here()}).")
@@ -85,14 +103,14 @@ def call(owner: Any, f: Callable[..., Any], args: Any, kwargs: Any) -> Any:
 class Distant(Recording):
     """A recording in which the numbers of some inputs are out of reach."""
 
-    def __init__(self, careful: bool, arrays: dict[int, Any]) -> None:
+    def __init__(self, careful: bool, arrays: dict[int, Array]) -> None:
         super().__init__(careful)
         self.arrays = arrays  # the Dask arrays, by the id of the blank that is passed for each
-        self.values: dict[Vertex, Any] = {}  # of the inputs
+        self.values: dict[Vertex, Array] = {}  # of the inputs
         self.data: set[Vertex] = set()  # the Dask arrays, and all that comes of them
         self.finite: list[Vertex] = []
 
-    def input(self, name: str, value: Any) -> Node:
+    def input(self, name: str, value: Array) -> Node:
         node = super().input(name, value)
         self.values[node._vertex] = self.arrays.get(id(value), value)
         if id(value) in self.arrays:
@@ -100,16 +118,16 @@ class Distant(Recording):
             self.data.add(node._vertex)
         return node
 
-    def require_finite(self, value: Any) -> None:
+    def require_finite(self, value: Array) -> None:
         self.finite.append(value if type(value) is Vertex else self.vertex(detach(value)))
 
-    def _apply(self, op: Operation, inputs: tuple[Vertex, ...], settings: dict[str, Any]) -> Vertex:
+    def _apply(self, op: Operation, inputs: tuple[Vertex, ...], settings: Settings) -> Vertex:
         vertex = super()._apply(op, inputs, settings)
         vertex.site = vertex.site or here()
         self.data.update([vertex] * (not self.data.isdisjoint(vertex.inputs)))
         return vertex
 
-    def _infer(self, op: Operation, inputs: tuple[Vertex, ...], settings: dict[str, Any]) -> Spec:
+    def _infer(self, op: Operation, inputs: tuple[Vertex, ...], settings: Settings) -> Spec:
         """As for any recording, but with nothing made that is as large as the data."""
         specs = [source.value for source in inputs]
         shape, dtype = specs[0].shape, specs[0].dtype
@@ -136,42 +154,34 @@ class Distant(Recording):
         except PerExample:
             raise refusal(op.name, here()) from None
 
-    def apply_unknown(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    def apply_unknown(self, function: Function, args: Tree, kwargs: Settings) -> Array:
         try:
             return super().apply_unknown(function, args, kwargs)
         except PerExample:
             raise refusal(function.__name__, here()) from None
 
-    def _evaluate(self, vertex: Vertex) -> Any:
+    def _evaluate(self, vertex: Vertex) -> Array:
         if vertex in self.data and vertex.value.numbers is None:
             passes = _passes(_split([vertex], [], self.values))
-            compiled._recording.release()  # Dask's threads must record their stages meanwhile
-            try:
-                vertex.value.numbers = _evaluate([vertex], passes, self.values)[vertex]
-            finally:
-                compiled._recording.acquire()
+            vertex.value.numbers = quietly(_evaluate, [vertex], passes, self.values)[vertex]
         return super()._evaluate(vertex)
 
 
 class Plan:
     """The passes over the data for calls like this one, and the guards that say which are."""
 
-    def __init__(self, f: Any, args: Any, kwargs: Any, data: dict[int, Any], careful: bool) -> None:
+    def __init__(
+        self, f: Function, args: Tree, kwargs: Tree, data: dict[int, Array], careful: bool
+    ) -> None:
         self.careful, recording = careful, Distant(careful, data)
-        source = Source(RESERVED)
-        source.scope.update(Miss.__members__, np=np)
-        with source.block("def program(args, kwargs):"), compiled._recording:
-            signature = Signature(f, args, kwargs, source, frozenset())
+        source = new_source()
+        with source.block("def program(args, kwargs):"):
             try:
-                changes, self.result = record(f, args, kwargs, signature, recording)
+                self.result = trace(f, args, kwargs, recording, source)
             except Untraceable as error:
                 raise _explained(error) from None
-            with source.block("try:"):
-                source.add(*(f"if {change}: return UNFIT" for change in changes))
-                source.add(f"return [{', '.join(signature.inputs)}]")
-            source.add("except (LookupError, ValueError, AttributeError): return UNFIT")
-        exec(compile(str(source), "<microgrid plan>", "exec"), source.scope)
-        self.unpack = source.scope.pop("program")
+            source.add(f"return [{', '.join(recording.inputs.values())}]")
+        self.unpack = source.define("program")
         self.inputs, self.checks = list(recording.inputs), list(recording.checks)
         self.layout = [*map(_likely_axes, recording.values.values())]
         outputs = [leaf for leaf in trees.flatten(self.result) if isinstance(leaf, Vertex)]
@@ -183,7 +193,7 @@ class Plan:
         for vertex in self.inputs:
             vertex.value.numbers = None
 
-    def run(self, args: Any, kwargs: Any, data: dict[int, Any]) -> tuple[Any, str] | None:
+    def run(self, args: Tree, kwargs: Tree, data: dict[int, Array]) -> tuple[Tree, str] | None:
         """The result, and where any NaN or inf in it began. None if this plan does not fit."""
         given = self.unpack(args, kwargs)
         if type(given) is Miss:
@@ -191,17 +201,20 @@ class Plan:
         given = [data.get(id(value), value) for value in given]
         if [*map(_likely_axes, given)] != self.layout:
             return None
-        values = _evaluate(self.roots, self.passes, dict(zip(self.inputs, given, strict=True)))
+        inputs = dict(zip(self.inputs, given, strict=True))
+        values = quietly(_evaluate, self.roots, self.passes, inputs)
         same_shapes = all(np.shape(values[v]) == v.value.shape for v in values if v.value.varies)
         if not (same_shapes and all(np.all(values[check]) for check in self.checks)):
             return None
 
-        def output(leaf: Any) -> Any:
+        def output(leaf: Function) -> Array:
+            if _is_instance(leaf):
+                return instance(leaf.kind, trees.transform(output, leaf.attributes, _is_instance))
             if not isinstance(leaf, Vertex):
                 return leaf
             return values[leaf] if leaf.value.weak else np.array(values[leaf])[()]
 
-        def spoilt(vertices: Any) -> Vertex | None:
+        def spoilt(vertices: Iterable[Vertex | None]) -> Vertex | None:
             return next((v for v in vertices if v in values and not is_finite(values[v])), None)
 
         trouble, vertex = "", spoilt(self.finite)
@@ -209,7 +222,11 @@ class Plan:
             title = vertex.op.name if vertex.inputs else name_of(vertex) or "a constant"
             trouble = f"NaN or inf turned up in {title} ({vertex.site or here()})"
             vertex = spoilt(vertex.inputs)
-        return trees.transform(output, self.result), trouble
+        return trees.transform(output, self.result, _is_instance), trouble
+
+
+def _is_instance(tree: Tree) -> bool:
+    return type(tree) is Instance
 
 
 def _explained(error: Untraceable) -> BaseException:
@@ -224,14 +241,14 @@ def _explained(error: Untraceable) -> BaseException:
     )
 
 
-def _likely_axes(value: Any) -> list[int]:
+def _likely_axes(value: Array) -> list[int]:
     """The axes of a Dask array that may hold the examples: the chunked ones, longest first."""
     axes = [at for at, size in enumerate(value.shape) if size > 1] if is_chunked(value) else []
     chunked = [at for at in axes if value.numblocks[at] > 1]
     return sorted(chunked or axes, key=lambda at: (-value.shape[at], -at))
 
 
-def _split(roots: list[Vertex], optional: list[Vertex], values: dict[Vertex, Any]) -> Split:
+def _split(roots: list[Vertex], optional: list[Vertex], values: dict[Vertex, Array]) -> Split:
     arrays = [vertex for vertex, value in values.items() if is_chunked(value)]
     arrays.sort(key=lambda vertex: (values[vertex].npartitions == 1, -values[vertex].size))
     data = {vertex: _likely_axes(values[vertex]) for vertex in arrays}
@@ -259,29 +276,31 @@ def _is_search(op: Operation) -> bool:
     return module == "microgrid.ops.constant" and hasattr(np, op.name)
 
 
-def _evaluate(roots: list[Vertex], passes: Any, inputs: dict[Vertex, Any]) -> dict[Vertex, Any]:
+def _evaluate(
+    roots: list[Vertex], passes: list[tuple[Stage, bytes]], inputs: dict[Vertex, Array]
+) -> dict[Vertex, Array]:
     """The values of `roots`, and of all that is not per example on the way."""
     values = dict(inputs)
 
     def work_out(wanted: list[Vertex]) -> None:
         for vertex in reversed(ancestors(wanted, lambda v: () if v in values else v.inputs)):
             if vertex not in values and vertex.inputs:
-                operands = (values[source] for source in vertex.inputs if source)
-                with np.errstate(all="ignore"):
-                    value = vertex.op.compute([*operands], vertex.settings)
+                value = vertex.op.compute(
+                    [values[each] for each in sources(vertex)], vertex.settings
+                )
                 values[vertex] = np.asarray(value).item() if vertex.value.weak else value
             elif vertex not in values:
                 values[vertex] = vertex.value.numbers
 
     for stage, packed in passes:
         work_out([vertex for vertex, _ in stage.sources])
-        sources = [(values[vertex], axis) for vertex, axis in stage.sources]
-        values.update(zip(stage.totals, _sweep(packed, stage.joins, sources), strict=True))
+        given = [(values[vertex], axis) for vertex, axis in stage.sources]
+        values.update(zip(stage.totals, _sweep(packed, stage.joins, given), strict=True))
     work_out(roots)
     return {vertex: value for vertex, value in values.items() if not is_chunked(value)}
 
 
-def _sweep(packed: bytes, joins: list[Any], sources: list[tuple[Any, Any]]) -> list[Any]:
+def _sweep(packed: bytes, joins: list[np.ufunc], sources: list[tuple[Array, Array]]) -> list[Array]:
     """One pass: a task for each chunk of the largest array, whose results are joined in order."""
     arrays = [value for value, _ in sources if is_chunked(value)]
     lead, along = max(
@@ -300,17 +319,16 @@ def _sweep(packed: bytes, joins: list[Any], sources: list[tuple[Any, Any]]) -> l
     for start, stop in itertools.pairwise(ends):
         pieces = [_piece(*each, at, start, stop) for each, at in zip(sources, edges, strict=True)]
         keys.append(key := (f"microgrid-{token}", len(keys)))
-        graph[key] = Task(key, _run, packed, int(stop - start), *pieces)
+        graph[key] = Task(key, quietly, _run, packed, int(stop - start), len(ends) > 2, *pieces)
     while len(keys) > MOST_PARTS:
         groups, keys = [keys[at : at + MOST_PARTS] for at in range(0, len(keys), MOST_PARTS)], []
         for group in groups:
             keys.append(key := (f"join-{token}", len(graph)))
-            graph[key] = Task(key, _join, joins, *map(TaskRef, group))
-    with _without_threads(len(ends) > 2):
-        return _join(joins, *get_scheduler(collections=arrays)(graph, keys))
+            graph[key] = Task(key, quietly, _join, joins, *map(TaskRef, group))
+    return _join(joins, *get_scheduler(collections=arrays)(graph, keys))
 
 
-def _piece(value: Any, axis: int | None, edges: Any, start: int, stop: int) -> Any:
+def _piece(value: Array, axis: int | None, edges: Array, start: int, stop: int) -> Array:
     """The argument through which a task gets the examples from `start` to `stop`."""
     if axis is None:
         return np.asarray(value) if isinstance(value, np.integer | np.bool_) else value
@@ -320,7 +338,7 @@ def _piece(value: Any, axis: int | None, edges: Any, start: int, stop: int) -> A
     blocks = [range(count) for count in value.numblocks]
     blocks[axis] = range(edges.searchsorted(start, "right") - 1, edges.searchsorted(stop))
 
-    def nested(index: tuple[int, ...]) -> Any:
+    def nested(index: tuple[int, ...]) -> Array:
         if len(index) < len(blocks):
             return List(*(nested((*index, at)) for at in blocks[len(index)]))
         offset = int(edges[index[axis]])
@@ -332,13 +350,15 @@ def _piece(value: Any, axis: int | None, edges: Any, start: int, stop: int) -> A
     return Task(None, np.block, nested(()))
 
 
-def _cut(block: Any, cut: Any, dtype: np.dtype[Any]) -> np.ndarray:
+def _cut(block: Array, cut: tuple[slice, ...], dtype: DType) -> np.ndarray:
     return np.asarray(clean(block, "A chunk"), dtype)[cut]
 
 
-def _run(packed: bytes, length: int, *sources: Any) -> Any:
-    with np.errstate(all="ignore"):
-        return _compiled(packed, length)(*sources)
+def _run(packed: bytes, length: int, one_of_many: bool, *sources: Array) -> list[Array]:
+    """One chunk's totals. `quietly` runs it in a context of its own, so nothing need be undone."""
+    single_threaded.set(one_of_many)  # Dask has given the other cores other chunks
+    recorder.set(None)  # the caller may be recording, and in this same thread
+    return _compiled(packed, length)(*sources)
 
 
 @functools.lru_cache(maxsize=256)
@@ -347,26 +367,11 @@ def _compiled(packed: bytes, length: int) -> Compiled:
     return Compiled(functools.partial(_totals, packed, length))
 
 
-def _totals(packed: bytes, length: int, *sources: Any) -> list[Any]:
+def _totals(packed: bytes, length: int, *sources: Array) -> list[Array]:
     steps, totals = pickle.loads(packed)
     values = replay(steps, length, sources)
     return [values[at] for at in totals]
 
 
-def _join(joins: list[Any], *parts: Any) -> list[Any]:
-    with np.errstate(all="ignore"):
-        return [
-            functools.reduce(*each) for each in zip(joins, zip(*parts, strict=True), strict=True)
-        ]
-
-
-@contextlib.contextmanager
-def _without_threads(wanted: bool) -> Iterator[None]:
-    """Book the kernels' threads, so that each kernel runs alone on the thread that Dask gave it."""
-    with contextlib.ExitStack() as cleanup:
-        if wanted and has_numba():
-            from .native import threads
-
-            if threads._crew.busy.acquire(blocking=False):
-                cleanup.callback(threads._crew.busy.release)
-        yield
+def _join(joins: list[np.ufunc], *parts: list[Array]) -> list[Array]:
+    return [functools.reduce(*each) for each in zip(joins, zip(*parts, strict=True), strict=True)]

@@ -15,7 +15,7 @@ import pytest
 pytest.importorskip("numba")
 
 from microgrid import MicrogridError
-from microgrid.compiler.native import cache, threads
+from microgrid.compiler.cpu.native import cache, threads
 
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs fork and signals")
 
@@ -204,7 +204,7 @@ def test_interrupts_leave_the_workers_free():
 def test_the_interpreter_exits_cleanly():
     script = f"""
 import atexit, numpy as np
-from microgrid.compiler.native import cache, threads
+from microgrid.compiler.cpu.native import cache, threads
 def call(count):
     arrays = np.zeros(16, np.int64), np.array([9, -1]), np.zeros(10, np.int64)
     print(threads.in_parallel(cache.load({SUMS!r}), count, *arrays))

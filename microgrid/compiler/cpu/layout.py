@@ -10,10 +10,10 @@ import math
 from collections import defaultdict
 from typing import NamedTuple
 
+from ..schedule import SWEPT, Sweep, is_product, lengths, place
+from ..statements import Buffer, Ref, Statement, c_strides
 from .native import elementary
 from .native.vectors import REGISTER_BYTES
-from .schedule import SWEPT, Sweep, is_product, lengths, place
-from .statements import Buffer, Ref, Statement, c_strides
 
 BLOCK_BYTES = 128 << 10
 GRAIN = 32  # a block is a multiple of this many examples, and so of any number of lanes

@@ -15,10 +15,10 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.extending import intrinsic
 
 from . import operands, vectors
+from .internals import cgutils
 from .operands import Operand, llvm_type, positions
 
 __all__ = ["product"]

@@ -9,8 +9,8 @@ from scipy import special
 
 numba = pytest.importorskip("numba")
 
-from microgrid.compiler.native import elementary  # noqa: E402
-from microgrid.compiler.native.vectors import lanes, load, pointer, store  # noqa: E402
+from microgrid.compiler.cpu.native import elementary  # noqa: E402
+from microgrid.compiler.cpu.native.vectors import lanes, load, pointer, store  # noqa: E402
 
 ARRAY = numba.types.Object(np.ndarray)
 ULPS = dict.fromkeys(["exp", "expm1", "log", "log1p", "tanh", "sin", "cos"], 3)

@@ -1,0 +1,166 @@
+"""What a program assumes of its arguments, as code that checks it and unpacks them.
+
+Arrays and floats are the program's inputs, wherever they are in dicts, lists, tuples and objects.
+Anything else is part of the program, which is recorded again for another integer or string.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections import OrderedDict
+from collections.abc import Callable, Collection, Iterable
+
+import numpy as np
+
+from ..arraylike.labelled import Labelled, Labels, is_labelled
+from ..graph.arrays import Array
+from ..graph.node import Handle
+from ..transforms import trees
+from ..transforms.function import Function
+from ..transforms.tracing import parameters
+from ..transforms.trees import Tree
+from .outcomes import Untraceable
+from .source import Source
+
+MOST_PARTS = 2000  # each has a guard, and beyond this those cost more than compiling saves
+BY_VALUE = (int, bool, str, bytes, type(None))  # two equal ones cannot be told apart
+
+
+class Arguments:
+    """Writes the guards for one call into `source`, and copies the arguments with stand-ins."""
+
+    def __init__(self, source: Source, stand_in: Callable[[str, Array], Array]) -> None:
+        self.source, self._stand_in = source, stand_in
+        self.others: dict[str, object] = {}  # known by identity, and left to the proof of purity
+        self.classes: dict[str, type] = {}  # whose methods can be called on an argument
+        self._objects: dict[int, str] = {}
+        self._copies: list[tuple[Tree, list[object]]] = []  # each with what it held at first
+        self._parts = 0
+
+    def take(self, f: Function, args: Tree, kwargs: Tree) -> tuple[Tree, Tree]:
+        """The arguments as `f` gets them while it is recorded."""
+        self._refuse_if(f"len(args) != {len(args)}" + ("" if kwargs else " or kwargs"))
+        args = self._unpack("args", args, parameters(f, args))
+        kwargs = self._take("kwargs", kwargs) if kwargs else {}
+        if len(self._objects) > 1:  # an object that is given twice has one gradient, and not two
+            identities = ", ".join(f"id({name})" for name in self._objects.values())
+            self._refuse_if(f"len({{{identities}}}) != {len(self._objects)}")
+        return args, kwargs
+
+    def changed(self) -> bool:
+        """Whether the function has written to an argument."""
+        return any(not are_same(_contents(copy), before) for copy, before in self._copies)
+
+    def _refuse_if(self, *failures: str) -> None:
+        self.source.add(f"if {' or '.join(failures)}: return UNFIT")
+
+    def _unpack(self, whole: str, values: Iterable[Tree], wishes: Iterable[str]) -> list[Tree]:
+        names = [self.source.name(wish) for wish in wishes]
+        self._parts += len(names)
+        if self._parts > MOST_PARTS:
+            raise Untraceable(f"its arguments have over {MOST_PARTS} parts; pass arrays")
+        if names:
+            self.source.add(f"{', '.join(names)}{',' * (len(names) == 1)} = {whole}")
+        return [self._take(name, value) for name, value in zip(names, values, strict=True)]
+
+    def _take(self, name: str, value: Tree) -> Tree:
+        kind, bind = type(value), self.source.bind
+        known = kind in (float, int, bool, str, list, tuple, dict)
+        title = kind.__name__ if known else bind(kind, kind.__name__)
+        self._refuse_if(f"type({name}) is not {title}")
+        if kind in BY_VALUE or issubclass(kind, np.integer | np.bool_):
+            self._refuse_if(f"{name} != {self.source.literal(value)}")
+        elif kind is range:  # equal ones may differ in their start, stop or step
+            self._refuse_if(f"repr({name}) != {repr(value)!r}")
+        elif (copy := self._copy(name, value)) is not None:
+            self._copies.append((copy, _contents(copy)))
+            return copy
+        else:
+            self.others[name] = value
+            self._refuse_if(f"{name} is not {bind(value, name + '_then')}")
+        return value
+
+    def _copy(self, name: str, value: Tree) -> Tree:
+        """A stand-in for an input, a container of those, or None for what is neither."""
+        kind, bind = type(value), self.source.bind
+        if kind in (np.ndarray, np.memmap):
+            self._refuse_if(f"{name}.dtype != {bind(value.dtype, value.dtype.name)}")
+            self._refuse_if(f"{name}.shape != {value.shape}", f"{name}.strides != {value.strides}")
+        if is_input(value):
+            return self._stand_in(name, value)
+        if is_labelled(value) and kind is not Labelled and _floats(value, value.axes) is not None:
+            self.source.add(f"{name} = {bind(_floats, 'floats')}({name}, {bind(value.axes)})")
+            return Labelled(self._take(name, value.to_numpy()), tuple(value.axes))
+        if isinstance(value, Handle) or (hasattr(kind, "__array__") and not callable(value)):
+            raise Untraceable(f"its argument {name} is a {kind.__name__}, not an array of reals")
+        if kind in (dict, OrderedDict):
+            self.others |= {f"{name}[{at}]": key for at, key in enumerate(value)}
+            self._refuse_if(keys_differ(self.source, name, value))
+            entries = self._unpack(f"{name}.values()", value.values(), map(str, value))
+            return kind(zip(value, entries, strict=True))
+        if kind in (list, tuple):
+            self._refuse_if(f"len({name}) != {len(value)}")
+            return kind(self._unpack(name, value, [name] * len(value)))
+        if issubclass(kind, tuple) and hasattr(kind, "_fields"):
+            self.classes[name] = kind
+            if hasattr(value, "__dict__"):  # a subclass, whose instances can be given attributes
+                if vars(value):
+                    raise Untraceable(f"its argument {name} is a tuple with attributes")
+                self._refuse_if(f"{name}.__dict__")
+            return tuple.__new__(kind, self._unpack(name, value, value._fields))
+        if is_plain_object(value):
+            if id(value) in self._objects:
+                raise Untraceable(f"its arguments hold one {kind.__name__} twice")
+            self._objects[id(value)], self.classes[name] = name, kind
+            return instance(kind, self._copy(f"{name}.__dict__", vars(value)))
+        return None
+
+
+def is_input(value: Tree) -> bool:
+    """Whether a program takes this as numbers that may differ from call to call."""
+    if type(value) in (np.ndarray, np.memmap):
+        return value.dtype.kind in "fiub" and value.dtype.isnative
+    return type(value) is float or issubclass(type(value), np.floating)
+
+
+def is_plain_object(value: object) -> bool:
+    """Whether this is an object of the user's that is no more than its class and its `__dict__`."""
+    slots = any(vars(base).get("__slots__") for base in type(value).__mro__)
+    ours = type(value).__module__.partition(".")[0] == "microgrid"
+    return not slots and not ours and hasattr(value, "__dict__") and trees.is_object(value)
+
+
+def instance(kind: type[object], attributes: dict[str, Tree]) -> object:
+    """An object with these attributes. Its constructor, which may convert them, is not run."""
+    result = kind.__new__(kind)
+    vars(result).update(attributes)
+    return result
+
+
+def are_same(these: Collection[object], those: Collection[object]) -> bool:
+    """Whether two collections hold the very same objects, in the same order."""
+    return len(these) == len(those) and all(map(operator.is_, these, those))
+
+
+def keys_differ(source: Source, name: str, keys: Collection[object]) -> str:
+    """Code that is true once `name` has other keys. 1 equals 1.0 and True, so reprs count too."""
+    unequal = f"list({name}) != {source.bind(list(keys), 'keys')}"
+    if all(type(key) is str for key in keys):
+        return unequal
+    return f"{unequal} or repr(list({name})) != {repr(list(keys))!r}"
+
+
+def _floats(table: Array, labels: Labels) -> np.ndarray | None:
+    """The numbers of a Series or a DataFrame, if it has these labels and one dtype of floats."""
+    dtypes = {table.dtype} if table.ndim == 1 else set(table.dtypes)
+    plain = len(dtypes) == 1 and dtypes.pop() in (np.float64, np.float32)
+    aligned = all(own.identical(other) for own, other in zip(table.axes, labels, strict=True))
+    return table.to_numpy() if plain and aligned else None
+
+
+def _contents(copy: Tree) -> list[object]:
+    """What would differ after a write to an argument."""
+    if isinstance(copy, Handle):
+        return [copy._vertex]
+    entries = getattr(copy, "__dict__", None) or copy
+    return [*entries, *entries.values()] if isinstance(entries, dict) else [*entries]

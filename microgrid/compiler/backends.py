@@ -1,0 +1,12 @@
+"""The back ends, in the order in which they are offered a recording.
+
+The first that takes it is used, and generated NumPy if none does. Importing one must be cheap, and
+must not need the library that it is for.
+"""
+
+from .cpu import Cpu
+from .kernels import Backend
+
+BACKENDS: list[Backend] = [
+    Cpu(),
+]

@@ -1,0 +1,79 @@
+"""The back end for CPUs: fused loops, compiled by Numba. This file alone works without Numba.
+
+kernel       sweeps as one function, shared among threads, and the lines that call it
+layout       which buffers are variables, blocks or whole arrays, and which loops run in lanes
+loop_nests   the source of one loop nest
+addresses    the source for a pointer, an entry's place or a constant
+arena        a kernel's working memory
+repeating    many steps of a descent in one call
+native/      what a kernel's source calls, the threads and the disk cache
+"""
+
+from __future__ import annotations
+
+import functools
+import importlib
+from types import ModuleType
+
+from ...graph.vertex import Vertex
+from ...ops.arithmetic import add
+from ...ops.indexing import scatter
+from ...ops.products import matmul
+from ..kernels import Backend, Checks, Declined, Kernel
+from ..recording import is_work, sources
+from ..statements import can_lower
+
+# Numba's time is about linear in these: 2 ms for a scalar operation, 25 ms for one with a loop.
+# Either limit is 10 to 20 seconds' worth, and a mixture shares that.
+MOST_SCALARS, MOST_ARRAYS = 8000, 400
+# BLAS is faster at a product whose two shortest sides make a matrix with more entries than this.
+LARGEST_PRODUCT = 1 << 15
+
+
+class Cpu(Backend):
+    """Takes any recording that Numba can build in a reasonable time."""
+
+    def takes(self, vertices: list[Vertex]) -> bool:
+        _kernel_module()
+        work = list(filter(is_work, vertices))
+        arrays = sum(map(_needs_a_loop, work))
+        if arrays / MOST_ARRAYS + (len(work) - arrays) / MOST_SCALARS > 1:
+            raise Declined("it is too large to be worth fusing")
+        return True
+
+    def fuses(self, vertex: Vertex) -> bool:
+        if vertex.op is matmul:
+            inner = sources(vertex)[0].value.shape[-1]
+            shortest, middle, _ = sorted([*vertex.value.shape, inner, 1, 1])[-3:]
+            return can_lower(vertex) and shortest * middle <= LARGEST_PRODUCT
+        return can_lower(vertex)
+
+    def build(self, vertices: list[Vertex], outputs: list[Vertex], checks: Checks) -> Kernel:
+        return _kernel_module().CpuKernel(vertices, outputs, checks)
+
+
+def _kernel_module() -> ModuleType:
+    found = _import_kernel()
+    if isinstance(found, str):
+        raise Declined(found)
+    return found
+
+
+@functools.cache
+def _import_kernel() -> ModuleType | str:
+    """The module that needs Numba, or why it cannot be imported. A failure is slow to repeat."""
+    try:
+        importlib.import_module("numba")
+        return importlib.import_module(".kernel", __name__)
+    except ModuleNotFoundError as error:
+        return f"{error.name} is not installed (microgrid's `fast` extra has it)"
+    except Exception as error:  # a Numba that does not fit this NumPy fails in many ways
+        return f"Numba cannot be imported ({type(error).__name__}: {error})"
+
+
+def _needs_a_loop(vertex: Vertex) -> bool:
+    """The gradient of `p[2]`, and its sum with the others, touch one entry and so need none."""
+    parts = sources(vertex) if vertex.op is add else (vertex,)
+    if any(part.op is scatter and not sources(part)[0].value.shape for part in parts):
+        return False
+    return any(each.value.shape for each in (vertex, *sources(vertex)))
