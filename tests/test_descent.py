@@ -251,7 +251,7 @@ def test_ctrl_c_returns_the_steps_done():
 def bursts(monkeypatch):
     """The length of each burst. They are 40 steps at most, however fast the machine is."""
     pytest.importorskip("numba")
-    from microgrid.compiler.native import loops
+    from microgrid.compiler.cpu.native import loops
 
     lengths, repeat = [], loops.repeat
 

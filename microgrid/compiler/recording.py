@@ -34,6 +34,7 @@ from ..graph.node import Handle, detach, is_weak, node_at
 from ..graph.operation import CONSTANT, Operation
 from ..graph.vertex import Vertex, ancestors
 from ..ops.arithmetic import absolute, add, div, mul, neg, positive, power, sub
+from ..ops.axes import line_up
 from ..ops.constant import stop_gradient
 from ..ops.indexing import getitem, scatter, setitem
 from ..ops.products import matmul
@@ -74,12 +75,9 @@ class Spec:
         weak = type(value) in (float, int, bool)
         return Spec(np.shape(value), np.asarray(value).dtype, weak, value, varies)
 
-    def blank(self, shape: Shape | None = None) -> Operand:
-        """A value of this kind that takes no memory."""
-        if self.weak:
-            return self.dtype.type(1).item()
-        zero, shape = np.zeros((), self.dtype), self.shape if shape is None else shape
-        return np.broadcast_to(zero, shape) if shape else zero
+    def one(self) -> Operand:
+        """The number 1, of this kind."""
+        return self.dtype.type(1).item() if self.weak else self.dtype.type(1)
 
 
 class PythonFloat(Node):
@@ -154,7 +152,7 @@ class Recording(Level):
                 return self._apply(broadcast, (self.vertex(value.flat[0]),), {"shape": value.shape})
             value = np.array(value)
             content = value.tobytes() if value.size < LARGEST_MERGED else id(value)
-            key: Hashable = value.shape, value.dtype, content
+            key: tuple[object, ...] = value.shape, value.dtype, content
         else:
             value = value[()] if is_array(value) else value
             key = type(value), repr(value)
@@ -181,7 +179,7 @@ class Recording(Level):
         spec = vertex.value
         if vertex.op is INPUT and spec.numbers is not None:
             return type(spec.numbers)
-        return np.ndarray if spec.shape else type(spec.blank()) if spec.weak else spec.dtype.type
+        return np.ndarray if spec.shape else type(spec.one())
 
     def locate(self, frame: FrameType) -> Site:
         return locate(frame)
@@ -220,35 +218,18 @@ class Recording(Level):
             vertex = Vertex(op, inputs, (), settings, spec, self, False, None)
             self.known[key] = self._simplify(vertex) or vertex
             looks_up = op is getitem and any(each.op is not CONSTANT for each in inputs[1:])
-            if (spec.varies or looks_up) and self.known[key] is vertex:
+            safe = op.elementwise or op.selects or op.joins or op is matmul or op in REDUCTIONS
+            if (spec.varies or looks_up or not safe) and self.known[key] is vertex:
                 self.needed.append(vertex)
         return self.known[key]
 
     def _infer(self, op: Operation, inputs: tuple[Vertex, ...], settings: Settings) -> Spec:
         specs: list[Spec] = [source.value for source in inputs]
-        shapes = [spec.shape for spec in specs]
-        if op.elementwise:
-            blanks = [spec.blank(()) for spec in specs]
-            dtype = np.asarray(op.forward(*blanks, **settings)).dtype
+        if axes := line_up(op, specs, settings):
             weak = op in _PYTHONS_OWN and all(spec.weak for spec in specs)
-            return Spec(np.broadcast_shapes(*shapes), dtype, weak)
-        if op in REDUCTIONS:
-            small = specs[0].blank(tuple(min(size, 1) for size in shapes[0]))
-            kept = [1 if at in settings["axis"] else size for at, size in enumerate(shapes[0])]
-            free = [size for at, size in enumerate(shapes[0]) if at not in settings["axis"]]
-            dtype = op.forward(small, **settings).dtype
-            return Spec(tuple(kept if settings["keepdims"] else free), dtype)
-        if op is matmul and all(len(shape) in (1, 2) for shape in shapes):
-            if shapes[0][-1] != shapes[1][0]:
-                raise Untraceable("the shapes in a matmul do not fit")
-            dtype = np.result_type(specs[0].dtype, specs[1].dtype)
-            return Spec(shapes[0][:-1] + shapes[1][1:], dtype)
-        masks = "key" in settings and any(spec.dtype == bool for spec in specs[1:])
-        if op.selects and not masks:
-            blank = op.forward(*(np.asanyarray(spec.blank()) for spec in specs), **settings)
-            return Spec(blank.shape, blank.dtype)
+            return Spec(axes.shape, _result_dtype(op, specs, settings), weak)
         value = op.forward(*map(self._evaluate, inputs), **settings)
-        if not (is_array(value) or is_number(value)):
+        if not (is_array(value) or is_number(value)) or type(value) in (int, bool):
             raise Untraceable(f"{op.name} does not give an array")
         return Spec.of(np.float64(value) if type(value) is float else value, varies=True)
 
@@ -271,7 +252,7 @@ class Recording(Level):
             return self.vertex(spec.dtype.type(value).item() if spec.weak else value)
         if op.elementwise and any(source.op is broadcast for source in inputs):
             # Broadcasting last keeps the work on a repeated number from being done per entry.
-            small = tuple(each.inputs[0] if each.op is broadcast else each for each in inputs)
+            small = tuple(sources(each)[0] if each.op is broadcast else each for each in inputs)
             if not any(
                 new.value.weak and new is not old for new, old in zip(small, inputs, strict=True)
             ):
@@ -286,10 +267,10 @@ class Recording(Level):
         if op is power and _is_number(inputs[1], 2) and fits(x):
             return self._apply(mul, (x, x), NO_SETTINGS)
         if op in (neg, absolute) and x.op is neg and spec.dtype.kind == "f":
-            return x.inputs[0] if op is neg else self._apply(op, x.inputs, settings)
+            return sources(x)[0] if op is neg else self._apply(op, sources(x), settings)
         if op is setitem and x.op is setitem and len(inputs) == len(x.inputs) == 2:
             again = x.settings["key"] == settings["key"]  # as `y[1:] += v` does
-            return self._apply(op, (x.inputs[0], inputs[1]), settings) if again else None
+            return self._apply(op, (sources(x)[0], inputs[1]), settings) if again else None
         if op is setitem and len(inputs) == len(settings["key"]) + 2 == 3:
             mask = inputs[2].value
             if mask.dtype == bool and mask.shape == spec.shape and not inputs[1].value.shape:
@@ -359,6 +340,19 @@ class Recording(Level):
         results = [root.value, *(g for vertex, g in gradients.items() if not vertex.inputs)]
         for result in results if strict else ():
             self.require_finite(self.vertex(detach(result)))
+
+
+def _result_dtype(op: Operation, specs: list[Spec], settings: Settings) -> DType:
+    if op.joins:
+        return np.result_type(*(spec.dtype for spec in specs))
+    if settings.keys() & {"shape", "axes", "key"} or op.name in ("sort", "partition"):
+        return specs[0].dtype  # it only moves entries
+    # NumPy says, from a run on one entry.
+    small = [
+        spec.one() if op.elementwise else np.ones([min(n, 1) for n in spec.shape], spec.dtype)
+        for spec in specs
+    ]
+    return np.asarray(op.forward(*small, **settings)).dtype
 
 
 def _label(value: Operand, name: str | None) -> str | None:

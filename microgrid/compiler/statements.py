@@ -10,7 +10,7 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,7 +18,8 @@ from ..graph.arrays import FLOAT64, DType, Operand, Shape
 from ..graph.operation import CONSTANT, Operation
 from ..graph.vertex import Vertex, ancestors
 from ..ops.arithmetic import add, power
-from ..ops.indexing import ARRAY, concatenate, getitem, scatter, setitem, stack
+from ..ops.axes import Key, select
+from ..ops.indexing import concatenate, getitem, scatter, setitem, stack
 from ..ops.products import matmul
 from ..ops.shape import broadcast, cast, reshape, transpose
 from ..origins.notes import name_of
@@ -167,7 +168,7 @@ def _formula(vertex: Vertex) -> tuple[str, str]:
 def _operand_dtype(vertex: Vertex) -> DType:
     if vertex.value.dtype != BOOL or vertex.op.name in ("where", "astype"):
         return vertex.value.dtype
-    return np.result_type(*(each.value.blank(()) for each in vertex.inputs if each))
+    return np.result_type(*(each.value.one() for each in vertex.inputs if each))
 
 
 def _loops(shape: Shape, within: int | None = None) -> list[Index]:
@@ -267,7 +268,7 @@ class Lowering:
         buffer.external = True
         self.inputs[vertex] = buffer
         if spec.shape:
-            given = spec.numbers if vertex.op in (INPUT, CONSTANT) else None
+            given: Operand = spec.numbers if vertex.op in (INPUT, CONSTANT) else None
             buffer.packed = given is None or any(step % given.itemsize for step in given.strides)
             if not buffer.packed:
                 buffer.strides = tuple(step // given.itemsize for step in given.strides)
@@ -293,7 +294,7 @@ class Lowering:
             axes = vertex.settings["axes"]
             return ref.at([Index(axes.index(axis)) for axis in range(len(old))])
         if vertex.op is not reshape:
-            return ref.at(self._selection(old, vertex.settings["key"], [], new))
+            return ref.at(self._selection(old, vertex.settings["key"]))
         if [size for size in old if size != 1] == [size for size in new if size != 1]:
             long = (part for part in _loops(new) if part.loop is not None)
             return ref.at([next(long) if size > 1 else Index() for size in old])
@@ -302,46 +303,25 @@ class Lowering:
         alias.buffer.parent = parent.parent or parent
         return alias
 
-    def _selection(
-        self, shape: Shape, key: Any, arrays: Sequence[Vertex], result: tuple[int, ...]
-    ) -> list[Index]:
+    def _selection(self, shape: Shape, key: Key, arrays: Sequence[Vertex] = ()) -> list[Index]:
         """For each axis of an array, where `array[key]` reads it, over the loops of the result."""
-        fancy = [
-            at for at, part in enumerate(key) if part == ARRAY or (arrays and type(part) is int)
-        ]
-        width = len(np.broadcast_shapes(*(each.value.shape for each in arrays)))
-        adjacent = not fancy or fancy[-1] - fancy[0] == len(fancy) - 1
-        loop = end = 0 if adjacent else width  # NumPy puts separated index arrays first
-        spare = len(shape) - sum(part is not None and part is not ... for part in key)
-        positions: list[Index] = []
-        rest = iter(arrays)
-        for at, entry in enumerate(key if ... in key else (*key, ...)):
-            if fancy and adjacent and at == fancy[0]:
-                loop = end = loop + width
-            for part in [slice(None)] * spare if entry is ... else [entry]:
-                if part is None:
-                    loop += 1
-                    continue
-                size = shape[len(positions)]
-                if part == ARRAY:
-                    array = next(rest)
-                    loops = _loops(array.value.shape, end)
-                    counter = max(loops, key=lambda each: each.loop is not None, default=Index())
-                    # As in `P[np.arange(m), labels]`. A loop runs along one axis at most.
-                    if (
-                        is_range(array)
-                        and size == max(array.value.shape)
-                        and counter not in positions
-                    ):
-                        positions.append(counter)
-                    else:
-                        positions.append(Index(lookup=self._checked(array, size).at(loops)))
-                elif isinstance(part, slice):
-                    start, _, step = part.indices(size)
-                    positions.append(Index(loop if result[loop] > 1 else None, start, step))
-                    loop += 1
+        picks, block, result = select(shape, key, [each.value.shape for each in arrays])
+        positions, rest = [], iter(arrays)
+        for (part, loop), size in zip(picks, shape, strict=True):
+            if isinstance(part, int):
+                positions.append(Index(start=part % size))
+            elif isinstance(part, slice):
+                start, _, step = part.indices(size)
+                positions.append(Index(loop if result[loop or 0] > 1 else None, start, step))
+            else:
+                array = next(rest)
+                loops = _loops(array.value.shape, block.stop)
+                counter = max(loops, key=lambda each: each.loop is not None, default=Index())
+                # As in `P[np.arange(m), labels]`. A loop runs along one axis at most.
+                if is_range(array) and size == max(array.value.shape) and counter not in positions:
+                    positions.append(counter)
                 else:
-                    positions.append(Index(start=part % size))
+                    positions.append(Index(lookup=self._checked(array, size).at(loops)))
         return positions
 
     def _checked(self, array: Vertex, size: int) -> Ref:
@@ -376,12 +356,12 @@ class Lowering:
             reads = [self._read(source, len(shape)) for source in inputs]
             return self._add(shape, result, reads, formula, dtypes=dtypes)
         if op is getitem:
-            at = self._selection(inputs[0].value.shape, settings["key"], inputs[1:], shape)
+            at = self._selection(inputs[0].value.shape, settings["key"], inputs[1:])
             return self._add(shape, result, [self._values[inputs[0]].at(at)])
         if op is setitem:
-            result, part = self._copy(inputs[0]), np.shape(vertex.value.blank()[settings["key"]])
+            result, part = self._copy(inputs[0]), select(shape, settings["key"], []).shape
             if 0 not in part:
-                target = result.at(self._selection(shape, settings["key"], [], part))
+                target = result.at(self._selection(shape, settings["key"]))
                 self._add(part, target, [self._read(inputs[1], len(part))])
             return result
         if op.joins:
@@ -443,7 +423,7 @@ class Lowering:
                 self._add(shape, result, [self._read(source, len(shape))], fold="sum")
         for part in [each for each in parts if each is vertex or each in self._deferred]:
             g, *arrays = sources(part)
-            at = self._selection(shape, part.settings["key"], arrays, g.value.shape)
+            at = self._selection(shape, part.settings["key"], arrays)
             self._add(g.value.shape, result.at(at), [self._values[g]], fold="sum")
         return result
 

@@ -180,7 +180,7 @@ def test_a_step_reads_each_chunk_once(watched):
         ("getitem", lambda w, X: np.sum(X[0][X[0] > 0] * w[0])),
         ("matmul", lambda w, X: np.sum(X.T @ (w * X))),
         ("histogram", lambda w, X: np.sum(w) * np.histogram(X)[0][0]),
-        ("prints", lambda w, X: print(1) or np.sum(w * X)),
+        ("use print", lambda w, X: print(1) or np.sum(w * X)),
     ],
 )
 def test_refusals(watched, name, f):

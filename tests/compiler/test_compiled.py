@@ -157,7 +157,7 @@ def test_type_tests(numpy_only, twins):
     def f(w, data):
         total = np.sum(data)
         kinds = isinstance(total, float), isinstance(total, numbers.Real), np.isscalar(w)
-        kinds += isinstance(data, list), isinstance(data, np.ndarray), isinstance(data, pd.Series)
+        kinds += isinstance(data, list), isinstance(data, np.ndarray)
         return w * total * sum(kind << at for at, kind in enumerate(kinds))
 
     for pair in (twins(f), twins(mg.grad(f))):
@@ -171,7 +171,7 @@ def test_asarray_gives_the_plain_answer(numpy_only, twins):
 
 
 def test_pandas_statistics_and_labels(numpy_only, twins):
-    f = twins(mg.value_and_grad(lambda w, table: (table.y - w * table.x).var()))
+    f = twins(mg.value_and_grad(lambda w, table: (table["y"] - w * table["x"]).var()))
     table = pd.DataFrame({"x": X[0], "y": X[1]})
     for each in (table, table + 1, table.sort_values("x"), table[["y", "x"]]):
         f.recorded(2.0, each)

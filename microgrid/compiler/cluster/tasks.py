@@ -21,13 +21,11 @@ from dask.task_spec import List, Task, TaskRef
 
 from ...arraylike.node import Node
 from ...arraylike.operands import clean, is_chunked
-from ...graph.arrays import Array, DType, Settings
+from ...graph.arrays import Array, DType, Rule, Settings
 from ...graph.errors import InputError, NonFiniteWarning, OutOfRangeError, UnsupportedError
 from ...graph.node import detach, is_finite
 from ...graph.operation import Operation
 from ...graph.vertex import Vertex, ancestors
-from ...ops.indexing import concatenate, getitem, scatter, setitem, stack
-from ...ops.products import matmul
 from ...origins.notes import name_of
 from ...origins.quiet import quietly
 from ...origins.sites import here, warn
@@ -42,12 +40,9 @@ from ..outcomes import Miss, Untraceable
 from ..recording import Recording, Spec, sources
 from ..tracing import Instance, new_source, trace
 from .stages import (
-    ALONG_ONE_AXIS,
-    REDUCING,
     PerExample,
     Split,
     Stage,
-    reduced_axes,
     refusal,
     replay,
 )
@@ -61,7 +56,7 @@ def call(f: Function, args: Tree, kwargs: Tree) -> Tree:
     """`f(*args, **kwargs)`, where some arguments are Dask arrays. Plans last as long as `f`."""
     data: dict[int, Array] = {}
 
-    def blank(leaf: Function) -> Array:
+    def blank(leaf: Tree) -> Array:
         if not is_chunked(leaf):
             return leaf
         if hasattr(leaf, "expr"):  # planning may change an array's chunks, and its tasks' keys
@@ -128,27 +123,6 @@ class Distant(Recording):
         return vertex
 
     def _infer(self, op: Operation, inputs: tuple[Vertex, ...], settings: Settings) -> Spec:
-        """As for any recording, but with nothing made that is as large as the data."""
-        specs = [source.value for source in inputs]
-        shape, dtype = specs[0].shape, specs[0].dtype
-        masks = "key" in settings and any(spec.dtype == bool for spec in specs[1:])
-        if op is scatter or op is setitem:
-            return Spec(settings.get("shape", shape), dtype)
-        if op in (getitem, concatenate, stack) and not masks:
-            moved = specs[:1] if op is getitem else specs
-            hollow = [np.empty(spec.shape, np.dtype([])) for spec in moved]  # entries of no bytes
-            indices = [spec.blank() for spec in specs[len(moved) :]]
-            shape = np.shape(op.forward(*hollow, *indices, **settings))
-            return Spec(shape, np.result_type(*(spec.blank(()) for spec in moved)))
-        if op.name in (*REDUCING, *ALONG_ONE_AXIS) and all(shape):
-            small = np.asarray(op.forward(specs[0].blank((1,) * len(shape)), **settings))
-            gone = reduced_axes(settings, len(shape)) if op.name in REDUCING else []
-            kept = [at for at in range(len(shape)) if at not in gone or settings.get("keepdims")]
-            return Spec(tuple(1 if at in gone else shape[at] for at in kept), small.dtype)
-        if op is matmul and min(len(shape), len(other := specs[1].shape)) > 1:
-            np.matmul(np.empty((0, shape[-1])), np.empty((other[-2], 0)))  # or NumPy's error
-            shape = (*np.broadcast_shapes(shape[:-2], other[:-2]), shape[-2], other[-1])
-            return Spec(shape, np.result_type(dtype, specs[1].dtype))
         try:
             return super()._infer(op, inputs, settings)
         except PerExample:
@@ -207,7 +181,7 @@ class Plan:
         if not (same_shapes and all(np.all(values[check]) for check in self.checks)):
             return None
 
-        def output(leaf: Function) -> Array:
+        def output(leaf: Tree) -> Array:
             if _is_instance(leaf):
                 return instance(leaf.kind, trees.transform(output, leaf.attributes, _is_instance))
             if not isinstance(leaf, Vertex):
@@ -300,7 +274,7 @@ def _evaluate(
     return {vertex: value for vertex, value in values.items() if not is_chunked(value)}
 
 
-def _sweep(packed: bytes, joins: list[np.ufunc], sources: list[tuple[Array, Array]]) -> list[Array]:
+def _sweep(packed: bytes, joins: list[Rule], sources: list[tuple[Array, Array]]) -> list[Array]:
     """One pass: a task for each chunk of the largest array, whose results are joined in order."""
     arrays = [value for value, _ in sources if is_chunked(value)]
     lead, along = max(
@@ -373,5 +347,5 @@ def _totals(packed: bytes, length: int, *sources: Array) -> list[Array]:
     return [values[at] for at in totals]
 
 
-def _join(joins: list[np.ufunc], *parts: list[Array]) -> list[Array]:
+def _join(joins: list[Rule], *parts: list[Array]) -> list[Array]:
     return [functools.reduce(*each) for each in zip(joins, zip(*parts, strict=True), strict=True)]

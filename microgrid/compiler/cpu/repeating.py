@@ -45,8 +45,8 @@ class Repeater(NamedTuple):
     @staticmethod
     def of(
         name: str, places: dict[Vertex, Place], params: list[Vertex], result: Tree
-    ) -> Repeater | None:
-        """The plan, if `result` is a cost and then values that can stand in for `params`."""
+    ) -> Function | None:
+        """A way to repeat it, if `result` is a cost and then values that can stand in for `params`."""
         leaves = trees.flatten(result)
         if len(leaves) != 1 + len(params) or not all(isinstance(v, Vertex) for v in leaves):
             return None
@@ -59,9 +59,9 @@ class Repeater(NamedTuple):
         if not fits or leaves[0].value.shape or leaves[0].value.dtype.char not in "fd":
             return None
         cost, *new = (places[vertex] for vertex in written)
-        return Repeater(name, cost, [places[vertex] for vertex in params], new)
+        return Repeater(name, cost, [places[vertex] for vertex in params], new).run
 
-    def __call__(
+    def run(
         self, program: Function, args: Tree, kwargs: Tree, ceiling: float, count: int
     ) -> tuple[np.ndarray, Tree, Tree] | None:
         """The cost before each step, and the params before and after the last. None if no step."""

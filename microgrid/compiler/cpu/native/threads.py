@@ -190,7 +190,7 @@ enter = intrinsic(lambda _, board, entry, thread, ticket, items: _typed(int64, 4
 relax = intrinsic(lambda _, board, spins: _typed(types.none, 1, lambda b, _, n: _relax(b, n)))
 
 
-def _attend(thread: int, ticket: int, board_array: np.ndarray, work: np.ndarray) -> int:
+def _attend(thread: int, ticket: int, board_array: Any, work: Any) -> int:
     """As thread 0, post a call on the board and run it. As a worker, join calls while they come.
 
     The board's state is twice the ticket during a call, and one more after it. A worker is given,
