@@ -174,7 +174,7 @@ def gradient_descent(
             count = int(min(steps - done, most, BURST_SECONDS / seconds))
             if count >= SHORTEST_BURST:
                 # It stops short of a step that is out of the ordinary, which the loop then takes.
-                burst = step._repeat((now, *data), {"learning_rate": learning_rate}, ceiling, count)
+                burst = step.repeat((now, *data), {"learning_rate": learning_rate}, ceiling, count)
                 if burst:
                     costs.frombytes(burst[0].tobytes())
                     before, now, done, cost = burst[1], burst[2], len(costs), costs[-1]

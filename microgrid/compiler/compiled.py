@@ -83,8 +83,6 @@ class Compiled(Wrapper):
             return None
         return program.repeater(program.run, args, kwargs, ceiling, count)
 
-    _repeat = repeat
-
     def _search(self, args: Tree, kwargs: Tree, tried: Program | None, miss: Miss) -> Tree:
         """Try the other programs, then a new one, then the function itself."""
         if recorder.get():  # it is part of a larger function, which is being recorded

@@ -243,3 +243,18 @@ def test_a_memmap_is_not_copied(tmp_path, use):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < x.nbytes / 4
+
+
+@pytest.mark.parametrize(
+    ("setting", "advice"),
+    [
+        ("dask.config.set({'array.query-planning': True})", "query-planning is on"),
+        ("import dask.array; sys.modules['dask.task_spec'] = None", "too old"),
+    ],
+)
+def test_a_dask_that_cannot_be_used(setting, advice):
+    code = f"""import sys, dask; {setting}
+import dask.array as da, microgrid as mg
+mg.grad(lambda w, X: (w * X).sum())(1.0, da.ones(8, chunks=4))"""
+    error = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr
+    assert "UnsupportedError" in error and advice in error, error

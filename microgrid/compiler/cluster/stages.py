@@ -17,6 +17,7 @@ from ...graph.arrays import Array, Operand, Rule, Settings, Shape
 from ...graph.errors import UnsupportedError
 from ...graph.operation import CONSTANT, Operation
 from ...graph.vertex import Vertex, ancestors
+from ...ops import constant
 from ...ops.axes import Axes, line_up
 from ...ops.indexing import getitem, scatter, setitem
 from ...origins.sites import Site, here
@@ -25,8 +26,8 @@ from ..recording import is_range, sources
 Slot = tuple[int, int]  # an operand's position, and one of its axes
 RESULT = -1  # the position of the result
 Axis = tuple[Vertex, int]
-# An operation or its name in NumPy, its operands, its settings, and its axis of examples. An operand
-# is ("value", its place among the values), ("number", itself) or ("counter", the shape of a range).
+# An operation or its name in NumPy, its operands, its settings, and its axis of examples. Each
+# operand is ("value", its place), ("number", itself) or ("counter", the shape of a range).
 Step = tuple[Operation | str, list[tuple[str, Operand]], Settings, int | None]
 
 
@@ -138,7 +139,7 @@ class Split:
 
         return Stage(
             [(vertex, axis[vertex]) for vertex in sources],
-            [(v.op, [*map(reference, work[v])], v.settings, axis[v]) for v in found],
+            [(_portable(v.op), [*map(reference, work[v])], v.settings, axis[v]) for v in found],
             {vertex: places[vertex] for vertex in totals},
             [join for vertex in totals if (join := _join(vertex))],
         )
@@ -171,12 +172,20 @@ def refusal(name: str, site: Site | None) -> UnsupportedError:
     )
 
 
+def _portable(op: Operation) -> Operation | str:
+    """The records of NumPy's searches, such as `argmax`, cannot be pickled and go by name."""
+    search = getattr(op.forward, "__module__", None) == constant.__name__ and hasattr(np, op.name)
+    return op.name if search else op
+
+
 def _owners(vertex: Vertex) -> dict[int, Vertex]:
     return {**dict(enumerate(sources(vertex))), RESULT: vertex}
 
 
 def _line_up(vertex: Vertex) -> Axes | None:
-    counters = [at for at, each in enumerate(sources(vertex)) if is_range(each)]
+    counts = {at: max(v.value.shape) for at, v in enumerate(sources(vertex)) if is_range(v)}
+    # A diagonal has two ranges of one length. Only one could restart with each chunk.
+    counters = [at for at, count in counts.items() if [*counts.values()].count(count) == 1]
     return line_up(vertex.op, [each.value for each in sources(vertex)], vertex.settings, counters)
 
 

@@ -236,18 +236,8 @@ def _split(roots: list[Vertex], optional: list[Vertex], values: dict[Vertex, Arr
 
 
 def _passes(split: Split) -> list[tuple[Stage, bytes]]:
-    """Each stage, and the form in which it travels. Those of NumPy's searches go by name."""
-
-    def packed(stage: Stage) -> bytes:
-        steps = [(op.name if _is_search(op) else op, *rest) for op, *rest in stage.steps]
-        return pickle.dumps((steps, list(stage.totals.values())))
-
-    return [(stage, packed(stage)) for stage in split.stages]
-
-
-def _is_search(op: Operation) -> bool:
-    module = getattr(op.forward, "__module__", None)
-    return module == "microgrid.ops.constant" and hasattr(np, op.name)
+    """Each stage, and the form in which it travels."""
+    return [(each, pickle.dumps((each.steps, [*each.totals.values()]))) for each in split.stages]
 
 
 def _evaluate(

@@ -46,7 +46,7 @@ class Repeater(NamedTuple):
     def of(
         name: str, places: dict[Vertex, Place], params: list[Vertex], result: Tree
     ) -> Function | None:
-        """A way to repeat it, if `result` is a cost and then values that can stand in for `params`."""
+        """A way to repeat it, if `result` is a cost and then the next `params`."""
         leaves = trees.flatten(result)
         if len(leaves) != 1 + len(params) or not all(isinstance(v, Vertex) for v in leaves):
             return None
