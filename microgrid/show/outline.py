@@ -25,7 +25,6 @@ from ..origins.nonfinite import origin
 from ..origins.notes import as_written, call_of, is_bypassed, label_of, name_of, title_of
 from ..origins.quiet import quietly
 
-title = title_of
 LONGEST = 24  # an unnamed expression of this many operations becomes a step of its own
 MOST_ORIGINS = 8  # to find where a NaN began takes a backward pass, so only this many are sought
 INVENTED = {"variable": "v", "data": "c", "result": "t", "folded": "t", "output": "out"}
