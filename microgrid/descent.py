@@ -41,10 +41,12 @@ BLOW_UP = 1e10  # a cost this many times the first (or 1, if that is more) has d
 LEAST_RISE = 1e-9  # a cost that starts at 0 may rise this much by rounding alone
 SAME_COST = 1e-4  # two evaluations of one cost agree to this fraction, even in float32
 NOISY_COSTS = 32  # with batches, this many costs at each end of a run are compared
+FEWEST_NOISY_COSTS = 8  # in a shorter run, noise could pass for a rise
 
 # A burst is a run of steps in compiled code, with no return to Python between them.
 BURST_SECONDS = 0.03  # one lasts about this long, and then Ctrl-C is heard
 SHORTEST_BURST = 16  # steps. Fewer do not repay setting one up
+BURST_PAUSE = 128  # steps before another try, after a burst that did not repay it
 # A path has no points within a burst. So where one is kept, a burst is at most this share of the
 # steps so far: the path has each of the first 256 steps, and then ever fewer, as it slows down.
 PATH_BURST = 1 / 16
@@ -114,10 +116,13 @@ def gradient_descent(
     With `batch_size`, each step sees that many examples, taken along `axis` of every array in
     `data`, and its cost is theirs. They are shuffled each epoch by `seed`, which is 0 if not given.
     """
-    learning_rate = checked_amount(learning_rate, "learning_rate")
-    steps = _checked_count(steps, "steps", 0)
+    learning_rate = checked_number(learning_rate, "learning_rate")
+    steps = int(checked_number(steps, "steps", whole=True))
     require_function(f)
-    start = trees.transform(_start, params, trees.is_table)
+    # `start` gives the nesting, with one array for each list of numbers.
+    start = trees.transform(
+        lambda x: x if _is_wrapped(x) else _parameter(x), params, trees.is_table
+    )
     data = trees.transform(_data, data, trees.is_table)
     leaves = [_parameter(leaf) for leaf in trees.flatten(start, objects=True)]
     if not leaves:
@@ -125,7 +130,7 @@ def gradient_descent(
     # A compiled step takes and returns arrays in dicts, lists and tuples. Objects and labels are
     # taken off here, once, and put back within the function.
     objective: Function
-    if any(trees.is_object(leaf) or is_labelled(leaf) for leaf in trees.flatten(start)):
+    if any(map(_is_wrapped, trees.flatten(start))):
         now, objective = leaves, functools.partial(_on_leaves, f, start)
     else:
         now, objective = trees.refill(start, leaves), f
@@ -135,7 +140,8 @@ def gradient_descent(
 
     batches = None
     if batch_size is not None:
-        batches = minibatches(data, _checked_count(batch_size, "batch_size", 1), axis, seed)
+        size = int(checked_number(batch_size, "batch_size", least=1, whole=True))
+        batches = minibatches(data, size, axis, seed)
     feed = batches or itertools.repeat(data)
     path = array.array("d") if _count(leaves) == 2 else None
 
@@ -179,7 +185,7 @@ def gradient_descent(
                     costs.frombytes(burst[0].tobytes())
                     before, now, done, cost = burst[1], burst[2], len(costs), costs[-1]
                 if not burst or len(burst[0]) < SHORTEST_BURST:
-                    next_burst = done + 8 * SHORTEST_BURST
+                    next_burst = done + BURST_PAUSE
     except KeyboardInterrupt:
         warn(UserWarning(f"Interrupted after {done} of {steps} steps. The result holds those."))
         return result(now)
@@ -197,7 +203,7 @@ def gradient_descent(
         raise error
     # A batch's cost is noisy, so there the worst of the first few meets the mean of the last few.
     few = min(done // 2, NOISY_COSTS) if batches else 1
-    if done >= (8 if batches else 1):
+    if done >= (FEWEST_NOISY_COSTS if batches else 1):
         first, last = max(costs[:few]), sum(costs[-few:]) / few
         if last - first > abs(first) + LEAST_RISE:
             rise = f"it rose from {costs[0]:.6g} to {last:.6g} by step {done - 1}"
@@ -279,25 +285,15 @@ def _diagnosis(costs: Sequence[float], cost: float, finite: bool, learning_rate:
     )
 
 
-def checked_amount(value: Any, name: str) -> float:
-    """`value` as a finite float that is not negative. `name` is the argument's, for errors."""
-    if is_array(value):
-        value = value[()]
-    problem = "{} must be a finite number, 0 or more, not {!r} ({})."
-    if not isinstance(value, numbers.Real):
-        raise UnsupportedError(problem.format(name, value, here()))
-    if not 0 <= float(value) < math.inf:
-        raise InputError(problem.format(name, value, here()))
-    return float(value)
-
-
-def _checked_count(value: Any, name: str, least: int) -> int:
-    problem = "{} must be a whole number, {} or more, not {!r} ({})."
-    if not isinstance(value, numbers.Real):
-        raise UnsupportedError(problem.format(name, least, value, here()))
-    if float(value) < least or not float(value).is_integer():
-        raise InputError(problem.format(name, least, value, here()))
-    return int(float(value))
+def checked_number(value: object, name: str, least: int = 0, whole: bool = False) -> float:
+    """`value` as a finite float of at least `least`. `name` is the argument's, for errors."""
+    number = value[()] if is_array(value) else value  # type: ignore[index]
+    real = isinstance(number, numbers.Real)
+    if real and least <= float(number) < math.inf and not (whole and float(number) % 1):
+        return float(number)
+    wanted = f"a {'whole' if whole else 'finite'} number, {least} or more"
+    kind = InputError if real else UnsupportedError
+    raise kind(f"{name} must be {wanted}, not {value!r} ({here()}).")
 
 
 def _parameter(value: object) -> Array:
@@ -305,11 +301,9 @@ def _parameter(value: object) -> Array:
     return np.asarray(own(value, "gradient_descent"), order="C")[()]
 
 
-def _start(value: object) -> Tree:
-    """A list of numbers as one parameter, and an object as a copy that later changes miss."""
-    if trees.is_object(value):
-        return trees.transform(_parameter, value, objects=True)
-    return value if is_labelled(value) else _parameter(value)
+def _is_wrapped(value: object) -> bool:
+    """Whether this holds parameters, and also attributes or labels that `f` may need."""
+    return trees.is_object(value) or is_labelled(value)
 
 
 def _data(value: object) -> object:

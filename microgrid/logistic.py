@@ -11,7 +11,7 @@ import numpy as np
 from .arraylike.node import Node, constant
 from .arraylike.operands import floating, is_chunked
 from .compiler import compile
-from .descent import Descent, checked_amount, gradient_descent
+from .descent import Descent, checked_number, gradient_descent
 from .graph.arrays import Array, Operand, shape_of
 from .graph.errors import InputError
 from .graph.level import Reverse
@@ -125,7 +125,7 @@ def fit(
     Either way, `w` and `b` are for `X` as it was given, and `l2` adds `l2 / (2 * m) * sum(w**2)`
     to the cost.
     """
-    l2 = checked_amount(l2, "l2")
+    l2 = checked_number(l2, "l2")
     if is_chunked(X) or is_chunked(Y):
         X, Y = (each if is_chunked(each) else np.asarray(_number(each)) for each in (X, Y))
         dtype = X.dtype if X.dtype.kind == "f" else np.dtype(np.float64)

@@ -8,9 +8,10 @@ settings.register_profile(
 )
 settings.load_profile("quick")
 
-# The tests neither read nor fill the user's own kernel cache.
-_cache = tempfile.TemporaryDirectory()
-os.environ["MICROGRID_CACHE"] = _cache.name
+# The tests neither read nor fill the user's own kernel cache. Parallel workers inherit this one.
+if "PYTEST_XDIST_WORKER" not in os.environ:
+    _cache = tempfile.TemporaryDirectory()
+    os.environ["MICROGRID_CACHE"] = _cache.name
 
 
 def pytest_addoption(parser):

@@ -111,6 +111,12 @@ def test_objects_descend_as_dicts_do_in_one_program(kind):
     assert 0 < sum(calls) < 5
 
 
+def test_an_object_that_is_given_twice_is_learned_once():
+    tied = Plain(np.zeros(1), 0.0)
+    result = gradient_descent(lambda p: p[0].b + p[1].b, [tied, tied], learning_rate=1, steps=1)
+    assert result.params[0] is result.params[1] and result.params[0].b == -2 and tied.b == 0
+
+
 def test_an_object_of_two_numbers_has_a_path():
     pytest.importorskip("matplotlib").use("agg")
     result = gradient_descent(
