@@ -285,9 +285,9 @@ def _diagnosis(costs: Sequence[float], cost: float, finite: bool, learning_rate:
     )
 
 
-def checked_number(value: object, name: str, least: int = 0, whole: bool = False) -> float:
+def checked_number(value: Operand, name: str, least: int = 0, whole: bool = False) -> float:
     """`value` as a finite float of at least `least`. `name` is the argument's, for errors."""
-    number = value[()] if is_array(value) else value  # type: ignore[index]
+    number = value[()] if is_array(value) else value
     real = isinstance(number, numbers.Real)
     if real and least <= float(number) < math.inf and not (whole and float(number) % 1):
         return float(number)
