@@ -94,7 +94,7 @@ def causes(
             yield f"has a factor too many: {name}."
     if several and np.ptp(claimed) == 0 and truth.matches_total(claimed):
         yield "is the sum of all the true entries: it is summed over too many axes."
-    if several and not np.isnan(truth.values).any():
+    if np.count_nonzero(truth.differs(claimed)) > 1 and not np.isnan(truth.values).any():
         ranks = truth.values.argsort(None).argsort().reshape(claimed.shape)
         if truth.matches(np.sort(claimed, None)[ranks]):
             yield "has the right entries in the wrong places: is a reshape or a transpose wrong?"

@@ -102,9 +102,11 @@ class Differences:
             size=_length(claimed * direction),
         )
         claim = float(claimed @ direction)
-        found = line.descend(FIRST_STRIDE[self.epsilon], count=9)
+        stride = FIRST_STRIDE[self.epsilon if line.size else SINGLE]  # a slope of 0 needs long ones
+        found = line.descend(stride, count=9)
         best = line.choose(found, claim)
-        if not best.error < ENOUGH * line.size and not best.kink:
+        # Where f is level, longer steps would only find what lies beyond, such as a ReLU waking.
+        if not (best.error < ENOUGH * line.size or best.kink or (best.flat and not line.size)):
             found += line.descend(LONGEST_STRIDE, count=5)
             best = line.choose(found, claim)
             if ENOUGH * line.size < best.error < line.size:
@@ -253,22 +255,18 @@ class _Comparison:
                 if self.entries(self._bisect(direction)).verdict == "fail":
                     return Evidence("fail")
                 untraced |= not doubt <= fine
-            level = not claimed.any() and (
-                slope.stationary or doubt <= FAR * differences.rounding(0)
-            )
+            level = slope.flat or slope.stationary or doubt <= FAR * differences.rounding(0)
+            level = level and not claimed.any()
             # The uphill direction must be resolved. The others may be coarser if they agree.
             decided.append(doubt <= fine or level or (excess <= 1 and doubt <= leeway * fine))
             # A direction sees the entries whose own term in it is well above its error.
             unseen &= ~(level | (doubt < TWO_DIGITS * abs(claimed * direction)))
         if all(decided) and not (self.thorough and unseen.any()):
             return Evidence("pass")
-        if all(decided) and not unseen.all():  # the rest may show once the larger ones are held
-            part = Differences(
-                restricted(differences.f, differences.point, unseen), differences.point[unseen]
-            )
-            evidence = examine(part, claimed[unseen], self.precision, self.slack[unseen])
-            differences.slopes[unseen], differences.errors[unseen] = part.slopes, part.errors
-            return evidence
+        # Small entries may show once the larger ones are held still, and zeros once all others are.
+        groups = [unseen & (claimed == 0), unseen & (claimed != 0)]
+        if all(decided) and not any(group.all() for group in groups):
+            return min(map(self._alone, groups))  # the verdicts sort from worst to best
         if size.size <= AFFORDABLE:
             return self.entries(np.arange(size.size))
         sample = [*np.argsort(steepness)[-HANDFUL:], *np.argsort(size)[:HANDFUL]]
@@ -276,6 +274,14 @@ class _Comparison:
         if evidence.verdict != "pass":
             return evidence
         return Evidence("inconclusive", KINK if slope.kink else UNTRACED if untraced else ROUGH)
+
+    def _alone(self, group: Array) -> Evidence:
+        """Judge the entries in a mask as if they were the whole gradient."""
+        whole = self.differences
+        part = Differences(restricted(whole.f, whole.point, group), whole.point[group])
+        evidence = examine(part, self.claimed[group], self.precision, self.slack[group])
+        whole.slopes[group], whole.errors[group] = part.slopes, part.errors
+        return evidence
 
     def _disagreement(self, direction: Array) -> tuple[Slope, float]:
         """Measure along a direction, and say by how many tolerances the claim misses."""

@@ -116,6 +116,7 @@ class Problem:
     def follow(self) -> Problem:
         """Build the graph with the data as named nodes, or else with the data left plain."""
 
+        @functools.wraps(self.f, updated=())  # for the names of its parameters
         def on_plain_data(*given: Tree) -> Operand:
             fresh = self.arguments(self.point)
             return self.f(*(given[at] if at in self.chosen else x for at, x in enumerate(fresh)))

@@ -120,8 +120,11 @@ class Checker:
             claims = self.problem.claims(self.grad(*self.problem.arguments(self.problem.point)))
         except (TypeError, ValueError):  # compiled code may take one dtype only
             return
+        relative = tolerance(self.precision)
+        # With no graph to replay, any entry may be what is left of terms as large as the largest.
+        terms = 0 if self.graph else max(np.max(abs(each.value), initial=0) for each in claims)
         for narrow, wide in zip(self.claims, claims, strict=True):
-            same = TrueGradient(wide.value, self.slack(narrow), tolerance(self.precision))
+            same = TrueGradient(wide.value, self.slack(narrow) + relative * terms, relative)
             usable = epsilon_of([wide.value]) == DOUBLE and np.isfinite(wide.value).all()
             if not (usable and same.matches(narrow.value)):
                 return
@@ -232,6 +235,7 @@ class Checker:
         return all(
             judge_rule(vertex, at, cotangent(vertex), graph.epsilon).verdict == "pass"
             for vertex in graph.custom
+            if vertex in graph.gradients
             for at in checkable_inputs(vertex)
         )
 

@@ -256,6 +256,19 @@ def test_subnormal_rounding_is_no_failure():
     assert mg.gradcheck(f, x.astype(np.float32), grad=grad)
 
 
+def test_float32_cancellation_is_no_failure_where_f_cannot_be_followed():
+    z = np.float32([0.5, 12, -1])
+    f = unfollowable(lambda z: np.sum(np.logaddexp(0, -z)))
+    assert mg.gradcheck(f, z, grad=lambda z: 1 / (1 + np.exp(-z)) - 1)
+
+
+def test_names_are_kept_where_the_data_must_stay_plain():
+    def f(w, X):
+        return squares(w * X) if type(X) is np.ndarray else np.sum(w)
+
+    assert mg.gradcheck(f, x, x, grad=lambda w, X: {"dw": 2 * w * X**2}).reason == "dw is right."
+
+
 def test_an_unseen_kink_is_no_failure():
     def f(x):
         return 1e-20 * np.maximum(x[0], 0) + x[1]
