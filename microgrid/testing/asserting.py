@@ -19,11 +19,9 @@ from ..transforms import gradients, trees
 from ..transforms.function import Argnums, Function, checked_argnums, positions, require_function
 from ..transforms.trees import Tree
 from .checking import gradcheck, silently
-from .extrapolation import FAR
-from .problem import Problem, as_floats, as_leaf, copied
+from .problem import as_floats, as_leaf, copied
 from .report import Report
 from .reproducing import LONG, reproduction
-from .rounding import ULPS, epsilon_of
 
 Point = tuple[Tree, ...]  # all the arguments of f
 _SCALES = -1, 0, 4, -4, 0.1, 30, -30, 1e-4, 1e3, -1e3, 1e6  # of the example, tried first
@@ -83,6 +81,7 @@ class _Search:
         self.failure: tuple[Point, Report] | None = None
 
     def run(self) -> None:
+        """Try the example, multiples of it, points near it and points far off, until one fails."""
         if self.drawn or not self.fails(self.example):
             for factor in () if self.drawn else _SCALES:
                 if self.fails(self.scaled(factor)):
@@ -168,8 +167,8 @@ class _Search:
             return f"the gradient raised {error!r}."
         if report.verdict == "inconclusive":
             return str(report)
-        if not report and not given and self.is_extreme(point) and self.is_rounding(point):
-            return "the gradient overflows, or is lost to rounding."
+        if not report and not given and self.is_extreme(point) and self.overflows(point):
+            return "the gradient overflows."
         return report
 
     def is_extreme(self, point: Point) -> bool:
@@ -182,8 +181,8 @@ class _Search:
                     return True
         return False
 
-    def is_rounding(self, point: Point) -> bool:
-        """Whether a failure is only the floats' doing, as in `exp(z) / (1 + exp(z))` at 800."""
+    def overflows(self, point: Point) -> bool:
+        """Whether a failure is only an overflow, as in `exp(z) / (1 + exp(z))` at 800."""
         ours, log = gradients.grad(self.f, self.argnums), io.StringIO()
 
         def logged() -> Tree:
@@ -194,24 +193,7 @@ class _Search:
         found, events = quietly(logged), log.getvalue()
         if not _finite(found):  # but the root or log of a negative number is a mistake
             return not re.search("invalid value encountered in (sqrt|log|power|arc)", events)
-        if "overflow" in events:
-            return True
-        problem = Problem(self.f, point, self.argnums).follow()
-        if self.grad is None or not (problem.graph and problem.graph.gradients):
-            return False
-        # A saturated `A - Y` is 0 where the truth is 1e-40. That is within the rounding of the
-        # gradient at the example, so it does not matter.
-        true = trees.flatten(ours(*copied(point)))
-        usual = true if self.drawn else trees.flatten(ours(*copied(self.example)))
-        if isinstance(found, dict):
-            found = {key: g for key, g in found.items() if key not in problem.other_keys}
-        hand = {claim.vertex: claim.value for claim in problem.claims(found)}
-        for variable, g, typical in zip(problem.variables, true, usual, strict=True):
-            claimed = hand.get(variable, np.nan)
-            allowed = epsilon_of([g]) * max(FAR * _size(g), ULPS * _size(typical))
-            if np.shape(claimed) != np.shape(g) or not _size(claimed - g) <= allowed:
-                return False
-        return gradcheck(self.f, *point, argnums=self.argnums).verdict != "fail"
+        return "overflow" in events
 
     def simplify(self) -> None:
         """Undo what the failure does not need, and drop digits, while the blame stays the same."""
@@ -248,6 +230,7 @@ def _temporary_home() -> Iterator[None]:
 
 
 def _simplifications(usual: Array) -> Iterator[Callable[[Array], Array]]:
+    """Ways to make a failing leaf simpler: one value throughout, the example's, fewer digits."""
     if usual.size > LONG:
         for pick in np.min, np.max:
             yield lambda x, pick=pick: np.full_like(x, pick(x))  # type: ignore[misc]

@@ -145,7 +145,7 @@ def _scaled(ratio: float, counts: Sequence[int]) -> str:
             question = "is 1/m missing" if way == "large" else "is it divided by m twice"
             hint = f"{count} is the number of examples: {question}?"
             return f"{text} {count} times too {way}, and {hint}"
-    if size < 1.1:
+    if size < 1.1:  # a small error reads better as a percentage
         return f"{text} {abs(abs(ratio) - 1) * 100:.2g}% too {way}."
     return f"{text} {size:.4g} times too {way}."
 

@@ -15,7 +15,7 @@ from ..graph.vertex import Vertex, ancestors
 from ..ops.arithmetic import div, mul
 from ..ops.constant import stop_gradient
 from ..ops.custom import Custom
-from ..ops.exponential import expm1, log_sigmoid, sigmoid, softplus, tanh
+from ..ops.exponential import expm1, log_sigmoid, logaddexp, sigmoid, softplus, tanh
 from ..ops.reducing import log_softmax, logsumexp, softmax
 from ..origins.ground import all_gradients
 from ..origins.notes import as_written, is_bypassed, written_inputs
@@ -23,7 +23,8 @@ from .finite_differences import ScalarFunction
 from .rounding import MARGIN, MATERIAL, PRECISE, ULPS, Noise, epsilon_of, noises, spread
 
 # The textbook derivatives of these subtract from 1, as `a - y` and `1 - a**2` do.
-_SATURATING = {sigmoid, log_sigmoid, softplus, tanh, expm1, softmax, log_softmax, logsumexp}
+_SATURATING = {sigmoid, log_sigmoid, softplus, logaddexp, tanh, expm1}
+_SATURATING |= {softmax, log_softmax, logsumexp}
 
 
 def altered(step: Vertex, values: Mapping[Vertex | None, Operand]) -> Vertex:

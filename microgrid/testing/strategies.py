@@ -13,9 +13,11 @@ import numpy as np
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
+from ..graph.arrays import Array, Operand
 from ..graph.errors import InputError
 from ..origins.quiet import quietly
 from ..transforms import trees
+from ..transforms.function import Function
 from .problem import as_leaf
 
 _SEEDS = st.integers(0, 2**16 - 1)
@@ -54,7 +56,7 @@ def like(draw: st.DrawFn, example: trees.Tree, *, near: bool = False) -> trees.T
     takes a handful of draws, whatever its size. Leaves that are not numbers stay as they are.
     """
 
-    def vary(leaf: Any) -> Any:
+    def vary(leaf: Operand) -> Operand:
         values = np.asarray(leaf)
         if values.dtype.kind not in "fiub" or not values.size:
             return leaf
@@ -90,7 +92,7 @@ class LogisticProblem(NamedTuple):
     """The arguments of `mg.logistic.cost`: `w` is `(n_x, 1)`, `X` `(n_x, m)` and `Y` `(1, m)`."""
 
     w: np.ndarray
-    b: Any
+    b: Operand
     X: np.ndarray
     Y: np.ndarray
 
@@ -116,7 +118,7 @@ def logistic_problems(
     if min(rows, columns) < 1 or kind.kind != "f":
         raise InputError("logistic_problems needs n_x and m of 1 or more, and a float dtype.")
 
-    def table(shape: tuple[int, int], entries: Any, sample: Callable[[Any], Any]) -> np.ndarray:
+    def table(shape: tuple[int, int], entries: Any, sample: Callable[..., Array]) -> Array:
         if shape[0] * shape[1] <= 64:
             return draw(arrays.arrays(float, shape, elements=entries, fill=st.nothing()))
         return sample(np.random.default_rng(draw(_SEEDS)))
@@ -186,8 +188,8 @@ STEPS = (
 class Graph:
     """A function `f` with a scalar result, its `source`, and `args` to call it with."""
 
-    f: Callable[..., Any]
-    args: tuple[Any, ...]
+    f: Function
+    args: tuple[Array, ...]
     source: str
 
     @property

@@ -29,6 +29,7 @@ from .report import Verdict
 from .rounding import DOUBLE, MARGIN, MATERIAL, PRECISE, ULPS, epsilon_of, noises, spread, tolerance
 
 MOST_MEASURED = 64  # entries of a large wrong gradient, to tell how it is wrong
+UNDERFLOWS = 5  # this power of its epsilon is about the least normal float32
 MOST_USES = 200  # of users' operations, to check one by one
 
 
@@ -92,6 +93,13 @@ def checkable_inputs(vertex: Vertex) -> list[int]:
     """The positions of the inputs by which a step should have a derivative."""
     active = [at for at, source in enumerate(vertex.inputs) if source and source.active]
     return [at for at in active if vertex.op.has_derivative(at) or isinstance(vertex.op, Custom)]
+
+
+def _is_steady(claim: Claim, nearby: Array, reference_nearby: Array) -> Array:
+    """The entries that are off by the same factor a little way off. Rounding errors never are."""
+    ratio = claim.value / claim.reference
+    same = abs(nearby / reference_nearby - ratio) < PRECISE * abs(ratio)
+    return same & (abs(ratio - 1) > MATERIAL)
 
 
 class Checker:
@@ -169,9 +177,7 @@ class Checker:
         if not comparable or np.any(abs(claim.value - reference) > slack):
             return finding
         # Rounding could explain the gap, as in a saturated `a - y`, or could be hiding a mistake.
-        # Only a mistake is off by the same factor a little way off.
-        ratio, ratio_nearby = claim.value / reference, np.divide(*self._nearby(claim))
-        if np.any((abs(ratio_nearby - ratio) < PRECISE * abs(ratio)) & (abs(ratio - 1) > MATERIAL)):
+        if _is_steady(claim, *self._nearby(claim)).any():
             return self._judge(claim, 0)
         confirmed = self._judge(replace(claim, value=reference), 0).verdict == "pass"
         return Finding(claim, "pass") if confirmed else finding
@@ -184,7 +190,9 @@ class Checker:
         if reference is not None and self.graph and not self.graph.custom:
             if is_bypassed(vertex) and claim.value.shape == claim.at.shape:
                 # Where `a` has rounded to 1 or is about to underflow, the textbook's da is 0/0.
-                edge = (abs(1 - claim.at) < self.epsilon) | (abs(claim.at) < self.epsilon**5)
+                edge = (abs(1 - claim.at) < self.epsilon) | (
+                    abs(claim.at) < self.epsilon**UNDERFLOWS
+                )
                 lost = edge & ~np.isfinite(claim.value) | ~np.isfinite(reference)
                 reference = np.where(lost, np.nan, reference)
             for allowed in (lambda: 0, lambda: self.slack(claim)):  # the second is costly
@@ -217,6 +225,9 @@ class Checker:
         # Two right gradients can differ at a kink, but then they agree a little way off.
         theirs, ours = self._nearby(claim)
         lasting = abs(theirs / m - ours) > np.maximum(gap / 2, MATERIAL * abs(ours))
+        # `grad` may also cancel terms that our formula does not have, up to the largest entry.
+        cancelled = gap < ULPS * self.epsilon * np.max(abs(reference))
+        lasting &= ~cancelled | _is_steady(claim, theirs, ours)
         differences = Differences(self.problem.function_of(claim), claim.at.ravel())
         for index in np.flatnonzero(wrong & lasting)[:MOST_MEASURED]:
             slope = differences.entry(index)

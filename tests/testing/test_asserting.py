@@ -68,6 +68,7 @@ RIGHT = {
     "softplus": (lambda z: np.sum(np.log(1 + np.exp(z))), lambda z: np.exp(z) / (1 + np.exp(z))),
     "sigmoid": (lambda z: np.sum(mg.sigmoid(z)), lambda z: np.exp(z) / (1 + np.exp(z)) ** 2),
     "saturating": (lambda z: np.sum(mg.softplus(-z)), lambda z: mg.sigmoid(z) - 1),
+    "logaddexp": (lambda z: np.sum(np.logaddexp(0, -z)), lambda z: mg.sigmoid(z) - 1),
     "tanh": (lambda z: np.sum(np.tanh(z)), lambda z: 1 - np.tanh(z) ** 2),
     "relu": (lambda x: np.sum(mg.relu(x)), lambda x: 1.0 * (x > 0)),
     "norm": (lambda x: np.sqrt(squares(x)), lambda x: x / np.sqrt(squares(x))),

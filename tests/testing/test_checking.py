@@ -208,7 +208,7 @@ def unfollowable(f):
 
 UNSEEN = [
     (squares, np.array([1e-6, 1, 1e6]), lambda x: 2 * x),
-    (squares, np.r_[1e-9, np.linspace(1e5, 1e6, 200)], lambda x: 2 * x),
+    (squares, np.r_[1e-7, np.linspace(1e5, 1e6, 200)], lambda x: 2 * x),
     (lambda x: 1 + 1e-18 * np.sum(x), np.array([0.5, 2, 3]), lambda x: np.full(3, 1e-18)),
 ]
 
@@ -267,6 +267,12 @@ def test_names_are_kept_where_the_data_must_stay_plain():
         return squares(w * X) if type(X) is np.ndarray else np.sum(w)
 
     assert mg.gradcheck(f, x, x, grad=lambda w, X: {"dw": 2 * w * X**2}).reason == "dw is right."
+
+
+def test_cancellation_in_an_unseen_entry_is_no_failure():
+    point = np.array([0.5, -50])
+    report = mg.gradcheck(lambda z: np.sum(np.exp(z)), point, grad=lambda z: np.expm1(z) + 1)
+    assert report.verdict != "fail", report
 
 
 def test_an_unseen_kink_is_no_failure():
