@@ -152,9 +152,9 @@ def keys_differ(source: Source, name: str, keys: Collection[object]) -> str:
 
 def _floats(table: Array, labels: Labels) -> np.ndarray | None:
     """The numbers of a Series or a DataFrame, if it has these labels and one dtype of floats."""
-    dtypes = {table.dtype} if table.ndim == 1 else set(table.dtypes)
+    dtypes = {table.dtype} if table.ndim == 1 else set(table.dtypes.values)
     plain = len(dtypes) == 1 and dtypes.pop() in (np.float64, np.float32)
-    aligned = all(own.identical(other) for own, other in zip(table.axes, labels, strict=True))
+    aligned = all(a is b or a.identical(b) for a, b in zip(table.axes, labels, strict=True))
     return table.to_numpy() if plain and aligned else None
 
 

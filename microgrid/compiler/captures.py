@@ -29,8 +29,8 @@ from .outcomes import Untraceable
 from .source import Source
 
 MOST_GUARDS = 3000  # beyond this they cost more than compiling saves
-_PURE_MODULES = ("numpy", "microgrid", "scipy.special", "scipy.linalg", "math", "numbers")
-_PURE_MODULES += ("operator", "_operator", "itertools", "functools", "_functools", "copy")  # type: ignore[assignment]
+_PURE_MODULES = ["numpy", "microgrid", "scipy.special", "scipy.linalg", "math", "numbers"]
+_PURE_MODULES += ["operator", "_operator", "itertools", "functools", "_functools", "copy"]
 # Modules and functions within those that have effects, or can tell a stand-in from an array.
 _IMPURE = frozenset(
     """random load loadtxt genfromtxt fromfile fromregex memmap save savez savez_compressed savetxt
@@ -45,7 +45,7 @@ _PURE_BUILTINS = frozenset(
     sum super tuple zip""".split()  # noqa: SIM905
 )
 # Attributes that read by a name in a string, write where no guard looks, or draw random numbers.
-_BACK_DOORS = {"format", "format_map", "tofile", "dump", "at", "base", "ctypes", "flags", "rvs"}
+_BACK_DOORS = {"format", "format_map", "tofile", "dump", "at", "ctypes", "rvs"}
 _IMMUTABLE = (int, bool, float, complex, str, bytes, range, types.NoneType, types.EllipsisType)
 _CONSTRUCTORS = {"__new__", "__init__", "__post_init__"}
 _TEXT_METHODS = {"__repr__", "__str__", "__format__"}
@@ -111,11 +111,11 @@ class Captures:
     def _visit(self, value: Tree, title: str) -> None:
         kind = type(value)
         constant = issubclass(kind, np.number | np.bool_ | np.dtype | np.errstate | types.UnionType)
-        if constant or kind in _IMMUTABLE or id(value) in self._seen:
+        if constant or kind in _IMMUTABLE or value is NotImplemented or id(value) in self._seen:
             return
         self._seen[id(value)] = value
         if issubclass(kind, Wrapper | Transformed):
-            self._watch(f"{self._bind(value, title)}.f", value.f, title)
+            self._visit(value.f, title)
         elif issubclass(kind, Operation):
             self._visit(getattr(value, "sources", ()), value.name)
         elif kind is np.ndarray and not value.dtype.hasobject:
@@ -150,6 +150,8 @@ class Captures:
         content = self._bind(bytearray((array.T if flat == ".T" else array).tobytes()), "content")
         self._guard(f"{name}.shape != {array.shape} or {name}.dtype != {self._bind(array.dtype)}")
         self._guard(f"{content} != {name}{flat}.data")
+        if array.base is not None:  # code that reads `.base` reaches the rest of the memory
+            self._owners.append((types.SimpleNamespace(base=array.base), title, set()))
         if array.flags.writeable:
             self._undo.append(lambda: np.copyto(array, then))
 
@@ -244,8 +246,10 @@ class Captures:
         """Guard and visit what `owner.name` would find. A class is an owner of its own."""
         if type(owner) is types.ModuleType:
             value = _ABSENT if name.endswith("__") else getattr(owner, name, _ABSENT)
-            if value is not _ABSENT:
-                self._watch(f"{self._bind(owner, owner.__name__)}.{name}", value, title, path)
+            if value is not _ABSENT:  # a dict is read faster, but a lazy attribute is not in it
+                table, module = self._bind(vars(owner), "module"), self._bind(owner, "library")
+                read = f"{table}[{name!r}]" if name in vars(owner) else f"{module}.{name}"
+                self._watch(read, value, title, path)
         elif isinstance(owner, type):
             tables = [vars(base) for base in _own_bases(owner)]
             for table in tables if any(name in table for table in tables) else ():
@@ -253,10 +257,9 @@ class Captures:
                     self._guard(f"{name!r} in {self._bind(table)}")
                 elif _is_generated(table[name]):
                     self._guard(f"{self._bind(table)}[{name!r}] is not {self._bind(table[name])}")
-                    if (
-                        name == "__init__"
-                    ):  # a dataclass's, which holds defaults and their factories
-                        self._visit((_closure(table[name]), table[name].__defaults__), title)
+                    if name in _CONSTRUCTORS and not issubclass(owner, enum.Enum):
+                        made = getattr(table[name], "__func__", table[name])  # with its defaults
+                        self._visit((_closure(made), getattr(made, "__defaults__", ())), title)
                 else:
                     self._watch(f"{self._bind(table)}[{name!r}]", table[name], title)
         elif name in getattr(owner, "__dict__", ()):

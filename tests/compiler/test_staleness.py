@@ -328,8 +328,8 @@ def test_a_patched_library_function(numpy_only, twins, monkeypatch):
 
 
 def test_an_attribute_named_like_an_impure_function(numpy_only, twins):
-    cfg = types.SimpleNamespace(load=2.0, random=False)
-    twins(lambda x: np.sum(x) * cfg.load + cfg.random).recorded(X)
+    cfg = types.SimpleNamespace(load=2.0, random=False, base=1.0)
+    twins(lambda x: np.sum(x) * cfg.load + cfg.random * cfg.base).recorded(X)
 
 
 def test_the_courses_idioms_are_compiled(numpy_only, twins):
@@ -355,6 +355,14 @@ def test_the_courses_idioms_are_compiled(numpy_only, twins):
 def test_arguments_that_are_equal_and_yet_differ(numpy_only, twins, f, one, equal):
     f = twins(f)
     assert f.recorded(one) != f.recorded(equal)
+
+
+def test_the_base_of_a_captured_view(numpy_only, twins):
+    view = X.copy()[:1]
+    f = twins(lambda x: x * view.base)
+    f.recorded(X)
+    view.base[2] = 9
+    f.recorded(X)
 
 
 def test_state_on_a_metaclass(numpy_only, twins):

@@ -16,7 +16,8 @@ threads have arrived share the parts of each sweep:
 
 One word of `control` holds the call's ticket, the sweep and the next part, so a worker that comes
 late claims nothing, and nobody waits for it. Numba's `parallel=True` would not do: it aborts
-under concurrent callers and after a fork.
+under concurrent callers and after a fork. A `ThreadPoolExecutor` wakes its workers too late to help
+a kernel that takes under a millisecond.
 """
 
 from __future__ import annotations
