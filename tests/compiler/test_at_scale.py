@@ -1,14 +1,16 @@
 """Compiled functions in worker processes, on new batch sizes, and on large graphs."""
 
+import gc
 import multiprocessing
 import subprocess
 import sys
+import tracemalloc
 
 import numpy as np
 import pytest
 
 import microgrid as mg
-from microgrid.compiler import cpu
+from microgrid.compiler import backends, cpu
 
 pytest.importorskip("numba")
 
@@ -69,14 +71,20 @@ def test_a_graph_too_large_to_fuse_runs_as_numpy(x, depth):
     np.testing.assert_allclose(slope, 1.0001**depth, 1e-11)
 
 
-def test_a_large_hessian_holds_no_identity(backend, twins):
+def test_a_large_hessian_holds_no_identity(backend, twins, monkeypatch):
     x, hessian = np.linspace(-1, 1, 400), twins(mg.hessian(rosenbrock))
     hessian.recorded(x)
     hessian.recorded(x + 1)
+    monkeypatch.setattr(backends, "BACKENDS", [])  # a kernel would keep its working memory too
     again = mg.compile(hessian.plain)
+    tracemalloc.start()
     size = again(x).nbytes
-    constants = [v for v in again._latest.run.__globals__.values() if isinstance(v, np.ndarray)]
-    assert sum(np.ptp(np.lib.array_utils.byte_bounds(each)) for each in constants) < size / 10
+    gc.collect()
+    kept = tracemalloc.take_snapshot().filter_traces(
+        [tracemalloc.DomainFilter(True, np.lib.tracemalloc_domain)]
+    )
+    tracemalloc.stop()
+    assert sum(each.size for each in kept.traces) < size / 10
 
 
 def test_showing_and_checking_load_on_first_use():

@@ -7,6 +7,7 @@ from collections.abc import Callable, Hashable
 import numpy as np
 
 from ...graph.arrays import DType, Operand
+from ...origins.quiet import quietly
 from ..schedule import is_near, place
 from ..source import Source
 from ..statements import Buffer, Ref, Statement
@@ -55,8 +56,7 @@ class Memory:
 
     def constant(self, value: Operand, dtype: DType, key: Hashable = None) -> str:
         """A scalar of `dtype`. Only the commonest are written out, since `1/m` is a constant."""
-        with np.errstate(all="ignore"):
-            value = np.asarray(value).astype(dtype)[()]
+        value = quietly(np.asarray(value).astype, dtype)[()]
         if value not in _LITERALS or (dtype.kind == "f" and value == 0 and np.signbit(value)):
             return self.arena.number((key or repr(value), dtype), "constant", value, dtype)
         return f"float32({value.item()})" if dtype == np.float32 else repr(value.item())

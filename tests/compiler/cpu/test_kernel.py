@@ -106,7 +106,7 @@ def test_threads_give_the_same_answer_every_time(f, monkeypatch):
     monkeypatch.setattr(threads, "available", lambda: 3)
     args = problem(f, 100_003)
     step = assert_fused_equals_eager(f, args)
-    assert "kernel_in_parallel(" in step.source
+    assert "in_parallel(kernel" in step.source
     results = {b"".join(leaf.tobytes() for leaf in trees.flatten(step(*args))) for _ in range(20)}
     assert len(results) == 1
 
