@@ -247,8 +247,8 @@ class Captures:
         if type(owner) is types.ModuleType:
             value = _ABSENT if name.endswith("__") else getattr(owner, name, _ABSENT)
             if value is not _ABSENT:  # a dict is read faster, but a lazy attribute is not in it
-                table, module = self._bind(vars(owner), "module"), self._bind(owner, "library")
-                read = f"{table}[{name!r}]" if name in vars(owner) else f"{module}.{name}"
+                entries, module = self._bind(vars(owner), "module"), self._bind(owner, "library")
+                read = f"{entries}[{name!r}]" if name in vars(owner) else f"{module}.{name}"
                 self._watch(read, value, title, path)
         elif isinstance(owner, type):
             tables = [vars(base) for base in _own_bases(owner)]

@@ -38,6 +38,7 @@ Step = Vertex | list[Vertex]  # a call of NumPy, or the vertices of a kernel
 
 
 def has_numba() -> bool:
+    """Tests patch this to get generated NumPy. Emptying `backends.BACKENDS` does the same."""
     return True
 
 
