@@ -127,7 +127,9 @@ def program(seed):
         )
         new = [] if kind is WRITES else [f"v{len(names)}"]
         step = " = ".join([*new, step])
-        if _is_usable([*lines, step], names + new, args):
+        after = _values([*lines, step], names + new, args)
+        # A write must change something, which one to an empty slice does not.
+        if after and (new or not all(map(np.array_equal, after, _values(lines, names, args)))):
             lines, names = [*lines, step], names + new
     # An early value may have been written through a view, so one of those counts as well.
     counted = dict.fromkeys([names[-1], names[-2], choose.choice(names)])
@@ -135,11 +137,12 @@ def program(seed):
     return Program((*lines, f"return {' + '.join(terms)}"), args)
 
 
-def _is_usable(lines, names, args):
-    """Whether NumPy takes these lines, and every value is moderate in size."""
+def _values(lines, names, args):
+    """The value of each name, or None if NumPy refuses these lines or a value is too large."""
     try:
         with np.errstate(all="raise", under="ignore"):
             values = Program((*lines, f"return {', '.join(names)}"), args).f(*args)
     except (ValueError, IndexError, TypeError, FloatingPointError):
-        return False
-    return all(0 < v.size <= MOST_ENTRIES and np.abs(v).max() < LARGEST_VALUE for v in values)
+        return None
+    moderate = all(0 < v.size <= MOST_ENTRIES and np.abs(v).max() < LARGEST_VALUE for v in values)
+    return values if moderate else None
