@@ -16,7 +16,7 @@ nav:
   - tutorial.md
   - Guides: [drawing.md, checking.md, training.md, compiling.md, scale.md]
   - Look-up: [reference.md, functions.md, numerics.md, performance.md]
-  - Inside: [how-it-works.md, development.md]
+  - Inside: [how-it-works.md, compiler.md, development.md]
 
 validation:
   omitted_files: warn
