@@ -188,8 +188,10 @@ class Line:
         ragged = best.misfit > max(best.change / FAR, 3 * best.rounding)
         ragged = ragged and not best.within(TWO_DIGITS)
         shorter = [slope for slope in slopes if slope.step < best.step and slope.admits(claim)]
-        if best.kink:
-            unsure = claim == 0 and not best.admits(0) and any(slope.still for slope in shorter)
-        else:
-            unsure = chaotic or (ragged and bool(shorter) and not best.admits(claim))
+        # Where f is constant up to a nearby kink, long steps measure the slope beyond that. It is
+        # no coarse rounding if f also changed by much less than the supposed quantum.
+        beyond = best.kink or any(0 < MARGIN * s.change < self.quantum < math.inf for s in found)
+        unsure = beyond and claim == 0 and not best.admits(0) and any(s.still for s in shorter)
+        if not best.kink:
+            unsure = unsure or chaotic or (ragged and bool(shorter) and not best.admits(claim))
         return replace(best, error=math.inf) if unsure else best

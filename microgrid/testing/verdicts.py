@@ -258,7 +258,8 @@ class Checker:
             claims = there.claims(self.grad(*problem.arguments(problem.nearby, self.wide)))
             other = next(each for each in claims if each.name == claim.name)
             if other.value.shape == other.reference.shape == claim.at.shape:
-                return other.value, other.reference
+                # A value that has not moved, as the 0 of a ReLU, may be at the same kink there.
+                return np.where(other.at == claim.at, np.nan, other.value), other.reference
         return np.array(np.nan), np.array(np.nan)
 
     def slack(self, claim: Claim) -> Operand:

@@ -275,6 +275,22 @@ def test_cancellation_in_an_unseen_entry_is_no_failure():
     assert report.verdict != "fail", report
 
 
+def test_a_dead_unit_beside_its_kink_is_no_failure():
+    def f(x):
+        return 1e4 * np.maximum(0.032 * x * x + 5.1e-5 * x - 2.66e-6, 0) * x - 0.29
+
+    assert mg.gradcheck(f, -0.00994, grad=lambda x: 0.0).verdict != "fail"
+
+
+def test_an_intermediate_that_stays_at_a_kink_is_no_failure():
+    def f(x):
+        h = np.maximum(x, 0)
+        return np.sum(np.tanh(1e9 * np.maximum(h, 0)))
+
+    report = mg.gradcheck(f, -abs(x), grad=lambda x: {"dh": 0 * x, "dx": 0 * x})
+    assert report.verdict != "fail", report
+
+
 def test_an_unseen_kink_is_no_failure():
     def f(x):
         return 1e-20 * np.maximum(x[0], 0) + x[1]
