@@ -47,9 +47,6 @@ FEWEST_NOISY_COSTS = 8  # in a shorter run, noise could pass for a rise
 BURST_SECONDS = 0.03  # one lasts about this long, and then Ctrl-C is heard
 SHORTEST_BURST = 16  # steps. Fewer do not repay setting one up
 BURST_PAUSE = 128  # steps before another try, after a burst that did not repay it
-# A path has no points within a burst. So where one is kept, a burst is at most this share of the
-# steps so far: the path has each of the first 256 steps, and then ever fewer, as it slows down.
-PATH_BURST = 1 / 16
 
 _CLOCK_TICK = time.get_clock_info("perf_counter").resolution
 _LIKELY_CAUSE = (
@@ -153,7 +150,7 @@ def gradient_descent(
         filled = _filled(start, trees.flatten(end))
         return Descent(_as_given(params, filled), np.array(costs[:done]), _trail=trail)
 
-    costs = array.array("d")
+    costs, rate = array.array("d"), {"learning_rate": learning_rate}
     before, done, cost, ceiling = now, 0, math.nan, math.inf
     next_burst = steps if batches else 0  # a burst sees the same data at every step
     progress = Progress(steps)
@@ -163,7 +160,7 @@ def gradient_descent(
             if done and started >= progress.due:
                 progress.show(done, cost)
                 started = time.perf_counter()
-            cost, after = step(now, *next(feed), learning_rate=learning_rate)
+            cost, after = step(now, *next(feed), **rate)
             cost = float(cost)
             if not -math.inf < cost < ceiling:
                 break
@@ -176,13 +173,14 @@ def gradient_descent(
             if done < next_burst:
                 continue
             seconds = max(time.perf_counter() - started, _CLOCK_TICK)
-            most = steps if path is None else done * PATH_BURST
-            count = int(min(steps - done, most, BURST_SECONDS / seconds))
+            count = int(min(steps - done, BURST_SECONDS / seconds))
             if count >= SHORTEST_BURST:
                 # It stops short of a step that is out of the ordinary, which the loop then takes.
-                burst = step.repeat((now, *data), {"learning_rate": learning_rate}, ceiling, count)
+                burst = step.repeat((now, *data), rate, ceiling, count, path is not None)
                 if burst:
                     costs.frombytes(burst[0].tobytes())
+                    if path is not None:
+                        path.frombytes(np.hstack(burst[3], dtype=float).tobytes())
                     before, now, done, cost = burst[1], burst[2], len(costs), costs[-1]
                 if not burst or len(burst[0]) < SHORTEST_BURST:
                     next_burst = done + BURST_PAUSE

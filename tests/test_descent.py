@@ -303,12 +303,12 @@ def test_a_burst_stops_at_a_blow_up(bursts):
     assert caught.value.descent.params == [3 + 2**16]
 
 
-def test_a_long_path_has_each_early_step_and_ever_fewer_later(bursts):
+@pytest.mark.parametrize("start", [(0, 0), (np.float32(0), np.zeros(1))])
+def test_the_path_has_the_steps_within_bursts(bursts, start):
     pytest.importorskip("matplotlib").use("agg")
-    result = gradient_descent(np.sum, np.zeros(2), learning_rate=1, steps=1000)
-    steps = -result.plot_path().lines[0].get_xdata()
-    assert steps[:256].tolist() == list(range(256)) and steps[-1] == 1000
-    assert bursts and np.all(np.diff(steps) > 0) and np.all(np.diff(steps) <= 2 + steps[:-1] / 16)
+    result = gradient_descent(lambda p: p[0] + 2 * np.sum(p[1]), start, learning_rate=1, steps=100)
+    points = result.plot_path().lines[0].get_xydata()
+    assert bursts and points.tolist() == [[-step, -2 * step] for step in range(101)]
 
 
 def batches_seen(steps=5, **options):

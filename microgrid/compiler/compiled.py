@@ -72,16 +72,17 @@ class Compiled(Wrapper):
         result = Miss.UNFIT if program is None else program.run(args, kwargs)
         return self._search(args, kwargs, program, result) if type(result) is Miss else result
 
-    def repeat(self, args: Tree, kwargs: Tree, ceiling: float, count: int) -> Tree:
+    def repeat(self, args: Tree, kwargs: Tree, ceiling: float, count: int, path: bool) -> Tree:
         """For a step of descent, `(params, ...) -> (cost, params)`: up to `count` steps at once.
 
-        Returns the cost before each, and the params before and after the last. It stops short of
-        a cost that is not below `ceiling`, and returns None if it takes no step.
+        Returns the cost before each, the params before and after the last, and with `path` a table
+        for each parameter, whose rows are its entries before each step. It stops short of a cost
+        that is not below `ceiling`, and returns None if it takes no step.
         """
         program = self._latest
         if program is None or program.repeater is None:
             return None
-        return program.repeater(program.run, args, kwargs, ceiling, count)
+        return program.repeater(program.run, args, kwargs, ceiling, count, path)
 
     def _search(self, args: Tree, kwargs: Tree, tried: Program | None, miss: Miss) -> Tree:
         """Try the other programs, then a new one, then the function itself."""

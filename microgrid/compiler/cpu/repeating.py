@@ -62,9 +62,9 @@ class Repeater(NamedTuple):
         return Repeater(name, cost, [places[vertex] for vertex in params], new).run
 
     def run(
-        self, program: Function, args: Tree, kwargs: Tree, ceiling: float, count: int
-    ) -> tuple[np.ndarray, Tree, Tree] | None:
-        """The cost before each step, and the params before and after the last. None if no step."""
+        self, program: Function, args: Tree, kwargs: Tree, ceiling: float, count: int, path: bool
+    ) -> tuple[np.ndarray, Tree, Tree, list[np.ndarray]] | None:
+        """What `Compiled.repeat` returns."""
         found = []
         kernel = program.__globals__[self.name]
 
@@ -74,11 +74,13 @@ class Repeater(NamedTuple):
                 if place.array:  # it is about to be overwritten
                     arrays[place.array] = arrays[place.array].copy()
             now, after = ([each.within(arrays) for each in side] for side in (self.old, self.new))
-            before = [np.empty_like(each) for each in now]
+            before = [np.empty((count, x.size) if path else x.size, x.dtype) for x in now]
             copies = [*zip(before, now, strict=True), *zip(now, after, strict=True)]
             costs = loops.repeat(kernel, arrays, copies, self.cost.within(arrays), ceiling, count)
             if len(costs):
-                found.append((costs, _like(args[0], before), _like(args[0], now)))
+                rows = [each[: len(costs)] for each in before] if path else []
+                last = [each[-1] for each in rows] or before
+                found.append((costs, _like(args[0], last), _like(args[0], now), rows))
             return Miss.STALE.value  # the program's own result is not wanted
 
         if all(np.asarray(leaf).flags.c_contiguous for leaf in trees.flatten(args[0])):

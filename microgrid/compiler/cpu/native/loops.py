@@ -28,13 +28,15 @@ def repeat(
 ) -> np.ndarray:
     """Call `kernel(0, 0, *arrays)` up to `count` times, and return the `cost` left by each call.
 
-    After each, the contiguous `(target, source)` pairs are copied in order. A call that returns a
-    status, or whose cost is not finite and below `ceiling`, ends the loop and does not count.
+    After each, the contiguous `(target, source)` pairs are copied in order. A target with two axes
+    takes each step in its own row. A call that returns a status, or whose cost is not finite and
+    below `ceiling`, ends the loop and does not count.
     """
     costs = np.empty(count)
     words = [*map(id, arrays)]
     for target, source in copies:
-        words += target.ctypes.data, source.ctypes.data, source.nbytes
+        stride = target.strides[0] if target.ndim == 2 else 0
+        words += target.ctypes.data, source.ctypes.data, source.nbytes, stride
     table = np.array(words, np.uint64)
     loop, _ = _loop(len(arrays), cost.dtype == np.float32)
     places = cache.address(kernel, ""), table.ctypes.data, cost.ctypes.data, costs.ctypes.data
@@ -82,8 +84,9 @@ def _write_loop(function: ir.Function, arity: int) -> None:
             builder.ret(step.index)
         builder.store(value, builder.gep(costs, [step.index]))
         with cgutils.for_range(builder, copies) as copy:
-            row = builder.add(builder.mul(copy.index, WORD(3)), WORD(arity))
-            target, source, size = (word(builder.add(row, WORD(at))) for at in range(3))
+            row = builder.add(builder.mul(copy.index, WORD(4)), WORD(arity))
+            target, source, size, stride = (word(builder.add(row, WORD(at))) for at in range(4))
+            target = builder.add(target, builder.mul(step.index, stride))
             ends = [builder.inttoptr(each, ADDRESS) for each in (target, source)]
             cgutils.raw_memcpy(builder, *ends, size, 1)
     builder.ret(count)
