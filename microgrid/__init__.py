@@ -23,6 +23,8 @@ from .ops.public import logsumexp, softmax
 from .ops.selecting import relu
 from .transforms.gradients import grad, value_and_grad
 from .transforms.jacobians import hessian, hvp, jacobian
+from .transforms.linear import jvp, vjp
+from .transforms.mapping import vmap
 from .transforms.tracing import trace
 
 # Showing and checking are half of the time to import, so they load on first use.
@@ -76,6 +78,7 @@ __all__ = [
     "hessian",
     "hvp",
     "jacobian",
+    "jvp",
     "log",
     "logistic",
     "logsumexp",
@@ -90,4 +93,6 @@ __all__ = [
     "trace",
     "value_and_grad",
     "variable",
+    "vjp",
+    "vmap",
 ]

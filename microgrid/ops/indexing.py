@@ -19,7 +19,7 @@ from ..arraylike.node import Node
 from ..arraylike.operands import clean, refuse_chunks
 from ..arraylike.pending_writes import Pending, defer_write
 from ..arraylike.views import sliced
-from ..graph.arrays import Array, Operand, is_number, shape_of
+from ..graph.arrays import Array, Operand, is_array, is_number, shape_of
 from ..graph.backward import SparseSum, fit
 from ..graph.errors import OutOfRangeError, UnsupportedError
 from ..graph.level import Reverse
@@ -123,7 +123,9 @@ class Scattered(SparseSum):
 
 def _can_join(g: Operand, arrays: tuple[Array, ...], key: Key) -> bool:
     """A compiled program adds each piece in place, and so is better off with them apart."""
-    return _are_known([detach(g), *arrays])
+    while isinstance(g, Handle):  # through gradients and batches, to numbers or a stand-in
+        g = getattr(g._vertex.value, "examples", g._vertex.value)
+    return (is_array(g) or is_number(g)) and _are_known(list(arrays))
 
 
 getitem = Operation(

@@ -14,7 +14,7 @@ from ..arraylike.dispatch import implements
 from ..arraylike.node import Node
 from ..arraylike.operands import as_array, clean
 from ..arraylike.views import view
-from ..graph.arrays import is_number
+from ..graph.arrays import Array, is_number
 from ..graph.errors import UnsupportedError
 from ..graph.level import Reverse
 from ..graph.node import Handle, detach
@@ -79,6 +79,17 @@ def flat_unless(a: Any, axis: int | None, user: str) -> tuple[Any, int]:
 def typed(a: Any, dtype: Any) -> Any:
     """`a` in `dtype`, if one is given."""
     return a if dtype is None or a.dtype == dtype else a.astype(dtype)
+
+
+def shaped(x: Array, shape: Sequence[int]) -> Array:
+    """`x` in `shape`, with no step in the graph if it has that shape."""
+    return x if x.shape == tuple(shape) else reshape(x, shape=tuple(shape))
+
+
+def moved(x: Array, source: Sequence[int], destination: Sequence[int]) -> Array:
+    """`np.moveaxis`, with no step in the graph if nothing moves."""
+    axes = np.moveaxis(_numbered(x), source, destination).shape
+    return x if axes == tuple(range(x.ndim)) else transpose(x, axes=axes)
 
 
 def along(a: Any, axis: int, index: Any) -> Any:
