@@ -40,7 +40,7 @@ from .trees import Tree
 
 FEW_PASSES = 4  # so many backward passes cost less than batching or recording one
 MANY_ROWS = 100  # more passes than this are worth avoiding, even for a result that is not finite
-# On arrays this long, a few seeds are quicker one by one, when each can skip what it does not reach.
+# On arrays this long, a few seeds are quicker one by one, as each skips what it does not reach.
 LONG_ARRAY, FEW_SEEDS = 1000, 8
 # Entries in the largest array of a batch. An eager one should stay in the processor's cache, while
 # each batch makes a compiled program longer.

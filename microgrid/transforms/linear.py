@@ -203,7 +203,7 @@ def refilled(run: Run, tree: Tree, values: Iterator[Operand]) -> Tree:
 def paired(x: Tree, v: Tree, user: str) -> list[Operand]:
     """The parts of `v` that go with the leaves of `x`. `user` is who needs them, for errors."""
     misfit = f"{user} needs a vector that is nested as its value is"
-    if isinstance(x, dict | list | tuple) and (not np.iterable(v) or len(v) != len(x)):
+    if isinstance(x, dict | list | tuple) and (not hasattr(v, "__len__") or len(v) != len(x)):
         raise InputError(f"{misfit} ({here()}).")
     found = []
     for path, leaf in trees.leaves(x, objects=True):

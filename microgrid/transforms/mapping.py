@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable
 from typing import Any
 
@@ -78,7 +79,7 @@ def _with_axes(function: Callable[[Any, int | None], Any], tree: Tree, axes: Tre
     if axes is None:
         return function(tree, None)
     if isinstance(axes, int | np.integer):
-        return trees.transform(lambda x: function(x, int(axes)), tree, _has_axes, objects=True)
+        return trees.transform(lambda x: _on_arrays(function, x, int(axes)), tree)
     if isinstance(axes, dict) and isinstance(tree, dict) and axes.keys() == tree.keys():
         return {key: _with_axes(function, tree[key], axes[key]) for key in tree}
     if isinstance(axes, list | tuple) and isinstance(tree, list | tuple) and len(axes) == len(tree):
@@ -87,6 +88,16 @@ def _with_axes(function: Callable[[Any, int | None], Any], tree: Tree, axes: Tre
     raise InputError(f"vmap's axes {axes!r} are not nested as the values are ({here()}).")
 
 
-def _has_axes(value: object) -> bool:
-    """Within an object, arrays of integers hold examples too."""
-    return isinstance(value, Handle | np.ndarray)
+def _on_arrays(function: Callable[[Any, int], Any], leaf: Tree, axis: int) -> Tree:
+    """Within an object, every array holds examples, of integers too, and all else is shared."""
+    if not trees.is_object(leaf):
+        return function(leaf, axis)
+
+    def visit(value: object) -> object:
+        mapped = isinstance(value, Handle | np.ndarray | np.generic) or trees.is_object(value)
+        return _on_arrays(function, value, axis) if mapped else value
+
+    result = copy.copy(leaf)
+    for name, value in trees._attributes(leaf).items():
+        object.__setattr__(result, name, trees.transform(visit, value))
+    return result
