@@ -7,7 +7,7 @@ import numpy as np
 import scipy.special
 
 import microgrid  # noqa: F401
-from microgrid.arraylike.dispatch import FUNCTIONS
+from microgrid.arraylike.dispatch import implementation_of
 
 PAGE = Path(__file__).with_suffix(".md")
 INTRODUCTION = """\
@@ -26,11 +26,8 @@ def page() -> str:
     names = defaultdict(set)
     for module in modules:
         for name, function in vars(module).items():
-            if callable(function) and not name.startswith("_"):
-                key = function.__name__ if isinstance(function, np.ufunc) else function
-                # A ufunc is known by its name, which NumPy and SciPy may both use.
-                if key in FUNCTIONS:
-                    names[module.__name__].add(name)
+            if callable(function) and not name.startswith("_") and implementation_of(function):
+                names[module.__name__].add(name)
     rows = [
         f"| `{module}` | {', '.join(f'`{name}`' for name in sorted(found))} |"
         for module, found in names.items()

@@ -8,10 +8,12 @@ from typing import Any
 import numpy as np
 from numpy.lib import stride_tricks
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+from numpy.typing import DTypeLike
 
 from ..arraylike.dispatch import implements
 from ..arraylike.operands import as_array, clean
 from ..arraylike.views import view
+from ..graph.arrays import Array
 from .axes import ARRAY
 from .indexing import scatter
 from .reducing import axes_of
@@ -90,6 +92,16 @@ def diagflat(v: Any, k: int = 0) -> Any:
 @implements(np.trace)
 def trace(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None) -> Any:
     return np.sum(diagonal(a, offset, axis1, axis2), -1, dtype)
+
+
+@implements(np.linalg.diagonal, view=True)
+def matrix_diagonal(x: Array, *, offset: int = 0) -> Array:
+    return diagonal(x, offset, -2, -1)
+
+
+@implements(np.linalg.trace)
+def matrix_trace(x: Array, *, offset: int = 0, dtype: DTypeLike | None = None) -> Array:
+    return trace(x, offset, -2, -1, dtype)
 
 
 @implements(np.tril)

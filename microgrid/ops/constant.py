@@ -11,7 +11,7 @@ import numpy as np
 from ..arraylike.dispatch import implements
 from ..arraylike.operands import as_array
 from ..graph.arrays import Array, Operand, Rule
-from ..graph.node import Handle, concrete
+from ..graph.node import Handle, concrete, is_weak
 from ..graph.operation import Operation
 from .axes import AxesRule, reduction, whole_axis
 from .records import ufunc
@@ -131,6 +131,14 @@ def iscomplexobj(x: Any) -> bool:
 @implements(np.isrealobj)
 def isrealobj(x: Any) -> bool:
     return True
+
+
+@implements(np.result_type)
+def result_type(*arrays_and_dtypes: Operand) -> np.dtype:
+    def blank(x: Array) -> Operand:
+        return x.dtype.type(0).item() if is_weak(x) else x.dtype
+
+    return np.result_type(*(blank(x) if isinstance(x, Handle) else x for x in arrays_and_dtypes))
 
 
 @implements(np.shape)

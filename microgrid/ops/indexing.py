@@ -27,6 +27,7 @@ from ..graph.node import Handle, carries_gradient, detach
 from ..graph.operation import Operation
 from ..origins.sites import here
 from .axes import ARRAY, Key, concatenation, reading, scattering, stacking, writing
+from .reducing import FEW_TERMS
 from .shape import cast, reshape
 
 FEW_PIECES = 8  # of a gradient. So many are quicker to scatter one by one than to join first
@@ -73,7 +74,13 @@ def split(index: Any) -> tuple[Key, list[Any]]:
 
 def _add_into(total: Any, g: Any, *arrays: Any, key: Key) -> None:
     if arrays and any(array.dtype.kind != "b" for array in arrays):
-        np.add.at(total, whole(key, arrays), g)  # an entry may be picked more than once
+        # An entry may be picked more than once. Its terms are added one by one, so a narrow float
+        # would lose digits with each: add those up in float64.
+        narrow = total.dtype.kind == "f" and total.itemsize < 8 and np.size(g) > FEW_TERMS
+        wide = total.astype(np.float64) if narrow else total
+        np.add.at(wide, whole(key, arrays), g.astype(np.float64) if narrow else g)
+        if narrow:
+            total[...] = wide
     else:
         total[whole(key, arrays)] += g
 

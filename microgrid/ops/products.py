@@ -11,7 +11,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from ..arraylike.dispatch import describe, implements
 from ..arraylike.operands import as_array, clean
-from ..graph.arrays import shape_of
+from ..graph.arrays import Array, shape_of
 from ..graph.errors import InputError
 from ..graph.operation import Operation
 from ..origins.sites import here
@@ -101,6 +101,26 @@ def vecdot(x1: Any, x2: Any, *, axis: int = -1) -> Any:
         raise ValueError("the vectors differ in length")
     terms = mul(a, b)
     return reduce_sum(terms, axis=(terms.ndim - 1,), keepdims=False).astype(terms.dtype, copy=False)
+
+
+def matvec(x1: Array, x2: Array) -> Array:
+    return matmul(_matrices(x1), as_array(x2, "np.matvec")[..., None])[..., 0]
+
+
+def vecmat(x1: Array, x2: Array) -> Array:
+    return matmul(as_array(x1, "np.vecmat")[..., None, :], _matrices(x2))[..., 0, :]
+
+
+def _matrices(x: Array) -> Array:
+    x = as_array(x, "A product with a vector")
+    if x.ndim < 2:
+        raise ValueError("the matrix needs two axes or more")
+    return x
+
+
+for _product in (matvec, vecmat):
+    if hasattr(np, _product.__name__):  # new in NumPy 2.2
+        implements(getattr(np, _product.__name__))(_product)
 
 
 @implements(np.outer)

@@ -10,13 +10,14 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from ..arraylike.dispatch import implements
 from ..arraylike.operands import as_array
-from ..graph.arrays import shape_of
+from ..graph.arrays import Array, shape_of
 from ..graph.operation import Operation
 from .axes import reduction, whole_axis
 from .records import or_if_moderate
 from .shape import astype, broadcast, reshape
 
 Axes = tuple[int, ...]
+FEW_TERMS = 128  # NumPy's own pairwise sum adds blocks of this many without halving them
 
 
 def axes_of(a: Any, axis: Any) -> Axes:
@@ -53,9 +54,19 @@ def kept(reduced: Any, a: Any, axis: Axes, keepdims: bool) -> Any:
     return reshape(reduced, shape=shape) if keepdims else reduced
 
 
+def _sum(x: Array, axis: Axes, keepdims: bool) -> Array:
+    """NumPy sums pairwise only along the axis that is contiguous. Elsewhere the error grows with
+    the number of terms, so a narrow float is summed in float64."""
+    if type(x) is np.ndarray and x.dtype.char in "ef" and x.ndim > 1:
+        pairwise = x.flags.c_contiguous and axis == tuple(range(x.ndim - len(axis), x.ndim))
+        if not pairwise and count(x, axis) > FEW_TERMS:
+            return np.add.reduce(x, axis, np.float64, keepdims=keepdims).astype(x.dtype)
+    return np.add.reduce(x, axis, keepdims=keepdims)
+
+
 reduce_sum = Operation(
     "sum",
-    lambda x, axis, keepdims: np.add.reduce(x, axis, keepdims=keepdims),
+    _sum,
     (lambda g, out, x, axis, keepdims: broadcast(restored(g, x, axis, keepdims), shape=x.shape),),
     selects=True,
     axes=reduction(np.add),

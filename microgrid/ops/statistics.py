@@ -7,9 +7,11 @@ from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
+from numpy.typing import DTypeLike
 
 from ..arraylike.dispatch import implements
 from ..arraylike.operands import as_array, clean
+from ..graph.arrays import Array, Rule
 from ..graph.operation import Operation
 from .axes import reduction, stacked, whole_axis
 from .constant import stop_gradient
@@ -74,19 +76,31 @@ def _floats(a: Any, dtype: Any = None) -> Any:
     return typed(a, np.float64 if dtype is None and a.dtype.kind != "f" else dtype)
 
 
-def _running(op: Operation, a: Any, axis: int | None, dtype: Any) -> Any:
-    a, axis = flat_unless(a, axis, f"np.{op.name}")
-    return typed(op(typed(a, dtype), axis=axis), dtype)
+def _running(op: Operation, classic: Rule, standard: Rule, initial: int) -> None:
+    """Register a running total under NumPy's own name and that of the array API standard."""
+
+    @implements(classic)
+    def running(a: Array, axis: int | None = None, dtype: DTypeLike | None = None) -> Array:
+        a, axis = flat_unless(a, axis, f"np.{op.name}")
+        return typed(op(typed(a, dtype), axis=axis), dtype)
+
+    @implements(standard)
+    def cumulative(
+        x: Array,
+        *,
+        axis: int | None = None,
+        dtype: DTypeLike | None = None,
+        include_initial: bool = False,
+    ) -> Array:
+        if axis is None and x.ndim > 1:
+            raise ValueError("an array with several axes needs the argument axis")
+        result = running(x, axis, dtype)
+        widths = [(int(at == (axis or 0) % result.ndim), 0) for at in range(result.ndim)]
+        return np.pad(result, widths, constant_values=initial) if include_initial else result
 
 
-@implements(np.cumsum)
-def np_cumsum(a: Any, axis: int | None = None, dtype: Any = None) -> Any:
-    return _running(cumsum, a, axis, dtype)
-
-
-@implements(np.cumprod)
-def np_cumprod(a: Any, axis: int | None = None, dtype: Any = None) -> Any:
-    return _running(cumprod, a, axis, dtype)
+_running(cumsum, np.cumsum, np.cumulative_sum, 0)
+_running(cumprod, np.cumprod, np.cumulative_prod, 1)
 
 
 @implements(np.prod)

@@ -8,12 +8,11 @@ import pytest
 from scipy import special
 
 import microgrid as mg
-from microgrid.compiler import program
 
 
 @pytest.fixture
 def numpy_only(monkeypatch):
-    monkeypatch.setattr(program, "has_numba", lambda: False)
+    monkeypatch.setattr("microgrid.compiler.backends.BACKENDS", [])
 
 
 def recorded(f, *args):

@@ -96,3 +96,25 @@ def test_value_gradient_and_curvature(function, sample, data, dtype, seed):
             np.testing.assert_allclose(node.grad, gradient, **tolerance, strict=True)
     for value, old in zip(values, before, strict=True):
         np.testing.assert_array_equal(value, old)
+
+
+@pytest.mark.parametrize(("function", "sample"), SAMPLES, ids=[name_of(f) for f, _ in SAMPLES])
+@settings(max_examples=2, phases=[Phase.generate])
+@given(data=st.data())
+def test_mapped_and_compiled(function, sample, data):
+    call, shapes = sample(function, data.draw)
+    first = apart(np.random.default_rng(0), shapes, np.float64)
+    examples = [first, [value * 1.01 for value in first]]
+    gradient = mg.grad(
+        lambda *xs: sum(np.sum(np.sin(1.0 * each)) for each in trees.flatten(call(*xs))),
+        tuple(range(len(first))),
+    )
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("microgrid.compiler.backends.BACKENDS", [])  # as generated NumPy
+        compiled = mg.compile(gradient)
+        mapped = mg.vmap(gradient)(*map(np.stack, zip(*examples, strict=True)))
+        for at, example in enumerate(examples):
+            for wanted, one, many in zip(
+                gradient(*example), compiled(*example), mapped, strict=True
+            ):
+                np.testing.assert_allclose([one, many[at]], [wanted] * 2, rtol=1e-6, atol=1e-6)
