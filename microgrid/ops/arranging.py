@@ -13,7 +13,7 @@ from numpy.typing import DTypeLike
 from ..arraylike.dispatch import implements
 from ..arraylike.operands import as_array, clean
 from ..arraylike.views import view
-from ..graph.arrays import Array
+from ..graph.arrays import Array, Operand
 from .axes import ARRAY
 from .indexing import scatter
 from .reducing import axes_of
@@ -23,24 +23,24 @@ _MOST_SLICES = 32  # a longer window is read by one index array, and not by a sl
 
 
 @implements(np.flip, view=True)
-def flip(m: Any, axis: Any = None) -> Any:
+def flip(m: Array, axis: Any = None) -> Array:
     axes = axes_of(m, axis)
     index = tuple(slice(None, None, -1 if at in axes else None) for at in range(m.ndim))
     return m[index] if index else m
 
 
 @implements(np.fliplr, view=True)
-def fliplr(m: Any) -> Any:
+def fliplr(m: Array) -> Array:
     return flip(m, 1)
 
 
 @implements(np.flipud, view=True)
-def flipud(m: Any) -> Any:
+def flipud(m: Array) -> Array:
     return flip(m, 0)
 
 
 @implements(np.rot90, view=True)
-def rot90(m: Any, k: int = 1, axes: Any = (0, 1)) -> Any:
+def rot90(m: Array, k: int = 1, axes: Any = (0, 1)) -> Array:
     first, second = normalize_axis_tuple(axes, m.ndim)
     turns = operator.index(k) % 4
     flipped = flip(m, [(), (second,), (first, second), (first,)][turns])
@@ -48,7 +48,7 @@ def rot90(m: Any, k: int = 1, axes: Any = (0, 1)) -> Any:
 
 
 @implements(np.roll)
-def roll(a: Any, shift: Any, axis: Any = None) -> Any:
+def roll(a: Array, shift: Any, axis: Any = None) -> Array:
     if axis is None:
         return roll(np.ravel(a), shift, 0).reshape(a.shape)
     axes = normalize_axis_tuple(axis, a.ndim, allow_duplicate=True)
@@ -63,11 +63,11 @@ def _diagonal_places(length: int, offset: int) -> tuple[Any, Any]:
 
 
 @implements(np.diagonal, view=True)
-def diagonal(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Any:
+def diagonal(a: Array, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array:
     offset = operator.index(offset)
     length = np.broadcast_to(0, a.shape).diagonal(offset, axis1, axis2).shape[-1]
 
-    def move(x: Any) -> Any:
+    def move(x: Array) -> Array:
         if type(x) is np.ndarray:
             return x.diagonal(offset, axis1, axis2)
         return np.moveaxis(x, (axis1, axis2), (-2, -1))[..., *_diagonal_places(length, offset)]
@@ -76,21 +76,23 @@ def diagonal(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Any:
 
 
 @implements(np.diag, view=True)
-def diag(v: Any, k: int = 0) -> Any:
+def diag(v: Array, k: int = 0) -> Array:
     if v.ndim not in (1, 2):
         raise ValueError("it takes one or two axes")
     return diagonal(v, k) if v.ndim == 2 else diagflat(v, k)
 
 
 @implements(np.diagflat)
-def diagflat(v: Any, k: int = 0) -> Any:
+def diagflat(v: Array, k: int = 0) -> Array:
     k = operator.index(k)
     shape = (v.size + abs(k),) * 2
     return scatter(np.ravel(v), *_diagonal_places(v.size, k), key=(ARRAY, ARRAY), shape=shape)
 
 
 @implements(np.trace)
-def trace(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None) -> Any:
+def trace(
+    a: Array, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: DTypeLike | None = None
+) -> Array:
     return np.sum(diagonal(a, offset, axis1, axis2), -1, dtype)
 
 
@@ -105,22 +107,22 @@ def matrix_trace(x: Array, *, offset: int = 0, dtype: DTypeLike | None = None) -
 
 
 @implements(np.tril)
-def tril(m: Any, k: int = 0) -> Any:
+def tril(m: Array, k: int = 0) -> Array:
     return np.where(np.tril(np.ones(m.shape[-2:], bool), k), m, m.dtype.type(0))
 
 
 @implements(np.triu)
-def triu(m: Any, k: int = 0) -> Any:
+def triu(m: Array, k: int = 0) -> Array:
     return np.where(np.triu(np.ones(m.shape[-2:], bool), k), m, m.dtype.type(0))
 
 
 @implements(stride_tricks.sliding_window_view, view=True)
-def sliding_window_view(x: Any, window_shape: Any, axis: Any = None) -> Any:
+def sliding_window_view(x: Array, window_shape: Any, axis: Any = None) -> Array:
     widths = sizes(window_shape)
     stride_tricks.sliding_window_view(np.broadcast_to(0, x.shape), widths, axis)  # checks them
     axes = range(x.ndim) if axis is None else normalize_axis_tuple(axis, x.ndim, None, True)
 
-    def move(x: Any) -> Any:
+    def move(x: Array) -> Array:
         if type(x) is np.ndarray:
             return stride_tricks.sliding_window_view(x, widths, tuple(axes))
         for at, width in zip(axes, widths, strict=True):
@@ -136,7 +138,9 @@ def sliding_window_view(x: Any, window_shape: Any, axis: Any = None) -> Any:
 
 
 @implements(np.diff)
-def diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = None) -> Any:
+def diff(
+    a: Array, n: int = 1, axis: int = -1, prepend: Operand = None, append: Operand = None
+) -> Array:
     if n < 0:
         raise ValueError(f"n is 0 or more, not {n}")
     a = as_array(a, "np.diff")
@@ -151,7 +155,7 @@ def diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = 
     return a
 
 
-def _slopes(f: Any, axis: int, spacing: Any, edge_order: int) -> Any:
+def _slopes(f: Array, axis: int, spacing: Array, edge_order: int) -> Array:
     """The slope at each point of the parabola through it and its neighbours."""
     size = f.shape[axis]
     if size <= edge_order:
@@ -171,7 +175,7 @@ def _slopes(f: Any, axis: int, spacing: Any, edge_order: int) -> Any:
 
 
 @implements(np.gradient)
-def gradient(f: Any, *varargs: Any, axis: Any = None, edge_order: int = 1) -> Any:
+def gradient(f: Array, *varargs: Any, axis: Any = None, edge_order: int = 1) -> Array:
     f = as_array(f, "np.gradient")
     f = f if f.dtype.kind == "f" else f.astype(np.float64)
     axes = range(f.ndim) if axis is None else normalize_axis_tuple(axis, f.ndim)
@@ -186,14 +190,14 @@ def gradient(f: Any, *varargs: Any, axis: Any = None, edge_order: int = 1) -> An
 
 @implements(np.linspace)
 def linspace(
-    start: Any,
-    stop: Any,
+    start: Operand,
+    stop: Operand,
     num: int = 50,
     endpoint: bool = True,
     retstep: bool = False,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     axis: int = 0,
-) -> Any:
+) -> Array:
     num, start, stop = operator.index(num), clean(start, "np.linspace"), clean(stop, "np.linspace")
     if num < 0:
         raise ValueError(f"num is 0 or more, not {num}")

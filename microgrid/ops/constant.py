@@ -47,7 +47,7 @@ def _flat(function: Callable[..., Any], count: int = 1, elementwise: bool = Fals
     signature, op = inspect.signature(function), _record(function, elementwise)
 
     @implements(function)
-    def implementation(*args: Any, **kwargs: Any) -> Any:
+    def implementation(*args: Any, **kwargs: Any) -> Array:
         given = signature.bind(*args, **kwargs).arguments
         if given.pop("out", None) is not None:
             raise TypeError("pass out by keyword")
@@ -108,28 +108,32 @@ stop_gradient = Operation("stop_gradient", lambda x: x, (None,), elementwise=Tru
 
 
 @implements(np.isclose)
-def isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Any:
+def isclose(
+    a: Array, b: Array, rtol: Operand = 1e-5, atol: Operand = 1e-8, equal_nan: bool = False
+) -> Array:
     return close(a, b, rtol, atol, equal_nan=equal_nan)
 
 
 @implements(np.allclose)
-def allclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Any:
+def allclose(
+    a: Array, b: Array, rtol: Operand = 1e-5, atol: Operand = 1e-8, equal_nan: bool = False
+) -> Array:
     result = np.all(isclose(a, b, rtol, atol, equal_nan))
     return result if isinstance(result, Handle) else bool(result)
 
 
 @implements(np.nonzero)
-def nonzero(a: Any) -> tuple[Any, ...]:
+def nonzero(a: Array) -> tuple[Any, ...]:
     return tuple(positions(a))
 
 
 @implements(np.iscomplexobj)
-def iscomplexobj(x: Any) -> bool:
+def iscomplexobj(x: Array) -> bool:
     return False
 
 
 @implements(np.isrealobj)
-def isrealobj(x: Any) -> bool:
+def isrealobj(x: Array) -> bool:
     return True
 
 
@@ -142,15 +146,15 @@ def result_type(*arrays_and_dtypes: Operand) -> np.dtype:
 
 
 @implements(np.shape)
-def shape(a: Any) -> tuple[int, ...]:
+def shape(a: Array) -> tuple[int, ...]:
     return a.shape
 
 
 @implements(np.ndim)
-def ndim(a: Any) -> int:
+def ndim(a: Array) -> int:
     return a.ndim
 
 
 @implements(np.size)
-def size(a: Any, axis: int | None = None) -> int:
+def size(a: Array, axis: int | None = None) -> int:
     return a.size if axis is None else a.shape[axis]

@@ -12,17 +12,18 @@ import numpy as np
 from ..arraylike.dispatch import implements
 from ..arraylike.operands import as_array
 from ..arraylike.views import view
+from ..graph.arrays import Array
 from .arithmetic import mul
 from .products import matmul, tensordot
 from .reducing import reduce_sum
-from .shape import reshape, transpose, typed
+from .shape import shaped, transpose, typed
 
 LETTERS = string.ascii_uppercase + string.ascii_lowercase  # in the order of a sublist's numbers
 Term = tuple[Any, str]  # an array, and a letter for each of its axes
 
 
 @implements(np.einsum, view=True)
-def einsum(*arguments: Any, optimize: Any = False, dtype: Any = None) -> Any:
+def einsum(*arguments: Any, optimize: Any = False, dtype: Any = None) -> Array:
     subscripts, *arrays = arguments if isinstance(arguments[0], str) else _spelt(arguments)
     arrays = [as_array(each, "np.einsum") for each in arrays]
     # NumPy checks the call, on arrays that take no memory and no time.
@@ -61,7 +62,7 @@ def einsum(*arguments: Any, optimize: Any = False, dtype: Any = None) -> Any:
     return typed(_arranged(_sum_unless(terms[0], output), output), dtype)
 
 
-def _spelt(arguments: tuple[Any, ...]) -> list[Any]:
+def _spelt(arguments: tuple[Any, ...]) -> list[Array]:
     """A call with sublists, as one with text."""
 
     def spell(sublist: Any) -> str:
@@ -86,7 +87,7 @@ def _parse(subscripts: str, ndims: list[int]) -> tuple[list[str], str]:
     return inputs, output.replace("...", spare)
 
 
-def _order(terms: list[Term], output: str, optimize: Any) -> list[Any]:
+def _order(terms: list[Term], output: str, optimize: Any) -> list[Array]:
     """Which terms to multiply at each step."""
     if len(terms) < 3:
         return [range(len(terms))]
@@ -104,14 +105,10 @@ def _distinct(term: Term, sizes: dict[str, int]) -> Term:
         grid = dict(zip(own, np.indices(tuple(own.values()), sparse=True), strict=True))
         x = x[tuple(grid[letter] for letter in letters)]
     letters = "".join(letter for letter in own if own[letter] == sizes[letter])
-    return _shaped(x, [sizes[letter] for letter in letters]), letters
+    return shaped(x, [sizes[letter] for letter in letters]), letters
 
 
-def _shaped(x: Any, shape: list[int]) -> Any:
-    return x if x.shape == tuple(shape) else reshape(x, shape=tuple(shape))
-
-
-def _arranged(term: Term, order: str) -> Any:
+def _arranged(term: Term, order: str) -> Array:
     x, letters = term
     axes = tuple(letters.index(letter) for letter in order if letter in letters)
     return x if axes == tuple(range(x.ndim)) else transpose(x, axes=axes)
@@ -139,16 +136,16 @@ def _contract(left: Term, right: Term, needed: str) -> Term:
         return tensordot(a, b, axes), kept
     if over and rows and columns:
         a, b = (
-            _shaped(
+            shaped(
                 _arranged(term, "".join(groups)),
                 [math.prod(sizes[letter] for letter in group) for group in groups],
             )
             for term, groups in ((left, (batch, rows, over)), (right, (batch, over, columns)))
         )
-        return _shaped(matmul(a, b), [sizes[letter] for letter in kept]), kept
+        return shaped(matmul(a, b), [sizes[letter] for letter in kept]), kept
     every = "".join(dict.fromkeys(of_a + of_b if len(of_a) >= len(of_b) else of_b + of_a))
     a, b = (
-        _shaped(_arranged(term, every), [sizes[each] if each in term[1] else 1 for each in every])
+        shaped(_arranged(term, every), [sizes[each] if each in term[1] else 1 for each in every])
         for term in (left, right)
     )
     return _sum_unless((mul(a, b), every), needed)

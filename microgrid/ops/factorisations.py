@@ -13,6 +13,8 @@ import numpy as np
 
 from ..arraylike.dispatch import implements
 from ..arraylike.operands import floating
+from ..graph.arrays import Array
+from ..graph.node import is_finite
 from ..graph.operation import Operation
 from .axes import stacked
 from .linalg import (
@@ -35,7 +37,7 @@ _FACTORISATIONS: list[Any] = [np.linalg.eigh, np.linalg.svd, np.linalg.qr]
 EighResult, SVDResult, QRResult = (type(function(np.eye(1))) for function in _FACTORISATIONS)
 
 
-def _cholesky_slope(g: Any, factor: Any, a: Any) -> Any:
+def _cholesky_slope(g: Array, factor: Array, a: Array) -> Array:
     inverse = inv(factor)
     middle = symmetrised(flipped(factor) @ np.where(in_lower(a), g, 0)) / 2
     return onto_lower(flipped(inverse) @ middle @ inverse)
@@ -47,24 +49,24 @@ cholesky = Operation(
 
 
 @implements(np.linalg.cholesky)
-def np_cholesky(a: Any, *, upper: bool = False) -> Any:
+def np_cholesky(a: Array, *, upper: bool = False) -> Array:
     a = as_matrices(a)
     return flipped(cholesky(flipped(a))) if upper else cholesky(a)
 
 
-def _noise(x: Any) -> Any:
+def _noise(x: Array) -> Array:
     """How far rounding may have moved the entries of each matrix."""
     size = reduce_max(np.abs(x), axis=(x.ndim - 2, x.ndim - 1), keepdims=True) if x.size else 0
     return size * (8 * math.sqrt(max(x.shape[-2:])) * epsilon(x))
 
 
-def _quotient(top: Any, bottom: Any, vanishes: Any, noise: Any) -> Any:
+def _quotient(top: Array, bottom: Array, vanishes: Array, noise: Array) -> Array:
     """`top / bottom`. Where `bottom` vanishes it is 0 if `top` does too, and otherwise NaN."""
     top = np.where(vanishes & (np.abs(top) > noise), np.nan, top)
     return top * np.where(vanishes, 0, 1 / np.where(vanishes, 1, bottom))
 
 
-def _in_own_basis(values: Any, g: Any, turns: Any, noise: Any, used: Any) -> Any:
+def _in_own_basis(values: Array, g: Array, turns: Array, noise: Array, used: Any) -> Array:
     """A symmetric matrix's gradient in its eigenbasis, from those of its eigenvalues and vectors.
 
     `values` and their gradient `g` are rows, and `turns` is `vectors.T @ their gradient`. Equal
@@ -83,12 +85,12 @@ def _in_own_basis(values: Any, g: Any, turns: Any, noise: Any, used: Any) -> Any
     return np.where(on_diagonal(gaps), shared, np.where(unknown, np.nan, between))
 
 
-def _eigh(a: Any, triangle: Any, used: bool) -> Any:
+def _eigh(a: Array, triangle: Any, used: bool) -> Array:
     values, vectors = np.linalg.eigh(a, triangle)
     return np.concatenate([values[..., None, :], vectors], -2)
 
 
-def _eigh_slope(g: Any, out: Any, a: Any, triangle: str, used: bool) -> Any:
+def _eigh_slope(g: Array, out: Array, a: Array, triangle: str, used: bool) -> Array:
     vectors = out[..., 1:, :]
     turns = flipped(vectors) @ g[..., 1:, :]
     middle = _in_own_basis(out[..., :1, :], g[..., :1, :], turns, 100 * _noise(turns), used)
@@ -100,23 +102,23 @@ eigh = Operation("eigh", _eigh, (_eigh_slope,), axes=stacked([2], lambda a, **_:
 
 
 @implements(np.linalg.eigh)
-def np_eigh(a: Any, UPLO: str = "L") -> Any:
+def np_eigh(a: Array, UPLO: str = "L") -> Array:
     packed = eigh(as_matrices(a), triangle=UPLO.upper(), used=True)
     return EighResult(packed[..., 0, :], packed[..., 1:, :])
 
 
 @implements(np.linalg.eigvalsh)
-def eigvalsh(a: Any, UPLO: str = "L") -> Any:
+def eigvalsh(a: Array, UPLO: str = "L") -> Array:
     return eigh(as_matrices(a), triangle=UPLO.upper(), used=False)[..., 0, :]
 
 
-def _packed(*parts: Any) -> Any:
+def _packed(*parts: Array) -> Array:
     """Stacks of matrices as one stack of vectors."""
     rows = [x.reshape(*x.shape[:-2], x.shape[-2] * x.shape[-1]) for x in parts]
     return np.concatenate(rows, -1)
 
 
-def _unpacked(packed: Any, *shapes: tuple[int, int]) -> list[Any]:
+def _unpacked(packed: Array, *shapes: tuple[int, int]) -> list[Array]:
     parts, start = [], 0
     for rows, columns in shapes:
         part = packed[..., start : (start := start + rows * columns)]
@@ -124,7 +126,7 @@ def _unpacked(packed: Any, *shapes: tuple[int, int]) -> list[Any]:
     return parts
 
 
-def _svd(a: Any, full: bool, hermitian: bool) -> Any:
+def _svd(a: Array, full: bool, hermitian: bool) -> Array:
     u, s, vh = np.linalg.svd(a, full, True, hermitian)
     return _packed(u, s[..., None, :], vh)
 
@@ -135,18 +137,18 @@ def _svd_shapes(shape: tuple[int, ...], full: bool) -> list[tuple[int, int]]:
     return [(m, m if full else k), (1, k), (n if full else k, n)]
 
 
-def _svd_parts(packed: Any, a: Any, full: bool) -> list[Any]:
+def _svd_parts(packed: Array, a: Array, full: bool) -> list[Array]:
     return _unpacked(packed, *_svd_shapes(a.shape, full))
 
 
-def _svd_slope(g: Any, out: Any, a: Any, full: bool, hermitian: bool) -> Any:
+def _svd_slope(g: Array, out: Array, a: Array, full: bool, hermitian: bool) -> Array:
     (u, s, vh), (du, ds, dvh) = _svd_parts(out, a, full), _svd_parts(g, a, full)
     if a.shape[-2] >= a.shape[-1]:
         return _tall_svd_slope(u, s, flipped(vh), du, ds, flipped(dvh))
     return flipped(_tall_svd_slope(flipped(vh), s, u, flipped(dvh), ds, du))
 
 
-def _tall_svd_slope(u: Any, s: Any, v: Any, du: Any, ds: Any, dv: Any) -> Any:
+def _tall_svd_slope(u: Array, s: Array, v: Array, du: Array, ds: Array, dv: Array) -> Array:
     m, k = u.shape[-2], s.shape[-1]
     noise = 100 * (_noise(du) + _noise(dv))
     (u, rest), (du, drest) = ((x[..., :k], x[..., k:]) for x in (u, du))
@@ -178,8 +180,8 @@ svd = Operation(
 
 @implements(np.linalg.svd)
 def np_svd(
-    a: Any, full_matrices: bool = True, compute_uv: bool = True, hermitian: bool = False
-) -> Any:
+    a: Array, full_matrices: bool = True, compute_uv: bool = True, hermitian: bool = False
+) -> Array:
     a = symmetrised(as_matrices(a)) if hermitian else as_matrices(a, square=False)
     full = bool(full_matrices and compute_uv)
     u, s, vh = _svd_parts(svd(a, full=full, hermitian=bool(hermitian)), a, full)
@@ -187,15 +189,15 @@ def np_svd(
 
 
 @implements(np.linalg.svdvals)
-def svdvals(x: Any) -> Any:
+def svdvals(x: Array) -> Array:
     return np_svd(x, compute_uv=False)
 
 
-def _qr_parts(packed: Any, a: Any) -> list[Any]:
+def _qr_parts(packed: Array, a: Array) -> list[Array]:
     return _unpacked(packed, a.shape[-2:], (a.shape[-1], a.shape[-1]))
 
 
-def _qr_slope(g: Any, out: Any, a: Any) -> Any:
+def _qr_slope(g: Array, out: Array, a: Array) -> Array:
     (q, r), (dq, dr) = _qr_parts(out, a), _qr_parts(g, a)
     middle = symmetrised(r @ np.where(in_lower(r), flipped(dr), 0) - flipped(dq) @ q)
     return flipped(solve(r, flipped(dq + q @ middle)))
@@ -210,7 +212,7 @@ qr = Operation(
 
 
 @implements(np.linalg.qr)
-def np_qr(a: Any, mode: str = "reduced") -> Any:
+def np_qr(a: Array, mode: str = "reduced") -> Array:
     a = as_matrices(a, square=False)
     m, n = a.shape[-2:]
     if mode not in ("reduced", "r") and (mode != "complete" or m > n):
@@ -223,7 +225,7 @@ def np_qr(a: Any, mode: str = "reduced") -> Any:
 
 
 @implements(np.linalg.lstsq)
-def lstsq(a: Any, b: Any, rcond: float | None = None) -> Any:
+def lstsq(a: Array, b: Array, rcond: float | None = None) -> Array:
     a, b = as_matrices(a, square=False), floating(b, "np.linalg.lstsq")
     if a.ndim != 2 or np.ndim(b) not in (1, 2) or len(a) != len(b):
         raise np.linalg.LinAlgError("lstsq needs a matrix, and a right side with as many rows.")
@@ -233,4 +235,7 @@ def lstsq(a: Any, b: Any, rcond: float | None = None) -> Any:
     s = svdvals(a)
     rank = np.sum(s > cutoff * s[:1])
     squares = np.sum((b - a @ x).reshape(len(b), -1) ** 2, axis=0)
-    return x, squares if len(a) > a.shape[1] and rank == a.shape[1] else squares[:0], rank, s
+    # NumPy gives the squares only at full rank. `is_finite` can say that of a whole batch.
+    full = rank == a.shape[1]
+    given = len(a) > a.shape[1] and (is_finite(np.where(full, 0.0, np.nan)) or full)
+    return x, squares if given else squares[:0], rank, s

@@ -19,7 +19,7 @@ from ..arraylike.node import Node
 from ..arraylike.operands import clean, refuse_chunks
 from ..arraylike.pending_writes import Pending, defer_write
 from ..arraylike.views import sliced
-from ..graph.arrays import Array, Operand, is_array, is_number, shape_of
+from ..graph.arrays import Array, Operand, Shape, is_array, is_number, shape_of
 from ..graph.backward import SparseSum, fit
 from ..graph.errors import OutOfRangeError, UnsupportedError
 from ..graph.level import Reverse
@@ -72,7 +72,7 @@ def split(index: Any) -> tuple[Key, list[Any]]:
     return tuple(key), arrays
 
 
-def _add_into(total: Any, g: Any, *arrays: Any, key: Key) -> None:
+def _add_into(total: Array, g: Array, *arrays: Array, key: Key) -> None:
     if arrays and any(array.dtype.kind != "b" for array in arrays):
         # An entry may be picked more than once. Its terms are added one by one, so a narrow float
         # would lose digits with each: add those up in float64.
@@ -85,7 +85,7 @@ def _add_into(total: Any, g: Any, *arrays: Any, key: Key) -> None:
         total[whole(key, arrays)] += g
 
 
-def _scatter(g: Any, *arrays: Any, key: Key, shape: tuple[int, ...]) -> Any:
+def _scatter(g: Array, *arrays: Array, key: Key, shape: Shape) -> Array:
     total = np.zeros_like(g, order="C", shape=shape)
     _add_into(total, g, *arrays, key=key)
     return total
@@ -154,13 +154,15 @@ scatter: Operation = Operation(
 )
 
 
-def _assign(x: Any, value: Any, *arrays: Any, key: Key) -> Any:
+def _assign(x: Array, value: Operand, *arrays: Array, key: Key) -> Array:
     x = np.copy(x)
     x[whole(key, arrays)] = value
     return x
 
 
-def _assigned_value(g: Any, out: Any, x: Any, value: Any, *arrays: Any, key: Key) -> Any:
+def _assigned_value(
+    g: Array, out: Array, x: Array, value: Operand, *arrays: Array, key: Key
+) -> Array:
     share = getitem(g, *arrays, key=key)
     if any(array.dtype.kind != "b" for array in arrays):  # of repeated writes, the last stands
         order = np.arange(math.prod(shape_of(share))).reshape(shape_of(share))
@@ -181,7 +183,7 @@ setitem: Operation = Operation(
 
 
 @implements(operator.getitem, view=True)
-def np_getitem(x: Any, index: Any) -> Any:
+def np_getitem(x: Array, index: Any) -> Array:
     key, arrays = split(index)
     if not arrays:
         return sliced(x, key, lambda x: getitem(x, key=key))
@@ -195,7 +197,7 @@ def _are_known(arrays: list[Any]) -> bool:
 
 
 @implements(operator.setitem)
-def np_setitem(x: Node, index: Any, value: Any) -> None:
+def np_setitem(x: Node, index: Any, value: Operand) -> None:
     key, arrays = split(index)
     value = clean(value, "Item assignment")
     # Counting a mask's entries costs as much as the copy that deferring would save.
@@ -205,7 +207,7 @@ def np_setitem(x: Node, index: Any, value: Any) -> None:
 
 
 @implements(np.add.at)
-def np_scatter(x: Node, index: Any, value: Any) -> Any:
+def np_scatter(x: Node, index: Any, value: Operand) -> Array:
     """What `np.add.at(x, index, value)` adds to `x`."""
     key, arrays = split(index)
     value = clean(value, "np.add.at")
@@ -215,7 +217,7 @@ def np_scatter(x: Node, index: Any, value: Any) -> Any:
     )
 
 
-def assign(x: Node, index: Any, value: Any) -> Any:
+def assign(x: Node, index: Any, value: Operand) -> Array:
     """What `x` holds after `x[index] = value`."""
     key, arrays = split(index)
     if (
@@ -229,7 +231,7 @@ def assign(x: Node, index: Any, value: Any) -> Any:
     return setitem(x, value, *arrays, key=key)
 
 
-def _target(array: Any, name: str) -> Node:
+def _target(array: Array, name: str) -> Node:
     if not isinstance(array, Node):
         raise UnsupportedError(
             f"{name} cannot write a node into a plain array ({here()}). "
@@ -239,7 +241,7 @@ def _target(array: Any, name: str) -> Node:
 
 
 @implements(np.copyto)
-def copyto(dst: Any, src: Any, *, where: Any = True) -> None:
+def copyto(dst: Array, src: Array, *, where: Operand = True) -> None:
     if not isinstance(dst, Node) and not carries_gradient(src):
         np.copyto(dst, np.asarray(src), where=np.asarray(where))
     else:
@@ -247,7 +249,7 @@ def copyto(dst: Any, src: Any, *, where: Any = True) -> None:
 
 
 @implements(np.fill_diagonal)
-def fill_diagonal(a: Any, val: Any) -> None:
+def fill_diagonal(a: Array, val: Array) -> None:
     marks = np.zeros(a.shape, bool)
     np.fill_diagonal(marks, True)
     _target(a, "np.fill_diagonal").flat[np.flatnonzero(marks)] = val
@@ -263,7 +265,7 @@ for _function in (np.diag_indices_from, np.tril_indices_from, np.triu_indices_fr
     _by_shape_alone(_function)
 
 
-def _piece(g: Any, position: int, axis: int, ends: tuple[int, ...]) -> Any:
+def _piece(g: Array, position: int, axis: int, ends: Shape) -> Array:
     return getitem(g, key=(*[slice(None)] * axis, slice(ends[position], ends[position + 1])))
 
 
@@ -278,7 +280,7 @@ concatenate = Operation(
 
 
 @implements(np.concatenate)
-def np_concatenate(arrays: Any, axis: int | None = 0) -> Any:
+def np_concatenate(arrays: Any, axis: int | None = 0) -> Array:
     pieces = [clean(piece, "np.concatenate") for piece in arrays]
     if axis is None:
         pieces, axis = [reshape(piece, shape=(np.size(piece),)) for piece in pieces], 0
@@ -298,6 +300,6 @@ stack = Operation(
 
 
 @implements(np.stack)
-def np_stack(arrays: Any, axis: int = 0) -> Any:
+def np_stack(arrays: Any, axis: int = 0) -> Array:
     pieces = [clean(piece, "np.stack") for piece in arrays]
     return stack(*pieces, axis=normalize_axis_index(axis, len(shape_of(pieces[0])) + 1))

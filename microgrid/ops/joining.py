@@ -7,54 +7,56 @@ import operator
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from ..arraylike.dispatch import implements
 from ..arraylike.operands import as_array
+from ..graph.arrays import Array
 from .shape import along, flat_unless, on_axis, sizes
 
 
-def _each(function: Any, arrays: Any) -> list[Any]:
+def _each(function: Any, arrays: Any) -> list[Array]:
     return [function(as_array(each, "Joining arrays")) for each in arrays]
 
 
-def _cast(pieces: Any, dtype: Any, casting: Any) -> Any:
+def _cast(pieces: Any, dtype: DTypeLike | None, casting: Any) -> Array:
     blanks = [np.empty(0, piece.dtype) for piece in pieces]
     dtype = np.concatenate(blanks, dtype=dtype, casting=casting).dtype  # or NumPy's error
     return [piece.astype(dtype, copy=False) for piece in pieces]
 
 
 @implements(np.hstack)
-def hstack(tup: Any, *, dtype: Any = None, casting: Any = "same_kind") -> Any:
+def hstack(tup: Any, *, dtype: DTypeLike | None = None, casting: Any = "same_kind") -> Array:
     pieces = _cast(_each(np.atleast_1d, tup), dtype, casting)
     return np.concatenate(pieces, 0 if pieces[0].ndim == 1 else 1)
 
 
 @implements(np.vstack)
-def vstack(tup: Any, *, dtype: Any = None, casting: Any = "same_kind") -> Any:
+def vstack(tup: Any, *, dtype: DTypeLike | None = None, casting: Any = "same_kind") -> Array:
     return np.concatenate(_cast(_each(np.atleast_2d, tup), dtype, casting))
 
 
 @implements(np.dstack)
-def dstack(tup: Any) -> Any:
+def dstack(tup: Any) -> Array:
     return np.concatenate(_each(np.atleast_3d, tup), 2)
 
 
 @implements(np.column_stack)
-def column_stack(tup: Any) -> Any:
+def column_stack(tup: Any) -> Array:
     return np.concatenate(_each(lambda a: a if a.ndim > 1 else a.reshape(a.size, 1), tup), 1)
 
 
 @implements(np.append)
-def append(arr: Any, values: Any, axis: int | None = None) -> Any:
+def append(arr: Array, values: Array, axis: int | None = None) -> Array:
     return np.concatenate([as_array(each, "np.append") for each in (arr, values)], axis)
 
 
-def _widened(a: Any, ndim: int) -> Any:
+def _widened(a: Array, ndim: int) -> Array:
     return a if a.ndim >= ndim else a.reshape((1,) * (ndim - a.ndim) + a.shape)
 
 
 @implements(np.block)
-def block(arrays: Any) -> Any:
+def block(arrays: Any) -> Array:
     def join(part: Any) -> tuple[Any, int]:
         """The joined part, and how deep its lists go."""
         if isinstance(part, tuple):
@@ -72,7 +74,7 @@ def block(arrays: Any) -> Any:
 
 
 @implements(np.array_split, view=True)
-def array_split(ary: Any, indices_or_sections: Any, axis: int = 0) -> Any:
+def array_split(ary: Array, indices_or_sections: Any, axis: int = 0) -> Array:
     ary = as_array(ary, "np.split")
     if np.ndim(indices_or_sections):
         ends = [0, *sizes(indices_or_sections), None]
@@ -83,7 +85,7 @@ def array_split(ary: Any, indices_or_sections: Any, axis: int = 0) -> Any:
 
 
 @implements(np.split, view=True)
-def split(ary: Any, indices_or_sections: Any, axis: int = 0) -> Any:
+def split(ary: Array, indices_or_sections: Any, axis: int = 0) -> Array:
     pieces = array_split(ary, indices_or_sections, axis)
     if not np.ndim(indices_or_sections) and pieces[0].shape != pieces[-1].shape:
         raise ValueError(f"it does not split into {len(pieces)} equal parts")
@@ -91,29 +93,29 @@ def split(ary: Any, indices_or_sections: Any, axis: int = 0) -> Any:
 
 
 @implements(np.hsplit, view=True)
-def hsplit(ary: Any, indices_or_sections: Any) -> Any:
+def hsplit(ary: Array, indices_or_sections: Any) -> Array:
     return split(ary, indices_or_sections, 1 if np.ndim(ary) > 1 else 0)
 
 
 @implements(np.vsplit, view=True)
-def vsplit(ary: Any, indices_or_sections: Any) -> Any:
+def vsplit(ary: Array, indices_or_sections: Any) -> Array:
     if np.ndim(ary) < 2:
         raise ValueError("it needs two axes or more")
     return split(ary, indices_or_sections)
 
 
 @implements(np.dsplit, view=True)
-def dsplit(ary: Any, indices_or_sections: Any) -> Any:
+def dsplit(ary: Array, indices_or_sections: Any) -> Array:
     return split(ary, indices_or_sections, 2)
 
 
 @implements(np.unstack, view=True)
-def unstack(x: Any, *, axis: int = 0) -> Any:
+def unstack(x: Array, *, axis: int = 0) -> Array:
     return tuple(along(x, axis, at) for at in range(x.shape[axis]))
 
 
 @implements(np.tile)
-def tile(A: Any, reps: Any) -> Any:
+def tile(A: Array, reps: Any) -> Array:
     reps = sizes(reps)
     a = _widened(as_array(A, "np.tile"), len(reps))
     pairs = list(zip((1,) * (a.ndim - len(reps)) + reps, a.shape, strict=True))
@@ -123,7 +125,7 @@ def tile(A: Any, reps: Any) -> Any:
 
 
 @implements(np.repeat)
-def repeat(a: Any, repeats: Any, axis: int | None = None) -> Any:
+def repeat(a: Array, repeats: Any, axis: int | None = None) -> Array:
     a, axis = flat_unless(a, axis, "np.repeat")
     if np.ndim(repeats):
         return along(a, axis, np.repeat(np.arange(a.shape[axis]), np.asarray(repeats)))
@@ -132,18 +134,18 @@ def repeat(a: Any, repeats: Any, axis: int | None = None) -> Any:
     return copies.reshape((*before, size * times, *after))
 
 
-def _plain(index: Any) -> Any:
+def _plain(index: Any) -> Array:
     return np.asarray(index) if hasattr(index, "shape") else index
 
 
 @implements(np.delete)
-def delete(arr: Any, obj: Any, axis: int | None = None) -> Any:
+def delete(arr: Array, obj: Any, axis: int | None = None) -> Array:
     arr, axis = flat_unless(arr, axis, "np.delete")
     return along(arr, axis, np.delete(np.arange(arr.shape[axis]), _plain(obj)))
 
 
 @implements(np.insert)
-def insert(arr: Any, obj: Any, values: Any, axis: int | None = None) -> Any:
+def insert(arr: Array, obj: Any, values: Array, axis: int | None = None) -> Array:
     arr, values = as_array(arr, "np.insert"), as_array(values, "np.insert")
     places = np.arange(arr.size + values.size)
     old, new = places[: arr.size].reshape(arr.shape), places[arr.size :].reshape(values.shape)
@@ -153,7 +155,7 @@ def insert(arr: Any, obj: Any, values: Any, axis: int | None = None) -> Any:
 
 
 @implements(np.meshgrid, view=True)
-def meshgrid(*xi: Any, copy: bool = True, sparse: bool = False, indexing: str = "xy") -> Any:
+def meshgrid(*xi: Array, copy: bool = True, sparse: bool = False, indexing: str = "xy") -> Array:
     if indexing not in ("xy", "ij"):
         raise ValueError(f"indexing is 'xy' or 'ij', not {indexing!r}")
     axes = [1, 0, *range(2, len(xi))] if indexing == "xy" and len(xi) > 1 else range(len(xi))
@@ -177,7 +179,7 @@ _MODES: dict[str, tuple[str | None, Any]] = {
 }
 
 
-def _margin(a: Any, axis: int, side: int, width: int, mode: Any, setting: Any) -> Any:
+def _margin(a: Array, axis: int, side: int, width: int, mode: Any, setting: Any) -> Array:
     """What pads `a` before an axis (side 0) or after it (side 1)."""
     shape, size = (*a.shape[:axis], width, *a.shape[axis + 1 :]), a.shape[axis]
     if mode == "constant":
@@ -197,7 +199,7 @@ def _margin(a: Any, axis: int, side: int, width: int, mode: Any, setting: Any) -
 
 
 @implements(np.pad)
-def pad(array: Any, pad_width: Any, mode: Any = "constant", **kwargs: Any) -> Any:
+def pad(array: Array, pad_width: Any, mode: Any = "constant", **kwargs: Any) -> Array:
     if mode not in _MODES:
         raise TypeError(f"on nodes, mode is one of {', '.join(_MODES)}, and not {mode!r}")
     option, default = _MODES[mode]

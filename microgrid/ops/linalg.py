@@ -9,7 +9,7 @@ import numpy as np
 
 from ..arraylike.dispatch import implements
 from ..arraylike.operands import as_array, floating
-from ..graph.arrays import Shape
+from ..graph.arrays import Array, Operand, Shape
 from ..graph.operation import Operation
 from .axes import stacked
 from .products import flipped
@@ -18,7 +18,7 @@ from .shape import arrayed
 SlogdetResult: Any = type(np.linalg.slogdet(np.eye(1)))  # it has no public name
 
 
-def as_matrices(a: Any, square: bool = True) -> Any:
+def as_matrices(a: Array, square: bool = True) -> Array:
     a = as_array(a, "np.linalg")
     if a.ndim < 2 or (square and a.shape[-1] != a.shape[-2]):
         kind = "square matrices" if square else "matrices"
@@ -26,25 +26,25 @@ def as_matrices(a: Any, square: bool = True) -> Any:
     return floating(a, "np.linalg")
 
 
-def on_diagonal(a: Any) -> np.ndarray:
+def on_diagonal(a: Array) -> np.ndarray:
     return np.eye(a.shape[-1], dtype=bool)
 
 
-def in_lower(a: Any) -> np.ndarray:
+def in_lower(a: Array) -> np.ndarray:
     return np.tri(a.shape[-1], dtype=bool)
 
 
-def symmetrised(a: Any) -> Any:
+def symmetrised(a: Array) -> Array:
     """The symmetric matrix that has the lower triangle of `a`."""
     return np.where(in_lower(a), a, flipped(a))
 
 
-def onto_lower(g: Any) -> Any:
+def onto_lower(g: Array) -> Array:
     """The derivative of `_symmetric`."""
     return np.where(on_diagonal(g), g, np.where(in_lower(g), g + flipped(g), 0))
 
 
-def epsilon(x: Any) -> float:
+def epsilon(x: Array) -> float:
     return float(np.finfo(x.dtype).eps)
 
 
@@ -75,18 +75,18 @@ inv = Operation(
 
 
 @implements(np.linalg.solve)
-def np_solve(a: Any, b: Any) -> Any:
+def np_solve(a: Array, b: Array) -> Array:
     a, b = as_matrices(a), floating(b, "np.linalg.solve")
     return solve(a, b[:, None])[..., 0] if np.ndim(b) == 1 else solve(a, b)
 
 
 @implements(np.linalg.inv)
-def np_inv(a: Any) -> Any:
+def np_inv(a: Array) -> Array:
     return inv(as_matrices(a))
 
 
 @implements(np.linalg.matrix_power)
-def matrix_power(a: Any, n: int) -> Any:
+def matrix_power(a: Array, n: int) -> Array:
     as_matrices(a)
     n = operator.index(n)
     if n == 0:
@@ -99,7 +99,7 @@ def matrix_power(a: Any, n: int) -> Any:
     return half @ half @ a if n % 2 else half @ half
 
 
-def _pseudo_inverse_slope(g: Any, x: Any, a: Any, cutoff: Any) -> Any:
+def _pseudo_inverse_slope(g: Array, x: Array, a: Array, cutoff: Operand) -> Array:
     """The derivative among matrices of the same rank (Golub and Pereyra, 1973)."""
     if a.shape[-2] < a.shape[-1]:  # so that no product is as large as the long side squared
         return flipped(_pseudo_inverse_slope(flipped(g), flipped(x), flipped(a), cutoff))
@@ -118,7 +118,7 @@ pinv = Operation(
 
 
 @implements(np.linalg.pinv)
-def np_pinv(a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any = ...) -> Any:
+def np_pinv(a: Array, rcond: Any = None, hermitian: bool = False, *, rtol: Operand = ...) -> Array:
     a = symmetrised(as_matrices(a)) if hermitian else as_matrices(a, square=False)
     if rcond is not None and rtol is not ...:
         raise ValueError("give rcond or rtol, and not both")
@@ -134,7 +134,7 @@ def np_pinv(a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any = .
 # Determinants.
 
 
-def _cofactors(a: Any, determinant: Any) -> Any:
+def _cofactors(a: Array, determinant: Array) -> Array:
     """`det(a) * inv(a).T` where that is accurate, and the same from singular values elsewhere."""
     determinant, limits = arrayed(determinant)[..., None, None], np.finfo(a.dtype)
     regular = (abs(determinant) >= limits.tiny) & np.isfinite(determinant)
@@ -150,14 +150,14 @@ def _cofactors(a: Any, determinant: Any) -> Any:
     return result
 
 
-def _cofactors_slope(g: Any, out: Any, a: Any, determinant: Any) -> Any:
+def _cofactors_slope(g: Array, out: Array, a: Array, determinant: Array) -> Array:
     """A determinant is linear in each row, so put each row of `g` in turn in place of `a`'s."""
     row = on_diagonal(a)[:, :, None]
     swapped = np.where(row, g[..., None, :, :], a[..., None, :, :])
     return np.sum(np.where(row, 0, cofactors(swapped, det(swapped))), axis=-3)
 
 
-def _per_matrix(x: Any) -> Any:
+def _per_matrix(x: Array) -> Array:
     return x[..., None, None] if np.ndim(x) else x
 
 
@@ -175,7 +175,7 @@ det: Operation = Operation(
 )
 
 
-def _log_determinant_slope(g: Any, out: Any, a: Any) -> Any:
+def _log_determinant_slope(g: Array, out: Array, a: Array) -> Array:
     singular = out[..., :1, None] == 0
     inverse = inv(np.where(singular, on_diagonal(a), a))
     return g[..., 1:, None] * np.where(singular & (g[..., 1:, None] != 0), np.nan, flipped(inverse))
@@ -190,11 +190,11 @@ slogdet = Operation(
 
 
 @implements(np.linalg.det)
-def np_det(a: Any) -> Any:
+def np_det(a: Array) -> Array:
     return det(as_matrices(a))
 
 
 @implements(np.linalg.slogdet)
-def np_slogdet(a: Any) -> Any:
+def np_slogdet(a: Array) -> Array:
     packed = slogdet(as_matrices(a))
     return SlogdetResult(packed[..., 0], packed[..., 1])

@@ -10,12 +10,14 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from ..arraylike.dispatch import implements
 from ..arraylike.operands import floating
+from ..graph.arrays import Array
 from ..graph.operation import Operation
+from ..origins.quiet import quietly
 from .axes import reduction
 from .reducing import axes_of, reduce_max, reduce_min, reduce_sum, restored
 
 
-def _length(x: Any, order: float, axis: tuple[int, ...], keepdims: Any) -> Any:
+def _length(x: Array, order: float, axis: tuple[int, ...], keepdims: Any) -> Array:
     """`sum(abs(x) ** order) ** (1 / order)`, scaled so that no power overflows or underflows."""
     if order == 2 and type(x) is np.ndarray:
         squares, limits = np.add.reduce(x * x, axis, keepdims=keepdims), np.finfo(x.dtype)
@@ -29,7 +31,7 @@ def _length(x: Any, order: float, axis: tuple[int, ...], keepdims: Any) -> Any:
     return scale * (np.sqrt(total) if order == 2 else total ** (1 / order))
 
 
-def _length_slope(g: Any, out: Any, x: Any, order: float, axis: Any, keepdims: bool) -> Any:
+def _length_slope(g: Array, out: Array, x: Array, order: float, axis: Any, keepdims: bool) -> Array:
     g, out = restored(g, x, axis, keepdims), restored(out, x, axis, keepdims)
     if order == 2:
         return np.where(out == 0, 0, g) * (x / np.where(out == 0, 1, out))
@@ -42,7 +44,7 @@ norm = Operation("norm", _length, (_length_slope,), inline=True, axes=reduction(
 
 
 @implements(np.linalg.vector_norm)
-def vector_norm(x: Any, *, axis: Any = None, keepdims: bool = False, ord: Any = 2) -> Any:
+def vector_norm(x: Array, *, axis: Any = None, keepdims: bool = False, ord: Any = 2) -> Array:
     if isinstance(ord, str):
         raise ValueError(f"{ord!r} is not an order of norm for vectors")
     x = floating(x, "norm")
@@ -54,17 +56,16 @@ def vector_norm(x: Any, *, axis: Any = None, keepdims: bool = False, ord: Any = 
         return reduce_sum(np.abs(x), **over)
     if math.isinf(order):
         return (reduce_max if order > 0 else reduce_min)(np.abs(x), **over)
-    with np.errstate(all="ignore"):
-        return norm(x, order=order, **over)
+    return quietly(lambda: norm(x, order=order, **over))
 
 
 @implements(np.linalg.matrix_norm)
-def matrix_norm(x: Any, *, keepdims: bool = False, ord: Any = "fro") -> Any:
+def matrix_norm(x: Array, *, keepdims: bool = False, ord: Any = "fro") -> Array:
     return np_norm(x, ord, (-2, -1), keepdims)
 
 
 @implements(np.linalg.norm)
-def np_norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
+def np_norm(x: Array, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Array:
     x = floating(x, "norm")
     axes = tuple(range(x.ndim)) if axis is None else normalize_axis_tuple(axis, x.ndim)
     if len(axes) == 1 or (axis is None and ord is None):

@@ -21,13 +21,13 @@ from .reducing import reduce_sum
 from .shape import reshape, transpose
 
 
-def flipped(x: Any) -> Any:
+def flipped(x: Array) -> Array:
     """Each matrix in a stack, transposed."""
     last = x.ndim - 1
     return x.T if last == 1 else transpose(x, axes=(*range(last - 1), last, last - 1))
 
 
-def _left(g: Any, out: Any, x: Any, y: Any) -> Any:
+def _left(g: Array, out: Array, x: Array, y: Array) -> Array:
     if y.ndim == 1:
         return g * y if x.ndim == 1 else g[..., None] * y
     if x.ndim == 1:
@@ -35,7 +35,7 @@ def _left(g: Any, out: Any, x: Any, y: Any) -> Any:
     return g @ flipped(y)
 
 
-def _right(g: Any, out: Any, x: Any, y: Any) -> Any:
+def _right(g: Array, out: Array, x: Array, y: Array) -> Array:
     if x.ndim == 1:
         return g * x if y.ndim == 1 else x[:, None] * g[..., None, :]
     if y.ndim == 1:
@@ -49,7 +49,7 @@ matmul = implements(np.matmul, np.linalg.matmul)(
 
 
 @implements(np.dot)
-def dot(a: Any, b: Any) -> Any:
+def dot(a: Array, b: Array) -> Array:
     a, b = clean(a, "np.dot"), clean(b, "np.dot")
     if not shape_of(a) or not shape_of(b):
         return mul(a, b)
@@ -57,7 +57,7 @@ def dot(a: Any, b: Any) -> Any:
 
 
 @implements(np.tensordot, np.linalg.tensordot)
-def tensordot(a: Any, b: Any, axes: Any = 2) -> Any:
+def tensordot(a: Array, b: Array, axes: Any = 2) -> Array:
     a, b = clean(a, "np.tensordot"), clean(b, "np.tensordot")
     left, right = shape_of(a), shape_of(b)
     pairs: Any = axes
@@ -80,22 +80,22 @@ def tensordot(a: Any, b: Any, axes: Any = 2) -> Any:
 
 
 @implements(np.inner)
-def inner(a: Any, b: Any) -> Any:
+def inner(a: Array, b: Array) -> Array:
     a, b = as_array(a, "np.inner"), as_array(b, "np.inner")
     return matmul(a, b) if a.ndim and b.ndim == 1 else tensordot(a, b, _last_axes(a, b))
 
 
-def _last_axes(a: Any, b: Any) -> Any:
+def _last_axes(a: Array, b: Array) -> Array:
     return (-1, -1) if a.ndim and b.ndim else 0
 
 
 @implements(np.vdot)
-def vdot(a: Any, b: Any) -> Any:
+def vdot(a: Array, b: Array) -> Array:
     return matmul(np.ravel(clean(a, "np.vdot")), np.ravel(clean(b, "np.vdot")))
 
 
 @implements(np.vecdot, np.linalg.vecdot)
-def vecdot(x1: Any, x2: Any, *, axis: int = -1) -> Any:
+def vecdot(x1: Array, x2: Array, *, axis: int = -1) -> Array:
     a, b = (np.moveaxis(as_array(x, "np.vecdot"), axis, -1) for x in (x1, x2))
     if a.shape[-1] != b.shape[-1]:
         raise ValueError("the vectors differ in length")
@@ -124,20 +124,20 @@ for _product in (matvec, vecmat):
 
 
 @implements(np.outer)
-def outer(a: Any, b: Any) -> Any:
+def outer(a: Array, b: Array) -> Array:
     a, b = as_array(a, "np.outer"), as_array(b, "np.outer")
     return mul(reshape(a, shape=(a.size, 1)), reshape(b, shape=(1, b.size)))
 
 
 @implements(np.linalg.outer)
-def vector_outer(x1: Any, x2: Any) -> Any:
+def vector_outer(x1: Array, x2: Array) -> Array:
     if any(as_array(x, "np.linalg.outer").ndim != 1 for x in (x1, x2)):
         raise ValueError("both arrays must have one axis")
     return outer(x1, x2)
 
 
 @implements(np.kron)
-def kron(a: Any, b: Any) -> Any:
+def kron(a: Array, b: Array) -> Array:
     a, b = as_array(a, "np.kron"), as_array(b, "np.kron")
     ndim = max(a.ndim, b.ndim)
     left, right = ((1,) * (ndim - x.ndim) + x.shape for x in (a, b))
@@ -148,8 +148,8 @@ def kron(a: Any, b: Any) -> Any:
 
 @implements(np.cross)
 def cross(
-    a: Any, b: Any, axisa: int = -1, axisb: int = -1, axisc: int = -1, axis: int | None = None
-) -> Any:
+    a: Array, b: Array, axisa: int = -1, axisb: int = -1, axisc: int = -1, axis: int | None = None
+) -> Array:
     if axis is not None:
         axisa = axisb = axisc = axis
     a = np.moveaxis(as_array(a, "np.cross"), axisa, 0)
@@ -157,7 +157,7 @@ def cross(
     if not {len(a), len(b)} <= {2, 3}:
         raise ValueError("a cross product needs vectors of 2 or 3 entries")
 
-    def term(i: int, j: int) -> Any:
+    def term(i: int, j: int) -> Array:
         return a[i] * b[j] if i < len(a) and j < len(b) else 0
 
     if len(a) == len(b) == 2:
@@ -166,14 +166,14 @@ def cross(
 
 
 @implements(np.linalg.cross)
-def cross_in_space(x1: Any, x2: Any, *, axis: int = -1) -> Any:
+def cross_in_space(x1: Array, x2: Array, *, axis: int = -1) -> Array:
     if any(as_array(x, "np.linalg.cross").shape[axis] != 3 for x in (x1, x2)):
         raise ValueError("both vectors must have 3 entries")
     return cross(x1, x2, axis=axis)
 
 
 @implements(np.linalg.multi_dot)
-def multi_dot(arrays: Any) -> Any:
+def multi_dot(arrays: Any) -> Array:
     chain = [as_array(each, "np.linalg.multi_dot") for each in arrays]
     if len(chain) < 2 or (len(chain) > 2 and any(each.ndim != 2 for each in chain[1:-1])):
         raise ValueError("it needs two arrays or more, and matrices between the first and last")
@@ -191,14 +191,14 @@ def multi_dot(arrays: Any) -> Any:
     return dot(*chain) if len(chain) == 2 else _bracketed(chain, cheapest, 0, len(chain))
 
 
-def _bracketed(chain: list[Any], cheapest: Any, start: int, stop: int) -> Any:
+def _bracketed(chain: list[Any], cheapest: Any, start: int, stop: int) -> Array:
     if stop - start == 1:
         return chain[start]
     cut = cheapest(start, stop)[1]
     return dot(_bracketed(chain, cheapest, start, cut), _bracketed(chain, cheapest, cut, stop))
 
 
-def _convolve(a: Any, v: Any, start: int, stop: int) -> Any:
+def _convolve(a: Array, v: Array, start: int, stop: int) -> Array:
     """Entries `start` to `stop` of the full convolution, without the cost of the rest."""
     if 2 * (stop - start) >= len(a) + len(v):
         return np.convolve(a, v)[start:stop]
@@ -206,7 +206,7 @@ def _convolve(a: Any, v: Any, start: int, stop: int) -> Any:
     return np.convolve(np.pad(a, (len(v) - 1 - start, stop - len(a))), v, "valid")
 
 
-def _slid_back(g: Any, out: Any, a: Any, v: Any, start: int, stop: int) -> Any:
+def _slid_back(g: Array, out: Array, a: Array, v: Array, start: int, stop: int) -> Array:
     first = v.shape[0] - 1 - start
     return convolve(g, v[::-1], start=first, stop=first + a.shape[0])
 
@@ -218,7 +218,7 @@ convolve: Operation = Operation(
 )
 
 
-def _slide(a: Any, v: Any, mode: str, user: str) -> Any:
+def _slide(a: Array, v: Array, mode: str, user: str) -> Array:
     a, v = (np.atleast_1d(as_array(x, user)) for x in (a, v))
     if a.ndim != 1 or v.ndim != 1 or not a.size or not v.size:
         raise ValueError("it needs two vectors that are not empty")
@@ -237,17 +237,17 @@ def _slide(a: Any, v: Any, mode: str, user: str) -> Any:
 
 
 @implements(np.convolve)
-def np_convolve(a: Any, v: Any, mode: str = "full") -> Any:
+def np_convolve(a: Array, v: Array, mode: str = "full") -> Array:
     return _slide(a, v, mode, "np.convolve")
 
 
 @implements(np.correlate)
-def correlate(a: Any, v: Any, mode: str = "valid") -> Any:
+def correlate(a: Array, v: Array, mode: str = "valid") -> Array:
     return _slide(a, v, mode, "np.correlate")
 
 
 @implements(np.polyval)
-def polyval(p: Any, x: Any) -> Any:
+def polyval(p: Array, x: Array) -> Array:
     p, x = as_array(p, "np.polyval"), as_array(x, "np.polyval")
     total = np.zeros(x.shape, x.dtype)
     for coefficient in p:

@@ -7,20 +7,22 @@ from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
+from numpy.typing import DTypeLike
 
 from ..arraylike.dispatch import implements
 from ..arraylike.operands import as_array
-from ..graph.arrays import Array, shape_of
+from ..graph.arrays import Array, Operand, is_array, shape_of
 from ..graph.operation import Operation
 from .axes import reduction, whole_axis
 from .records import or_if_moderate
 from .shape import astype, broadcast, reshape
 
 Axes = tuple[int, ...]
+LIKELY = 0.75  # above this, 1 - p starts to lose digits. Only one probability can be so large
 FEW_TERMS = 128  # NumPy's own pairwise sum adds blocks of this many without halving them
 
 
-def axes_of(a: Any, axis: Any) -> Axes:
+def axes_of(a: Array, axis: Any) -> Axes:
     """An `axis` argument as a sorted tuple of non-negative axes."""
     ndim = len(shape_of(a))
     if axis is None or (not ndim and axis in (0, -1)):  # NumPy lets a scalar have those axes
@@ -30,34 +32,34 @@ def axes_of(a: Any, axis: Any) -> Axes:
     return tuple(sorted(normalize_axis_tuple(axis, ndim)))
 
 
-def count(a: Any, axis: Any) -> int:
+def count(a: Array, axis: Any) -> int:
     """How many entries go into each result of a reduction."""
     return math.prod(a.shape[each] for each in axes_of(a, axis))
 
 
-def restored(reduced: Any, x: Any, axis: Axes, keepdims: bool) -> Any:
+def restored(reduced: Array, x: Array, axis: Axes, keepdims: bool) -> Array:
     """The result of reducing `x`, or its gradient, in a shape that broadcasts against `x`."""
     if keepdims or not shape_of(reduced):
         return reduced
     return reshape(reduced, shape=tuple(1 if at in axis else n for at, n in enumerate(x.shape)))
 
 
-def in_rows(a: Any, axis: Axes) -> Any:
+def in_rows(a: Array, axis: Axes) -> Array:
     """`a` with the given axes merged into one, which comes last."""
     free = [at for at in range(a.ndim) if at not in axis]
     return np.transpose(a, (*free, *axis)).reshape((*(a.shape[at] for at in free), count(a, axis)))
 
 
-def kept(reduced: Any, a: Any, axis: Axes, keepdims: bool) -> Any:
+def kept(reduced: Array, a: Array, axis: Axes, keepdims: bool) -> Array:
     """A result that has lost the axes of `a` it was reduced over, as `keepdims` asks for it."""
     shape = tuple(1 if at in axis else size for at, size in enumerate(a.shape))
     return reshape(reduced, shape=shape) if keepdims else reduced
 
 
-def _sum(x: Array, axis: Axes, keepdims: bool) -> Array:
+def _sum(x: Array, axis: Axes, keepdims: Any) -> Array:
     """NumPy sums pairwise only along the axis that is contiguous. Elsewhere the error grows with
     the number of terms, so a narrow float is summed in float64."""
-    if type(x) is np.ndarray and x.dtype.char in "ef" and x.ndim > 1:
+    if is_array(x) and x.dtype.char in "ef" and x.ndim > 1:
         pairwise = x.flags.c_contiguous and axis == tuple(range(x.ndim - len(axis), x.ndim))
         if not pairwise and count(x, axis) > FEW_TERMS:
             return np.add.reduce(x, axis, np.float64, keepdims=keepdims).astype(x.dtype)
@@ -73,7 +75,7 @@ reduce_sum = Operation(
 )
 
 
-def _share_among_ties(g: Any, out: Any, x: Any, axis: Axes, keepdims: bool) -> Any:
+def _share_among_ties(g: Array, out: Array, x: Array, axis: Axes, keepdims: bool) -> Array:
     chosen = (x == restored(out, x, axis, keepdims)) | (x != x)
     ties = reduce_sum(chosen.astype(x.dtype), axis=axis, keepdims=True)
     return np.where(chosen, restored(g, x, axis, keepdims) / ties, 0)
@@ -95,28 +97,30 @@ reduce_min = Operation(
 )
 
 
-def masked(a: Any, where: Any, neutral: int) -> Any:
+def masked(a: Array, where: Operand, neutral: int) -> Array:
     """`a`, with `neutral` for the entries that a `where` argument leaves out."""
     if where is True:
         return a
     return np.where(_mask(a, where), a, a.dtype.type(neutral))
 
 
-def _mask(a: Any, where: Any) -> Any:
+def _mask(a: Array, where: Operand) -> Array:
     where = as_array(where, "where=")
     if where.dtype != bool:
         raise TypeError(f"where= takes booleans, not {where.dtype}")
     return np.broadcast_to(where, a.shape)
 
 
-def count_where(a: Any, axis: Any, keepdims: bool, where: Any, dtype: Any) -> Any:
+def count_where(
+    a: Array, axis: Any, keepdims: bool, where: Operand, dtype: DTypeLike | None
+) -> Array:
     """Like `count`, for the entries that a `where` argument keeps."""
     if where is True:
         return count(a, axis)
     return np.sum(_mask(a, where), axis, keepdims=keepdims).astype(dtype)
 
 
-def _initial(initial: Any, dtype: Any) -> Any:
+def _initial(initial: Operand, dtype: DTypeLike | None) -> Array:
     initial = as_array(initial, "initial=")
     if initial.shape:
         raise ValueError("initial= takes one number")
@@ -125,14 +129,14 @@ def _initial(initial: Any, dtype: Any) -> Any:
 
 @implements(np.sum)
 def sum(
-    a: Any,
+    a: Array,
     axis: Any = None,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     *,
     keepdims: bool = False,
-    initial: Any = None,
-    where: Any = True,
-) -> Any:
+    initial: Operand = None,
+    where: Operand = True,
+) -> Array:
     a = masked(a if dtype is None else astype(a, dtype), where, 0)
     total = reduce_sum(a, axis=axes_of(a, axis), keepdims=bool(keepdims))
     total = total if initial is None else total + _initial(initial, total.dtype)
@@ -141,8 +145,8 @@ def sum(
 
 @implements(np.mean)
 def mean(
-    a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False, where: Any = True
-) -> Any:
+    a: Array, axis: Any = None, dtype: Any = None, *, keepdims: bool = False, where: Any = True
+) -> Array:
     a = as_array(a, "np.mean")
     wide = np.float64 if dtype is None and a.dtype.kind != "f" else dtype  # integers may overflow
     total = sum(a, axis, wide, keepdims=keepdims, where=where)
@@ -150,7 +154,9 @@ def mean(
     return result if dtype is None else astype(result, dtype, copy=False)
 
 
-def _extreme(op: Operation, pair: Any, a: Any, axis: Any, keepdims: bool, initial: Any) -> Any:
+def _extreme(
+    op: Operation, pair: Any, a: Array, axis: Any, keepdims: bool, initial: Operand
+) -> Array:
     if initial is None:
         return op(a, axis=axes_of(a, axis), keepdims=bool(keepdims))
     if not a.size:
@@ -159,16 +165,16 @@ def _extreme(op: Operation, pair: Any, a: Any, axis: Any, keepdims: bool, initia
 
 
 @implements(np.max, np.amax)
-def max(a: Any, axis: Any = None, *, keepdims: bool = False, initial: Any = None) -> Any:
+def max(a: Array, axis: Any = None, *, keepdims: bool = False, initial: Operand = None) -> Array:
     return _extreme(reduce_max, np.maximum, a, axis, keepdims, initial)
 
 
 @implements(np.min, np.amin)
-def min(a: Any, axis: Any = None, *, keepdims: bool = False, initial: Any = None) -> Any:
+def min(a: Array, axis: Any = None, *, keepdims: bool = False, initial: Operand = None) -> Array:
     return _extreme(reduce_min, np.minimum, a, axis, keepdims, initial)
 
 
-def _shifted(x: Any, axis: Axes) -> tuple[Any, Any, Any]:
+def _shifted(x: Array, axis: Axes) -> tuple[Any, Any, Any]:
     """`x` less its largest entry, that entry, and `log(sum(exp(the former)))`."""
     top = reduce_max(x, axis=axis, keepdims=True)
     below = np.where(x == top, 0, x - top)  # an infinite top is no reason for NaN
@@ -178,43 +184,43 @@ def _shifted(x: Any, axis: Axes) -> tuple[Any, Any, Any]:
     return below, top, np.log1p(others + (ties - 1))
 
 
-def _softmax(x: Any, axis: Axes) -> Any:
+def _softmax(x: Array, axis: Axes) -> Array:
     top = reduce_max(x, axis=axis, keepdims=True)
     e = np.exp(np.where(x == top, 0, x - top))
     return e * (1 / reduce_sum(e, axis=axis, keepdims=True))
 
 
-def _log_softmax(x: Any, axis: Axes) -> Any:
+def _log_softmax(x: Array, axis: Axes) -> Array:
     below, _, rest = _shifted(x, axis)
     return below - rest
 
 
-def _moderate_softmax(x: Any, axis: Axes) -> Any:
+def _moderate_softmax(x: Array, axis: Axes) -> Array:
     e = np.exp(x)
     e /= e.sum(axis, keepdims=True)
     return e
 
 
-def _moderate_log_softmax(x: Any, axis: Axes) -> Any:
+def _moderate_log_softmax(x: Array, axis: Axes) -> Array:
     p = _moderate_softmax(x, axis)
-    result, likely = np.log(p), p > 0.75
+    result, likely = np.log(p), p > LIKELY
     if likely.any():  # their logarithms are near 0, and are found from the others
         p[likely] = 0
         np.copyto(result, np.log1p(-np.minimum(p.sum(axis, keepdims=True), 0.5)), where=likely)
     return result
 
 
-def _log_sum_exp(x: Any, axis: Axes, keepdims: bool) -> Any:
+def _log_sum_exp(x: Array, axis: Axes, keepdims: bool) -> Array:
     _, top, rest = _shifted(x, axis)
     free = tuple(size for at, size in enumerate(shape_of(x)) if at not in axis)
     total = top + rest if keepdims else reshape(top + rest, shape=free)
     return total[()] if type(total) is np.ndarray else total
 
 
-def _centred(g: Any, p: Any, axis: Axes) -> Any:
+def _centred(g: Array, p: Array, axis: Axes) -> Array:
     """`g - p * sum(g)`. Where p is near 1 that cancels, so there it is found from the others."""
     share = g - p * reduce_sum(g, axis=axis, keepdims=True)
-    likely = p > 0.75
+    likely = p > LIKELY
     if type(likely) is np.ndarray and not likely.any():
         return share
     return np.where(

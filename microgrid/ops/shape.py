@@ -9,12 +9,13 @@ from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+from numpy.typing import DTypeLike
 
 from ..arraylike.dispatch import implements
 from ..arraylike.node import Node
 from ..arraylike.operands import as_array, clean
 from ..arraylike.views import view
-from ..graph.arrays import Array, is_number
+from ..graph.arrays import Array, Operand, Shape, is_number
 from ..graph.errors import UnsupportedError
 from ..graph.level import Reverse
 from ..graph.node import Handle, detach
@@ -25,12 +26,12 @@ from .axes import broadcasting, reshaping, transposition
 Axis: TypeAlias = int | Sequence[int] | None  # as a user gives it
 
 
-def arrayed(x: Any) -> Any:
+def arrayed(x: Array) -> Array:
     """A number as an array. An array stays as it is, whichever library it is from."""
     return np.asarray(x) if is_number(x) else x
 
 
-def _repeat_to(x: Any, shape: tuple[int, ...]) -> Any:
+def _repeat_to(x: Array, shape: Shape) -> Array:
     if not is_number(x):
         return np.broadcast_to(x, shape)
     x = np.asarray(x)  # the same, in a fifth of the time
@@ -69,14 +70,14 @@ def sizes(shape: Any) -> tuple[int, ...]:
     return tuple(map(operator.index, shape if np.iterable(shape) else (shape,)))
 
 
-def flat_unless(a: Any, axis: int | None, user: str) -> tuple[Any, int]:
+def flat_unless(a: Array, axis: int | None, user: str) -> tuple[Any, int]:
     """An array and an axis of it, for a function that works on all the entries if given no axis."""
     a = as_array(a, user)
     a = np.ravel(a) if axis is None or not a.shape else a
     return a, normalize_axis_index(axis or 0, a.ndim)
 
 
-def typed(a: Any, dtype: Any) -> Any:
+def typed(a: Array, dtype: DTypeLike | None) -> Array:
     """`a` in `dtype`, if one is given."""
     return a if dtype is None or a.dtype == dtype else a.astype(dtype)
 
@@ -92,23 +93,23 @@ def moved(x: Array, source: Sequence[int], destination: Sequence[int]) -> Array:
     return x if axes == tuple(range(x.ndim)) else transpose(x, axes=axes)
 
 
-def along(a: Any, axis: int, index: Any) -> Any:
+def along(a: Array, axis: int, index: Any) -> Array:
     """`a`, indexed on one axis."""
     return a[(*[slice(None)] * normalize_axis_index(axis, a.ndim), index)]
 
 
-def on_axis(vector: Any, axis: int, ndim: int) -> Any:
+def on_axis(vector: Array, axis: int, ndim: int) -> Array:
     """A vector, shaped to broadcast along one of `ndim` axes."""
     return np.reshape(vector, [vector.size if at == axis % ndim else 1 for at in range(ndim)])
 
 
-def _blank(a: Any) -> np.ndarray:
+def _blank(a: Array) -> np.ndarray:
     """An array of this shape that takes no memory, for NumPy to work out a new shape on."""
     return np.broadcast_to(0, a.shape)
 
 
 @implements(np.reshape, view=True)
-def np_reshape(a: Any, shape: Any, order: str = "C") -> Any:
+def np_reshape(a: Array, shape: Any, order: str = "C") -> Array:
     shape = sizes(shape)
     if order == "F":
         return np_transpose(np_reshape(np_transpose(a), shape[::-1]))
@@ -120,7 +121,7 @@ def np_reshape(a: Any, shape: Any, order: str = "C") -> Any:
 
 
 @implements(np.transpose, view=True)
-def np_transpose(a: Any, axes: Any = None) -> Any:
+def np_transpose(a: Array, axes: Any = None) -> Array:
     if not a.shape:
         return a
     order = tuple(range(a.ndim))[::-1] if axes is None else normalize_axis_tuple(axes, a.ndim)
@@ -128,36 +129,36 @@ def np_transpose(a: Any, axes: Any = None) -> Any:
 
 
 @implements(np.swapaxes, view=True)
-def swapaxes(a: Any, axis1: int, axis2: int) -> Any:
+def swapaxes(a: Array, axis1: int, axis2: int) -> Array:
     axes = list(range(a.ndim))
     axes[axis1], axes[axis2] = axes[axis2], axes[axis1]
     return np_transpose(a, axes)
 
 
 @implements(np.matrix_transpose, np.linalg.matrix_transpose, view=True)
-def matrix_transpose(x: Any) -> Any:
+def matrix_transpose(x: Array) -> Array:
     if x.ndim < 2:
         raise ValueError("it needs two axes or more")
     return swapaxes(x, -1, -2)
 
 
-def _numbered(a: Any) -> np.ndarray:
+def _numbered(a: Array) -> np.ndarray:
     """An empty array whose axes have the lengths 0, 1, 2..., to see where NumPy moves them."""
     return np.empty(range(a.ndim))
 
 
 @implements(np.moveaxis, view=True)
-def moveaxis(a: Any, source: Any, destination: Any) -> Any:
+def moveaxis(a: Array, source: Any, destination: Any) -> Array:
     return np_transpose(a, np.moveaxis(_numbered(a), source, destination).shape)
 
 
 @implements(np.rollaxis, view=True)
-def rollaxis(a: Any, axis: int, start: int = 0) -> Any:
+def rollaxis(a: Array, axis: int, start: int = 0) -> Array:
     return np_transpose(a, np.rollaxis(_numbered(a), axis, start).shape)
 
 
 @implements(np.ravel, view=True)
-def ravel(a: Any, order: str = "C") -> Any:
+def ravel(a: Array, order: str = "C") -> Array:
     if order != "C":
         return ravel(np_transpose(a)) if order == "F" else np_reshape(a, (a.size,), order)
     # Where reshape would give a view with gaps, NumPy's ravel gives a copy.
@@ -165,31 +166,31 @@ def ravel(a: Any, order: str = "C") -> Any:
 
 
 @implements(np.squeeze, view=True)
-def squeeze(a: Any, axis: Any = None) -> Any:
+def squeeze(a: Array, axis: Any = None) -> Array:
     return np_reshape(a, _blank(a).squeeze(axis).shape)
 
 
 @implements(np.broadcast_to, view=True)
-def broadcast_to(array: Any, shape: Any) -> Any:
+def broadcast_to(array: Array, shape: Any) -> Array:
     shape = sizes(shape)
     return view(array, lambda x: broadcast(x, shape=shape))
 
 
 @implements(np.broadcast_arrays, view=True)
-def broadcast_arrays(*args: Any) -> Any:
+def broadcast_arrays(*args: Any) -> Array:
     arrays = [as_array(each, "np.broadcast_arrays") for each in args]
     shape = np.broadcast_shapes(*(each.shape for each in arrays))
     return tuple(each if each.shape == shape else np.broadcast_to(each, shape) for each in arrays)
 
 
 @implements(np.expand_dims, view=True)
-def expand_dims(a: Any, axis: Any) -> Any:
+def expand_dims(a: Array, axis: Any) -> Array:
     return np_reshape(a, np.expand_dims(_blank(a), axis).shape)
 
 
 def _at_least(function: Any) -> None:
     @implements(function, view=True)
-    def at_least(*arys: Any) -> Any:
+    def at_least(*arys: Array) -> Array:
         arrays = [as_array(each, f"np.{function.__name__}") for each in arys]
         shapes = [function(_blank(each)).shape for each in arrays]
         pairs = zip(arrays, shapes, strict=True)
@@ -202,12 +203,12 @@ for _function in (np.atleast_1d, np.atleast_2d, np.atleast_3d):
 
 
 @implements(np.real, np.real_if_close, view=True)
-def real(val: Any) -> Any:
+def real(val: Array) -> Array:
     return val
 
 
 @implements(np.copy)
-def np_copy(a: Any, order: str = "K") -> Any:
+def np_copy(a: Array, order: str = "K") -> Array:
     if order not in ("C", "F") or a.ndim < 2:
         return copy(a)
     # The layout decides whether a later reshape is a view, and so where writes to it go.
@@ -215,7 +216,7 @@ def np_copy(a: Any, order: str = "K") -> Any:
 
 
 @implements(np.astype, view=True)
-def astype(x: Any, dtype: Any, *, copy: bool = True) -> Any:
+def astype(x: Array, dtype: DTypeLike | None, *, copy: bool = True) -> Array:
     dtype = np.dtype(dtype)
     if not copy and dtype == x.dtype:
         return x
@@ -225,7 +226,9 @@ def astype(x: Any, dtype: Any, *, copy: bool = True) -> Any:
 
 
 @implements(np.full_like)
-def full_like(a: Node, fill_value: Any, dtype: Any = None, *, shape: Any = None) -> Any:
+def full_like(
+    a: Node, fill_value: Operand, dtype: DTypeLike | None = None, *, shape: Any = None
+) -> Array:
     """A node, and not an array, so that nodes can be written into it."""
     dtype = np.dtype(dtype or a.dtype)
     fill = clean(fill_value, "np.full_like")
@@ -238,10 +241,10 @@ def full_like(a: Node, fill_value: Any, dtype: Any = None, *, shape: Any = None)
 
 
 @implements(np.zeros_like, np.empty_like)
-def zeros_like(a: Node, dtype: Any = None, *, shape: Any = None) -> Any:
+def zeros_like(a: Node, dtype: DTypeLike | None = None, *, shape: Any = None) -> Array:
     return full_like(a, 0, dtype, shape=shape)
 
 
 @implements(np.ones_like)
-def ones_like(a: Node, dtype: Any = None, *, shape: Any = None) -> Any:
+def ones_like(a: Node, dtype: DTypeLike | None = None, *, shape: Any = None) -> Array:
     return full_like(a, 1, dtype, shape=shape)

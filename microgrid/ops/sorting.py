@@ -9,6 +9,7 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from ..arraylike.dispatch import implements
 from ..arraylike.operands import as_array, clean
+from ..graph.arrays import Array, Operand
 from ..graph.operation import Operation
 from .axes import ARRAY, whole_axis
 from .indexing import np_getitem, scatter
@@ -17,7 +18,7 @@ from .shape import flat_unless, on_axis, sizes
 
 
 @implements(np.take)
-def take(a: Any, indices: Any, axis: int | None = None, *, mode: str = "raise") -> Any:
+def take(a: Array, indices: Array, axis: int | None = None, *, mode: str = "raise") -> Array:
     a, axis = flat_unless(a, axis, "np.take")
     indices = as_array(indices, "np.take")
     if indices.dtype == bool:  # they count as 0 and 1 here, and are no mask
@@ -32,7 +33,7 @@ def take(a: Any, indices: Any, axis: int | None = None, *, mode: str = "raise") 
 
 
 @implements(np.take_along_axis)
-def take_along_axis(arr: Any, indices: Any, axis: int | None = -1) -> Any:
+def take_along_axis(arr: Array, indices: Array, axis: int | None = -1) -> Array:
     arr, axis = flat_unless(arr, axis, "np.take_along_axis")
     indices = as_array(indices, "np.take_along_axis")
     if indices.dtype.kind not in "iu":
@@ -43,7 +44,7 @@ def take_along_axis(arr: Any, indices: Any, axis: int | None = -1) -> Any:
     return np_getitem(arr, (*index[:axis], indices, *index[axis + 1 :]))
 
 
-def _unsorted(g: Any, out: Any, x: Any) -> Any:
+def _unsorted(g: Array, out: Array, x: Array) -> Array:
     """Each entry of `x` gets the mean of `g` over the places in `out` that hold its value."""
     if not x.size:
         return g
@@ -56,7 +57,7 @@ def _unsorted(g: Any, out: Any, x: Any) -> Any:
     return np.reshape(scatter(shares, np.ravel(np.argsort(x) + starts), **flat), x.shape)
 
 
-def _unpartitioned(g: Any, out: Any, x: Any, kth: Any) -> Any:
+def _unpartitioned(g: Array, out: Array, x: Array, kth: Any) -> Array:
     order = np.argsort(out)
     return _unsorted(take_along_axis(g, order), take_along_axis(out, order), x)
 
@@ -65,7 +66,7 @@ sort = Operation("sort", np.sort, (_unsorted,), selects=True, axes=whole_axis)
 partition = Operation("partition", np.partition, (_unpartitioned,), selects=True, axes=whole_axis)
 
 
-def _on_rows(op: Operation, a: Any, axis: int | None, **settings: Any) -> Any:
+def _on_rows(op: Operation, a: Array, axis: int | None, **settings: Any) -> Array:
     if axis is None:
         return op(np.ravel(a), **settings)
     if normalize_axis_index(axis, a.ndim) == a.ndim - 1:
@@ -74,18 +75,18 @@ def _on_rows(op: Operation, a: Any, axis: int | None, **settings: Any) -> Any:
 
 
 @implements(np.sort)
-def np_sort(a: Any, axis: int | None = -1, kind: Any = None, *, stable: Any = None) -> Any:
+def np_sort(a: Array, axis: int | None = -1, kind: Any = None, *, stable: Any = None) -> Array:
     np.sort([], kind=kind, stable=stable)  # checked only: every method gives the same numbers
     return _on_rows(sort, a, axis)
 
 
 @implements(np.partition)
-def np_partition(a: Any, kth: Any, axis: int | None = -1) -> Any:
+def np_partition(a: Array, kth: Any, axis: int | None = -1) -> Array:
     return _on_rows(partition, a, axis, kth=sizes(kth))
 
 
 @implements(np.median)
-def median(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+def median(a: Array, axis: Any = None, *, keepdims: bool = False) -> Array:
     axes = axes_of(a, axis)
     rows = sort(in_rows(a, axes))
     size = rows.shape[-1]
@@ -96,7 +97,7 @@ def median(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
 
 
 @implements(np.quantile)
-def quantile(a: Any, q: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+def quantile(a: Array, q: Any, axis: Any = None, *, keepdims: bool = False) -> Array:
     """By NumPy's default method, a straight line between the two nearest entries."""
     a, axes = as_array(a, "np.quantile"), axes_of(a, axis)
     a = a if a.dtype.kind == "f" else a.astype(np.float64)
@@ -113,13 +114,13 @@ def quantile(a: Any, q: Any, axis: Any = None, *, keepdims: bool = False) -> Any
 
 
 @implements(np.percentile)
-def percentile(a: Any, q: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+def percentile(a: Array, q: Any, axis: Any = None, *, keepdims: bool = False) -> Array:
     q = q / 100 if type(q) in (int, float) else np.asarray(q) / 100
     return quantile(a, q, axis, keepdims=keepdims)
 
 
 @implements(np.select)
-def select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
+def select(condlist: Any, choicelist: Any, default: Operand = 0) -> Array:
     if len(condlist) != len(choicelist) or not len(condlist):
         raise ValueError("it needs one choice for each condition, and at least one")
     result = clean(default, "np.select")
@@ -134,7 +135,7 @@ _segment = Operation("segment", lambda knots, x: np.searchsorted(knots[1:-1], x,
 
 
 @implements(np.interp)
-def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Any:
+def interp(x: Array, xp: Array, fp: Array, left: Operand = None, right: Operand = None) -> Array:
     """At a knot, the slope is that of the segment to its right, if there is one."""
     x, xp, fp = (as_array(each, "np.interp").astype(np.float64) for each in (x, xp, fp))
     if xp.ndim != 1 or xp.shape != fp.shape or not xp.size:

@@ -4,18 +4,17 @@ from __future__ import annotations
 
 import importlib
 import math
-from typing import Any
 
 import numpy as np
 
 from ..arraylike.dispatch import implements
-from ..graph.arrays import Rule
+from ..graph.arrays import Array, Rule
 from ..graph.operation import Operation
 
 ROOT_2, ROOT_PI = math.sqrt(2), math.sqrt(math.pi)
 
 
-def _scipy(name: str) -> Any:
+def _scipy(name: str) -> Rule:
     return getattr(importlib.import_module("scipy.special"), name)
 
 
@@ -34,7 +33,7 @@ ndtr = _special("ndtr", lambda g, out, x: g / (ROOT_2 * ROOT_PI) * np.exp(-x * x
 ndtri = _special("ndtri", lambda g, out, x: g * (ROOT_2 * ROOT_PI) * np.exp(out * out / 2))
 
 
-def _excess(x: Any, hazard: Any) -> Any:
+def _excess(x: Array, hazard: Array) -> Array:
     """`hazard - x`. The two cancel in the tail, where Laplace's continued fraction takes over."""
     far = np.where(x > 20, x, 20)
     fraction = 10 / far
@@ -59,7 +58,7 @@ log_ndtr = _special("log_ndtr", lambda g, out, x: g * normal_hazard(-x))
 # The gamma function.
 
 
-def _polygamma(x: Any, order: int) -> Any:
+def _polygamma(x: Array, order: int) -> Array:
     return np.asarray(_scipy("polygamma")(order, x), np.result_type(x, 1.0))[()]
 
 
@@ -75,7 +74,7 @@ gamma = _special("gamma", lambda g, out, x: g * out * digamma(x))
 gammasgn = _special("gammasgn")
 
 
-def _digamma_drop(a: Any, b: Any) -> Any:
+def _digamma_drop(a: Array, b: Array) -> Array:
     """`digamma(a) - digamma(a + b)`, from their series where they are large and would cancel."""
     large = (a > 1e3) & (b > 0)
     x, y = np.where(large, a, 1e3), np.where(large, b, 1)
@@ -99,7 +98,7 @@ beta = _special(
 # Probabilities and entropies.
 
 
-def _ratio(x: Any, y: Any) -> Any:
+def _ratio(x: Array, y: Array) -> Array:
     """`x / y`, with `0 / 0 = 0`: the slope of `x log y` in `y`, for `0 log y` is always 0."""
     return x / np.where((x == 0) & (y == 0), 1, y)
 

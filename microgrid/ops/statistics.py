@@ -11,12 +11,16 @@ from numpy.typing import DTypeLike
 
 from ..arraylike.dispatch import implements
 from ..arraylike.operands import as_array, clean
-from ..graph.arrays import Array, Rule
+from ..graph.arrays import Array, Operand, Rule
 from ..graph.operation import Operation
+from ..origins.quiet import quietly
 from .axes import reduction, stacked, whole_axis
 from .constant import stop_gradient
+from .records import CHECK_ABOVE
 from .reducing import Axes, axes_of, count_where, in_rows, kept, masked, reduce_sum
 from .shape import along, flat_unless, on_axis, reshape, typed
+
+SAFE_VARIANCE = 1e-20  # above this, even in float32, no square that matters has underflowed
 
 cumsum: Operation = Operation(
     "cumsum",
@@ -27,13 +31,13 @@ cumsum: Operation = Operation(
 )
 
 
-def _delayed(x: Any, axis: int) -> Any:
+def _delayed(x: Array, axis: int) -> Array:
     """`x` moved on by one place, with 1 in the first."""
     one = np.ones_like(along(x, axis, slice(1)))
     return np.concatenate([one, along(x, axis, slice(-1))], axis)
 
 
-def _running_product_slope(g: Any, out: Any, x: Any, axis: int) -> Any:
+def _running_product_slope(g: Array, out: Array, x: Array, axis: int) -> Array:
     """The product before entry i, times `tail[i] = g[i] + x[i + 1] * tail[i + 1]`.
 
     Nothing is divided, so zeros are no special case. Each round doubles the terms in `tail`.
@@ -54,12 +58,17 @@ cumprod = Operation(
 )
 
 
-def _product_slope(g: Any, out: Any, x: Any) -> Any:
+@np.errstate(all="raise")
+def _by_dividing(g: Array, x: Array) -> Array:
+    return np.expand_dims(g, -1) * (np.multiply.reduce(x, -1, keepdims=True) / x)
+
+
+def _product_slope(g: Array, out: Array, x: Array) -> Array:
     """The product of the entries before each one, times that of those after it."""
-    if type(x) is np.ndarray and x.size > 1000 and np.isfinite(out).all():
+    if type(x) is np.ndarray and x.size > CHECK_ABOVE and np.isfinite(out).all():
         # Dividing is quicker, and as good unless there is a zero or a product leaves the range.
-        with contextlib.suppress(FloatingPointError), np.errstate(all="raise"):
-            return np.expand_dims(g, -1) * (np.multiply.reduce(x, -1, keepdims=True) / x)
+        with contextlib.suppress(FloatingPointError):
+            return quietly(_by_dividing, g, x)
     before, after = (np.cumprod(_delayed(each, -1), -1) for each in (x, x[..., ::-1]))
     return np.expand_dims(g, -1) * (before * after[..., ::-1])
 
@@ -72,7 +81,7 @@ prod = Operation(
 )
 
 
-def _floats(a: Any, dtype: Any = None) -> Any:
+def _floats(a: Array, dtype: DTypeLike | None = None) -> Array:
     return typed(a, np.float64 if dtype is None and a.dtype.kind != "f" else dtype)
 
 
@@ -105,14 +114,14 @@ _running(cumprod, np.cumprod, np.cumulative_prod, 1)
 
 @implements(np.prod)
 def np_prod(
-    a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False, where: Any = True
-) -> Any:
+    a: Array, axis: Any = None, dtype: Any = None, *, keepdims: bool = False, where: Any = True
+) -> Array:
     axes = axes_of(a, axis)
     rows = in_rows(masked(typed(a, dtype), where, 1), axes)
     return typed(kept(prod(rows), a, axes, keepdims), dtype)
 
 
-def _deviations(a: Any, axis: Axes, where: Any) -> Any:
+def _deviations(a: Array, axis: Axes, where: Operand) -> Array:
     """`a` less its mean. A second subtraction takes away the rounding error of a large mean."""
     size = count_where(a, axis, True, where, a.dtype)
     for _ in range(2):
@@ -120,20 +129,19 @@ def _deviations(a: Any, axis: Axes, where: Any) -> Any:
     return masked(a, where, 0)
 
 
-def _freedom(a: Any, axis: Axes, ddof: Any, where: Any = True) -> Any:
+def _freedom(a: Array, axis: Axes, ddof: Operand, where: Operand = True) -> Array:
     return np.maximum(count_where(a, axis, True, where, a.dtype) - ddof, 0).astype(a.dtype)
 
 
-def _variance(a: Any, axis: Axes, ddof: Any, where: Any = True) -> Any:
+def _variance(a: Array, axis: Axes, ddof: Operand, where: Operand = True) -> Array:
     deviations = _deviations(a, axis, where)
     return np.sum(deviations * deviations, axis, keepdims=True) / _freedom(a, axis, ddof, where)
 
 
-def _spread(a: Any, axis: Axes, ddof: Any, where: Any = True) -> Any:
+def _spread(a: Array, axis: Axes, ddof: Operand, where: Operand = True) -> Array:
     if type(a) is np.ndarray and a.dtype.char in "fd":
-        with np.errstate(all="ignore"):
-            squared = _variance(a, axis, ddof, where)
-        if ((squared > 1e-20) & (squared < np.inf)).all():  # no square overflowed or was missed
+        squared = quietly(_variance, a, axis, ddof, where)
+        if ((squared > SAFE_VARIANCE) & (squared < np.inf)).all():
             return np.sqrt(squared)
     deviations = _deviations(a, axis, where)
     # In units of the largest deviation, their squares neither overflow nor vanish.
@@ -144,11 +152,11 @@ def _spread(a: Any, axis: Axes, ddof: Any, where: Any = True) -> Any:
     return unit * np.sqrt(total / _freedom(a, axis, ddof, where))
 
 
-def _variance_slope(g: Any, out: Any, x: Any, axis: Axes, ddof: Any) -> Any:
+def _variance_slope(g: Array, out: Array, x: Array, axis: Axes, ddof: Operand) -> Array:
     return _deviations(x, axis, True) * (2 * g / _freedom(x, axis, ddof))
 
 
-def _spread_slope(g: Any, out: Any, x: Any, axis: Axes, ddof: Any) -> Any:
+def _spread_slope(g: Array, out: Array, x: Array, axis: Axes, ddof: Operand) -> Array:
     scaled = _deviations(x, axis, True) / np.where(out == 0, 1, out)
     return scaled * np.where(out == 0, 0, g / _freedom(x, axis, ddof))
 
@@ -157,20 +165,20 @@ var = Operation("var", _variance, (_variance_slope,), inline=True, axes=reductio
 std = Operation("std", _spread, (_spread_slope,), inline=True, axes=reduction())
 
 
-def _measure(op: Operation, function: Any) -> Any:
+def _measure(op: Operation, function: Any) -> Array:
     """Register `np.var` or `np.std`. The record is a faster way, for the usual arguments."""
 
     @implements(function)
     def measure(
-        a: Any,
+        a: Array,
         axis: Any = None,
-        dtype: Any = None,
+        dtype: DTypeLike | None = None,
         *,
-        ddof: Any = 0,
+        ddof: Operand = 0,
         keepdims: bool = False,
-        where: Any = True,
+        where: Operand = True,
         correction: Any = None,
-    ) -> Any:
+    ) -> Array:
         a = _floats(as_array(a, f"np.{op.name}"), dtype)
         if correction is not None and ddof != 0:
             raise ValueError("give ddof or correction, and not both")
@@ -189,26 +197,30 @@ np_var, np_std = _measure(var, np.var), _measure(std, np.std)
 
 
 @implements(np.nansum)
-def nansum(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Any:
+def nansum(
+    a: Array, axis: Any = None, dtype: DTypeLike | None = None, *, keepdims: bool = False
+) -> Array:
     return np.sum(a, axis, dtype, keepdims=keepdims, where=~np.isnan(a))
 
 
 @implements(np.nanmean)
-def nanmean(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Any:
+def nanmean(
+    a: Array, axis: Any = None, dtype: DTypeLike | None = None, *, keepdims: bool = False
+) -> Array:
     return np.mean(a, axis, dtype, keepdims=keepdims, where=~np.isnan(a))
 
 
 @implements(np.nanvar)
-def nanvar(a: Any, axis: Any = None, *, ddof: Any = 0, keepdims: bool = False) -> Any:
+def nanvar(a: Array, axis: Any = None, *, ddof: Operand = 0, keepdims: bool = False) -> Array:
     return np_var(a, axis, ddof=ddof, keepdims=keepdims, where=~np.isnan(a))
 
 
 @implements(np.nanstd)
-def nanstd(a: Any, axis: Any = None, *, ddof: Any = 0, keepdims: bool = False) -> Any:
+def nanstd(a: Array, axis: Any = None, *, ddof: Operand = 0, keepdims: bool = False) -> Array:
     return np_std(a, axis, ddof=ddof, keepdims=keepdims, where=~np.isnan(a))
 
 
-def _past_nan(function: Any, a: Any, axis: Any, keepdims: bool, loser: float) -> Any:
+def _past_nan(function: Any, a: Array, axis: Any, keepdims: bool, loser: float) -> Array:
     if a.dtype.kind != "f":
         return function(a, axis, keepdims=keepdims)
     result = function(np.where(np.isnan(a), loser, a), axis, keepdims=keepdims)
@@ -216,24 +228,29 @@ def _past_nan(function: Any, a: Any, axis: Any, keepdims: bool, loser: float) ->
 
 
 @implements(np.nanmax)
-def nanmax(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+def nanmax(a: Array, axis: Any = None, *, keepdims: bool = False) -> Array:
     return _past_nan(np.max, a, axis, keepdims, -np.inf)
 
 
 @implements(np.nanmin)
-def nanmin(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+def nanmin(a: Array, axis: Any = None, *, keepdims: bool = False) -> Array:
     return _past_nan(np.min, a, axis, keepdims, np.inf)
 
 
 @implements(np.ptp)
-def ptp(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+def ptp(a: Array, axis: Any = None, *, keepdims: bool = False) -> Array:
     return np.max(a, axis, keepdims=keepdims) - np.min(a, axis, keepdims=keepdims)
 
 
 @implements(np.average)
 def average(
-    a: Any, axis: Any = None, weights: Any = None, returned: bool = False, *, keepdims: bool = False
-) -> Any:
+    a: Array,
+    axis: Any = None,
+    weights: Any = None,
+    returned: bool = False,
+    *,
+    keepdims: bool = False,
+) -> Array:
     a = as_array(a, "np.average")
     if weights is None:
         result = np.mean(a, axis, keepdims=keepdims)
@@ -253,7 +270,7 @@ def average(
 
 
 @implements(np.trapezoid)
-def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Any:
+def trapezoid(y: Array, x: Array = None, dx: Operand = 1.0, axis: int = -1) -> Array:
     y, dx = as_array(y, "np.trapezoid"), clean(dx, "np.trapezoid")
     if x is not None:
         x = as_array(x, "np.trapezoid")
@@ -262,7 +279,9 @@ def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Any:
 
 
 @implements(np.cov)
-def cov(m: Any, y: Any = None, rowvar: bool = True, bias: bool = False, ddof: Any = None) -> Any:
+def cov(
+    m: Array, y: Array = None, rowvar: bool = True, bias: bool = False, ddof: Operand = None
+) -> Array:
     tables = [as_array(each, "np.cov") for each in (m, y) if each is not None]
     if any(each.ndim > 2 for each in tables):
         raise ValueError("it takes one or two axes")

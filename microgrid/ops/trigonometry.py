@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
 import numpy as np
 
 from ..arraylike.dispatch import implements
+from ..graph.arrays import Array
 from ..graph.operation import Operation
 from .records import ufunc
 
@@ -41,21 +41,21 @@ arctan2 = ufunc(
 )
 
 
-def _over_squared(x: Any, radius: Any) -> Any:
+def _over_squared(x: Array, radius: Array) -> Array:
     return x / radius / radius
 
 
 @implements(np.degrees, np.rad2deg)
-def degrees(x: Any) -> Any:
+def degrees(x: Array) -> Array:
     return np.multiply(x, 180 / math.pi)
 
 
 @implements(np.radians, np.deg2rad)
-def radians(x: Any) -> Any:
+def radians(x: Array) -> Array:
     return np.multiply(x, math.pi / 180)
 
 
-def _sinc(x: Any, order: int = 0) -> Any:
+def _sinc(x: Array, order: int = 0) -> Array:
     """A derivative of `sinc`. Near 0 the closed form cancels, so the series takes over."""
     t = math.pi * x
     closed = np.sin(t) / t

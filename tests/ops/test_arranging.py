@@ -14,7 +14,7 @@ EVERY += [(f, lambda f, x: f(x, axis=0)) for f in REDUCTIONS]
 
 @pytest.mark.parametrize(("function", "call"), EVERY, ids=[f.__name__ for f, _ in EVERY])
 def test_a_recorded_program_equals_eager(function, call, monkeypatch):
-    monkeypatch.setattr("microgrid.compiler.program.has_numba", lambda: False)
+    monkeypatch.setattr("microgrid.compiler.backends.BACKENDS", [])
 
     def total(x):
         return sum(np.sum(np.sin(each)) for each in trees.flatten(call(function, x)))

@@ -99,18 +99,23 @@ def test_value_gradient_and_curvature(function, sample, data, dtype, seed):
 
 
 @pytest.mark.parametrize(("function", "sample"), SAMPLES, ids=[name_of(f) for f, _ in SAMPLES])
-@settings(max_examples=2, phases=[Phase.generate])
+@settings(max_examples=2, phases=[Phase.generate], deadline=None)
 @given(data=st.data())
-def test_mapped_and_compiled(function, sample, data):
+def test_mapped_compiled_and_explained(function, sample, data):
     call, shapes = sample(function, data.draw)
     first = apart(np.random.default_rng(0), shapes, np.float64)
     examples = [first, [value * 1.01 for value in first]]
-    gradient = mg.grad(
-        lambda *xs: sum(np.sum(np.sin(1.0 * each)) for each in trees.flatten(call(*xs))),
-        tuple(range(len(first))),
-    )
+
+    def total(*xs):
+        return sum(np.sum(np.sin(1.0 * each)) for each in trees.flatten(call(*xs)))
+
+    gradient = mg.grad(total, tuple(range(len(first))))
+    result = total(*(mg.variable(value, f"x{at}") for at, value in enumerate(first)))
+    if type(result) is mg.Node:  # a function with no gradient may give plain numbers
+        assert "x0" in str(mg.explain(result)) or not np.any(gradient(*first)[0])
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("microgrid.compiler.backends.BACKENDS", [])  # as generated NumPy
+        if function not in (np.logaddexp, np.take):  # a fused kernel takes a second to build
+            patch.setattr("microgrid.compiler.backends.BACKENDS", [])
         compiled = mg.compile(gradient)
         mapped = mg.vmap(gradient)(*map(np.stack, zip(*examples, strict=True)))
         for at, example in enumerate(examples):

@@ -58,7 +58,7 @@ def test_gradient_at_a_hard_point(f, x, wanted):
     ],
 )
 def test_gradient_is_true_and_compiles(f, x, monkeypatch):
-    monkeypatch.setattr("microgrid.compiler.program.has_numba", lambda: False)
+    monkeypatch.setattr("microgrid.compiler.backends.BACKENDS", [])
     assert mg.gradcheck(f, x)
     compiled = mg.compile(mg.grad(f))
     for point in (x, x, 2 * x):

@@ -16,19 +16,23 @@ def logical(function, draw):
     return lambda *xs: xs[0] * function(*(x > 0 for x in xs)), broadcastable(draw, function.nin)
 
 
+def _scaled(x, result):
+    return x * np.sum(result[0] if type(result) is tuple else result).astype(x.dtype)
+
+
 def measure(function, draw):
-    return lambda x: x * float(np.sum(function(x))), [draw(SHAPES)]
+    return lambda x: _scaled(x, function(x)), [draw(SHAPES)]
 
 
 def search(function, draw):
-    return lambda x: x * float(np.sum(function(x))), [draw(ARRAY_SHAPES)]
+    return lambda x: _scaled(x, function(x)), [draw(ARRAY_SHAPES)]
 
 
 def lookup(function, draw):
     table = np.array([-2.0, 0.0, 2.0])
     arrange = {np.searchsorted: lambda x: (table, x), np.argpartition: lambda x: (x, 0)}
     arguments = arrange.get(function, lambda x: (x, table))
-    return lambda x: x * float(np.sum(function(*arguments(x)))), [(3,)]
+    return lambda x: _scaled(x, function(*arguments(x))), [(3,)]
 
 
 def astype(function, draw):
