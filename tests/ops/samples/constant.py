@@ -17,7 +17,7 @@ def logical(function, draw):
 
 
 def _scaled(x, result):
-    return x * np.sum(result[0] if type(result) is tuple else result).astype(x.dtype)
+    return x * np.sum(result[0] if type(result) is tuple and result else result).astype(x.dtype)
 
 
 def measure(function, draw):
