@@ -13,7 +13,7 @@ from numpy.typing import DTypeLike
 from ..arraylike.dispatch import implements
 from ..arraylike.operands import as_array, clean
 from ..arraylike.views import view
-from ..graph.arrays import Array, Operand
+from ..graph.arrays import Array, Operand, namespace
 from .axes import ARRAY
 from .indexing import scatter
 from .reducing import axes_of
@@ -29,14 +29,8 @@ def flip(m: Array, axis: Any = None) -> Array:
     return m[index] if index else m
 
 
-@implements(np.fliplr, view=True)
-def fliplr(m: Array) -> Array:
-    return flip(m, 1)
-
-
-@implements(np.flipud, view=True)
-def flipud(m: Array) -> Array:
-    return flip(m, 0)
+implements(np.fliplr, view=True)(lambda m: flip(m, 1))
+implements(np.flipud, view=True)(lambda m: flip(m, 0))
 
 
 @implements(np.rot90, view=True)
@@ -108,12 +102,12 @@ def matrix_trace(x: Array, *, offset: int = 0, dtype: DTypeLike | None = None) -
 
 @implements(np.tril)
 def tril(m: Array, k: int = 0) -> Array:
-    return np.where(np.tril(np.ones(m.shape[-2:], bool), k), m, m.dtype.type(0))
+    return np.where(np.tril(namespace(m).ones(m.shape[-2:], bool), k), m, m.dtype.type(0))
 
 
 @implements(np.triu)
 def triu(m: Array, k: int = 0) -> Array:
-    return np.where(np.triu(np.ones(m.shape[-2:], bool), k), m, m.dtype.type(0))
+    return np.where(np.triu(namespace(m).ones(m.shape[-2:], bool), k), m, m.dtype.type(0))
 
 
 @implements(stride_tricks.sliding_window_view, view=True)

@@ -127,14 +127,12 @@ def nonzero(a: Array) -> tuple[Any, ...]:
     return tuple(positions(a))
 
 
-@implements(np.iscomplexobj)
-def iscomplexobj(x: Array) -> bool:
-    return False
-
-
-@implements(np.isrealobj)
-def isrealobj(x: Array) -> bool:
-    return True
+# These ask only of the shape and the dtype.
+implements(np.iscomplexobj)(lambda x: False)
+implements(np.isrealobj)(lambda x: True)
+implements(np.shape)(lambda a: a.shape)
+implements(np.ndim)(lambda a: a.ndim)
+implements(np.size)(lambda a, axis=None: a.size if axis is None else a.shape[axis])
 
 
 @implements(np.result_type)
@@ -143,18 +141,3 @@ def result_type(*arrays_and_dtypes: Operand) -> np.dtype:
         return x.dtype.type(0).item() if is_weak(x) else x.dtype
 
     return np.result_type(*(blank(x) if isinstance(x, Handle) else x for x in arrays_and_dtypes))
-
-
-@implements(np.shape)
-def shape(a: Array) -> tuple[int, ...]:
-    return a.shape
-
-
-@implements(np.ndim)
-def ndim(a: Array) -> int:
-    return a.ndim
-
-
-@implements(np.size)
-def size(a: Array, axis: int | None = None) -> int:
-    return a.size if axis is None else a.shape[axis]

@@ -16,7 +16,7 @@ from ..graph.arrays import Array
 from .arithmetic import mul
 from .products import matmul, tensordot
 from .reducing import reduce_sum
-from .shape import shaped, transpose, typed
+from .shape import moved, shaped, typed
 
 LETTERS = string.ascii_uppercase + string.ascii_lowercase  # in the order of a sublist's numbers
 Term = tuple[Any, str]  # an array, and a letter for each of its axes
@@ -110,8 +110,7 @@ def _distinct(term: Term, sizes: dict[str, int]) -> Term:
 
 def _arranged(term: Term, order: str) -> Array:
     x, letters = term
-    axes = tuple(letters.index(letter) for letter in order if letter in letters)
-    return x if axes == tuple(range(x.ndim)) else transpose(x, axes=axes)
+    return moved(x, [letters.index(each) for each in order if each in letters], range(x.ndim))
 
 
 def _sum_unless(term: Term, needed: str) -> Term:

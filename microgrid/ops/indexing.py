@@ -19,7 +19,7 @@ from ..arraylike.node import Node
 from ..arraylike.operands import clean, refuse_chunks
 from ..arraylike.pending_writes import Pending, defer_write
 from ..arraylike.views import sliced
-from ..graph.arrays import Array, Operand, Shape, is_array, is_number, shape_of
+from ..graph.arrays import Array, Operand, Shape, is_array, is_number, namespace, shape_of
 from ..graph.backward import SparseSum, fit
 from ..graph.errors import OutOfRangeError, UnsupportedError
 from ..graph.level import Reverse
@@ -111,7 +111,8 @@ class Scattered(SparseSum):
         shape, pieces, total = shape_of(self.array), self.pieces, self.dense
         parts = [total, *(each for g, arrays, _ in pieces for each in (g, *arrays))]
         if shape and not any(isinstance(part, Handle) for part in parts):
-            total = np.zeros(shape, self.array.dtype) if total is None else np.array(total)
+            xp = namespace(self.array)
+            total = xp.zeros(shape, self.array.dtype) if total is None else xp.array(total)
             for g, arrays, key in pieces:
                 _add_into(total, g, *arrays, key=key)
             return total
@@ -165,8 +166,8 @@ def _assigned_value(
 ) -> Array:
     share = getitem(g, *arrays, key=key)
     if any(array.dtype.kind != "b" for array in arrays):  # of repeated writes, the last stands
-        order = np.arange(math.prod(shape_of(share))).reshape(shape_of(share))
-        last = setitem(np.zeros(x.shape, int), order, *arrays, key=key)
+        order = namespace(g).arange(math.prod(shape_of(share))).reshape(shape_of(share))
+        last = setitem(namespace(g).zeros(x.shape, int), order, *arrays, key=key)
         share = np.where(getitem(last, *arrays, key=key) == order, share, 0)
     missing = len(shape_of(value)) - len(shape_of(share))  # NumPy drops leading axes of length 1
     return share if missing <= 0 else reshape(share, shape=(1,) * missing + shape_of(share))

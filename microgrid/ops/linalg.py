@@ -9,7 +9,7 @@ import numpy as np
 
 from ..arraylike.dispatch import implements
 from ..arraylike.operands import as_array, floating
-from ..graph.arrays import Array, Operand, Shape
+from ..graph.arrays import Array, Operand, Shape, namespace
 from ..graph.operation import Operation
 from .axes import stacked
 from .products import flipped
@@ -26,12 +26,12 @@ def as_matrices(a: Array, square: bool = True) -> Array:
     return floating(a, "np.linalg")
 
 
-def on_diagonal(a: Array) -> np.ndarray:
-    return np.eye(a.shape[-1], dtype=bool)
+def on_diagonal(a: Array) -> Array:
+    return namespace(a).eye(a.shape[-1], dtype=bool)
 
 
-def in_lower(a: Array) -> np.ndarray:
-    return np.tri(a.shape[-1], dtype=bool)
+def in_lower(a: Array) -> Array:
+    return namespace(a).tri(a.shape[-1], dtype=bool)
 
 
 def symmetrised(a: Array) -> Array:
@@ -40,7 +40,7 @@ def symmetrised(a: Array) -> Array:
 
 
 def onto_lower(g: Array) -> Array:
-    """The derivative of `_symmetric`."""
+    """The derivative of `symmetrised`."""
     return np.where(on_diagonal(g), g, np.where(in_lower(g), g + flipped(g), 0))
 
 

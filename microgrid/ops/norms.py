@@ -14,7 +14,7 @@ from ..graph.arrays import Array
 from ..graph.operation import Operation
 from ..origins.quiet import quietly
 from .axes import reduction
-from .reducing import axes_of, reduce_max, reduce_min, reduce_sum, restored
+from .reducing import axes_of, kept, reduce_max, reduce_min, reduce_sum, restored
 
 
 def _length(x: Array, order: float, axis: tuple[int, ...], keepdims: Any) -> Array:
@@ -82,5 +82,4 @@ def np_norm(x: Array, ord: Any = None, axis: Any = None, keepdims: bool = False)
     else:
         sizes = np.sum(np.abs(stack), axis=-2 if ord in (1, -1) else -1)
     result = vector_norm(sizes, axis=-1, ord=1 if ord == "nuc" else ord * np.inf)
-    shape = [1 if at in axes else size for at, size in enumerate(x.shape)]
-    return np.reshape(result, shape) if keepdims else result
+    return kept(result, x, axes, keepdims)

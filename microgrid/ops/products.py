@@ -11,7 +11,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from ..arraylike.dispatch import describe, implements
 from ..arraylike.operands import as_array, clean
-from ..graph.arrays import Array, shape_of
+from ..graph.arrays import Array, namespace, shape_of
 from ..graph.errors import InputError
 from ..graph.operation import Operation
 from ..origins.sites import here
@@ -82,11 +82,7 @@ def tensordot(a: Array, b: Array, axes: Any = 2) -> Array:
 @implements(np.inner)
 def inner(a: Array, b: Array) -> Array:
     a, b = as_array(a, "np.inner"), as_array(b, "np.inner")
-    return matmul(a, b) if a.ndim and b.ndim == 1 else tensordot(a, b, _last_axes(a, b))
-
-
-def _last_axes(a: Array, b: Array) -> Array:
-    return (-1, -1) if a.ndim and b.ndim else 0
+    return dot(a, b) if not a.ndim or b.ndim < 2 else tensordot(a, b, (-1, -1))
 
 
 @implements(np.vdot)
@@ -249,7 +245,7 @@ def correlate(a: Array, v: Array, mode: str = "valid") -> Array:
 @implements(np.polyval)
 def polyval(p: Array, x: Array) -> Array:
     p, x = as_array(p, "np.polyval"), as_array(x, "np.polyval")
-    total = np.zeros(x.shape, x.dtype)
+    total = namespace(x).zeros(x.shape, x.dtype)
     for coefficient in p:
         total = total * x + coefficient
     return total

@@ -9,7 +9,7 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from ..arraylike.dispatch import implements
 from ..arraylike.operands import as_array, clean
-from ..graph.arrays import Array, Operand
+from ..graph.arrays import Array, Operand, namespace
 from ..graph.operation import Operation
 from .axes import ARRAY, whole_axis
 from .indexing import np_getitem, scatter
@@ -48,12 +48,13 @@ def _unsorted(g: Array, out: Array, x: Array) -> Array:
     """Each entry of `x` gets the mean of `g` over the places in `out` that hold its value."""
     if not x.size:
         return g
-    first = np.ones((*x.shape[:-1], 1), bool)
+    xp = namespace(x)
+    first = xp.ones((*x.shape[:-1], 1), bool)
     run = np.cumsum(np.concatenate([first, out[..., 1:] != out[..., :-1]], -1)) - 1
     flat = {"key": (ARRAY,), "shape": (x.size,)}
-    lengths = scatter(np.ones(x.size, g.dtype), run, **flat)
+    lengths = scatter(xp.ones(x.size, g.dtype), run, **flat)
     shares = np_getitem(scatter(np.ravel(g), run, **flat), run) / np_getitem(lengths, run)
-    starts = np.arange(0, x.size, x.shape[-1]).reshape(first.shape)
+    starts = xp.arange(0, x.size, x.shape[-1]).reshape(first.shape)
     return np.reshape(scatter(shares, np.ravel(np.argsort(x) + starts), **flat), x.shape)
 
 
