@@ -77,7 +77,7 @@ class Level:
 class Reverse(Level):
     """Reverse mode: compute each value now, and keep a vertex for the backward pass.
 
-    With a `tape`, the active vertices are also listed there as they are made.
+    With a `tape`, its vertices are also listed there as they are made.
     """
 
     def __init__(
@@ -95,8 +95,8 @@ class Reverse(Level):
         if self.finished or not op.derivatives:  # there is no gradient to follow
             return op.apply([self.lower(each) for each in operands], settings, frame)
         inputs, values = [], []
-        active = nested = mixed = False
-        dtype = None
+        active = nested = mixed = triggered = False
+        dtype, triggers = None, hooks.triggers.get(op, ())
         for value in operands:
             source = None
             if type(value) not in _PYTHONS_NUMBERS:
@@ -107,6 +107,7 @@ class Reverse(Level):
                 else:
                     source = value._vertex
                     value, active = source.value, active or source.active
+                    triggered = triggered or source.op in triggers
                     if type(value) is float:
                         value = np.float64(value)  # unlike a float, it does not adopt a float32
                     elif type(value) is not np.ndarray:
@@ -121,13 +122,13 @@ class Reverse(Level):
             active = any(s and s.active and op.has_derivative(at) for at, s in enumerate(inputs))
         site = self.locate(frame)
         vertex = Vertex(op, tuple(inputs), tuple(values), settings, None, self, active, site)
-        if op in hooks.triggers and (stable := hooks.stabilise(vertex)):
+        if triggered and (stable := hooks.stabilise(vertex)):
             return node_at(stable)
         value = op.apply(values, settings, frame) if nested else op.compute(values, settings)
         if type(value) is np.ndarray and not value.ndim:
             value = value[()]
         vertex.value = float(value) if type(value) is np.float64 else value
-        if active and self.tape is not None:
+        if self.tape is not None:
             self.tape.append(vertex)
         return node_at(vertex)
 

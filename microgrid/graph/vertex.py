@@ -29,7 +29,7 @@ class Vertex:
 
     __slots__ = (
         *("op", "inputs", "operands", "settings", "value", "level", "active", "age"),
-        *("site", "grad", "notes"),
+        *("site", "grad", "notes", "__weakref__"),
     )
 
     def __init__(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
+from weakref import ref
 
 from ..graph.arrays import Operand
 from ..graph.vertex import Vertex
@@ -28,6 +29,7 @@ class Notes:
     label: str | None = None  # a name that was given to it
     written: Vertex | None = None  # the user's step, where this is its stable form
     bypassed = False  # whether a stable form goes around it
+    forms: dict[str, ref[Vertex]] | None = None  # such as its logarithm, once worked out
     call: Call | None = None  # the call that it is the result of
     seed: Operand = None  # what `backward` last started from, if it was called on this vertex
     first: Vertex | None = None  # for an updated variable: the vertex that holds its `.grad`

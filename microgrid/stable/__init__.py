@@ -1,6 +1,18 @@
-"""Stable forms of textbook formulas. Importing this sets the core's hooks for them."""
+"""Right answers where floating point or a kink would give wrong ones. Importing this sets hooks.
+
+A stable form has the value of a textbook formula, but neither overflows nor cancels. It takes the
+formula's place as the graph is built. Gradients flow through it, and pictures show what was written.
+
+    table       the stable forms, one to a row
+    rewriting   looking a step up in that table
+    chains      finding a row such as log(1 - sigmoid(u)) in the graph
+    softmax     the rows that involve a sum of exponentials
+    scaling     one rule for products, quotients, powers and weighted sums that leave the range
+    matching    what those use to read the graph
+    ties        derivatives of a smooth function that is spelled with `abs`, `max` or `eigh`
+"""
 
 from ..graph.hooks import hooks
-from .forms import TRIGGERS, stabilise
+from .rewriting import TRIGGERS, stabilise
 
 hooks.triggers, hooks.stabilise = TRIGGERS, stabilise

@@ -1,0 +1,212 @@
+"""One rule for products, quotients, powers and weighted sums whose value leaves the range of floats.
+
+A mixture's density at an outlier underflows to 0, though its logarithm is an ordinary number. So
+such a value is worked out again as `mantissa * exp(exponent)`, where the mantissa stays near 1.
+Exponents add in a product, and a sum takes out its largest. The mantissa carries signs and zeros,
+so weights may have either.
+
+This is done only once a value has left the range. Within it, what was written is as exact, and
+quicker.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from ..graph.arrays import Array, Operand, dtype_of, is_number, shape_of
+from ..graph.node import Handle, detach, is_finite, node_at
+from ..graph.operation import Operation
+from ..graph.vertex import Vertex, ancestors
+from ..ops.arithmetic import add, div, mul, neg, positive, power, sqrt, sub
+from ..ops.exponential import exp, exp2, expm1, log, sigmoid, softplus
+from ..ops.indexing import concatenate, setitem, stack
+from ..ops.products import matmul
+from ..ops.reducing import reduce_sum, softmax
+from ..ops.selecting import choose
+from ..ops.special import ndtr
+from ..ops.statistics import prod
+from ..ops.trigonometry import cosh
+from .matching import MOVES, base_of, bypass, once, operand_of
+
+# The positive functions whose logarithms are rows of the table.
+EXPONENTIALS = frozenset({exp, exp2, sigmoid, softmax, softplus, ndtr, cosh})
+_ROUTING = MOVES | {choose, concatenate, stack, setitem}  # they act on both parts alike
+_ARITHMETIC = frozenset({mul, div, power, sqrt, neg, positive, add, sub, reduce_sum, prod, matmul})
+FOLLOWED = _ROUTING | _ARITHMETIC
+NEARBY = 24  # vertices that are searched for an exponential, so that the search costs little
+
+# The identity. No rule looks through it, so what is behind it is not rewritten again.
+unmatched = Operation(
+    "unmatched", lambda x: x, (lambda g, out, x: g,), elementwise=True, selects=True, inline=True
+)
+log_of_scaled = Operation(
+    "log_of_scaled",
+    lambda mantissa, exponent: np.log(mantissa) + exponent,
+    (lambda g, out, mantissa, exponent: g / mantissa, lambda g, out, mantissa, exponent: g),
+    elementwise=True,
+    inline=True,
+)
+
+
+class Scaled(NamedTuple):
+    """The number `mantissa * exp(exponent)`."""
+
+    mantissa: Array
+    exponent: Array
+
+
+def logarithm(x: Array) -> Array:
+    """`log(x)` where `x` has left the range, or else None."""
+    if not _has_exponential(x) or _in_range(x):
+        return None
+    return log_of_scaled(*_scaled(x))
+
+
+def quotient(x: Operand, y: Operand) -> Array:
+    """`x / y` where both are made of exponentials and `y` has left the range, or else None."""
+    if not (_has_exponential(x) and _has_exponential(y)) or (_in_range(y) and is_finite(x)):
+        return None
+    top, bottom = _scaled(x), _scaled(y)
+    return mul(
+        unmatched(top.mantissa / unmatched(bottom.mantissa)), exp(top.exponent - bottom.exponent)
+    )
+
+
+def _in_range(x: Array) -> bool:
+    """Whether `x`, `1 / x` and their squares, which second derivatives hold, are all finite."""
+    square = np.square(detach(x))
+    return is_finite(square + 1 / square)
+
+
+def _has_exponential(x: Operand) -> bool:
+    """Whether `x` is arithmetic on an exponential or a long product, which may leave the range."""
+    found = [x._vertex] if isinstance(x, Handle) else []
+    for vertex in found:
+        if vertex.op in EXPONENTIALS or vertex.op is prod or vertex.op is expm1 or base_of(vertex):
+            return True
+        if len(found) < NEARBY:
+            found += _followed_inputs(vertex)
+    return len(found) >= NEARBY and found[0].op is mul  # a product that a loop has built up
+
+
+def _followed_inputs(vertex: Vertex) -> list[Vertex]:
+    if vertex.op not in FOLLOWED or (vertex.op is power and not is_number(vertex.operands[1])):
+        return []
+    return [source for at, source in enumerate(vertex.inputs) if source and _is_scaled(vertex, at)]
+
+
+def _is_scaled(vertex: Vertex, position: int) -> bool:
+    """Whether an operand is a number that is worked on, and not an index or an exponent."""
+    return vertex.op.has_derivative(position) and not (vertex.op is power and position == 1)
+
+
+def _scaled(x: Array) -> Scaled:
+    """`x` in two parts. Each vertex under it is done once, the oldest first, with no recursion."""
+    known: dict[Vertex, Scaled] = {}
+    for vertex in reversed(
+        ancestors([x._vertex], lambda each: () if _recall(each) else _followed_inputs(each))
+    ):
+        known[vertex] = _recall(vertex) or _remember(vertex, _combined(vertex, known))
+    return known[x._vertex]
+
+
+def _recall(vertex: Vertex) -> Scaled | None:
+    parts = [once(vertex, part, lambda: None) for part in Scaled._fields]
+    return None if any(part is None for part in parts) else Scaled(*parts)
+
+
+def _remember(vertex: Vertex, parts: Scaled) -> Scaled:
+    """Keep the parts of `vertex` as nodes, so that a loop over its entries takes linear time."""
+
+    def kept(name: str, part: Array) -> Array:
+        is_own = isinstance(part, Handle) and part._vertex.level is vertex.level
+        return once(vertex, name, lambda: part if is_own else vertex.level.constant(part))
+
+    return Scaled(*map(kept, Scaled._fields, parts))
+
+
+def _combined(vertex: Vertex, known: dict[Vertex, Scaled]) -> Scaled:
+    """The parts of one vertex, from those of its inputs."""
+    op, whole = vertex.op, node_at(vertex)
+    if op in EXPONENTIALS or base_of(vertex):
+        return Scaled(np.ones(whole.shape, whole.dtype)[()], log(whole))
+    if op is expm1:
+        bypass(vertex)
+        u = operand_of(vertex, 0)
+        return _sum(
+            [Scaled(np.ones((), u.dtype), u), Scaled(-np.ones((), u.dtype), np.zeros((), u.dtype))]
+        )
+    if not _followed_inputs(vertex):
+        return _split(whole)
+    bypass(vertex)
+    operands = [
+        known[source]
+        if source in known and _is_scaled(vertex, at)  # type: ignore[index]
+        else _split(operand_of(vertex, at), whole.dtype)
+        if _is_scaled(vertex, at)
+        else Scaled(*[operand_of(vertex, at)] * 2)
+        for at, source in enumerate(vertex.inputs)
+    ]
+    (mantissas, exponents), x = zip(*operands, strict=True), operands[0]
+    if op in _ROUTING:
+        return Scaled(op(*mantissas, **vertex.settings), op(*exponents, **vertex.settings))
+    if op is add or op is sub:
+        y = operands[1]
+        return _sum([x, y if op is add else Scaled(-y.mantissa, y.exponent)])
+    if op is reduce_sum:
+        return _total(x, **vertex.settings)
+    if op is matmul:
+        return _product(*operands)
+    if op is mul or op is div:
+        exponent = (add if op is mul else sub)(*exponents)
+    else:
+        exponent = (
+            np.sum(x.exponent, -1)
+            if op is prod
+            else x.exponent * (0.5 if op is sqrt else exponents[1] if op is power else 1)
+        )
+    return Scaled(unmatched(op(*mantissas)), exponent)
+
+
+def _split(x: Operand, dtype: np.dtype | None = None) -> Scaled:
+    """Any number in two parts. The gradient flows through the mantissa, so it is right at 0."""
+    x = x if isinstance(x, Handle) else np.asarray(x, dtype)[()]
+    size = np.abs(detach(x))
+    size = np.where((size > 0) & (size < np.inf), size, 1)
+    return Scaled(unmatched(x) / size, np.log(size))
+
+
+def _sum(terms: list[Scaled]) -> Scaled:
+    shape = np.broadcast_shapes(*(shape_of(part) for term in terms for part in term))
+    parts = (
+        np.stack([np.broadcast_to(x, shape) for x in each]) for each in zip(*terms, strict=True)
+    )
+    return _total(Scaled(*parts), (0,), False)
+
+
+def _total(x: Scaled, axis: tuple[int, ...], keepdims: bool) -> Scaled:
+    """A sum over axes. Terms that are 0 have no say in which exponent is taken out."""
+    absent = x.mantissa == 0
+    top = np.max(
+        np.where(absent, -np.inf, detach(x.exponent)), axis, keepdims=True, initial=-np.inf
+    )
+    top = np.where(np.isfinite(top), top, 0)
+    # Such a term must not be 0 * inf. Its weight's gradient is as large as floats allow.
+    ceiling = math.log(np.finfo(dtype_of(top)).max) - 1
+    below = np.where(absent & (x.exponent - top > ceiling), ceiling, x.exponent - top)
+    total = unmatched(np.sum(unmatched(x.mantissa * exp(below)), axis, keepdims=keepdims))
+    normal = _split(total)  # or a long recursion would take the mantissa out of range
+    return Scaled(normal.mantissa, normal.exponent + np.reshape(top, shape_of(total)))
+
+
+def _product(x: Scaled, y: Scaled) -> Scaled:
+    """`x @ y`, as a sum of products."""
+    if x.mantissa.ndim > 1 and y.mantissa.ndim > 1:
+        y = Scaled(*(part[..., None, :, :] for part in y))
+    if y.mantissa.ndim > 1:
+        x = Scaled(*(part[..., None] for part in x))
+    terms = Scaled(x.mantissa * y.mantissa, x.exponent + y.exponent)
+    return _total(terms, (terms.mantissa.ndim - min(y.mantissa.ndim, 2),), False)
