@@ -27,6 +27,11 @@ ORDINARY: set[type] = {*NUMBERS, np.ndarray}
 def call_ufunc(ufunc: np.ufunc, operands: tuple[Operand, ...], frame: FrameType) -> Array:
     """Run our version of a ufunc, or of its operator, called from `frame`."""
     op = FUNCTIONS.get(ufunc)
+    if len(operands) == 1 and type(op) is Operation and isinstance(operands[0], Handle):
+        vertex, result = operands[0]._vertex, None
+        if type(vertex.value) is float and op.scalar and not vertex.level.finished:
+            result = vertex.level.apply_to_floats(op, vertex, None, (vertex.value,), frame)  # type: ignore[attr-defined]
+        return vertex.level.apply(op, operands, NO_SETTINGS, frame) if result is None else result
     for operand in operands:
         if type(operand) in ORDINARY or isinstance(operand, Handle):
             continue

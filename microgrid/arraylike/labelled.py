@@ -165,6 +165,8 @@ class Labelled(np.lib.mixins.NDArrayOperatorsMixin):
             raise AttributeError(name)
         if name in ("loc", "iloc"):
             return _Picker(self, name)
+        if name == "T":
+            return with_labels(self.values.T, self.axes[::-1])
         if name == "abs":
             return self.__abs__
         if name in ("index", "columns", "dtype") or not carries_gradient(self.values):

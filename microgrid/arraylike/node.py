@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ..graph.arrays import NO_SETTINGS, Array, Operand, is_array, shape_of
+from ..graph.arrays import FLOAT64, NO_SETTINGS, Array, Operand, is_array, shape_of
 from ..graph.errors import InputError, UnsupportedError
 from ..graph.node import carries_gradient, concrete, detach, node_at
 from ..graph.operation import CONSTANT, VARIABLE, Operation
@@ -19,7 +19,7 @@ from ..origins.ground import GROUND, set_grads
 from ..origins.notes import Call, as_written, call_of, name_of, notes_of, vertices_in
 from ..origins.quiet import quietly
 from ..origins.sites import here, locate
-from .calls import ORDINARY, call, call_ufunc
+from .calls import call, call_ufunc
 from .dispatch import FUNCTIONS
 from .leaves import is_settable, own, updated
 from .methods import ArrayLike
@@ -32,14 +32,28 @@ _frame = sys._getframe
 def _arithmetic(
     ufunc: np.ufunc, reflected: bool = False, in_place: bool = False
 ) -> Callable[..., Any]:
-    """One of the commonest operators, which goes straight to its record."""
+    """One of the commonest operators, which goes straight to its level where that is clear."""
 
     def operator(self: Node, other: Operand) -> Array:
-        operands = (other, self) if reflected else (self, other)
-        if type(other) in ORDINARY:
-            result = FUNCTIONS[ufunc].apply(operands, NO_SETTINGS, _frame(1))
-        else:
-            result = call_ufunc(ufunc, operands, _frame(1))
+        op, own, kind = FUNCTIONS[ufunc], self._vertex, type(other)
+        level = own.level
+        if kind is Node and (theirs := other._vertex).level is level:
+            y = theirs.value
+        elif kind is float or kind is int or (kind is np.ndarray and other.dtype is FLOAT64):
+            theirs, y = None, other
+        else:  # other data, which may need cleaning, or a node of another level
+            result = call_ufunc(ufunc, (other, self) if reflected else (self, other), _frame(1))
+            return self._updated(result) if in_place else result
+        x, result = own.value, None
+        if type(x) is float and (type(y) is float or type(y) is int) and not level.finished:
+            if reflected:
+                result = level.apply_to_floats(op, theirs, own, (y, x), _frame(1))  # type: ignore[attr-defined]
+            else:
+                result = level.apply_to_floats(op, own, theirs, (x, y), _frame(1))  # type: ignore[attr-defined]
+        if result is None:
+            result = level.apply(
+                op, (other, self) if reflected else (self, other), NO_SETTINGS, _frame(1)
+            )
         return self._updated(result) if in_place else result
 
     return operator
@@ -215,7 +229,7 @@ def _leaf(op: Operation, value: Any, name: str | None, frame: FrameType) -> Node
     if type(value) is not float:
         value = own(value, f"mg.{op.name}")
     vertex = Vertex(op, (), (), NO_SETTINGS, value, GROUND, op is VARIABLE, locate(frame))
-    node = Leaf(vertex) if is_array(value) else node_at(vertex)
+    node = node_at(vertex) if type(value) is float or not is_array(value) else Leaf(vertex)
     return node if name is None else node.named(name)
 
 

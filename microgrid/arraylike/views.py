@@ -34,7 +34,7 @@ class View(Node):
     _moves: tuple[Any, Move]  # a linked list, so that a view of a view is made in constant time
 
     def __init__(self, base: Node, move: Move, vertex: Vertex) -> None:
-        if isinstance(base, View):
+        if issubclass(type(base), View):
             self._base, self._moves = base._base, (base._moves, move)
         else:
             self._base, self._moves = base, (None, move)
@@ -100,8 +100,9 @@ class Slice(View):
 
     @property
     def _vertex(self) -> Vertex:
-        version = _version(self._base)
-        if version != self._seen:
+        base = self._base
+        version = _version(base) if type(base) is Pending else base._vertex
+        if version is not self._seen and version != self._seen:
             self._seen, self._current = version, self._base[self._key]._vertex
         return self._current
 
@@ -118,7 +119,7 @@ def sliced(base: Array, key: Any, move: Move) -> Array:
     result = base.writes.read(key) if type(base) is Pending else move(base)
     if not isinstance(result, Node):  # `base` has outlived its transform
         return result
-    if isinstance(base, View) and result.shape:
+    if issubclass(type(base), View) and result.shape:
         return View(base, move, result._vertex)
     tied = result.shape or ... in key
     return Slice(base, key, move, result._vertex) if tied else result

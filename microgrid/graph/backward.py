@@ -6,8 +6,9 @@ from collections.abc import Callable, Iterable
 from typing import TypeAlias
 
 import numpy as np
+from numpy import ndarray
 
-from .arrays import Array, Operand, Shape, dtype_of, shape_of
+from .arrays import Array, Operand, Rule, Shape, dtype_of, shape_of
 from .vertex import Vertex
 
 Gradients: TypeAlias = dict[Vertex, Operand]
@@ -33,12 +34,25 @@ class SparseSum:
 
 def local_share(vertex: Vertex, position: int, g: Operand) -> Operand:
     """The vector-Jacobian product: what `g`, the gradient of `vertex`, gives one of its inputs."""
-    op = vertex.op
-    if op.sparse is not None and position == 0:
-        return op.sparse(g, vertex.value, *vertex.operands, **vertex.settings)
-    if not op.has_derivative(position):
+    op, operands, value = vertex.op, vertex.operands, vertex.inputs[position].value  # type: ignore[union-attr]
+    if op.scalar is not None:  # as `op.derive` does it, in the forms that Python calls fastest
+        rule: Rule = op.derivatives[position]  # type: ignore[assignment]
+        if len(operands) == 2:
+            share = rule(g, vertex.value, operands[0], operands[1])
+        else:
+            share = rule(g, vertex.value, operands[0])
+    elif op.sparse is not None:
+        return op.sparse(g, vertex.value, *operands, **vertex.settings)
+    elif op.has_derivative(position):
+        share = op.derive(vertex, position, g)
+    else:
         return None
-    return fit(op.derive(vertex, position, g), vertex.inputs[position].value)  # type: ignore[union-attr]
+    kind = type(share)
+    fits = kind is type(value) and (
+        kind is float
+        or (kind is ndarray and share.shape == value.shape and share.dtype is value.dtype)
+    )
+    return share if fits else fit(share, value)
 
 
 def backward(
@@ -58,7 +72,7 @@ def backward(
         g = gradients.get(vertex)
         if g is None:  # the result does not depend on it
             continue
-        if isinstance(g, SparseSum):
+        if type(g) is not float and issubclass(type(g), SparseSum):
             g = gradients[vertex] = g.total()
         for position, source in enumerate(vertex.inputs):
             if source is None or not source.active:
@@ -70,7 +84,9 @@ def backward(
             if total is None:
                 gradients[source] = share
             else:  # a value that is used twice adds up its shares
-                gradients[source] = share + total if isinstance(share, SparseSum) else total + share
+                gradients[source] = (
+                    share + total if issubclass(type(share), SparseSum) else total + share
+                )
         if vertex.inputs and not keep:
             del gradients[vertex]
     return gradients
@@ -93,7 +109,8 @@ def unbroadcast(gradient: Array, shape: Shape) -> Array:
     if not shape:
         return gradient.sum()
     extra = gradient.ndim - len(shape)
-    if extra:
-        gradient = gradient.sum(axis=tuple(range(extra)))
-    axes = tuple(axis for axis, size in enumerate(shape) if size != gradient.shape[axis])
-    return gradient.sum(axis=axes, keepdims=True) if axes else gradient
+    repeats = (
+        extra + axis for axis, size in enumerate(shape) if size != gradient.shape[extra + axis]
+    )
+    total = gradient.sum((*range(extra), *repeats), keepdims=True)
+    return total.reshape(shape) if extra else total

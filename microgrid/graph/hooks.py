@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Container, Mapping, Sequence
+from types import FrameType
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -10,13 +11,14 @@ import numpy as np
 from .arrays import Array, Operand
 
 if TYPE_CHECKING:
+    from .level import Reverse
     from .node import Handle
     from .operation import Operation
     from .vertex import Vertex
 
 
 class Hooks:
-    """`arraylike` sets the first five, and `stable` the last two."""
+    """`arraylike` sets the first five, and `stable` the last three."""
 
     node_type: type[Handle]
 
@@ -34,6 +36,9 @@ class Hooks:
         self.triggers: Mapping[Operation, Container[Operation]] = {}
         # A vertex to use in place of a step that has not been computed yet, or None.
         self.stabilise: Callable[[Vertex], Vertex | None] = lambda step: None
+        # Is shown an operation on nodes, such as `<`, whose plain result leaves no vertex.
+        self.observe: Callable[[Reverse, Operation, Sequence[Operand], FrameType], None]
+        self.observe = lambda level, op, operands, frame: None
 
 
 hooks = Hooks()

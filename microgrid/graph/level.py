@@ -13,6 +13,7 @@ from types import FrameType
 from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy import ndarray
 
 from .arrays import NO_SETTINGS, Array, Operand, Settings
 from .hooks import hooks
@@ -22,8 +23,6 @@ from .vertex import Vertex
 
 if TYPE_CHECKING:
     from ..origins.sites import Site
-
-_PYTHONS_NUMBERS = frozenset({float, int, bool})  # they adopt the dtype of the array they meet
 
 
 class Level:
@@ -65,6 +64,10 @@ class Level:
         """Whether the vertex holds no NaN and no inf."""
         return is_finite(self.reveal(vertex))
 
+    def is_nonzero(self, node: Array) -> bool:
+        """Whether a scalar is other than 0. On a batch, whether it is so for any example."""
+        return bool(node)
+
     def is_weak(self, vertex: Vertex) -> bool:
         """Whether the vertex stands in for a Python number."""
         return False
@@ -93,41 +96,70 @@ class Reverse(Level):
         self, op: Operation, operands: Sequence[Operand], settings: Settings, frame: FrameType
     ) -> Array:
         if self.finished or not op.derivatives:  # there is no gradient to follow
+            hooks.observe(self, op, operands, frame)
             return op.apply([self.lower(each) for each in operands], settings, frame)
-        inputs, values = [], []
+        inputs: tuple[Vertex | None, ...] = ()
+        values, dtype, triggers = [], None, hooks.triggers.get(op, ())
         active = nested = mixed = triggered = False
-        dtype, triggers = None, hooks.triggers.get(op, ())
         for value in operands:
-            source = None
-            if type(value) not in _PYTHONS_NUMBERS:
-                if not isinstance(value, Handle):
+            source, kind = None, type(value)
+            if kind is not int and kind is not float and kind is not bool:  # those have no dtype
+                if kind is ndarray or not isinstance(value, Handle):
                     value = hooks.snapshot(value)
-                elif value._vertex.level is not self:
-                    value, nested = node_at(value._vertex), True  # out of reach of later writes
-                else:
-                    source = value._vertex
-                    value, active = source.value, active or source.active
-                    triggered = triggered or source.op in triggers
+                elif (source := value._vertex).level is self:
+                    value = source.value
+                    active, triggered = active or source.active, triggered or source.op in triggers
                     if type(value) is float:
                         value = np.float64(value)  # unlike a float, it does not adopt a float32
-                    elif type(value) is not np.ndarray:
+                    elif type(value) is not ndarray:
                         nested = nested or isinstance(value, Handle)
-                mixed = mixed or (dtype is not None and value.dtype is not dtype)
-                dtype = value.dtype
-            inputs.append(source)
+                else:  # of an outer level. A handle of its own is out of reach of later writes
+                    source, value, nested = None, node_at(source), True
+                mixed, dtype = (
+                    mixed or (dtype is not None and value.dtype is not dtype),
+                    value.dtype,
+                )
+            inputs += (source,)
             values.append(value)
         if mixed and op.promotes:
             _promote(op, values)
         if None in op.derivatives:
             active = any(s and s.active and op.has_derivative(at) for at, s in enumerate(inputs))
-        site = self.locate(frame)
-        vertex = Vertex(op, tuple(inputs), tuple(values), settings, None, self, active, site)
+        vertex = Vertex(op, inputs, tuple(values), settings, None, self, active, self.locate(frame))
         if triggered and (stable := hooks.stabilise(vertex)):
             return node_at(stable)
         value = op.apply(values, settings, frame) if nested else op.compute(values, settings)
-        if type(value) is np.ndarray and not value.ndim:
-            value = value[()]
-        vertex.value = float(value) if type(value) is np.float64 else value
+        if type(value) is not ndarray or not value.ndim:
+            value = value[()] if type(value) is ndarray else value
+            value = float(value) if type(value) is np.float64 else value
+        vertex.value = value
+        if self.tape is not None:
+            self.tape.append(vertex)
+        return node_at(vertex)
+
+    def apply_to_floats(
+        self,
+        op: Operation,
+        left: Vertex | None,
+        right: Vertex | None,
+        values: tuple[float, ...],
+        frame: FrameType,
+    ) -> Array:
+        """`apply`'s short cut for one or two Python floats, which are far quicker than NumPy's.
+
+        It gives None where NumPy must step in, to give inf or NaN.
+        """
+        try:
+            value = op.scalar(*values)  # type: ignore[misc]
+        except (ArithmeticError, ValueError):
+            return None
+        inputs = (left, right) if len(values) == 2 else (left,)
+        left, right = left or right, right or left
+        active = left.active or right.active  # type: ignore[union-attr]
+        vertex = Vertex(op, inputs, values, NO_SETTINGS, value, self, active, self.locate(frame))
+        triggers = hooks.triggers.get(op, ())
+        if (left.op in triggers or right.op in triggers) and (stable := hooks.stabilise(vertex)):  # type: ignore[union-attr]
+            return node_at(stable)
         if self.tape is not None:
             self.tape.append(vertex)
         return node_at(vertex)

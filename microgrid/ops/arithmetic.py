@@ -41,6 +41,8 @@ div = ufunc(
 neg = ufunc(np.negative, lambda g, out, x: -g, name="neg", scalar=operator.neg, sign="-")
 positive = ufunc(np.positive, lambda g, out, x: g, scalar=operator.pos)
 absolute = ufunc(np.absolute, lambda g, out, x: g * np.sign(x), scalar=abs)
+# Its result is a node with no gradient, and not a plain array, so that a replay can move it.
+sign = ufunc(np.sign, None)
 sqrt = ufunc(np.sqrt, lambda g, out, x: g / (2 * out), scalar=math.sqrt)
 cbrt = ufunc(np.cbrt, lambda g, out, x: g / (3 * out * out), scalar=math.cbrt)
 fabs = ufunc(np.fabs, lambda g, out, x: g * np.sign(x), scalar=math.fabs)

@@ -29,7 +29,7 @@ _SIGNS |= {np.bitwise_and: "&", np.bitwise_or: "|", np.bitwise_xor: "^", np.inve
 for _function in (
     *_SIGNS,
     *(np.logical_and, np.logical_or, np.logical_xor, np.logical_not),
-    *(np.isnan, np.isinf, np.isfinite, np.signbit, np.sign),
+    *(np.isnan, np.isinf, np.isfinite, np.signbit),
     *(np.floor, np.ceil, np.rint, np.trunc, np.floor_divide),
 ):
     ufunc(_function, sign=_SIGNS.get(_function, ""))

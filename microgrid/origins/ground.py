@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from types import FrameType
 
 import numpy as np
@@ -22,6 +22,9 @@ from .sites import locate, warn
 class Ground(Reverse):
     """The level that is always open. No transform has switched NumPy's warnings off for it."""
 
+    # Corrects the gradients at kinks and ties. `stable` sets it.
+    across_ties: Callable[..., list[Operand]]
+
     def apply(
         self, op: Operation, operands: Sequence[Operand], settings: Settings, frame: FrameType
     ) -> Array:
@@ -33,7 +36,17 @@ GROUND = Ground(0, locate)
 
 def all_gradients(root: Vertex, seed: Operand, warns: bool = False) -> Gradients:
     """The gradient of every vertex that `root` was written in terms of. Call it `quietly`."""
-    gradients, finite = differentiate(root, seed, keep=True)
+    vertices = ancestors([root])
+    gradients, finite = differentiate(root, seed, True, vertices)
+
+    def again(copies: dict[Vertex, Vertex]) -> list[Operand]:
+        found = differentiate(copies[root], seed, keep=True)[0]
+        return [found.get(copies[vertex], rule) for vertex, rule in gradients.items()]
+
+    by_rule = list(gradients.values())
+    if (corrected := GROUND.across_ties(root, vertices, by_rule, again)) is not by_rule:
+        gradients = dict(zip(gradients, corrected, strict=True))
+        finite = all(is_finite(g) for vertex, g in gradients.items() if not vertex.inputs)
     if warns and not (finite and is_finite(root.value)):
         report(root, seed)
     if any(vertex.notes and vertex.notes.written for vertex in gradients):

@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from math import isfinite
 
 import numpy as np
 
 from ..graph.arrays import Array, Operand
 from ..graph.backward import Gradients, backward
 from ..graph.errors import NonFiniteWarning
-from ..graph.node import Handle, concrete, detach, is_finite
+from ..graph.node import detach, is_finite
 from ..graph.vertex import Vertex, ancestors
 from .masked import Masked, masked_pass, masked_share
 from .notes import name_of, title_of
-from .sites import Site, here, warn
+from .sites import Site, here, resolved, warn
 
 
 def differentiate(
@@ -37,14 +38,18 @@ def differentiate(
 
 def _variables_are_finite(gradients: Gradients) -> bool:
     for vertex, gradient in gradients.items():
-        if not vertex.inputs and not is_finite(gradient):
+        if (
+            not vertex.inputs
+            and not (type(gradient) is float and isfinite(gradient))
+            and not is_finite(gradient)
+        ):
             return False
     return True
 
 
 def report(root: Vertex, seed: Operand) -> None:
-    """Warn of a result that is not finite. On stand-ins, that is left to a plain call."""
-    found = None if isinstance(detach(root.value), Handle) else origin(root, seed)
+    """Warn of a result that is not finite."""
+    found = origin(root, seed)
     if found is not None:
         vertex, sentence = found
         warn(NonFiniteWarning(f"{sentence} ({_site(vertex, root)}), so the result is not finite."))
@@ -74,7 +79,7 @@ def _origin_of_value(root: Vertex, found: dict[Vertex, Masked]) -> tuple[Vertex,
     """Follow the NaN or inf in `root` back through the entries that were selected."""
 
     def trouble(vertex: Vertex) -> str:
-        return _trouble(vertex.value, found[vertex].live if vertex in found else ...)
+        return _trouble(vertex.value, found[vertex].live if vertex in found else True)
 
     vertex = root
     while sources := [each for each in vertex.inputs if each and trouble(each)]:
@@ -87,17 +92,23 @@ def _origin_of_value(root: Vertex, found: dict[Vertex, Masked]) -> tuple[Vertex,
     return vertex, f"{title_of(vertex)} gave {trouble(vertex)}"
 
 
-def _trouble(value: Operand, live: Array = ...) -> str:
+def _trouble(value: Operand, live: Array = True) -> str:
     """Whether the `live` entries hold "NaN", "inf" or neither."""
-    numbers = np.asarray(concrete(value))[concrete(live)]
-    return "NaN" if np.isnan(numbers).any() else "inf" if np.isinf(numbers).any() else ""
+    value = np.where(live, detach(value), 0)
+    return (
+        ""
+        if is_finite(value)
+        else "inf"
+        if is_finite(np.where(np.isnan(value), value, 0))
+        else "NaN"
+    )
 
 
 def _site(vertex: Vertex, root: Vertex) -> Site:
-    """A step inside a function such as `np.mean` has no site. The call's result, made next, has."""
+    """Where the user made `vertex`. For a step inside `np.mean`, that is where its result was."""
     later = (
         [each for each in ancestors([root]) if each.age <= vertex.age]
         if vertex.inputs
         else [vertex]
     )
-    return next((each.site for each in reversed(later) if each.site), None) or here()
+    return next(filter(None, (resolved(each.site) for each in reversed(later))), None) or here()

@@ -8,6 +8,7 @@ from weakref import ref
 
 from ..graph.arrays import Operand
 from ..graph.vertex import Vertex
+from .sites import resolved
 
 
 class Call(NamedTuple):
@@ -23,6 +24,14 @@ class Call(NamedTuple):
         return self.function.__name__
 
 
+class Comparison(NamedTuple):
+    """A vertex was compared with `other`. Where they are equal, it counted as on `side` of that."""
+
+    side: int  # 1 for above, as with >=, or -1 for below
+    other: Operand  # an older vertex, or plain numbers
+    age: int
+
+
 class Notes:
     """A vertex has these only once one of them is set."""
 
@@ -30,6 +39,7 @@ class Notes:
     written: Vertex | None = None  # the user's step, where this is its stable form
     bypassed = False  # whether a stable form goes around it
     forms: dict[str, ref[Vertex]] | None = None  # such as its logarithm, once worked out
+    comparisons: tuple[Comparison, ...] = ()  # the latest that the user made of it
     call: Call | None = None  # the call that it is the result of
     seed: Operand = None  # what `backward` last started from, if it was called on this vertex
     first: Vertex | None = None  # for an updated variable: the vertex that holds its `.grad`
@@ -50,8 +60,8 @@ def label_of(vertex: Vertex) -> str | None:
 
 def name_of(vertex: Vertex) -> str | None:
     """The name that it was given, or else that of the variable it was assigned to."""
-    label = label_of(vertex)
-    return vertex.site.name if label is None and vertex.site else label
+    label, site = label_of(vertex), resolved(vertex.site)
+    return site.name if label is None and site else label
 
 
 def as_written(vertex: Vertex) -> Vertex:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import sys
 import warnings
+from operator import attrgetter
 from types import CodeType, FrameType
 from typing import NamedTuple
 
@@ -51,8 +52,9 @@ class Site(NamedTuple):
 _known: dict[int | tuple[int, Path], tuple[Site | None, Path | None, CodeType]] = {}
 
 
-def _read(frame: FrameType, path: Path = ()) -> tuple[Site | None, Path | None, CodeType]:
-    code, offset = frame.f_code, frame.f_lasti
+def _read(
+    code: CodeType, offset: int, path: Path = ()
+) -> tuple[Site | None, Path | None, CodeType]:
     key = (id(code) + offset, path) if path else id(code) + offset
     entry = _known.get(key)
     if entry is None:
@@ -66,9 +68,13 @@ def _read(frame: FrameType, path: Path = ()) -> tuple[Site | None, Path | None, 
     return entry
 
 
-def site_of(frame: FrameType) -> Site | None:
-    """The instruction that `frame` is running, or None in a library. Enough for a warning."""
-    return (_known.get(id(frame.f_code) + frame.f_lasti) or _read(frame))[0]
+# A site as a bare code object and offset. It takes no time to note, and is enough for a warning.
+instruction_of = attrgetter("f_code", "f_lasti")
+
+
+def resolved(site: Site | tuple[CodeType, int] | None) -> Site | None:
+    """A site in full, from what `instruction_of` gave. None where that is in a library."""
+    return _read(*site)[0] if type(site) is tuple else site  # type: ignore[return-value]
 
 
 def locate(frame: FrameType) -> Site:
@@ -77,13 +83,16 @@ def locate(frame: FrameType) -> Site:
     The outermost variable that receives it gives the name. What a library computes on its way
     gets the user's line and no name.
     """
-    site, returned, _ = _known.get(id(frame.f_code) + frame.f_lasti) or _read(frame)
+    code, offset = frame.f_code, frame.f_lasti
+    site, returned, _ = _known.get(id(code) + offset) or _read(code, offset)
     if site is None:
         frame = user_frame(frame)
         return Site(frame.f_code, frame.f_lasti)
+    if returned is None:
+        return site
     name = site.name
     while returned is not None and (frame := frame.f_back) is not None:  # type: ignore[assignment]
-        outer, returned, _ = _read(frame, returned)
+        outer, returned, _ = _read(frame.f_code, frame.f_lasti, returned)
         name = (outer and outer.name) or name
     return site if name is site.name else Site(site.code, site.offset, name)
 

@@ -9,10 +9,16 @@ formula's place as the graph is built. Gradients flow through it, and pictures s
     softmax     the rows that involve a sum of exponentials
     scaling     one rule for products, quotients, powers and weighted sums that leave the range
     matching    what those use to read the graph
+    kinks       where a graph sits exactly on a kink or a tie
     ties        derivatives of a smooth function that is spelled with `abs`, `max` or `eigh`
 """
 
 from ..graph.hooks import hooks
+from ..origins.ground import GROUND
+from .kinks import note_comparison
 from .rewriting import TRIGGERS, stabilise
+from .ties import across_ties
 
 hooks.triggers, hooks.stabilise = TRIGGERS, stabilise
+hooks.observe = note_comparison
+GROUND.across_ties = across_ties

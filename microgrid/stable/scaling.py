@@ -67,7 +67,7 @@ def logarithm(x: Array) -> Array:
 
 def quotient(x: Operand, y: Operand) -> Array:
     """`x / y` where both are made of exponentials and `y` has left the range, or else None."""
-    if not (_has_exponential(x) and _has_exponential(y)) or (_in_range(y) and is_finite(x)):
+    if not (_has_exponential(y) and _has_exponential(x)) or (_in_range(y) and is_finite(x)):
         return None
     top, bottom = _scaled(x), _scaled(y)
     return mul(

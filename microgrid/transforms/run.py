@@ -18,12 +18,13 @@ from ..graph.errors import UnsupportedError
 from ..graph.level import Reverse
 from ..graph.node import Handle, detach, is_finite, is_weak, node_at
 from ..graph.operation import CONSTANT, VARIABLE
-from ..graph.vertex import Vertex, clock
+from ..graph.vertex import Vertex, ancestors, clock
 from ..origins.ground import GROUND
 from ..origins.nonfinite import differentiate, report
 from ..origins.notes import name_of, notes_of
 from ..origins.quiet import quietly
-from ..origins.sites import here, locate, site_of
+from ..origins.sites import here, instruction_of, locate
+from ..stable.ties import Copies, across_ties
 from . import trees
 from .function import Argnums, positions
 from .trees import Tree
@@ -67,7 +68,7 @@ class Run:
         self, args: Sequence[Any], argnums: Argnums, tape: list[Vertex] | None = None
     ) -> None:
         # Only generated code needs the names of what a transform computes.
-        self.level = Reverse(-next(clock), locate if recorder.get() else site_of, tape)
+        self.level = Reverse(-next(clock), locate if recorder.get() else instruction_of, tape)
         self.variables: list[Vertex] = []
         self.args = list(args)
         self.warned = False
@@ -92,7 +93,7 @@ class Run:
         self.variables.append(vertex)
         if self.level.tape is not None:
             self.level.tape.append(vertex)
-        if value is not given and is_labelled(given):
+        if type(given) is not np.ndarray and type(given) is not float and is_labelled(given):
             return Labelled(node_at(vertex), tuple(given.axes))
         return node_at(vertex)
 
@@ -122,15 +123,23 @@ class Run:
     def gradients(self, root: Vertex, seed: Operand, warn: bool = True) -> list[Operand]:
         """The gradient of each variable."""
         recording, tape = recorder.get(), self.level.tape
-        found, finite = differentiate(root, seed, recording is not None, tape and reversed(tape))
+        vertices = ancestors([root]) if tape is None else tape[::-1]
+        found, finite = differentiate(root, seed, recording is not None, vertices)
+        by_rule = _of_each(self.variables, found)
+
+        def again(copies: Copies) -> list[Operand]:
+            variables = [copies.get(each, each) for each in self.variables]
+            return _of_each(variables, differentiate(copies[root], seed)[0])
+
+        gradients = across_ties(root, vertices, by_rule, again)
+        if gradients is not by_rule:
+            finite = recording is not None or all(map(is_finite, gradients))
+            found.update(zip(self.variables, gradients, strict=True))
         if recording is not None:  # it leaves the warning to a plain call
             recording.note(root, found, warn)
         elif warn and not (finite and is_finite(root.value)):
             self._warn(root, seed)
-        return [
-            found[vertex] if vertex in found else np.zeros_like(detach(vertex.value))
-            for vertex in self.variables
-        ]
+        return gradients
 
     def review(self, root: Vertex, seed: Operand, derivatives: Array) -> None:
         """Warn, as `gradients` does, about derivatives of `root` that were found another way."""
@@ -165,6 +174,12 @@ class Run:
         if value.dtype.hasobject and any(isinstance(entry, Handle) for entry in value.flat):
             return self.plain(floating(value, "A result"))
         return value.copy() if value.ndim else value[()]
+
+
+def _of_each(variables: list[Vertex], found: Gradients) -> list[Operand]:
+    return [
+        found[each] if each in found else np.zeros_like(detach(each.value)) for each in variables
+    ]
 
 
 def _unwrapped(value: Array) -> Operand:

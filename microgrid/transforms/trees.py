@@ -62,18 +62,19 @@ class _Walk:
         self.copies: dict[int, Any] = {}  # one for each object, even if it refers to itself
 
     def __call__(self, tree: Tree, path: Path, in_object: bool = False) -> Tree:
-        if not (self.is_leaf and self.is_leaf(tree)):
-            if isinstance(tree, dict):
-                result = tree.copy()
-                for key, branch in tree.items():
-                    result[key] = self(branch, (*path, key), in_object)
-                return result
-            if isinstance(tree, list | tuple):
-                pairs = zip(getattr(tree, "_fields", range(len(tree))), tree, strict=True)
-                branches = [self(branch, (*path, key), in_object) for key, branch in pairs]
-                return getattr(type(tree), "_make", type(tree))(branches)
-            if self.objects and is_object(tree):
-                return self._object(tree, path)
+        if self.is_leaf and self.is_leaf(tree):
+            return tree if tree is None else self.visit(path, tree)
+        if isinstance(tree, dict):
+            result = tree.copy()
+            for key, branch in tree.items():
+                result[key] = self(branch, (*path, key), in_object)
+            return result
+        if isinstance(tree, list | tuple):
+            pairs = zip(getattr(tree, "_fields", range(len(tree))), tree, strict=True)
+            branches = [self(branch, (*path, key), in_object) for key, branch in pairs]
+            return getattr(type(tree), "_make", type(tree))(branches)
+        if self.objects and is_object(tree):
+            return self._object(tree, path)
         if tree is None or (in_object and not _is_parameter(tree)):
             return tree
         return self.visit(path, tree)
