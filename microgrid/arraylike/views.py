@@ -34,7 +34,7 @@ class View(Node):
     _moves: tuple[Any, Move]  # a linked list, so that a view of a view is made in constant time
 
     def __init__(self, base: Node, move: Move, vertex: Vertex) -> None:
-        if issubclass(type(base), View):
+        if type(base) is not Node and isinstance(base, View):
             self._base, self._moves = base._base, (base._moves, move)
         else:
             self._base, self._moves = base, (None, move)
@@ -119,7 +119,7 @@ def sliced(base: Array, key: Any, move: Move) -> Array:
     result = base.writes.read(key) if type(base) is Pending else move(base)
     if not isinstance(result, Node):  # `base` has outlived its transform
         return result
-    if issubclass(type(base), View) and result.shape:
+    if type(base) is not Node and isinstance(base, View) and result.shape:
         return View(base, move, result._vertex)
     tied = result.shape or ... in key
     return Slice(base, key, move, result._vertex) if tied else result

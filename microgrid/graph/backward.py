@@ -74,7 +74,9 @@ def backward(
             continue
         if type(g) is not float and issubclass(type(g), SparseSum):
             g = gradients[vertex] = g.total()
-        for position, source in enumerate(vertex.inputs):
+        position = -1
+        for source in vertex.inputs:
+            position += 1  # `enumerate` would be a tenth of a scalar's whole cost
             if source is None or not source.active:
                 continue
             share = share_of(vertex, position, g)
@@ -83,10 +85,10 @@ def backward(
             total = gradients.get(source)
             if total is None:
                 gradients[source] = share
+            elif type(share) is not float and issubclass(type(share), SparseSum):
+                gradients[source] = share + total
             else:  # a value that is used twice adds up its shares
-                gradients[source] = (
-                    share + total if issubclass(type(share), SparseSum) else total + share
-                )
+                gradients[source] = total + share
         if vertex.inputs and not keep:
             del gradients[vertex]
     return gradients
@@ -108,9 +110,6 @@ def unbroadcast(gradient: Array, shape: Shape) -> Array:
     """Sum over the axes along which an array of `shape` was repeated."""
     if not shape:
         return gradient.sum()
-    extra = gradient.ndim - len(shape)
-    repeats = (
-        extra + axis for axis, size in enumerate(shape) if size != gradient.shape[extra + axis]
-    )
-    total = gradient.sum((*range(extra), *repeats), keepdims=True)
-    return total.reshape(shape) if extra else total
+    padded = (1,) * (gradient.ndim - len(shape)) + shape
+    axes = tuple(axis for axis, size in enumerate(padded) if size != gradient.shape[axis])
+    return np.sum(gradient, axes).reshape(shape)

@@ -10,7 +10,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from types import FrameType
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy import ndarray
@@ -86,7 +86,7 @@ class Reverse(Level):
     def __init__(
         self,
         depth: float,
-        locate: Callable[[FrameType], Site | None] = lambda frame: None,
+        locate: Callable[[FrameType], Any] = lambda frame: None,
         tape: list[Vertex] | None = None,
     ) -> None:
         super().__init__(depth)
@@ -114,7 +114,7 @@ class Reverse(Level):
                     elif type(value) is not ndarray:
                         nested = nested or isinstance(value, Handle)
                 else:  # of an outer level. A handle of its own is out of reach of later writes
-                    source, value, nested = None, node_at(source), True
+                    source, value, nested = None, node_at(value._vertex), True
                 mixed, dtype = (
                     mixed or (dtype is not None and value.dtype is not dtype),
                     value.dtype,
@@ -162,7 +162,9 @@ class Reverse(Level):
             return node_at(stable)
         if self.tape is not None:
             self.tape.append(vertex)
-        return node_at(vertex)
+        node = hooks.node_type()
+        node._vertex = vertex
+        return node
 
     def lower(self, operand: Operand) -> Operand:
         """The value of a node of this level. Anything else is left as it is."""

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from .arrays import Array, Operand, Rule, Settings
+from .arrays import FLOAT64, Array, Operand, Rule, Settings
 from .hooks import hooks
 from .node import Handle
 
@@ -71,7 +71,7 @@ class Operation:
         if self.scalar is not None and len(operands) == 1 and type(operands[0]) is float:
             with contextlib.suppress(ArithmeticError, ValueError):
                 return self.scalar(operands[0])
-        if self.inline:  # a formula is written for floats
+        if self.inline and getattr(operands[0], "dtype", None) is not FLOAT64:  # it is for floats
             operands = [hooks.floating(operand, self.name) for operand in operands]
         return self.compute(operands, settings)
 

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import math
 import operator
-from typing import Any
 
 import numpy as np
 
 from ..arraylike.dispatch import implements
 from ..arraylike.operands import floating
+from ..graph.arrays import Operand
 from ..graph.operation import Operation
 from .records import ufunc
 
@@ -58,16 +58,16 @@ hypot = ufunc(
 implements(np.conjugate)(positive)
 
 
-def _power_base(g: Any, out: Any, x: Any, y: Any) -> Any:
+def _power_base(g: Operand, out: Operand, x: Operand, y: Operand) -> Operand:
     if type(y) not in (int, float, np.float64):
         flat = (y == 0) & (np.abs(x) < 1e-38)  # x**0 has slope 0, even where 1 / x overflows
         return g * y * np.power(x, np.where(flat, 1, y - 1))
     if y == 2:
-        return g * 2 * x
+        return g * (x + x)
     return g * y * np.power(x, y - 1 if y else 0)
 
 
-def _power_exponent(g: Any, out: Any, x: Any, y: Any) -> Any:
+def _power_exponent(g: Operand, out: Operand, x: Operand, y: Operand) -> Operand:
     return g * out * np.log(np.where(x == 0, 1, x))  # 0**y is flat
 
 
@@ -83,7 +83,7 @@ implements(np.power)(power)
 
 
 @implements(np.square)
-def square(x: Any) -> Any:
+def square(x: Operand) -> Operand:
     return power(x, 2)
 
 
@@ -91,16 +91,16 @@ _whole_reciprocal = Operation("reciprocal", np.reciprocal, elementwise=True)
 
 
 @implements(np.reciprocal)
-def reciprocal(x: Any) -> Any:
+def reciprocal(x: Operand) -> Operand:
     return div(1, x) if x.dtype.kind == "f" else _whole_reciprocal(x)
 
 
 @implements(np.float_power)
-def float_power(x: Any, y: Any) -> Any:
+def float_power(x: Operand, y: Operand) -> Operand:
     x, y = (floating(each, "float_power") for each in (x, y))
     return power(*(each if type(each) is float else each.astype(np.float64) for each in (x, y)))
 
 
 @implements(np.divmod)
-def quotient_and_remainder(x: Any, y: Any) -> Any:
+def quotient_and_remainder(x: Operand, y: Operand) -> Operand:
     return np.floor_divide(x, y), remainder(x, y)

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
 import numpy as np
 
 from ..arraylike.dispatch import implements
+from ..graph.arrays import Array
 from ..graph.operation import Operation
 from .records import or_if_moderate, ufunc
+
+ROUNDS_TO_ONE = 50.0  # the sigmoid of more than this is 1 in any dtype, and float32 holds its exp
+FEW_ENTRIES = 128  # np.logaddexp is slow for each entry, and pays only on so few
 
 exp = ufunc(np.exp, lambda g, out, x: g * out, scalar=math.exp)
 expm1 = ufunc(np.expm1, lambda g, out, x: g * exp(x), scalar=math.expm1)
@@ -20,13 +23,13 @@ log2 = ufunc(np.log2, lambda g, out, x: g / x / math.log(2), scalar=math.log2)
 log10 = ufunc(np.log10, lambda g, out, x: g / x / math.log(10), scalar=math.log10)
 
 
-def _tanh_slope(out: Any, x: Any) -> Any:
+def _tanh_slope(out: Array, x: Array) -> Array:
     """`1 - out**2`, which as written loses its digits as `out` nears 1."""
     small = np.exp(-2 * np.abs(x))
     return 4 * small / (1 + small) ** 2
 
 
-def _moderate_tanh_slope(out: Any, x: Any) -> Any:
+def _moderate_tanh_slope(out: Array, x: Array) -> Array:
     e = np.exp(x)
     e += 1 / e
     e *= e
@@ -43,21 +46,26 @@ tanh_slope = Operation(
 tanh = ufunc(np.tanh, lambda g, out, x: g * tanh_slope(out, x), scalar=math.tanh)
 
 
-def _sigmoid(z: Any) -> Any:
+def _sigmoid(z: Array) -> Array:
+    if type(z) is np.ndarray and z.itemsize >= 4:  # the fewest passes over memory
+        e = np.exp(np.minimum(z, ROUNDS_TO_ONE))
+        e /= e + 1.0
+        return e
+    # A compiled program shares this exponential with softplus and log_sigmoid.
     small = np.exp(-np.abs(z))
     return np.maximum(small, z >= 0) * (1 / (1 + small))
 
 
-def _moderate_sigmoid(z: Any) -> Any:
-    e = np.exp(z)
-    e /= 1 + e
-    return e
-
-
-def _moderate_log_sigmoid(z: Any) -> Any:
+def _moderate_log_sigmoid(z: Array) -> Array:
     result = -z
     np.log1p(np.exp(result, out=result), out=result)
     return np.negative(result, out=result)
+
+
+def _log_sigmoid(z: Array) -> Array:
+    if type(z) is np.ndarray and z.size <= FEW_ENTRIES:  # the fewest calls of NumPy
+        return -np.logaddexp(0.0, -z)
+    return np.minimum(z, 0) - np.log1p(np.exp(-np.abs(z)))
 
 
 def _scalar_sigmoid(z: float) -> float:
@@ -66,7 +74,7 @@ def _scalar_sigmoid(z: float) -> float:
 
 sigmoid: Operation = Operation(
     "sigmoid",
-    or_if_moderate(_sigmoid, _moderate_sigmoid),
+    _sigmoid,
     (lambda g, a, z: g * a * sigmoid(-z),),  # sigmoid(-z) is 1 - a, with all its digits
     scalar=_scalar_sigmoid,
     elementwise=True,
@@ -76,11 +84,11 @@ sigmoid: Operation = Operation(
 
 # Each is `g` times a sigmoid. For an array that comes quickest from `out`, while the compiler would
 # rather share the forward pass's exponential.
-def _softplus_slope(g: Any, out: Any, z: Any) -> Any:
+def _softplus_slope(g: Array, out: Array, z: Array) -> Array:
     return -(g * np.expm1(-out)) if type(out) is np.ndarray else g * sigmoid(z)
 
 
-def _log_sigmoid_slope(g: Any, out: Any, z: Any) -> Any:
+def _log_sigmoid_slope(g: Array, out: Array, z: Array) -> Array:
     return -(g * np.expm1(out)) if type(out) is np.ndarray else g * sigmoid(-z)
 
 
@@ -96,9 +104,7 @@ softplus = Operation(
 )
 log_sigmoid = Operation(
     "log_expit",
-    or_if_moderate(
-        lambda z: np.minimum(z, 0) - np.log1p(np.exp(-np.abs(z))), _moderate_log_sigmoid
-    ),
+    or_if_moderate(_log_sigmoid, _moderate_log_sigmoid),
     (_log_sigmoid_slope,),
     scalar=lambda z: min(z, 0.0) - math.log1p(math.exp(-abs(z))),
     elementwise=True,
@@ -115,7 +121,7 @@ implements("expit")(sigmoid)
 implements("log_expit")(log_sigmoid)
 
 
-def _lead(x: Any, y: Any) -> Any:
+def _lead(x: Array, y: Array) -> Array:
     """`x - y`, where equal infinities tie."""
     gap = x - y
     return np.where(x == y, np.where(np.isnan(gap), 0, gap), gap)

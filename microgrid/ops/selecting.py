@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
 from ..arraylike.dispatch import implements
+from ..graph.arrays import Operand
 from ..graph.operation import Operation
 from .records import ufunc
 
@@ -24,11 +23,11 @@ choose = Operation(
 
 
 @implements(np.where)
-def where(condition: Any, *choices: Any) -> Any:
+def where(condition: Operand, *choices: Operand) -> Operand:
     return choose(condition, *choices) if choices else np.nonzero(condition)
 
 
-def _if_chosen(g: Any, out: Any, x: Any, y: Any) -> Any:
+def _if_chosen(g: Operand, out: Operand, x: Operand, y: Operand) -> Operand:
     """All of `g` where `x` is the result, and half of it in a tie."""
     chosen = (x == out) | ((x != x) & (out != out))
     return np.where(chosen, np.where(x == y, g / 2, g), 0)
@@ -51,7 +50,14 @@ relu = Operation(
 
 
 @implements(np.clip)
-def clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Any:
+def clip(
+    a: Operand,
+    a_min: Operand = None,
+    a_max: Operand = None,
+    *,
+    min: Operand = None,
+    max: Operand = None,
+) -> Operand:
     if (a_min is not None or a_max is not None) and (min is not None or max is not None):
         raise ValueError("give a_min and a_max, or min and max, but not both")
     low, high = min if a_min is None else a_min, max if a_max is None else a_max
@@ -62,8 +68,12 @@ def clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: 
 
 @implements(np.nan_to_num)
 def nan_to_num(
-    x: Any, copy: bool = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None
-) -> Any:
+    x: Operand,
+    copy: bool = True,
+    nan: Operand = 0.0,
+    posinf: Operand = None,
+    neginf: Operand = None,
+) -> Operand:
     if x.dtype.kind != "f":
         return np.copy(x) if copy else x
     largest = np.finfo(x.dtype).max

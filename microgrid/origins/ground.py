@@ -34,9 +34,13 @@ class Ground(Reverse):
 GROUND = Ground(0, locate)
 
 
-def all_gradients(root: Vertex, seed: Operand, warns: bool = False) -> Gradients:
+def all_gradients(root: Vertex, seed: Operand) -> Gradients:
     """The gradient of every vertex that `root` was written in terms of. Call it `quietly`."""
-    vertices = ancestors([root])
+    return _differentiate(root, seed, ancestors([root]))[0]
+
+
+def _differentiate(root: Vertex, seed: Operand, vertices: list[Vertex]) -> tuple[Gradients, bool]:
+    """`all_gradients`, and whether those of the variables are finite."""
     gradients, finite = differentiate(root, seed, True, vertices)
 
     def again(copies: dict[Vertex, Vertex]) -> list[Operand]:
@@ -47,11 +51,11 @@ def all_gradients(root: Vertex, seed: Operand, warns: bool = False) -> Gradients
     if (corrected := GROUND.across_ties(root, vertices, by_rule, again)) is not by_rule:
         gradients = dict(zip(gradients, corrected, strict=True))
         finite = all(is_finite(g) for vertex, g in gradients.items() if not vertex.inputs)
-    if warns and not (finite and is_finite(root.value)):
-        report(root, seed)
-    if any(vertex.notes and vertex.notes.written for vertex in gradients):
-        _fill_bypassed(root, gradients)
-    return gradients
+    for vertex in vertices:
+        if vertex.notes and vertex.notes.written:
+            _fill_bypassed(root, gradients)
+            break
+    return gradients, finite
 
 
 def _fill_bypassed(root: Vertex, gradients: Gradients) -> None:
@@ -86,21 +90,18 @@ def _share_if_bypassed(step: Vertex, position: int, g: Operand) -> Operand:
 
 def set_grads(root: Vertex, seed: Operand) -> None:
     """Set `.grad` on every vertex under `root`. Call it `quietly`."""
-    gradients = all_gradients(root, seed, warns=True) if root.active else {}
-    unreached = [] if root.active else [root]
+    vertices = ancestors([root])
+    gradients, finite = _differentiate(root, seed, vertices) if root.active else ({}, True)
+    if root.active and not (finite and is_finite(root.value)):
+        report(root, seed)
     updated = []
+    for vertex in vertices:
+        if vertex.active and vertex not in gradients:  # it is behind a stop_gradient
+            gradients[vertex] = np.zeros_like(vertex.value)
+        if vertex.notes and vertex.active and not vertex.inputs:
+            updated.append(vertex)
     for vertex, gradient in gradients.items():
         vertex.grad = gradient
-        if not vertex.inputs and vertex.notes:
-            updated.append(vertex)
-        for source in vertex.inputs:
-            if source is not None and source not in gradients:
-                unreached.append(source)
-    # Behind a stop_gradient it is 0, and not what an earlier pass left there.
-    for vertex in ancestors(unreached) if unreached else ():
-        if vertex.active and vertex not in gradients:
-            vertex.grad = np.zeros_like(vertex.value)
-            updated += [vertex] * (not vertex.inputs)
     if updated:
         _gather_updates(root, updated)
     notes_of(root).seed = seed

@@ -1,7 +1,7 @@
 """Right answers where floating point or a kink would give wrong ones. Importing this sets hooks.
 
 A stable form has the value of a textbook formula, but neither overflows nor cancels. It takes the
-formula's place as the graph is built. Gradients flow through it, and pictures show what was written.
+formula's place as the graph is built. Gradients flow through it, and pictures show the original.
 
     table       the stable forms, one to a row
     rewriting   looking a step up in that table

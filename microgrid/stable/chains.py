@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from ..graph.arrays import Array, dtype_of, shape_of
 from ..graph.node import node_at
@@ -23,6 +23,8 @@ Form: TypeAlias = Callable[[Array], Array]
 
 ONE_PLUS, ONE_MINUS, MINUS_ONE = "1 + x", "1 - x", "x - 1"
 ONE_OVER, HALF, SQUARE = "1 / x", "x / 2", "x ** 2"
+
+_PYTHONS = frozenset({int, float})  # numbers that change neither the shape nor the dtype
 
 # The link that an operation is, by the position and the value of its plain operand.
 _WITH_A_NUMBER: dict[Operation, dict[tuple[int, float | None], Link]] = {
@@ -67,7 +69,13 @@ class Chains:
 
     def __init__(self, forms: Mapping[tuple[Link, ...], Form]) -> None:
         self.forms = forms
-        self.beginnings = {links[:end] for links in forms for end in range(1, len(links))}
+        # The same as a trie: each link leads to the links that may come inside it, and to a form.
+        self.trie: dict[Link | None, Any] = {}
+        for links, form in forms.items():
+            inner = self.trie
+            for link in links:
+                inner = inner.setdefault(link, {})
+            inner["form"] = form
 
     def stable_form(self, step: Vertex, first: Link | None = None) -> Array:
         """The form of the longest chain that ends in `step`, or None.
@@ -75,17 +83,18 @@ class Chains:
         `first` stands in for the link that `step` is, as `log` does for `log2`.
         """
         link, vertex = link_of(step)
-        links: tuple[Link | None, ...] = (first or link,)
-        passed, found = [], None
-        while links in self.beginnings and vertex is not None and len(passed) < MOST_MOVES:
-            passed.append(vertex)
+        passed: tuple[Vertex, ...] = ()
+        inner, found = self.trie.get(first or link), None
+        while inner and vertex is not None and len(passed) < MOST_MOVES:
+            passed += (vertex,)
             if vertex.op in MOVES:
                 vertex = vertex.inputs[0]
                 continue
             link, vertex = link_of(vertex)
-            links = (*links, link)
-            if vertex is not None and links in self.forms:
-                found = self.forms[links], vertex, passed.copy()  # type: ignore[index]
+            inner = inner.get(link)
+            if inner and vertex is not None and "form" in inner:
+                found = inner["form"], vertex, passed
+                inner = inner if len(inner) > 1 else None
         if found is None:
             return None
         form, innermost, passed = found
@@ -93,12 +102,13 @@ class Chains:
         return form(_moved(node_at(innermost), passed))
 
 
-def _moved(u: Array, passed: list[Vertex]) -> Array:
-    """`u`, put through the moves among `passed`, and as the exponent of `e` if it had another."""
+def _moved(u: Array, passed: tuple[Vertex, ...]) -> Array:
+    """`u`, put through the moves among `passed`. In `2 ** u` it becomes the exponent of `e`."""
     for vertex in reversed(passed):
+        if vertex.op in (power, exp2) and (base := base_of(vertex)) not in (0, math.e):
+            u = u * math.log(base)
         if vertex.op in MOVES:
             u = vertex.op(u, *vertex.operands[1:], **vertex.settings)
-        elif len(vertex.operands) > 1 and not {int, float} & set(map(type, vertex.operands)):
+        elif len(vertex.operands) > 1 and _PYTHONS.isdisjoint(map(type, vertex.operands)):
             u = widened(u, shape_of(vertex.value), dtype_of(vertex.value))
-    base = base_of(passed[-1])
-    return u if base in (0, math.e) else u * math.log(base)
+    return u

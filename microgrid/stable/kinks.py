@@ -4,7 +4,7 @@ At a kink the derivative rules give the mean of the two sides, which for a lone 
 is right whenever the whole function is smooth. At first order it can be wrong only
 
 - beside a comparison of the same value, as in `where(z >= 0, ...)` with `abs(z)`,
-- beside another kink in the same value, if one holds the other or is not symmetric, as `relu` is not,
+- beside another kink in the same value, if one is inside the other or is one-sided, like `relu`,
 - in the eigenvectors of equal eigenvalues.
 
 So a ReLU network or an L1 penalty is not looked at. At higher orders, any kink may be wrong.
@@ -175,7 +175,7 @@ def doubtful_ties(kinks: list[Vertex], higher_order: bool) -> Iterator[Array]:
 
 
 def _values_in(kink: Vertex) -> list[Hashable]:
-    """The values that a kink's operands are functions of, entry by entry. The nearest come first."""
+    """The values that a kink's operands are functions of, entry by entry, nearest first."""
     sources = [source for source in kink.inputs if source and source.active]
     values = [_pair(*sources)] if len(sources) == 2 else []
     for source in sources:

@@ -1,4 +1,4 @@
-"""Looking a step up in the table as the graph is built, and putting its stable form in its place."""
+"""Looking a step up in the table as the graph is built, and putting its stable form there."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from collections import defaultdict
 import numpy as np
 
 from ..arraylike.operands import floating
-from ..graph.arrays import Array, Rule, dtype_of
+from ..graph.arrays import Array, Rule
 from ..graph.node import Handle
 from ..graph.operation import Operation
 from ..graph.vertex import Vertex
@@ -53,8 +53,8 @@ def stabilise(step: Vertex) -> Vertex | None:
             rules = (
                 index[source.op]
                 if rules is None
-                else sorted({*rules, *index[source.op]}, key=_ORDER.get)
-            )  # type: ignore[arg-type]
+                else sorted({*rules, *index[source.op]}, key=_ORDER.__getitem__)
+            )
     if rules is None:
         return None
     result = CHAINS.stable_form(step, log if step.op in _BASES else None)
@@ -69,11 +69,9 @@ def stabilise(step: Vertex) -> Vertex | None:
 
 def _in_place_of(step: Vertex, result: Array) -> Vertex:
     """Make `result` stand for `step`: its shape and dtype, its site, and a note of what it was."""
-    arrays = [operand for operand in step.operands if hasattr(operand, "dtype")]
-    if len(arrays) > 1:
-        result = widened(
-            result, np.broadcast_shapes(*(x.shape for x in arrays)), dtype_of(arrays[0])
-        )
+    first, last = step.operands[0], step.operands[-1]
+    if first is not last and hasattr(first, "dtype") and hasattr(last, "dtype"):
+        result = widened(result, np.broadcast_shapes(first.shape, last.shape), first.dtype)
     stable = result._vertex
     if stable.age > step.age:  # it was there before, and has a meaning of its own
         stable = positive(result)._vertex

@@ -1,4 +1,4 @@
-"""One rule for products, quotients, powers and weighted sums whose value leaves the range of floats.
+"""One rule for products, quotients, powers and weighted sums that leave the range of floats.
 
 A mixture's density at an outlier underflows to 0, though its logarithm is an ordinary number. So
 such a value is worked out again as `mantissa * exp(exponent)`, where the mantissa stays near 1.
@@ -144,7 +144,7 @@ def _combined(vertex: Vertex, known: dict[Vertex, Scaled]) -> Scaled:
     bypass(vertex)
     operands = [
         known[source]
-        if source in known and _is_scaled(vertex, at)  # type: ignore[index]
+        if source in known and _is_scaled(vertex, at)
         else _split(operand_of(vertex, at), whole.dtype)
         if _is_scaled(vertex, at)
         else Scaled(*[operand_of(vertex, at)] * 2)

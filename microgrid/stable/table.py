@@ -92,8 +92,9 @@ def _negated(u: Array) -> Array:
 # Functions of one operand `u`. A key reads from the outside in: (log, ONE_PLUS) is log(1 + u).
 CHAINS = Chains(
     {
-        (ONE_OVER, ONE_PLUS, exp): lambda u: sigmoid(_negated(u)),
-        (ONE_OVER, exp): lambda u: exp(_negated(u)),
+        (ONE_OVER, ONE_PLUS, exp, neg): sigmoid,
+        (ONE_OVER, ONE_PLUS, exp): lambda u: sigmoid(neg(u)),
+        (ONE_OVER, exp): lambda u: exp(neg(u)),
         (HALF, one_plus_tanh): lambda u: sigmoid(2 * u),
         (HALF, one_plus_erf): lambda u: ndtr(math.sqrt(2) * u),
         (sqrt, exp): lambda u: exp(u / 2),
@@ -202,7 +203,7 @@ def _power(x: Operand, y: Operand) -> Array:
 def _times_log(x: Operand, y: Operand) -> Array:
     """`0 * log(0)` is 0, where the first 0 is data or a probability that has been masked."""
     for factor, other in (x, y), (y, x):
-        if not (found := Match(other, *_LOGARITHMS)) or is_finite(detach(other)):
+        if not Match(other, *_LOGARITHMS) or is_finite(detach(other)):
             continue
         if not (isinstance(factor, Handle) and factor._vertex.active) or Match(
             factor, softmax, sigmoid, exp

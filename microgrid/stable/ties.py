@@ -48,7 +48,7 @@ DRIFT = 1 / 4  # of the change to the far point: 8 times what smooth sides diffe
 NOISE = 1e-6  # of the largest entry: what rounding may leave in an entry at these steps
 
 # A derivative that is to be differentiated again. Its operands are its value, the derivative by the
-# rule, and one for each of `SIDES`. An outer level replays it as that side, so it can compare again.
+# rule, and one for each of `SIDES`. An outer level replays it as each side, and compares again.
 by_side = Operation(
     "by_side",
     lambda value, *others: value,
@@ -172,7 +172,7 @@ def _replay(
     random = np.random.default_rng(0)  # the same directions in every replay
     for vertex in reversed(ancestors(roots, inputs)):
         operands = [
-            node_at(copies[source]) if source in copies else operand  # type: ignore[index]
+            node_at(copies[source]) if source in copies else operand
             for source, operand in zip(vertex.inputs, vertex.operands, strict=True)
         ]
         if vertex.op is VARIABLE:
