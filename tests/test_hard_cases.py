@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 
 import microgrid as mg
-from microgrid.compiler import program
 
 pytestmark = pytest.mark.filterwarnings("error")
 NAN, INF = np.nan, np.inf
@@ -30,7 +29,7 @@ PRECISE = SimpleNamespace(
 
 @pytest.fixture(autouse=True)
 def generated_numpy(monkeypatch):
-    monkeypatch.setattr(program, "has_numba", lambda: False)
+    monkeypatch.setattr("microgrid.compiler.backends.BACKENDS", [])
 
 
 def exact(f, point):

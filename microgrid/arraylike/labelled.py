@@ -48,20 +48,21 @@ def apply_labelled(function: Any, operands: tuple[Operand, ...], kwargs: dict[st
     if kwargs or (getattr(function, "signature", None) and function is not np.matmul):
         raise _refusal(f"This call of {function.__name__}")
     axes = [tuple(each.axes) if is_labelled(each) else () for each in operands]
-    result = function(*map(_unlabelled, operands))
     if function is np.matmul:
-        return with_labels(result, _product_labels(*axes, result.shape))  # type: ignore[call-arg]
+        if all(axes):
+            _require_aligned(axes[0][-1:], axes[1][:1])
+        result = function(*map(_unlabelled, operands))
+        return with_labels(result, _product_labels(axes[0], axes[1], result.shape))
     labels = max(axes, key=len)
     for own in axes:  # a Series lines up with a frame's columns, as in broadcasting
         _require_aligned(labels[len(labels) - len(own) :], own)
+    result = function(*map(_unlabelled, operands))
     if type(result) is tuple:
         return tuple(with_labels(part, labels) for part in result)
     return with_labels(result, labels)
 
 
 def _product_labels(left: Labels, right: Labels, shape: Shape) -> Labels:
-    if left and right:
-        _require_aligned(left[-1:], right[:1])
     if len(left) < 2 and len(right) < 2:  # only a frame labels a product
         return ()
     numbered = [sys.modules["pandas"].RangeIndex(size) for size in shape]
@@ -146,6 +147,8 @@ class Labelled(np.lib.mixins.NDArrayOperatorsMixin):
         return with_labels(picked, tuple(getattr(places, "axes", ())))
 
     def __getitem__(self, key: object) -> Array:
+        if self.ndim == 2 and type(key) is str and type(at := self.axes[1].get_loc(key)) is int:
+            return with_labels(self.values[:, at], self.axes[:1])  # a column, with no gathering
         return self._pick(lambda places: places[key])
 
     def __len__(self) -> int:
@@ -169,11 +172,17 @@ class Labelled(np.lib.mixins.NDArrayOperatorsMixin):
             return with_labels(self.values.T, self.axes[::-1])
         if name == "abs":
             return self.__abs__
-        if name in ("index", "columns", "dtype") or not carries_gradient(self.values):
-            return getattr(self._plain(), name)
-        if hasattr(self.__class__, name):
-            raise _refusal(f"{self.__class__.__name__}.{name}")
-        return self._pick(lambda places: getattr(places, name))  # a label, or pandas' own error
+        if name in ("index", "columns"):
+            return (
+                self.axes[0]
+                if name == "index"
+                else with_labels(np.empty(self.shape), self.axes).columns
+            )
+        if name in self.axes[-1] and not hasattr(self.__class__, name):
+            return self[name]
+        if name == "dtype" or not (carries_gradient(self.values) and hasattr(self.__class__, name)):
+            return getattr(self._plain(), name)  # or pandas' own error
+        raise _refusal(f"{self.__class__.__name__}.{name}")
 
     def _plain(self) -> Any:
         return with_labels(np.asarray(concrete(self.values)), self.axes)

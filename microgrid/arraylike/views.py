@@ -34,7 +34,7 @@ class View(Node):
     _moves: tuple[Any, Move]  # a linked list, so that a view of a view is made in constant time
 
     def __init__(self, base: Node, move: Move, vertex: Vertex) -> None:
-        if type(base) is not Node and isinstance(base, View):
+        if type(base) is not Node and isinstance(base, View) and base._can_be_skipped():
             self._base, self._moves = base._base, (base._moves, move)
         else:
             self._base, self._moves = base, (None, move)
@@ -79,13 +79,32 @@ class View(Node):
             return True
         if self._is_view_of(np.asarray(concrete(seen))):
             return True
-        # From here on it is an array of its own.
-        self._base, self._moves = node_at(self._current), (None, lambda value: value)
-        self._seen = self._current
+        self._stand_alone()
         return False
 
     def _is_view_of(self, array: np.ndarray) -> bool:
         return np.may_share_memory(self._replay(array), array)
+
+    def _stand_alone(self) -> None:
+        """NumPy made a copy, so from here on this is an array of its own."""
+        self._base, self._moves = node_at(self._current), (None, lambda value: value)
+        self._seen = self._current
+
+    def _can_be_skipped(self) -> bool:
+        """Whether a view of this view can follow `_base` directly, so that chains stay short.
+
+        It cannot if this may yet turn out to be a copy, which only a reshape can be.
+        """
+        vertex, move = self._vertex, self._moves[1]
+        if vertex.op.name != "reshape":
+            return True
+        before = detach(vertex.operands[0])
+        arrays = _layouts(before.shape) if isinstance(before, Handle) else [np.asarray(before)]
+        if all(np.may_share_memory(move(array), array) for array in arrays):
+            return True
+        if not isinstance(before, Handle):
+            self._stand_alone()
+        return not isinstance(before, Handle)
 
 
 class Slice(View):

@@ -77,15 +77,15 @@ def test_memory_grows_with_the_entries_written(f, row):
     assert peak(1200) < 5.5 * peak(300)
 
 
-def test_a_draft_keeps_its_dtype_and_has_second_derivatives():
+def test_pending_writes_keep_the_dtype_and_have_second_derivatives():
     x = np.ones(300, np.float32)
     value, gradient = mg.value_and_grad(accumulation)(x)
     assert (value, value.dtype, gradient.dtype) == (300, np.float32, np.float32)
     np.testing.assert_array_equal(mg.grad(lambda x: np.sum(mg.grad(accumulation)(x)))(x), 2)
 
 
-def test_a_draft_compiles(monkeypatch):
-    monkeypatch.setattr("microgrid.compiler.program.has_numba", lambda: False)
+def test_pending_writes_compile(monkeypatch):
+    monkeypatch.setattr("microgrid.compiler.backends.BACKENDS", [])
     step = mg.compile(mg.value_and_grad(recurrence))
     for x in np.random.default_rng(0).normal(size=(2, 140, 2)):
         value, gradient = step(x)
@@ -94,7 +94,7 @@ def test_a_draft_compiles(monkeypatch):
     assert "Not compiled" not in step.source
 
 
-def test_what_a_draft_overwrote_contributes_nothing():
+def test_what_pending_writes_overwrote_contributes_nothing():
     def f(x):
         y = np.log(x)
         for i in range(5):
@@ -105,7 +105,7 @@ def test_what_a_draft_overwrote_contributes_nothing():
     np.testing.assert_array_equal(mg.grad(f)(x), np.r_[np.zeros(5), 1.5, np.ones(294)])
 
 
-def test_a_bad_write_to_a_draft_loses_nothing():
+def test_a_bad_write_among_pending_ones_loses_nothing():
     y = np.zeros_like(mg.variable(np.ones(300)))
     y[0], y[1], y[2] = 1, 2, 3
     with pytest.raises(mg.OutOfRangeError):

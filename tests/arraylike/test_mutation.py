@@ -325,3 +325,18 @@ def test_a_write_by_ufunc_at_is_never_lost():
         np.multiply.at(counts, [0], 2.0)
     with pytest.raises(mg.UnsupportedError, match=r"np\.add\.at"):
         np.add.at(plain, [0], mg.variable(1.0))
+
+
+@pytest.mark.parametrize("through", [lambda y: y.T.reshape(-1), lambda y: y[::2, 0].ravel()])
+def test_a_view_of_a_copy_follows_the_copy(through):
+    def f(x):
+        y = x * 1.5
+        copy = through(y)
+        view = copy[1:]
+        copy[-1] = 7 * x[0, 0]
+        y[:] = 0
+        return np.sum(view)
+
+    x = np.arange(15.0).reshape(5, 3) + 1
+    value, gradient = mg.value_and_grad(f)(x)
+    assert (value, gradient[0, 0]) == (f(x), 7)

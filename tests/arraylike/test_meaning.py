@@ -1,0 +1,228 @@
+"""Under a transform a function means what it means in plain NumPy, and leaves nothing behind."""
+
+import dataclasses
+import functools
+import gc
+import numbers
+import pickle
+import signal
+import warnings
+import weakref
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import microgrid as mg
+
+
+def slope(f, x, step=1e-6):
+    return (f(x + step) - f(x - step)) / (2 * step)
+
+
+@pytest.mark.parametrize("x", [1.5, np.float32(1.5), np.ones(2), np.ones((2, 2), np.float32)])
+def test_type_tests_answer_as_for_the_value(x):
+    def kinds(v):
+        types = np.ndarray, float, np.float32, numbers.Real, list
+        return [np.isscalar(v), *(isinstance(v, each) for each in types)]
+
+    def f(v):
+        assert kinds(v) == kinds(x) and kinds(v * 2) == kinds(x * 2)
+        assert kinds(np.sum(v)) == kinds(np.sum(x)) and isinstance(v, mg.Node)
+        return np.sum(v**3)
+
+    assert np.allclose(mg.grad(f)(x), 3 * x**2)
+    assert np.allclose(mg.hvp(f)(x, x), 6 * x**2)
+
+
+def test_dispatch_on_type_sees_an_array():
+    @functools.singledispatch
+    def penalty(p):
+        return 0.0
+
+    penalty.register(np.ndarray, lambda p: np.sum(p**2))
+    assert mg.grad(penalty)(np.array([1.0, 2.0])).tolist() == [2, 4]
+
+
+@pytest.mark.parametrize(
+    "f", [lambda x: {2.0: 7.0}.get(x, 1.0) * x, lambda x: x * (x in {2.0}), functools.cache(np.sin)]
+)
+def test_a_node_is_not_a_key(f):
+    with pytest.raises(mg.UnsupportedError, match=r"node\.value"):
+        mg.grad(f)(2.0)
+
+
+def test_a_node_with_no_gradient_finds_its_number():
+    assert mg.grad(lambda x: {2.0: 7.0}[mg.stop_gradient(x)] * x)(2.0) == 7
+
+
+TABLE = pd.DataFrame({"x": [3.0, 1.0, 2.0], "y": [6.0, 2.0, 5.0], "gap": [1, np.nan, 2]}, [7, 8, 9])
+XY = TABLE[["x", "y"]]
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda w: np.mean((w * TABLE.x - TABLE.y) ** 2),
+        lambda w: (TABLE.y - w * TABLE.x).var(),
+        lambda w: np.var(TABLE.y - w * TABLE.x) + np.exp(w * TABLE.x).std(ddof=0),
+        lambda w: (w * TABLE.gap).mean() + np.sum(TABLE.gap * w**2) + (w * TABLE.gap).max(),
+        lambda w: np.sum((w * XY).sum() ** 2),
+        lambda w: np.sum((w * XY).mean(axis=1) ** 2) + np.mean(w * XY),
+        lambda w: ((w * XY - XY.mean()) ** 2).sum().sum(),
+        lambda w: (
+            (w * TABLE.x)[8] * (w * TABLE.x).iloc[0] + (w * XY).y.loc[9] + (w * XY)["x"].sum()
+        ),
+        lambda w: (w * TABLE.y)[TABLE.x > 1].var(),
+        lambda w: (np.stack([w, w**2]) @ XY.T).var(),
+        lambda w: (w * TABLE.x) @ TABLE.y + np.dot(w * TABLE.x, TABLE.y),
+        lambda w: sum(abs(w * TABLE.x - 4)),
+        lambda w: np.where(w * TABLE.x > 2, w * TABLE.y, 0).var(),
+        lambda w: (w * TABLE.x).to_numpy().var() + np.clip(w * TABLE.x, 2, 4).var(),
+    ],
+)
+def test_pandas_keeps_its_meaning(f):
+    for transformed in mg.value_and_grad(f), mg.compile(mg.value_and_grad(f)):
+        assert np.allclose(transformed(1.5), (f(1.5), slope(f, 1.5)))
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda w: np.sum(w * TABLE.x.sort_values() - TABLE.y),
+        lambda w: np.sum(np.subtract(TABLE.y, w * TABLE.x[:2])),
+        lambda w: np.sum(w * XY + XY[["y", "x"]]),
+        lambda w: (w * TABLE.x) @ TABLE.y[::-1],
+        lambda w: (w * TABLE.x).median(),
+        lambda w: np.sum(np.cumsum(w * TABLE.gap)),
+    ],
+)
+def test_what_pandas_alone_can_do_is_refused(f):
+    with pytest.raises(mg.UnsupportedError, match=r"test_meaning\.py.*\.to_numpy\(\)"):
+        mg.grad(f)(1.5)
+
+
+def test_a_series_as_the_argument_has_its_labels():
+    p = pd.Series({"b": 2.0, "a": 3.0})
+    gradient, aux = mg.grad(lambda p: (p["a"] * p.b + p.var(), 2 * p), has_aux=True)(p)
+    assert gradient.tolist() == [2, 3] and aux.equals(2 * p)
+
+
+def test_arrays_with_arithmetic_of_their_own_are_refused():
+    class Readings(np.ma.MaskedArray):
+        pass
+
+    class Metres(np.ndarray):
+        def __array_ufunc__(self, *args, **kwargs):
+            return NotImplemented
+
+    for data in Readings([1.0, 1e6], mask=[False, True]), np.ones(2).view(Metres):
+        with pytest.raises(mg.UnsupportedError, match=type(data).__name__):
+            mg.grad(lambda w, data: np.sum(w * data))(1.0, data)
+
+
+def test_a_ufunc_is_not_known_by_its_name():
+    numba = pytest.importorskip("numba")
+
+    @numba.vectorize(["float64(float64)"])
+    def gamma(x):
+        return x**2
+
+    with pytest.raises(mg.UnsupportedError, match="gamma has no derivative"):
+        mg.grad(gamma.ufunc)(3.0)
+
+
+def test_a_node_that_outlives_its_transform_is_its_value():
+    kept = {"mean": np.zeros(2)}
+
+    def f(x):
+        large = np.ones(3) * x[0]
+        kept.update(large=weakref.ref(large._vertex.value), beta=x, total=np.sum(x + np.sum(large)))
+        kept["mean"] = 0.5 * kept["mean"] + x
+        return np.sum(x * kept["mean"])
+
+    gc.disable()
+    try:
+        assert mg.grad(f)(np.ones(2)).tolist() == [2, 2]
+        assert kept["large"]() is None
+    finally:
+        gc.enable()
+    assert mg.grad(f)(np.ones(2)).tolist() == [2.5, 2.5]  # the old mean is a constant
+    mean, total = kept["mean"], kept["total"]
+    for result in mean * 2, np.exp(mean), mean[:1], mean.T, np.zeros_like(mean), mean.copy():
+        assert type(result) is np.ndarray
+    assert type(pickle.loads(pickle.dumps(mean))) is np.ndarray
+    assert (float(total), str(mean), mean.tolist()) == (8, "[1.5 1.5]", [1.5, 1.5])
+    mean += 1
+    mean[0] = 0
+    assert np.asarray(mean).tolist() == [0, 2.5] and mean.tobytes() == np.r_[0, 2.5].tobytes()
+
+
+@pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="there is no timer to interrupt with")
+def test_interrupts_leave_nothing_behind():
+    before, step = np.geterr(), mg.grad(lambda x: x * x)
+    handler = signal.signal(signal.SIGALRM, signal.default_int_handler)
+    try:
+        for delay in np.random.default_rng(0).uniform(1e-5, 3e-4, 500):
+            try:
+                signal.setitimer(signal.ITIMER_REAL, delay)
+                for _ in range(10_000):
+                    step(1.0)
+                    np.sum(mg.variable([1.0]) * 2).backward()
+            except KeyboardInterrupt:
+                pass
+    finally:
+        signal.signal(signal.SIGALRM, handler)
+    with warnings.catch_warnings(record=True) as seen:
+        warnings.simplefilter("always")
+        mg.grad(np.sqrt)(0.0), mg.grad(np.sqrt)(0.0)
+    assert len(seen) == 2 and np.geterr() == before
+
+
+def test_objects_are_parameters():
+    @dataclasses.dataclass(frozen=True, slots=True)
+    class Layer:
+        W: np.ndarray
+        size: int = 2
+
+    class Model:
+        def __init__(self):
+            self.layers, self.rate, self.name = [Layer(np.ones(2))], 3.0, "small"
+            self.labels, self.itself = np.arange(2), self
+
+    def f(model):
+        assert model.itself is model and type(model.labels) is np.ndarray
+        model.cache = model.layers[0].W * model.rate
+        return np.sum(model.cache * model.labels)
+
+    model = Model()
+    found = mg.grad(f)(model)
+    assert type(found) is Model and not hasattr(model, "cache")
+    assert (found.layers[0].W.tolist(), found.layers[0].size) == ([0, 3], 2)
+    assert (found.rate, found.name) == (1, "small")
+
+
+@pytest.mark.parametrize(
+    ("slip", "pointer"),
+    [
+        (lambda p: p.data, r"node\.value"),
+        (lambda p: p.relu(), r"mg\.relu"),
+        (lambda p: p.detach(), "stop_gradient"),
+        (lambda p: p.item(), r"node\.value"),
+        (lambda p: setattr(p, "grad", 0), "no need to zero"),
+    ],
+)
+def test_habits_from_other_libraries_get_a_pointer(slip, pointer):
+    with pytest.raises((AttributeError, mg.UnsupportedError), match=pointer):
+        slip(mg.variable(1.0))
+
+
+def test_backward_again_after_an_update_warns():
+    w = mg.variable(3.0)
+    loss = w * w
+    loss.backward()
+    w.value -= 1
+    with pytest.warns(RuntimeWarning, match="Compute the loss again"):
+        loss.backward()
+    (w * w).backward()
+    assert w.grad == 4
