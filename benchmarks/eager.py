@@ -1,7 +1,7 @@
 """Time microgrid without compiling against the other eager libraries, and print a Markdown table.
 
 Each contender runs the same formula, on its own arrays and in its own process. Its numbers are
-checked against the complex-step derivative of the formula on plain NumPy before it is timed.
+checked against a central difference of the formula on plain NumPy before it is timed.
 """
 
 import gc
@@ -14,10 +14,8 @@ from typing import Any
 
 import numpy as np
 
-from .__main__ import microseconds, row
-from .case import Arrays, Function
-from .contenders import OURS, Call, torch_eager
-from .measure import best_time
+from microgrid.arraylike.dispatch import Function
+from microgrid.origins.notes import Call
 
 
 def logistic(xp: Any, w: Any, b: Any, X: Any, Y: Any) -> Any:
@@ -28,6 +26,15 @@ def logistic(xp: Any, w: Any, b: Any, X: Any, Y: Any) -> Any:
 def network(xp: Any, W1: Any, b1: Any, W2: Any, b2: Any, X: Any, Y: Any) -> Any:
     E = xp.exp(xp.tanh(X @ W1 + b1) @ W2 + b2)
     return -xp.sum(Y * xp.log(E / xp.sum(E, axis=1, keepdims=True))) / len(X)
+
+
+def relu_network(xp: Any, W1: Any, W2: Any, W3: Any, X: Any, Y: Any, zero: Any) -> Any:
+    H = xp.maximum(xp.maximum(X @ W1, zero) @ W2, zero)
+    return xp.mean((H @ W3 - Y) ** 2)
+
+
+def lasso(xp: Any, w: Any, X: Any, y: Any) -> Any:
+    return xp.mean((X @ w - y) ** 2) + 0.1 * xp.sum(xp.abs(w))
 
 
 def rosenbrock(xp: Any, x: Any) -> Any:
@@ -71,10 +78,27 @@ def digits() -> tuple[Arrays, Arrays]:
     return params, [rng.normal(size=(1797, 64)), np.eye(10)[rng.integers(10, size=1797)]]
 
 
+def blank_rows() -> tuple[Arrays, Arrays]:
+    """Every tenth example is all zeros, so each layer's ReLU is exactly at its kink there."""
+    normal = np.random.default_rng(0).normal
+    X = normal(size=(500, 32)) * (np.arange(500) % 10 > 0)[:, None]
+    params = [normal(size=shape) / 6 for shape in ((32, 32), (32, 32), (32, 1))]
+    return params, [X, normal(size=(500, 1)), np.zeros(1)]
+
+
+def sparse_weights() -> tuple[Arrays, Arrays]:
+    """Half of the weights are exactly 0."""
+    normal = np.random.default_rng(0).normal
+    return [normal(size=50) * (np.arange(50) % 2)], [normal(size=(200, 50)), normal(size=200)]
+
+
 CASES: dict[str, tuple[Function, Callable[[], tuple[Arrays, Arrays]]]] = {
     "logistic 2x100": (logistic, partial(examples, 2, 100)),
+    "logistic 30x569": (logistic, partial(examples, 30, 569)),
     "logistic 20x100,000": (logistic, partial(examples, 20, 100_000)),
     "network 64-32-10, 1,797 rows": (network, digits),
+    "ReLU network with exact zeros": (relu_network, blank_rows),
+    "L1 penalty with exact zeros": (lasso, sparse_weights),
     "Rosenbrock 1,000": (rosenbrock, lambda: ([np.linspace(-1, 1, 1000)], [])),
     "pendulum, 100 steps": (pendulum, lambda: ([1.0, 0.1], [])),
     "nodes: the lesson's graph": (lesson, lambda: ([5.0, 3.0, 2.0], [])),
@@ -151,13 +175,14 @@ def check(result: Any, f: Function, params: Arrays, data: Arrays) -> None:
     rng = np.random.default_rng(1)
     direction = [rng.normal(size=np.shape(each))[()] for each in params]
 
-    def at(step: complex) -> Any:
+    def at(step: float) -> Any:
         return f(np, *(x + step * d for x, d in zip(params, direction, strict=True)), *data)
 
     gradients = result[1] if isinstance(result[1], tuple | list) else [result[1]]
     slope = sum(np.vdot(np.asarray(g), d) for g, d in zip(gradients, direction, strict=True))
     np.testing.assert_allclose(float(result[0]), at(0), rtol=1e-12)
-    np.testing.assert_allclose(slope, at(1e-30j).imag / 1e-30, rtol=1e-9)
+    # Unlike a complex step, a central difference gives the mean of the two sides of a kink.
+    np.testing.assert_allclose(slope, (at(1e-7) - at(-1e-7)) / 2e-7, rtol=1e-6)
 
 
 def measure(contender: str) -> dict[str, float]:

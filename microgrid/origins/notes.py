@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 from weakref import ref
 
-from ..graph.arrays import Operand
+from ..graph.arrays import Operand, Settings
 from ..graph.vertex import Vertex
 from .sites import resolved
 
@@ -30,6 +31,7 @@ class Comparison(NamedTuple):
     side: int  # 1 for above, as with >=, or -1 for below
     other: Operand  # an older vertex, or plain numbers
     age: int
+    index: Settings | None  # where it was a slice of the vertex that was compared, as in `x[0] > 0`
 
 
 class Notes:
@@ -39,7 +41,7 @@ class Notes:
     written: Vertex | None = None  # the user's step, where this is its stable form
     bypassed = False  # whether a stable form goes around it
     forms: dict[str, ref[Vertex]] | None = None  # such as its logarithm, once worked out
-    comparisons: tuple[Comparison, ...] = ()  # the latest that the user made of it
+    comparisons: deque[Comparison] | None = None  # the latest that the user made of it
     call: Call | None = None  # the call that it is the result of
     seed: Operand = None  # what `backward` last started from, if it was called on this vertex
     first: Vertex | None = None  # for an updated variable: the vertex that holds its `.grad`

@@ -12,7 +12,7 @@ So a ReLU network or an L1 penalty is not looked at. At higher orders, any kink 
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from types import FrameType
 
@@ -21,12 +21,12 @@ import numpy as np
 from ..graph.arrays import Array, Operand, Rule, is_array, is_number, shape_of
 from ..graph.hooks import hooks
 from ..graph.level import Reverse
-from ..graph.node import Handle, detach
+from ..graph.node import Handle, detach, node_at
 from ..graph.operation import Operation
 from ..graph.vertex import Vertex, by_age, clock
 from ..ops.arithmetic import absolute, copysign, fabs, heaviside, hypot, power, sign, sqrt, sub
 from ..ops.factorisations import eigh, svd
-from ..ops.indexing import getitem
+from ..ops.indexing import getitem, setitem
 from ..ops.norms import norm
 from ..ops.reducing import reduce_max, reduce_min, restored
 from ..ops.selecting import fmax, fmin, maximum, minimum, relu
@@ -37,7 +37,7 @@ from ..origins.sites import is_library
 
 DEPTH = 8  # functions of one operand that are looked through, to see if two values are the same
 EQUAL_WITHIN = 1000  # units of rounding. Eigenvectors of values so close keep under 3 digits
-MOST_PARTNERS = 4  # comparisons or kinks of one value that are kept in mind
+MOST_PARTNERS = 4  # earlier kinks in the same value that each one is compared with
 
 
 def _tied_extremes(out: Array, x: Array, axis: tuple[int, ...], keepdims: bool) -> Array:
@@ -95,12 +95,14 @@ def note_comparison(
     if type(one) is not Vertex or (type(other) is Vertex and other.age < one.age):
         one, other, side = other, one, -side
     other = other if type(other) is Vertex else hooks.snapshot(detach(other))
+    # Nothing else may use this `x[0]`, so the note goes on `x`.
+    index = one.settings if _is_slice(one) and type(other) is not Vertex else None
+    noted = one.inputs[0] or one if index else one
+    notes = notes_of(noted)
     if one is not other:
-        notes = notes_of(one)
-        notes.comparisons = (
-            *notes.comparisons[1 - MOST_PARTNERS :],
-            Comparison(side, other, next(clock)),
-        )
+        # A variable outlives its graphs, so only its latest comparisons are kept.
+        notes.comparisons = notes.comparisons or deque(maxlen=2 * node_at(noted).size + 2)
+        notes.comparisons.append(Comparison(side, other, next(clock), index))
 
 
 def anywhere(masks: Iterable[Array]) -> bool:
@@ -128,8 +130,10 @@ def comparisons_beside(
 ) -> dict[Vertex, tuple[Vertex, Comparison]]:
     """For each of `kinks`, the nearest comparison of the same value, and the vertex compared."""
     nearest: dict[Hashable, tuple[int, Vertex, Comparison]] = {}
-    for vertex in vertices:
-        for comparison in vertex.notes.comparisons if vertex.notes else ():
+    for noted in vertices:
+        for comparison in (noted.notes and noted.notes.comparisons) or ():
+            index = comparison.index
+            vertex = getitem(node_at(noted), **index)._vertex if index else noted
             if _may_select(vertex, comparison, vertices):
                 both = type(comparison.other) is Vertex and comparison.other.active
                 values = [_pair(vertex, comparison.other)] if both else _values_under(vertex)
@@ -147,13 +151,12 @@ def comparisons_beside(
 def _may_select(vertex: Vertex, comparison: Comparison, vertices: list[Vertex]) -> bool:
     """Whether its result can have chosen between formulas, and was not just for an accuracy."""
     shape = shape_of(vertex.value)
+    later = (user for user in vertices if user.age < comparison.age)
     return not shape or any(
-        source is None
-        and shape_of(operand)
-        and (operand.shape == shape or not user.op.has_derivative(at))
-        for user in vertices
-        if user.age < comparison.age
-        for at, (source, operand) in enumerate(zip(user.inputs, user.operands, strict=True))
+        shape_of(operand) == shape or (shape_of(operand) and user.op in (getitem, setitem))
+        for user in later
+        for source, operand in zip(user.inputs, user.operands, strict=True)
+        if source is None
     )
 
 
@@ -208,5 +211,8 @@ def _pair(one: Vertex, other: Vertex) -> Hashable:
 
 def _identity(vertex: Vertex) -> Hashable:
     """Each `x[0]` makes a new vertex, but they are all one value."""
-    is_slice = vertex.op is getitem and len(vertex.inputs) == 1
-    return (vertex.inputs[0], repr(vertex.settings)) if is_slice else vertex
+    return (vertex.inputs[0], repr(vertex.settings)) if _is_slice(vertex) else vertex
+
+
+def _is_slice(vertex: Vertex) -> bool:
+    return vertex.op is getitem and len(vertex.inputs) == 1

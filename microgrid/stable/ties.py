@@ -83,7 +83,8 @@ def across_ties(
         return by_rule
     kinks = [vertex for vertex in vertices if vertex.op in KINKS and _varies(vertex)]
     try:
-        pins = _pins([each for each in kinks if each.op in ENTRYWISE], vertices)
+        entrywise = [each for each in kinks if each.op in ENTRYWISE]
+        pins = _pins(entrywise, vertices) if entrywise else {}
         by_rule = _like(by_rule, derive(_replay([root], 0, (0, 0), pins))) if pins else by_rule
         nested = any(vertex.op is by_side for vertex in vertices)
         if not (nested or anywhere(doubtful_ties(kinks, higher_order))):
