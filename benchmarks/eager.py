@@ -14,8 +14,10 @@ from typing import Any
 
 import numpy as np
 
-from microgrid.arraylike.dispatch import Function
-from microgrid.origins.notes import Call
+from .__main__ import microseconds, row
+from .case import Arrays, Function
+from .contenders import OURS, Call, torch_eager
+from .measure import best_time
 
 
 def logistic(xp: Any, w: Any, b: Any, X: Any, Y: Any) -> Any:
