@@ -214,6 +214,8 @@ class Labelled(np.lib.mixins.NDArrayOperatorsMixin):
         name = function.__name__
         handed_over = callable(getattr(np.ndarray, name, None)) and name not in ("dot", "copy")
         if handed_over and hasattr(self.__class__, name):
+            if args[0] is self and not carries_gradient(self.values):
+                return function(self._plain(), *args[1:], **kwargs)
             raise _refusal(f"np.{name}")
         return function(
             *_all_unlabelled(args), **{k: _all_unlabelled(v) for k, v in kwargs.items()}

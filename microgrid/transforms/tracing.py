@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from ..arraylike.labelled import is_labelled, with_labels
 from ..arraylike.node import Node, constant, variable
 from ..arraylike.operands import clean, refuse_chunks
 from ..graph.node import Handle, node_at
@@ -19,6 +20,7 @@ from ..origins.notes import label_of, name_of, notes_of
 from ..origins.sites import is_library
 from . import trees
 from .function import Argnums, checked_argnums, positions, require_function
+from .trees import Tree
 
 
 def trace(f: Callable[..., Any], *args: Any, argnums: Argnums = 0) -> Node:
@@ -40,27 +42,28 @@ def build(
     refuse_chunks(args, "Building a graph")
     frames: dict[FrameType, int] = {}
     variables: dict[int, list[Vertex]] = {position: [] for position in chosen}
-    given = []
+    given: list[Tree] = []
+    watched: list[_Watched] = []
     for position, (name, argument) in enumerate(zip(parameters(f, args), args, strict=True)):
         if position not in chosen and is_data_table(argument):
             argument = np.asarray(argument)
-        nodes = []
-        for path, leaf in trees.leaves(argument, (name,)):
+        nodes, objects = [], position in chosen
+        for path, leaf in trees.leaves(argument, (name,), objects):
             if position in chosen or _is_data(leaf):
                 make = variable if position in chosen else _data
                 vertex = (leaf if isinstance(leaf, Node) else make(leaf, trees.title(path)))._vertex
                 variables.get(position, []).append(vertex)
-                leaf = _Watched(vertex, frames, sys._getframe())
+                watched.append(_Watched(vertex, frames, sys._getframe()))
+                leaf = with_labels(watched[-1], tuple(leaf.axes) if is_labelled(leaf) else ())
             nodes.append(leaf)
-        given.append(trees.refill(argument, nodes))
+        given.append(trees.refill(argument, nodes, objects))
     try:
         result = clean(f(*given), "The function's result")
         root = (result if isinstance(result, Node) else constant(result))._vertex
         _name_after_locals(sorted(frames, key=frames.__getitem__))
     finally:
-        for leaf in trees.flatten(given):
-            if isinstance(leaf, _Watched):
-                leaf.top = None
+        for each in watched:
+            each.top = None
         frames.clear()
     return node_at(root), [vertex for position in chosen for vertex in variables[position]]
 
@@ -85,6 +88,7 @@ def _is_data(value: Any) -> bool:
     return isinstance(value, float | np.floating | Node) or (
         hasattr(value, "__array__")
         and np.ndim(value) > 0
+        and not (is_labelled(value) and np.ndim(value) > 1)  # each column has a dtype of its own
         and np.asarray(value).dtype.kind in "fiub"
     )
 

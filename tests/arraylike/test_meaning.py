@@ -226,3 +226,16 @@ def test_backward_again_after_an_update_warns():
         loss.backward()
     (w * w).backward()
     assert w.grad == 4
+
+
+def test_trace_keeps_labels_and_takes_objects():
+    @dataclasses.dataclass
+    class Line:
+        w: float
+
+    def f(line, x, table):
+        return (line.w * np.cumsum(x) - table.y).var() + x.median()
+
+    assert mg.trace(f, Line(1.5), TABLE.x, TABLE).value == pytest.approx(
+        f(Line(1.5), TABLE.x, TABLE)
+    )
