@@ -8,8 +8,10 @@ from typing import TypeAlias
 import numpy as np
 from numpy import ndarray
 
-from .arrays import Array, Operand, Rule, Shape, dtype_of, shape_of
+from .arrays import FLOAT64, Array, Operand, Rule, Shape, dtype_of, is_array, shape_of
 from .vertex import Vertex
+
+LONG_SUM = 256  # entries. A sum of fewer keeps nearly all its digits in any order
 
 Gradients: TypeAlias = dict[Vertex, Operand]
 # What the gradient of a vertex gives its input at a position, or None for nothing.
@@ -110,6 +112,15 @@ def unbroadcast(gradient: Array, shape: Shape) -> Array:
     """Sum over the axes along which an array of `shape` was repeated."""
     if not shape:
         return gradient.sum()
-    padded = (1,) * (gradient.ndim - len(shape)) + shape
-    axes = tuple(axis for axis, size in enumerate(padded) if size != gradient.shape[axis])
-    return np.sum(gradient, axes).reshape(shape)
+    extra = gradient.ndim - len(shape)
+    if extra:
+        gradient = _sum(gradient, tuple(range(extra)), keepdims=False)
+    axes = tuple(axis for axis, size in enumerate(shape) if size != gradient.shape[axis])
+    return _sum(gradient, axes, keepdims=True) if axes else gradient
+
+
+def _sum(gradient: Array, axes: tuple[int, ...], keepdims: bool) -> Array:
+    """NumPy adds rows one after another, so a long sum of them is taken in float64."""
+    if is_array(gradient) and gradient.dtype.char in "ef" and gradient.size > LONG_SUM:
+        return gradient.sum(axes, FLOAT64, keepdims=keepdims)
+    return gradient.sum(axis=axes, keepdims=keepdims)
