@@ -54,9 +54,7 @@ class Compiled(Wrapper):
         self._latest: Program | None = None
         self._reason = "it has not been called yet"
         self._credit = MOST_PROGRAMS * CALLS_PER_RECORDING
-        self._recorded: deque[object] = deque(
-            maxlen=8 * MOST_PROGRAMS
-        )  # for arrays of these shapes
+        self._recorded: deque[object] = deque(maxlen=8 * MOST_PROGRAMS)  # the arrays' shapes
         # One thread records while the others wait. A forked child must not wait for its parent's.
         self._locks: dict[int, threading.RLock] = defaultdict(threading.RLock)
 

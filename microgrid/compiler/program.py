@@ -37,11 +37,6 @@ _FOLDS = {"sum": "add", "max": "maximum", "min": "minimum"}
 Step = Vertex | list[Vertex]  # a call of NumPy, or the vertices of a kernel
 
 
-def has_numba() -> bool:
-    """Tests patch this to get generated NumPy. Emptying `backends.BACKENDS` does the same."""
-    return True
-
-
 @dataclass(eq=False, slots=True)
 class Program:
     """`run(args, kwargs)` gives the function's result, or a `Miss`."""
@@ -80,10 +75,8 @@ def build(
                 source.define("program"), f"{text}\n{source}", careful, True, False, None
             )
         finally:
-            inputs, recording.inputs = (
-                recording.inputs,
-                {},
-            )  # a cycle would keep the arguments alive
+            # A cycle would keep the arguments alive.
+            inputs, recording.inputs = recording.inputs, {}
         writer = _Writer(source, recording, inputs, result)
         writer.plan(worth_fusing([(each.value.shape, each.value.dtype) for each in inputs]))
         text = writer.write()
@@ -143,7 +136,7 @@ class _Writer:
 
     def plan(self, worth_fusing: bool) -> None:
         """Offer the recording to each back end in turn, and build kernels with the first taker."""
-        for backend in backends.BACKENDS if has_numba() else ():
+        for backend in backends.BACKENDS:
             try:
                 if backend.takes(self.vertices):
                     if worth_fusing:

@@ -28,6 +28,7 @@ from ..ops.products import flipped, matmul
 from ..ops.selecting import choose
 from ..ops.shape import broadcast, moved, shaped
 from ..origins.sites import here
+from ..stable.kinks import anywhere
 from . import trees
 
 
@@ -204,6 +205,9 @@ class Batching(Level):
 
     def is_finite(self, vertex: Vertex) -> bool:
         return is_finite(vertex.value.examples)
+
+    def is_nonzero(self, node: Array) -> bool:
+        return anywhere([self.examples(node) != 0])
 
     def reveal(self, vertex: Vertex) -> Operand:
         raise UnsupportedError(

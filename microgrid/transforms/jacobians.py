@@ -27,7 +27,6 @@ from .gradients import grad
 from .linear import (
     Pullback,
     by_transposing,
-    filled,
     joined,
     paired,
     parts,
@@ -90,8 +89,7 @@ def _jacobian(f: Function, args: Any, kwargs: Any, argnums: Argnums, has_aux: bo
         if shape_of(root.value) == () and len(outputs) == 1:
             blocks = [iter(run.gradients(root, fit(1.0, root.value)))]
         else:
-            matrix = jacobian_matrix(root, run.variables)
-            run.review(root, filled(root.value, 1), matrix)
+            matrix = run.derivatives(root, jacobian_matrix)
             bands = parts(matrix, outputs, 0, cast=False)
             blocks = [parts(band, run.variables, band.ndim - 1) for band in bands]
         found = trees.refill(result, (refilled(run, run.chosen, row) for row in blocks), True)

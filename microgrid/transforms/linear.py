@@ -75,8 +75,7 @@ def jvp(
         tangent = joined(paired(primals, tangents, "jvp"))
         result, aux = split_aux(f(*run.args), has_aux)
         outputs, root = roots(run, result)
-        rates = push_forward(root, run.variables, tangent)
-        run.review(root, filled(root.value, 1), rates)
+        rates = run.derivatives(root, lambda *graph: push_forward(*graph, tangent))
         value = refilled(run, result, (each.value for each in outputs))
         rate = refilled(run, result, parts(np.ravel(rates), outputs, 0))
         return (value, rate, trees.transform(run.plain, aux))[: 3 if has_aux else 2]

@@ -12,7 +12,7 @@ import numpy as np
 from ..arraylike.labelled import Labelled, is_labelled, with_labels
 from ..arraylike.node import Node
 from ..arraylike.operands import floating
-from ..graph.arrays import NO_SETTINGS, Array, Operand, is_array
+from ..graph.arrays import NO_SETTINGS, Array, Operand, dtype_of, is_array, shape_of
 from ..graph.backward import Gradients
 from ..graph.errors import UnsupportedError
 from ..graph.level import Reverse
@@ -141,14 +141,20 @@ class Run:
             self._warn(root, seed)
         return gradients
 
-    def review(self, root: Vertex, seed: Operand, derivatives: Array) -> None:
-        """Warn, as `gradients` does, about derivatives of `root` that were found another way."""
-        recording = recorder.get()
+    def derivatives(self, root: Vertex, take: Callable[[Vertex, list[Vertex]], Array]) -> Array:
+        """`take(root, variables)`, such as a Jacobian, with the same care as `gradients` takes."""
+
+        def again(copies: Copies) -> list[Operand]:
+            return [take(copies[root], [copies.get(each, each) for each in self.variables])]
+
+        vertices, recording = ancestors([root]), recorder.get()
+        (found,) = across_ties(root, vertices, [take(root, self.variables)], again)
         if recording is not None:
             recording.note(root, {}, True)
-            recording.require_finite(derivatives)
-        elif not (is_finite(derivatives) and is_finite(root.value)):
-            self._warn(root, seed)
+            recording.require_finite(found)
+        elif not (is_finite(found) and is_finite(root.value)):
+            self._warn(root, np.ones(shape_of(root.value), dtype_of(root.value))[()])
+        return found
 
     def _warn(self, root: Vertex, seed: Operand) -> None:
         """Nested transforms give one warning, from the first to meet the trouble."""
