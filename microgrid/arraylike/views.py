@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..graph.arrays import Array, Shape
+from ..graph.arrays import Array, Shape, shape_of
 from ..graph.errors import InputError
 from ..graph.node import Handle, concrete, detach, node_at
 from ..graph.vertex import Vertex
@@ -99,7 +99,7 @@ class View(Node):
         if vertex.op.name != "reshape":
             return True
         before = detach(vertex.operands[0])
-        arrays = _layouts(before.shape) if isinstance(before, Handle) else [np.asarray(before)]
+        arrays = _layouts(shape_of(before)) if isinstance(before, Handle) else [np.asarray(before)]
         if all(np.may_share_memory(move(array), array) for array in arrays):
             return True
         if not isinstance(before, Handle):

@@ -31,7 +31,7 @@ class Comparison(NamedTuple):
     side: int  # 1 for above, as with >=, or -1 for below
     other: Operand  # an older vertex, or plain numbers
     age: int
-    index: Settings | None  # where it was a slice of the vertex that was compared, as in `x[0] > 0`
+    part: Settings | None  # the index, where a slice of the vertex was compared, as in `x[0] > 0`
 
 
 class Notes:

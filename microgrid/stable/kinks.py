@@ -132,7 +132,7 @@ def comparisons_beside(
     nearest: dict[Hashable, tuple[int, Vertex, Comparison]] = {}
     for noted in vertices:
         for comparison in (noted.notes and noted.notes.comparisons) or ():
-            index = comparison.index
+            index = comparison.part
             vertex = getitem(node_at(noted), **index)._vertex if index else noted
             if _may_select(vertex, comparison, vertices):
                 both = type(comparison.other) is Vertex and comparison.other.active

@@ -7,6 +7,7 @@ the backward pass of that graph is the transposed map. So forward mode needs no 
 from __future__ import annotations
 
 import contextlib
+import functools
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -75,7 +76,7 @@ def jvp(
         tangent = joined(paired(primals, tangents, "jvp"))
         result, aux = split_aux(f(*run.args), has_aux)
         outputs, root = roots(run, result)
-        rates = run.derivatives(root, lambda *graph: push_forward(*graph, tangent))
+        rates = run.derivatives(root, functools.partial(push_forward, tangent=tangent))
         value = refilled(run, result, (each.value for each in outputs))
         rate = refilled(run, result, parts(np.ravel(rates), outputs, 0))
         return (value, rate, trees.transform(run.plain, aux))[: 3 if has_aux else 2]

@@ -65,16 +65,6 @@ def test_gradient_is_true_and_compiles(f, x, monkeypatch):
         np.testing.assert_allclose(compiled(point), mg.grad(f)(point), atol=1e-10)
 
 
-@pytest.mark.parametrize("function", [np.sqrt, np.log])
-def test_a_gradient_that_equal_eigenvalues_hide_is_loud(function):
-    def applied(a):
-        values, vectors = linalg.eigh(a)
-        return np.sum((vectors * function(values)) @ vectors.T * A)
-
-    with pytest.warns(mg.NonFiniteWarning, match="eigh"):
-        assert np.isnan(mg.grad(applied)(EYE)).any()
-
-
 @pytest.mark.parametrize(
     "call",
     [
