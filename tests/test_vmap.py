@@ -144,7 +144,6 @@ def test_what_is_not_finite():
     assert mg.jvp(lambda x: np.where(x > 0, np.sqrt(x), 0), (x,), (x,))[1].tolist() == [0, 1]
 
 
-@pytest.mark.xfail(reason="the search for where a NaN began cannot read a batched value")
 def test_a_nan_in_one_example_warns():
     with pytest.warns(mg.NonFiniteWarning, match="sqrt"):
         assert_array_equal(mg.vmap(mg.grad(np.sqrt))(np.array([-1.0, 4.0])), [np.nan, 0.25])
