@@ -9,6 +9,7 @@ from types import FrameType
 from typing import Any
 
 import numpy as np
+from numpy import ndarray
 
 from ..graph.arrays import FLOAT64, NO_SETTINGS, Array, Operand, is_array, shape_of
 from ..graph.errors import InputError, UnsupportedError
@@ -39,7 +40,7 @@ def _arithmetic(
         level = own.level
         if kind is Node and (theirs := other._vertex).level is level:
             y = theirs.value
-        elif kind is float or kind is int or (kind is np.ndarray and other.dtype is FLOAT64):
+        elif kind is float or kind is int or (kind is ndarray and other.dtype is FLOAT64):
             theirs, y = None, other
         else:  # other data, which may need cleaning, or a node of another level
             result = call_ufunc(ufunc, (other, self) if reflected else (self, other), _frame(1))

@@ -10,6 +10,7 @@ import mmap
 import weakref
 
 import numpy as np
+from numpy import ndarray
 
 from ..graph.arrays import Array
 
@@ -17,8 +18,8 @@ from ..graph.arrays import Array
 SHARE_ABOVE = 1 << 16
 
 # The large copies that some graph still uses: by the memory they were taken from, and by their id.
-_by_source: weakref.WeakValueDictionary[object, np.ndarray] = weakref.WeakValueDictionary()
-_by_id: weakref.WeakValueDictionary[int, np.ndarray] = weakref.WeakValueDictionary()
+_by_source: weakref.WeakValueDictionary[object, ndarray] = weakref.WeakValueDictionary()
+_by_id: weakref.WeakValueDictionary[int, ndarray] = weakref.WeakValueDictionary()
 
 
 def snapshot(array: Array) -> Array:
@@ -26,7 +27,7 @@ def snapshot(array: Array) -> Array:
 
     A loop that uses one large array many times holds a single copy of it.
     """
-    if type(array) is not np.ndarray:
+    if type(array) is not ndarray:
         return array  # a scalar
     if array.nbytes <= SHARE_ABOVE:
         return array.copy("K")
@@ -42,20 +43,20 @@ def snapshot(array: Array) -> Array:
     return copy
 
 
-def _cannot_change(array: np.ndarray) -> bool:
+def _cannot_change(array: ndarray) -> bool:
     """Whether its memory is one of our copies, or is read-only for all, as a mapped file can be."""
     owner: object = array
-    while isinstance(owner, np.ndarray) and owner.base is not None:
+    while isinstance(owner, ndarray) and owner.base is not None:
         owner = owner.base
     return id(owner) in _by_id or (type(owner) in (bytes, mmap.mmap) and memoryview(owner).readonly)  # type: ignore[arg-type]
 
 
-def _distinct(array: np.ndarray) -> np.ndarray:
+def _distinct(array: ndarray) -> ndarray:
     """A broadcast array, without its repeats."""
     return array[tuple(slice(None if stride else 1) for stride in array.strides)]
 
 
-def _same_bits(one: np.ndarray, other: np.ndarray) -> bool:
+def _same_bits(one: ndarray, other: ndarray) -> bool:
     """Unlike `==`, this tells 0.0 from -0.0, and finds NaN equal to itself."""
     bits = f"u{one.itemsize}" if one.itemsize <= 8 else f"V{one.itemsize}"
     return np.array_equal(one.view(bits), other.view(bits))

@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import TypeAlias
 
-import numpy as np
-from numpy import ndarray
+from numpy import float64, ndarray
 
 from .arrays import FLOAT64, Array, Operand, Rule, Shape, dtype_of, is_array, shape_of
 from .vertex import Vertex
@@ -98,14 +97,14 @@ def backward(
 
 def fit(gradient: Operand, value: Operand) -> Operand:
     """Give a gradient the shape and dtype of its value. This is where broadcasting is undone."""
-    if type(gradient) is np.float64 and type(value) is float:
+    if type(gradient) is float64 and type(value) is float:
         return float(gradient)
     shape, dtype = shape_of(value), dtype_of(value)
     if shape_of(gradient) != shape:
         gradient = unbroadcast(gradient, shape)
     if dtype_of(gradient) != dtype:
         gradient = dtype.type(gradient) if type(gradient) is float else gradient.astype(dtype)
-    return float(gradient) if type(gradient) is np.float64 else gradient
+    return float(gradient) if type(gradient) is float64 else gradient
 
 
 def unbroadcast(gradient: Array, shape: Shape) -> Array:

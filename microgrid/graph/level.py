@@ -13,7 +13,7 @@ from types import FrameType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy import ndarray
+from numpy import float64, ndarray
 
 from .arrays import NO_SETTINGS, Array, Operand, Settings
 from .hooks import hooks
@@ -74,7 +74,7 @@ class Level:
 
     def type_of(self, vertex: Vertex) -> type:
         """The type that the value has in a plain call."""
-        return np.ndarray if vertex.value.shape else vertex.value.dtype.type
+        return ndarray if vertex.value.shape else vertex.value.dtype.type
 
 
 class Reverse(Level):
@@ -98,6 +98,9 @@ class Reverse(Level):
         if self.finished or not op.derivatives:  # there is no gradient to follow
             hooks.observe(self, op, operands, frame)
             return op.apply([self.lower(each) for each in operands], settings, frame)
+        # Take each operand apart, into the vertex that it comes from and its value. On the way, see
+        # if any depends on a variable (active), is a node of an outer level (nested), has another
+        # dtype than the rest (mixed), or comes from an operation that has stable forms (triggered).
         inputs: tuple[Vertex | None, ...] = ()
         values, dtype, triggers = [], None, hooks.triggers.get(op, ())
         active = nested = mixed = triggered = False
@@ -110,15 +113,13 @@ class Reverse(Level):
                     value = source.value
                     active, triggered = active or source.active, triggered or source.op in triggers
                     if type(value) is float:
-                        value = np.float64(value)  # unlike a float, it does not adopt a float32
+                        value = float64(value)  # unlike a float, it does not adopt a float32
                     elif type(value) is not ndarray:
                         nested = nested or isinstance(value, Handle)
                 else:  # of an outer level. A handle of its own is out of reach of later writes
                     source, value, nested = None, node_at(value._vertex), True
-                mixed, dtype = (
-                    mixed or (dtype is not None and value.dtype is not dtype),
-                    value.dtype,
-                )
+                if value.dtype is not dtype:
+                    mixed, dtype = dtype is not None, value.dtype
             inputs += (source,)
             values.append(value)
         if mixed and op.promotes:
@@ -131,7 +132,7 @@ class Reverse(Level):
         value = op.apply(values, settings, frame) if nested else op.compute(values, settings)
         if type(value) is not ndarray or not value.ndim:
             value = value[()] if type(value) is ndarray else value
-            value = float(value) if type(value) is np.float64 else value
+            value = float(value) if type(value) is float64 else value
         vertex.value = value
         if self.tape is not None:
             self.tape.append(vertex)
@@ -171,10 +172,10 @@ class Reverse(Level):
         if not isinstance(operand, Handle) or operand._vertex.level is not self:
             return operand
         value = operand._vertex.value
-        return np.float64(value) if type(value) is float else value
+        return float64(value) if type(value) is float else value
 
     def constant(self, value: Operand) -> Array:
-        value = float(value) if type(value) is np.float64 else value
+        value = float(value) if type(value) is float64 else value
         return node_at(Vertex(CONSTANT, (), (), NO_SETTINGS, value, self, False, None))
 
     def detach(self, node: Handle) -> Array:
@@ -184,7 +185,7 @@ class Reverse(Level):
         return (vertex.active and not self.finished) or carries_gradient(vertex.value)
 
     def type_of(self, vertex: Vertex) -> type:
-        return np.float64 if type(vertex.value) is float else vertex.value.__class__
+        return float64 if type(vertex.value) is float else vertex.value.__class__
 
 
 def _promote(op: Operation, values: list[Operand]) -> None:

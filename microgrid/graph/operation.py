@@ -10,6 +10,7 @@ from types import FrameType
 from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy import ndarray
 
 from .arrays import FLOAT64, Array, Operand, Rule, Settings
 from .hooks import hooks
@@ -58,7 +59,7 @@ class Operation:
         level = None
         for operand in operands:
             kind = type(operand)
-            if kind in NUMBERS or (kind is np.ndarray and operand.dtype in REAL_DTYPES):
+            if kind in NUMBERS or (kind is ndarray and operand.dtype in REAL_DTYPES):
                 continue
             if not isinstance(operand, Handle):
                 cleaned = [hooks.clean(each, self.name) for each in operands]

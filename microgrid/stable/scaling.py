@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..graph.arrays import Array, Operand, dtype_of, is_number, shape_of
+from ..graph.arrays import Array, Operand, Rule, dtype_of, is_number, shape_of
 from ..graph.node import Handle, detach, is_finite, node_at
 from ..graph.operation import Operation
 from ..graph.vertex import Vertex, ancestors
@@ -34,8 +34,16 @@ from .matching import MOVES, base_of, bypass, once, operand_of
 # The positive functions whose logarithms are rows of the table.
 EXPONENTIALS = frozenset({exp, exp2, sigmoid, softmax, softplus, ndtr, cosh})
 _ROUTING = MOVES | {choose, concatenate, stack, setitem}  # they act on both parts alike
-_ARITHMETIC = frozenset({mul, div, power, sqrt, neg, positive, add, sub, reduce_sum, prod, matmul})
-FOLLOWED = _ROUTING | _ARITHMETIC
+# What these do to the exponents, as they act on the mantissas.
+_EXPONENTS: dict[Operation, Rule] = {
+    mul: add,
+    div: sub,
+    power: mul,
+    neg: positive,
+    positive: positive,
+}
+_EXPONENTS |= {sqrt: lambda exponent: exponent / 2, prod: lambda exponent: np.sum(exponent, -1)}
+FOLLOWED = _ROUTING | {add, sub, reduce_sum, matmul, *_EXPONENTS}
 NEARBY = 24  # vertices that are searched for an exponential, so that the search costs little
 
 # The identity. No rule looks through it, so what is behind it is not rewritten again.
@@ -106,9 +114,8 @@ def _is_scaled(vertex: Vertex, position: int) -> bool:
 def _scaled(x: Array) -> Scaled:
     """`x` in two parts. Each vertex under it is done once, the oldest first, with no recursion."""
     known: dict[Vertex, Scaled] = {}
-    for vertex in reversed(
-        ancestors([x._vertex], lambda each: () if _recall(each) else _followed_inputs(each))
-    ):
+    under = ancestors([x._vertex], lambda each: () if _recall(each) else _followed_inputs(each))
+    for vertex in reversed(under):
         known[vertex] = _recall(vertex) or _remember(vertex, _combined(vertex, known))
     return known[x._vertex]
 
@@ -136,39 +143,29 @@ def _combined(vertex: Vertex, known: dict[Vertex, Scaled]) -> Scaled:
     if op is expm1:
         bypass(vertex)
         u = operand_of(vertex, 0)
-        return _sum(
-            [Scaled(np.ones((), u.dtype), u), Scaled(-np.ones((), u.dtype), np.zeros((), u.dtype))]
-        )
+        return _sum([Scaled(np.ones((), u.dtype), u), _split(-1, u.dtype)])
     if not _followed_inputs(vertex):
         return _split(whole)
     bypass(vertex)
-    operands = [
-        known[source]
-        if source in known and _is_scaled(vertex, at)
-        else _split(operand_of(vertex, at), whole.dtype)
-        if _is_scaled(vertex, at)
-        else Scaled(*[operand_of(vertex, at)] * 2)
-        for at, source in enumerate(vertex.inputs)
-    ]
-    (mantissas, exponents), x = zip(*operands, strict=True), operands[0]
+
+    def parts(position: int) -> Scaled:
+        source, operand = vertex.inputs[position], operand_of(vertex, position)
+        if not _is_scaled(vertex, position):
+            return Scaled(operand, operand)  # both parts take the same index or power
+        return known[source] if source else _split(operand, whole.dtype)
+
+    operands = [parts(position) for position in range(len(vertex.inputs))]
+    x, y = operands[0], operands[-1]
+    mantissas, exponents = zip(*operands, strict=True)
     if op in _ROUTING:
         return Scaled(op(*mantissas, **vertex.settings), op(*exponents, **vertex.settings))
     if op is add or op is sub:
-        y = operands[1]
         return _sum([x, y if op is add else Scaled(-y.mantissa, y.exponent)])
     if op is reduce_sum:
         return _total(x, **vertex.settings)
     if op is matmul:
-        return _product(*operands)
-    if op is mul or op is div:
-        exponent = (add if op is mul else sub)(*exponents)
-    else:
-        exponent = (
-            np.sum(x.exponent, -1)
-            if op is prod
-            else x.exponent * (0.5 if op is sqrt else exponents[1] if op is power else 1)
-        )
-    return Scaled(unmatched(op(*mantissas)), exponent)
+        return _product(x, y)
+    return Scaled(unmatched(op(*mantissas)), _EXPONENTS[op](*exponents))
 
 
 def _split(x: Operand, dtype: np.dtype | None = None) -> Scaled:
