@@ -14,8 +14,8 @@ from numpy import ndarray
 
 from ..graph.arrays import Array
 
-# Bytes. Looking for an earlier copy takes a few microseconds, as copying this much does.
-SHARE_ABOVE = 1 << 16
+# Bytes. Looking for an earlier copy takes about ten microseconds, as copying this much does.
+SHARE_ABOVE = 1 << 18
 
 # The large copies that some graph still uses: by the memory they were taken from, and by their id.
 _by_source: weakref.WeakValueDictionary[object, ndarray] = weakref.WeakValueDictionary()

@@ -136,7 +136,9 @@ class Reverse(Level):
         vertex.value = value
         if self.tape is not None:
             self.tape.append(vertex)
-        return node_at(vertex)
+        node = hooks.node_type()  # `node_at`, without the call
+        node._vertex = vertex
+        return node
 
     def apply_to_floats(
         self,

@@ -36,11 +36,16 @@ _WITH_A_NUMBER: dict[Operation, dict[tuple[int, float | None], Link]] = {
 }
 
 
-def spellings(link: Link) -> set[Operation]:
-    """The operations that can be this link."""
-    found = {op for op, links in _WITH_A_NUMBER.items() if link in links.values()}
-    found |= {mul} if link == SQUARE else {exp2, power} if link is exp else set()
-    return found | {link} if isinstance(link, Operation) else found
+def spellings(link: Link) -> set[tuple[Operation, int]]:
+    """The operations that can be this link, each with the position of the operand `x`."""
+    found = {
+        (op, 1 - plain)
+        for op, links in _WITH_A_NUMBER.items()
+        for (plain, _), each in links.items()
+        if each == link
+    }
+    found |= {(mul, 0)} if link == SQUARE else {(exp2, 0), (power, 1)} if link is exp else set()
+    return found | {(link, 0)} if isinstance(link, Operation) else found
 
 
 def link_of(vertex: Vertex) -> tuple[Link | None, Vertex | None]:

@@ -23,7 +23,7 @@ from ..graph.hooks import hooks
 from ..graph.level import Reverse
 from ..graph.node import Handle, detach, node_at
 from ..graph.operation import Operation
-from ..graph.vertex import Vertex, by_age, clock
+from ..graph.vertex import Vertex, clock
 from ..ops.arithmetic import absolute, copysign, fabs, heaviside, hypot, power, sign, sqrt, sub
 from ..ops.factorisations import eigh, svd
 from ..ops.indexing import getitem, setitem
@@ -141,7 +141,7 @@ def comparisons_beside(
                     if value not in nearest or depth < nearest[value][0]:
                         nearest[value] = depth, vertex, comparison
     found = {}
-    for kink in kinks if nearest else ():
+    for kink in (each for each in kinks if nearest and each.op in ENTRYWISE):
         value = next((each for each in _values_in(kink) if each in nearest), None)
         if value is not None:
             found[kink] = nearest[value][1:]
@@ -161,9 +161,12 @@ def _may_select(vertex: Vertex, comparison: Comparison, vertices: list[Vertex]) 
 
 
 def doubtful_ties(kinks: list[Vertex], higher_order: bool) -> Iterator[Array]:
-    """Masks of the entries at which the usual rule may be wrong, comparisons apart."""
+    """Masks of the entries at which the usual rule may be wrong, comparisons apart.
+
+    `kinks` has the newest first.
+    """
     seen: dict[Hashable, list[Vertex]] = defaultdict(list)
-    for kink in sorted(kinks, key=by_age, reverse=True):
+    for kink in reversed(kinks):
         if higher_order or (kink.op in SPECTRAL and kink.settings.get("used", True)):
             yield at_kink(kink)
         elif kink.op in ENTRYWISE and len(kinks) > 1:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections import defaultdict
 
@@ -24,37 +25,32 @@ _BASES = {log2: 2, log10: 10}
 ROUNDING = 4  # units in the last place that a form may be off by, for each unit of its exponent
 
 
-def _index() -> dict[Operation, dict[Operation, list[Rule]]]:
-    """For an operation and one of its inputs' operations, the rules to try if no chain fits."""
-    index: dict[Operation, dict[Operation, list[Rule]]] = defaultdict(lambda: defaultdict(list))
+def _index() -> dict[Operation, dict[tuple[int, Operation], list[Rule]]]:
+    """By operation, and by an input's position and operation: the rules to try if no chain fits."""
+    index: dict[Operation, dict[tuple[int, Operation], list[Rule]]] = defaultdict(dict)
     for outer, inner, *_ in CHAINS.forms:
-        for op in spellings(outer):
-            index[op].update({each: [] for each in spellings(inner)})
-    for op, inners, rule in RULES:
-        for each in inners:
-            index[op][each].append(rule)
-    index |= dict.fromkeys(_BASES, index[log])
-    return {op: dict(rules) for op, rules in index.items()}
+        for (op, position), (each, _) in itertools.product(spellings(outer), spellings(inner)):
+            index[op][position, each] = []
+    for op, place, inners, rule in RULES:
+        for key in itertools.product((0, 1) if place is None else (place,), inners):
+            index[op].setdefault(key, []).append(rule)
+    return dict(index) | dict.fromkeys(_BASES, index[log])
 
 
 _INDEX = _index()
-_ORDER = {rule: at for at, (_, _, rule) in enumerate(RULES)}
-TRIGGERS = {op: MOVES.union(rules) for op, rules in _INDEX.items()}
+_ORDER = {rule: at for at, (*_, rule) in enumerate(RULES)}
+TRIGGERS = {op: MOVES.union(inner for _, inner in rules) for op, rules in _INDEX.items()}
 
 
 def stabilise(step: Vertex) -> Vertex | None:
     """A stable form of `step`, which has not been computed yet, or None if the table has none."""
     index, rules = _INDEX[step.op], None
-    for source in step.inputs:
+    for position, source in enumerate(step.inputs):
         moves = 0
         while source is not None and source.op in MOVES and moves < MOST_MOVES:
             source, moves = source.inputs[0], moves + 1
-        if source is not None and source.op in index:
-            rules = (
-                index[source.op]
-                if rules is None
-                else sorted({*rules, *index[source.op]}, key=_ORDER.__getitem__)
-            )
+        if source is not None and (found := index.get((position, source.op))) is not None:
+            rules = found if rules is None else sorted({*rules, *found}, key=_ORDER.__getitem__)
     if rules is None:
         return None
     result = CHAINS.stable_form(step, log if step.op in _BASES else None)

@@ -212,6 +212,11 @@ def _times_log(x: Operand, y: Operand) -> Array:
     return None
 
 
+def _times_log_of_rest(y: Operand, x: Operand) -> Array:
+    """`xlog1py(y, -p)`."""
+    return y * log1p(x) if Match(Match(x, neg)[0], *_PROBABILITIES) else None
+
+
 def _by_piece(function: Callable[[Operand], Array], x: Operand) -> Array:
     """`function` of each piece, where `x` joins or chooses among probabilities."""
     found = Match(x, *_JOINS)
@@ -253,38 +258,33 @@ _LOGARITHMS = log, log1p, log2, log10, log_softmax, scaling.log_of_scaled
 _PROBABILITIES = sigmoid, softmax, ndtr
 _EXP = exp, exp2, power
 
-# An operation, the operations of its inputs that call for a look, and the rule. The first to give
-# a form is taken.
-RULES: list[tuple[Operation, tuple[Operation, ...], Rule]] = [
-    (div, (add,), _over_one_plus_exp),
-    (div, (sub,), _tanh_of_two),
-    (div, _EXP, sums.share),
-    (div, (*_EXP, add, reduce_sum, cosh), scaling.quotient),
-    (sub, (logsumexp,), sums.log_share),
-    (sub, (sigmoid, ndtr), _between),
+# An operation, the position of an input (None for any), the operations of that input which call for
+# a look, and the rule. The first to give a form is taken.
+RULES: list[tuple[Operation, int | None, tuple[Operation, ...], Rule]] = [
+    (div, 1, (add,), _over_one_plus_exp),
+    (div, 0, (sub,), _tanh_of_two),
+    (div, 0, _EXP, sums.share),
+    (div, 1, (*_EXP, add, reduce_sum, cosh), scaling.quotient),
+    (sub, None, (logsumexp,), sums.log_share),
+    (sub, 0, (sigmoid, ndtr), _between),
     (
         sub,
+        1,
         _JOINS,
         lambda x, y: _by_piece(_one_minus, y) if type(x) in (int, float) and x == 1 else None,
     ),
-    (mul, _LOGARITHMS, _times_log),
-    (power, (*_PROBABILITIES, exp, add, sub, choose), _power),
-    (sqrt, (*_PROBABILITIES, sub), lambda x: _power(x, 0.5)),
-    (log, (softmax,), sums.log_of_softmax),
-    (log, (reduce_sum, add, div), sums.log_of_total),
-    (log, _JOINS, lambda x: _by_piece(_log, x)),
-    (log, tuple(scaling.FOLLOWED - MOVES), scaling.logarithm),
-    (log1p, (reduce_sum, add, div), sums.log_of_one_plus_total),
-    (log1p, (neg,), sums.log_of_rest),
+    (mul, None, _LOGARITHMS, _times_log),
+    (power, 0, (*_PROBABILITIES, exp, add, sub, choose), _power),
+    (sqrt, 0, (*_PROBABILITIES, sub), lambda x: _power(x, 0.5)),
+    (log, 0, (softmax,), sums.log_of_softmax),
+    (log, 0, (reduce_sum, add, div), sums.log_of_total),
+    (log, 0, _JOINS, lambda x: _by_piece(_log, x)),
+    (log, 0, tuple(scaling.FOLLOWED - MOVES), scaling.logarithm),
+    (log1p, 0, (reduce_sum, add, div), sums.log_of_one_plus_total),
+    (log1p, 0, (neg,), sums.log_of_rest),
     # SciPy's safe spellings have a value at a probability of 0, but no slope.
-    (entr, _PROBABILITIES, lambda p: neg(p * log(p))),
-    (xlogy, _PROBABILITIES, lambda y, p: y * log(p) if Match(p, *_PROBABILITIES) else None),
-    (
-        xlog1py,
-        (neg,),
-        lambda y, x: (
-            y * log1p(x) if Match(Match(x, neg) and Match(x, neg)[0], *_PROBABILITIES) else None
-        ),
-    ),
-    (rel_entr, _PROBABILITIES, lambda p, q: p * log(p / q) if Match(q, *_PROBABILITIES) else None),
+    (entr, 0, _PROBABILITIES, lambda p: neg(p * log(p))),
+    (xlogy, 1, _PROBABILITIES, lambda y, p: y * log(p)),
+    (xlog1py, 1, (neg,), _times_log_of_rest),
+    (rel_entr, 1, _PROBABILITIES, lambda p, q: p * log(p / q)),
 ]

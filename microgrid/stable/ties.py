@@ -58,6 +58,7 @@ by_side = Operation(
     inline=True,
 )
 _AT_FIRST_ORDER = frozenset({*ENTRYWISE, *SPECTRAL, by_side})
+_AT_ANY_ORDER = frozenset({*KINKS, by_side})
 _op_of = attrgetter("op")
 
 Copies = dict[Vertex, Vertex]  # each vertex of a graph, and the one that stands for it in a replay
@@ -79,14 +80,15 @@ def across_ties(
     `vertices` holds all of its graph, and `derive` takes the same derivatives of a replay.
     """
     higher_order = carries_gradient(root.value)
-    if not higher_order and _AT_FIRST_ORDER.isdisjoint(map(_op_of, vertices)):
+    suspects = _AT_ANY_ORDER if higher_order else _AT_FIRST_ORDER
+    kinks = [vertex for vertex in vertices if vertex.op in suspects]
+    if not kinks:
         return by_rule
-    kinks = [vertex for vertex in vertices if vertex.op in KINKS and _varies(vertex)]
+    nested = by_side in map(_op_of, kinks)
+    kinks = [vertex for vertex in kinks if vertex.op is not by_side and _varies(vertex)]
     try:
-        entrywise = [each for each in kinks if each.op in ENTRYWISE]
-        pins = _pins(entrywise, vertices) if entrywise else {}
+        pins = _pins(kinks, vertices)
         by_rule = _like(by_rule, derive(_replay([root], 0, (0, 0), pins))) if pins else by_rule
-        nested = any(vertex.op is by_side for vertex in vertices)
         if not (nested or anywhere(doubtful_ties(kinks, higher_order))):
             return by_rule
         tied = anywhere(at_kink(kink) for kink in kinks if kink.op in SPECTRAL)
@@ -134,6 +136,8 @@ def _pins(kinks: list[Vertex], vertices: list[Vertex]) -> dict[Vertex, Pin]:
     Python has already followed that side's formula, so the other side's slope is of no use.
     """
     beside = comparisons_beside(kinks, vertices)
+    if not beside:
+        return {}
     tied = {kink: at_kink(kink) & (gap(*beside[kink]) == 0) for kink in beside}
     if not anywhere(tied.values()):
         return {}
