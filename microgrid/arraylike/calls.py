@@ -8,47 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from ..graph.arrays import NO_SETTINGS, Array, DType, Operand, dtype_of, shape_of
+from ..graph.arrays import NO_SETTINGS, DType, dtype_of, shape_of
 from ..graph.errors import UnsupportedError
 from ..graph.node import Handle, carries_gradient, detach, node_at
-from ..graph.operation import NUMBERS, Operation
+from ..graph.operation import Operation
 from ..graph.vertex import clock
 from ..origins.ground import GROUND
 from ..origins.notes import Call, notes_of
 from ..origins.sites import here
 from .dispatch import FUNCTIONS, VIEWS, explain_call, implementation_of, no_derivative, title
 from .labelled import Labelled, apply_labelled, is_labelled
-from .operands import holds_nodes, other_arithmetic, refuse_chunks
-
-# The types whose arithmetic is known to be NumPy's. Each class of node adds itself.
-ORDINARY: set[type] = {*NUMBERS, np.ndarray}
-
-
-def call_ufunc(ufunc: np.ufunc, operands: tuple[Operand, ...], frame: FrameType) -> Array:
-    """Run our version of a ufunc, or of its operator, called from `frame`."""
-    op = FUNCTIONS.get(ufunc)
-    if len(operands) == 1 and type(op) is Operation and isinstance(operands[0], Handle):
-        vertex, result = operands[0]._vertex, None
-        if type(vertex.value) is float and op.scalar and not vertex.level.finished:
-            result = vertex.level.apply_to_floats(op, vertex, None, (vertex.value,), frame)  # type: ignore[attr-defined]
-        return vertex.level.apply(op, operands, NO_SETTINGS, frame) if result is None else result
-    for operand in operands:
-        if type(operand) in ORDINARY or isinstance(operand, Handle):
-            continue
-        if is_labelled(operand):
-            return apply_labelled(ufunc, operands, NO_SETTINGS)
-        if _overrides_ufuncs(operand):
-            refuse_chunks(operand, title(ufunc))
-            raise other_arithmetic(operand, title(ufunc))
-    if type(op) is Operation:
-        return op.apply(operands, NO_SETTINGS, frame)
-    return call(ufunc, operands, NO_SETTINGS, frame)
-
-
-def _overrides_ufuncs(value: object) -> bool:
-    """Whether it is like xarray's arrays, which line up by name, or like those that have units."""
-    own = getattr(type(value), "__array_ufunc__", np.ndarray.__array_ufunc__)
-    return own is not np.ndarray.__array_ufunc__ and not hasattr(value, "__pandas_priority__")
+from .operands import holds_nodes
 
 
 def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], frame: FrameType) -> Any:

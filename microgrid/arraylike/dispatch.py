@@ -19,6 +19,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 # Our version of each function, filled by `ops`. One of scipy.special's goes by its name until it
 # is first called, so that SciPy need not be imported.
 FUNCTIONS: dict[Any, Any] = {}
+SIMPLE: dict[np.ufunc, Operation] = {}  # the ufuncs whose records have a form for floats
 VIEWS: set[Any] = set()  # the versions whose result shares its argument's memory
 
 
@@ -27,6 +28,8 @@ def implements(*functions: Any, view: bool = False) -> Callable[[Function], Func
 
     def register(implementation: Function) -> Function:
         FUNCTIONS.update(dict.fromkeys(functions, implementation))
+        if getattr(implementation, "scalar", None):
+            SIMPLE.update(dict.fromkeys(functions, implementation))
         if view:
             VIEWS.add(implementation)
         return implementation

@@ -17,9 +17,10 @@ from ..graph.node import Handle, carries_gradient, concrete, detach, node_at
 from ..origins.ground import GROUND
 from ..origins.notes import name_of, notes_of
 from ..origins.sites import here
-from .calls import ORDINARY, call, call_on_constants, call_ufunc, check_cast, in_place_of
+from .calls import call, call_on_constants, check_cast, in_place_of
 from .dispatch import FUNCTIONS
 from .operands import clean
+from .operators import binary, call_ufunc, call_unary
 from .references import count_in, may_rebind
 from .ufuncs import by_method, with_keywords
 
@@ -30,16 +31,13 @@ _frame = sys._getframe
 _NUMPYS_METHODS = vars(sys.modules["numpy._core._methods"])
 
 
-def _ufunc(ufunc: np.ufunc, reflected: bool = False) -> Callable[..., Any]:
-    def operator(*operands: Operand) -> Array:
-        return call_ufunc(ufunc, operands[::-1] if reflected else operands, _frame(1))
-
-    return operator
+def _unary(ufunc: np.ufunc) -> Callable[..., Any]:
+    return lambda self: call_unary(ufunc, self, _frame(1))
 
 
 def _in_place(ufunc: np.ufunc) -> Callable[[Any, Operand], Array]:
     def operator(self: ArrayLike, other: Operand) -> Array:
-        return self._updated(call_ufunc(ufunc, (self, other), _frame(1)))
+        return self._updated(binary(ufunc)(self, other, _frame(1)))
 
     return operator
 
@@ -65,9 +63,6 @@ class ArrayLike(Handle):
 
     __slots__ = ()
     _is_view = False
-
-    def __init_subclass__(cls) -> None:
-        ORDINARY.add(cls)
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
@@ -160,20 +155,27 @@ class ArrayLike(Handle):
     def __iter__(self) -> Iterator[Node]:
         return (self[row] for row in range(len(self)))
 
-    __mod__, __rmod__ = _ufunc(np.remainder), _ufunc(np.remainder, True)
-    __floordiv__, __rfloordiv__ = _ufunc(np.floor_divide), _ufunc(np.floor_divide, True)
-    __matmul__, __rmatmul__ = _ufunc(np.matmul), _ufunc(np.matmul, True)
+    __add__, __radd__ = binary(np.add), binary(np.add, True)
+    __sub__, __rsub__ = binary(np.subtract), binary(np.subtract, True)
+    __mul__, __rmul__ = binary(np.multiply), binary(np.multiply, True)
+    __truediv__, __rtruediv__ = binary(np.divide), binary(np.divide, True)
+    __pow__, __rpow__ = binary(np.power), binary(np.power, True)
+    __iadd__, __isub__ = _in_place(np.add), _in_place(np.subtract)
+    __imul__, __itruediv__ = _in_place(np.multiply), _in_place(np.divide)
+    __mod__, __rmod__ = binary(np.remainder), binary(np.remainder, True)
+    __floordiv__, __rfloordiv__ = binary(np.floor_divide), binary(np.floor_divide, True)
+    __matmul__, __rmatmul__ = binary(np.matmul), binary(np.matmul, True)
     __ipow__, __imod__ = _in_place(np.power), _in_place(np.remainder)
     __ifloordiv__, __imatmul__ = _in_place(np.floor_divide), _in_place(np.matmul)
-    __neg__, __pos__, __abs__ = _ufunc(np.negative), _ufunc(np.positive), _ufunc(np.absolute)
-    __lt__, __le__ = _ufunc(np.less), _ufunc(np.less_equal)
-    __gt__, __ge__ = _ufunc(np.greater), _ufunc(np.greater_equal)
-    __eq__, __ne__ = _ufunc(np.equal), _ufunc(np.not_equal)
-    __and__ = __rand__ = _ufunc(np.bitwise_and)
-    __or__ = __ror__ = _ufunc(np.bitwise_or)
-    __xor__ = __rxor__ = _ufunc(np.bitwise_xor)
+    __neg__, __pos__, __abs__ = _unary(np.negative), _unary(np.positive), _unary(np.absolute)
+    __lt__, __le__ = binary(np.less), binary(np.less_equal)
+    __gt__, __ge__ = binary(np.greater), binary(np.greater_equal)
+    __eq__, __ne__ = binary(np.equal), binary(np.not_equal)
+    __and__ = __rand__ = binary(np.bitwise_and)
+    __or__ = __ror__ = binary(np.bitwise_or)
+    __xor__ = __rxor__ = binary(np.bitwise_xor)
     __iand__, __ior__ = _in_place(np.bitwise_and), _in_place(np.bitwise_or)
-    __ixor__, __invert__ = _in_place(np.bitwise_xor), _ufunc(np.invert)
+    __ixor__, __invert__ = _in_place(np.bitwise_xor), _unary(np.invert)
     sum, mean, prod = _method(np.sum), _method(np.mean), _method(np.prod)
     max, min, var, std = _method(np.max), _method(np.min), _method(np.var), _method(np.std)
     cumsum, cumprod, trace = _method(np.cumsum), _method(np.cumprod), _method(np.trace)
@@ -194,8 +196,8 @@ class ArrayLike(Handle):
     argmax, argmin, argsort = _method(np.argmax), _method(np.argmin), _method(np.argsort)
     searchsorted, argpartition = _method(np.searchsorted), _method(np.argpartition)
     sort, partition = _reordering(np.sort), _reordering(np.partition)
-    __lshift__, __rlshift__ = _ufunc(np.left_shift), _ufunc(np.left_shift, True)
-    __rshift__, __rrshift__ = _ufunc(np.right_shift), _ufunc(np.right_shift, True)
+    __lshift__, __rlshift__ = binary(np.left_shift), binary(np.left_shift, True)
+    __rshift__, __rrshift__ = binary(np.right_shift), binary(np.right_shift, True)
 
     def __divmod__(self, other: Any) -> tuple[Any, Any]:
         return np.floor_divide(self, other), np.remainder(self, other)
@@ -258,6 +260,11 @@ class ArrayLike(Handle):
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **kwargs: Any) -> Any:
         if method != "__call__":
             return by_method(ufunc, method, inputs, kwargs)
+        if not kwargs and len(inputs) == 1:
+            return call_unary(ufunc, self, _frame(1))
+        if not kwargs and len(inputs) == 2:
+            reflected = inputs[0] is not self
+            return binary(ufunc, reflected)(self, inputs[not reflected], _frame(1))
         if not kwargs:
             return call_ufunc(ufunc, inputs, _frame(1))
         if "out" in kwargs and type(kwargs["out"][0]) is np.ndarray:

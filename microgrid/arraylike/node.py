@@ -4,14 +4,12 @@ from __future__ import annotations
 
 import math
 import sys
-from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
 import numpy as np
-from numpy import ndarray
 
-from ..graph.arrays import FLOAT64, NO_SETTINGS, Array, Operand, is_array, shape_of
+from ..graph.arrays import NO_SETTINGS, Array, Operand, is_array, shape_of
 from ..graph.errors import InputError, UnsupportedError
 from ..graph.node import carries_gradient, concrete, detach, node_at
 from ..graph.operation import CONSTANT, VARIABLE, Operation
@@ -20,44 +18,13 @@ from ..origins.ground import GROUND, set_grads
 from ..origins.notes import Call, as_written, call_of, name_of, notes_of, vertices_in
 from ..origins.quiet import quietly
 from ..origins.sites import here, locate
-from .calls import call, call_ufunc
-from .dispatch import FUNCTIONS
+from .calls import call
 from .leaves import is_settable, own, updated
 from .methods import ArrayLike
 from .operands import floating
 from .references import is_only_in
 
 _frame = sys._getframe
-
-
-def _arithmetic(
-    ufunc: np.ufunc, reflected: bool = False, in_place: bool = False
-) -> Callable[..., Any]:
-    """One of the commonest operators, which goes straight to its level where that is clear."""
-
-    def operator(self: Node, other: Operand) -> Array:
-        op, own, kind = FUNCTIONS[ufunc], self._vertex, type(other)
-        level = own.level
-        if kind is Node and (theirs := other._vertex).level is level:
-            y = theirs.value
-        elif kind is float or kind is int or (kind is ndarray and other.dtype is FLOAT64):
-            theirs, y = None, other
-        else:  # other data, which may need cleaning, or a node of another level
-            result = call_ufunc(ufunc, (other, self) if reflected else (self, other), _frame(1))
-            return self._updated(result) if in_place else result
-        x, result = own.value, None
-        if type(x) is float and (type(y) is float or type(y) is int) and not level.finished:
-            if reflected:
-                result = level.apply_to_floats(op, theirs, own, (y, x), _frame(1))  # type: ignore[attr-defined]
-            else:
-                result = level.apply_to_floats(op, own, theirs, (x, y), _frame(1))  # type: ignore[attr-defined]
-        if result is None:
-            result = level.apply(
-                op, (other, self) if reflected else (self, other), NO_SETTINGS, _frame(1)
-            )
-        return self._updated(result) if in_place else result
-
-    return operator
 
 
 class Node(ArrayLike):
@@ -134,15 +101,6 @@ class Node(ArrayLike):
                 f"backward() cannot run inside mg.grad ({here()}). Return the node instead."
             )
         quietly(set_grads, root, starting_gradient(root.value, seed))
-
-    __add__, __radd__ = _arithmetic(np.add), _arithmetic(np.add, reflected=True)
-    __sub__, __rsub__ = _arithmetic(np.subtract), _arithmetic(np.subtract, reflected=True)
-    __mul__, __rmul__ = _arithmetic(np.multiply), _arithmetic(np.multiply, reflected=True)
-    __truediv__, __rtruediv__ = _arithmetic(np.divide), _arithmetic(np.divide, reflected=True)
-    __pow__, __rpow__ = _arithmetic(np.power), _arithmetic(np.power, reflected=True)
-    __iadd__, __isub__ = _arithmetic(np.add, in_place=True), _arithmetic(np.subtract, in_place=True)
-    __imul__ = _arithmetic(np.multiply, in_place=True)
-    __itruediv__ = _arithmetic(np.divide, in_place=True)
 
     def __deepcopy__(self, memo: object = None) -> Array:
         """A copy passes its gradient back to the original. A leaf's does until its value is set."""

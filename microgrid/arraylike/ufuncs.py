@@ -14,9 +14,10 @@ from ..graph.arrays import Array, dtype_of
 from ..graph.errors import InputError, UnsupportedError
 from ..graph.node import Handle, carries_gradient, node_at
 from ..origins.sites import here
-from .calls import call, call_on_constants, call_ufunc, write_out
+from .calls import call, call_on_constants, write_out
 from .dispatch import FUNCTIONS, explain_call, implementation_of, no_derivative, title
 from .operands import as_array
+from .operators import call_ufunc
 
 _REDUCTIONS: dict[Any, Any] = {np.add: np.sum, np.multiply: np.prod, np.maximum: np.max}
 _REDUCTIONS |= {np.minimum: np.min, np.logical_and: np.all, np.logical_or: np.any}

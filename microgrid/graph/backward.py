@@ -18,42 +18,45 @@ Share: TypeAlias = Callable[[Vertex, int, Operand], Operand]
 
 
 class SparseSum:
-    """A gradient whose terms are mostly zeros, as that of `x[i]` is.
+    """A gradient whose terms are mostly zeros, as those of `x[i]` are.
 
     Adding to it only collects terms, so that a loop over `x[i]` takes linear time.
+    `add_up(pieces, dense)` gives the sum once it is needed.
     """
 
-    __slots__ = ()
+    __slots__ = ("add_up", "dense", "pieces")
+    __array_ufunc__ = None  # so that an array leaves `+` to this
+
+    def __init__(self, add_up: Rule, piece: object) -> None:
+        self.add_up, self.pieces, self.dense = add_up, [piece], None
 
     def __add__(self, term: Operand) -> SparseSum:
-        raise NotImplementedError
+        if type(term) is SparseSum:
+            self.pieces += term.pieces
+        else:
+            self.dense = term if self.dense is None else self.dense + term
+        return self
 
-    def total(self) -> Array:
-        """The sum, as an ordinary array."""
-        raise NotImplementedError
+    __radd__ = __add__
 
 
 def local_share(vertex: Vertex, position: int, g: Operand) -> Operand:
     """The vector-Jacobian product: what `g`, the gradient of `vertex`, gives one of its inputs."""
-    op, operands, value = vertex.op, vertex.operands, vertex.inputs[position].value  # type: ignore[union-attr]
-    if op.scalar is not None:  # as `op.derive` does it, in the forms that Python calls fastest
+    op, operands = vertex.op, vertex.operands
+    value = vertex.inputs[position].value  # type: ignore[union-attr]
+    if op.scalar is not None:  # `op.derive`, in the form that Python calls fastest
         rule: Rule = op.derivatives[position]  # type: ignore[assignment]
         if len(operands) == 2:
             share = rule(g, vertex.value, operands[0], operands[1])
         else:
             share = rule(g, vertex.value, operands[0])
-    elif op.sparse is not None:
+    elif op.sparse:
         return op.sparse(g, vertex.value, *operands, **vertex.settings)
     elif op.has_derivative(position):
         share = op.derive(vertex, position, g)
     else:
         return None
-    kind = type(share)
-    fits = kind is type(value) and (
-        kind is float
-        or (kind is ndarray and share.shape == value.shape and share.dtype is value.dtype)
-    )
-    return share if fits else fit(share, value)
+    return share if type(share) is float and type(value) is float else fit(share, value)
 
 
 def backward(
@@ -73,23 +76,16 @@ def backward(
         g = gradients.get(vertex)
         if g is None:  # the result does not depend on it
             continue
-        if type(g) is not float and issubclass(type(g), SparseSum):
-            g = gradients[vertex] = g.total()
+        if type(g) is SparseSum:
+            g = gradients[vertex] = g.add_up(g.pieces, g.dense)
         position = -1
         for source in vertex.inputs:
             position += 1  # `enumerate` would be a tenth of a scalar's whole cost
             if source is None or not source.active:
                 continue
             share = share_of(vertex, position, g)
-            if share is None:
-                continue
-            total = gradients.get(source)
-            if total is None:
-                gradients[source] = share
-            elif type(share) is not float and issubclass(type(share), SparseSum):
-                gradients[source] = share + total
-            else:  # a value that is used twice adds up its shares
-                gradients[source] = total + share
+            if share is not None:  # a value that is used twice adds up its shares
+                gradients[source] = gradients[source] + share if source in gradients else share
         if vertex.inputs and not keep:
             del gradients[vertex]
     return gradients
@@ -97,7 +93,10 @@ def backward(
 
 def fit(gradient: Operand, value: Operand) -> Operand:
     """Give a gradient the shape and dtype of its value. This is where broadcasting is undone."""
-    if type(gradient) is float64 and type(value) is float:
+    if type(gradient) is type(value) is ndarray:
+        if gradient.shape == value.shape and gradient.dtype is value.dtype:
+            return gradient
+    elif type(gradient) is float64 and type(value) is float:
         return float(gradient)
     shape, dtype = shape_of(value), dtype_of(value)
     if shape_of(gradient) != shape:

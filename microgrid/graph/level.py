@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy import float64, ndarray
 
-from .arrays import NO_SETTINGS, Array, Operand, Settings
+from .arrays import NO_SETTINGS, Array, Operand, Rule, Settings
 from .hooks import hooks
 from .node import Handle, carries_gradient, detach, is_finite, is_weak, node_at
 from .operation import CONSTANT, Operation
@@ -136,36 +136,35 @@ class Reverse(Level):
         vertex.value = value
         if self.tape is not None:
             self.tape.append(vertex)
-        node = hooks.node_type()  # `node_at`, without the call
-        node._vertex = vertex
-        return node
+        return node_at(vertex)
 
-    def apply_to_floats(
+    def apply_directly(
         self,
         op: Operation,
-        left: Vertex | None,
-        right: Vertex | None,
-        values: tuple[float, ...],
+        compute: Rule,
+        inputs: tuple[Vertex | None, ...],
+        values: tuple[Operand, ...],
         frame: FrameType,
     ) -> Array:
-        """`apply`'s short cut for one or two Python floats, which are far quicker than NumPy's.
+        """`apply`'s short cut, for one or two operands that the caller has taken apart already.
 
-        It gives None where NumPy must step in, to give inf or NaN.
+        They are Python floats, for which `compute` is `op.scalar`, or arrays of one dtype. It gives
+        None if that fails, for `apply` to give inf or NaN, or to explain the error.
         """
-        try:
-            value = op.scalar(*values)  # type: ignore[misc]
-        except (ArithmeticError, ValueError):
-            return None
-        inputs = (left, right) if len(values) == 2 else (left,)
-        left, right = left or right, right or left
-        active = left.active or right.active  # type: ignore[union-attr]
-        vertex = Vertex(op, inputs, values, NO_SETTINGS, value, self, active, self.locate(frame))
+        first: Vertex = inputs[0] or inputs[1]  # type: ignore[assignment]
+        last = inputs[-1] or first
+        active, site = first.active or last.active, self.locate(frame)
+        vertex = Vertex(op, inputs, values, NO_SETTINGS, None, self, active, site)
         triggers = hooks.triggers.get(op, ())
-        if (left.op in triggers or right.op in triggers) and (stable := hooks.stabilise(vertex)):  # type: ignore[union-attr]
+        if (first.op in triggers or last.op in triggers) and (stable := hooks.stabilise(vertex)):
             return node_at(stable)
+        try:
+            vertex.value = compute(*values)
+        except (ArithmeticError, ValueError, TypeError):
+            return None
         if self.tape is not None:
             self.tape.append(vertex)
-        node = hooks.node_type()
+        node = hooks.node_type()  # `node_at`, without the call
         node._vertex = vertex
         return node
 

@@ -9,6 +9,7 @@ from __future__ import annotations
 import itertools
 import math
 import operator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -91,42 +92,24 @@ def _scatter(g: Array, *arrays: Array, key: Key, shape: Shape) -> Array:
     return total
 
 
-class Scattered(SparseSum):
-    """The gradient of an array that was indexed: a piece for each index, and its other shares."""
-
-    __slots__ = ("array", "dense", "pieces")
-
-    def __init__(self, array: Array, g: Operand, arrays: tuple[Array, ...], key: Key) -> None:
-        self.array, self.pieces, self.dense = array, [(g, arrays, key)], None
-
-    def __add__(self, term: Operand) -> Scattered:
-        if type(term) is not Scattered:
-            self.dense = term if self.dense is None else self.dense + term
-            return self
-        large, small = (self, term) if len(self.pieces) >= len(term.pieces) else (term, self)
-        large.pieces += small.pieces
-        return large if small.dense is None else large + small.dense
-
-    def total(self) -> Array:
-        shape, pieces, total = shape_of(self.array), self.pieces, self.dense
-        parts = [total, *(each for g, arrays, _ in pieces for each in (g, *arrays))]
-        if shape and not any(isinstance(part, Handle) for part in parts):
-            xp = namespace(self.array)
-            total = xp.zeros(shape, self.array.dtype) if total is None else xp.array(total)
-            for g, arrays, key in pieces:
-                _add_into(total, g, *arrays, key=key)
-            return total
-        if len(pieces) > FEW_PIECES and all(_can_join(*piece) for piece in pieces):
-            places = np.arange(self.array.size).reshape(shape)
-            flat = [np.ravel(places[whole(key, arrays)]) for _, arrays, key in pieces]
-            index = np.unravel_index(np.concatenate(flat), shape)
-            pieces = [
-                (np.concatenate([g for g, _, _ in pieces], None), index, (ARRAY,) * len(index))
-            ]
+def _add_up(x: Array, pieces: list[tuple[Operand, Any, Key]], total: Array) -> Array:
+    """The gradient of `x`, from a piece for each time it was indexed and the rest in `total`."""
+    shape = shape_of(x)
+    parts = [total, *[each for g, arrays, _ in pieces for each in (g, *arrays)]]
+    if shape and not any(map(isinstance, parts, itertools.repeat(Handle))):
+        total = namespace(x).zeros(shape, x.dtype) if total is None else namespace(x).array(total)
         for g, arrays, key in pieces:
-            share = fit(scatter(g, *arrays, key=key, shape=shape), self.array)
-            total = share if total is None else total + share
+            _add_into(total, g, *arrays, key=key)
         return total
+    if len(pieces) > FEW_PIECES and all(_can_join(*piece) for piece in pieces):
+        places = np.arange(x.size).reshape(shape)
+        flat = [np.ravel(places[whole(key, arrays)]) for _, arrays, key in pieces]
+        index = np.unravel_index(np.concatenate(flat), shape)
+        pieces = [(np.concatenate([g for g, _, _ in pieces], None), index, (ARRAY,) * len(index))]
+    for g, arrays, key in pieces:
+        share = fit(scatter(g, *arrays, key=key, shape=shape), x)
+        total = share if total is None else total + share
+    return total
 
 
 def _can_join(g: Operand, arrays: tuple[Array, ...], key: Key) -> bool:
@@ -142,7 +125,7 @@ getitem = Operation(
     (lambda g, out, x, *arrays, key: scatter(g, *arrays, key=key, shape=x.shape),),
     selects=True,
     promotes=False,
-    sparse=lambda g, out, x, *arrays, key: Scattered(x, g, arrays, key),
+    sparse=lambda g, out, x, *arrays, key: SparseSum(partial(_add_up, x), (g, arrays, key)),
     axes=reading,
 )
 scatter: Operation = Operation(

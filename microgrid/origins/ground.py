@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from operator import attrgetter
 from types import FrameType
 
 import numpy as np
@@ -32,6 +33,7 @@ class Ground(Reverse):
 
 
 GROUND = Ground(0, locate)
+_notes = attrgetter("notes")  # most vertices have none, and this finds that out quickly
 
 
 def all_gradients(root: Vertex, seed: Operand) -> Gradients:
@@ -51,10 +53,8 @@ def _differentiate(root: Vertex, seed: Operand, vertices: list[Vertex]) -> tuple
     if (corrected := GROUND.across_ties(root, vertices, by_rule, again)) is not by_rule:
         gradients = dict(zip(gradients, corrected, strict=True))
         finite = all(is_finite(g) for vertex, g in gradients.items() if not vertex.inputs)
-    for vertex in vertices:
-        if vertex.notes and vertex.notes.written:
-            _fill_bypassed(root, gradients)
-            break
+    if any(map(_notes, vertices)) and any(as_written(each) is not each for each in vertices):
+        _fill_bypassed(root, gradients)
     return gradients, finite
 
 
@@ -94,16 +94,13 @@ def set_grads(root: Vertex, seed: Operand) -> None:
     gradients, finite = _differentiate(root, seed, vertices) if root.active else ({}, True)
     if root.active and not (finite and is_finite(root.value)):
         report(root, seed)
-    updated = []
-    for vertex in vertices:
-        if vertex.active and vertex not in gradients:  # it is behind a stop_gradient
-            gradients[vertex] = np.zeros_like(vertex.value)
-        if vertex.notes and vertex.active and not vertex.inputs:
-            updated.append(vertex)
     for vertex, gradient in gradients.items():
         vertex.grad = gradient
-    if updated:
-        _gather_updates(root, updated)
+    for vertex in vertices if len(gradients) < len(vertices) else ():
+        if vertex.active and vertex not in gradients:  # it is behind a stop_gradient
+            vertex.grad = np.zeros_like(vertex.value)
+    if any(map(_notes, vertices)):
+        _gather_updates(root, [v for v in vertices if v.notes and v.active and not v.inputs])
     notes_of(root).seed = seed
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from math import isfinite
 
 import numpy as np
 
@@ -37,12 +36,8 @@ def differentiate(
 
 
 def _variables_are_finite(gradients: Gradients) -> bool:
-    for vertex, gradient in gradients.items():
-        if (
-            not vertex.inputs
-            and not (type(gradient) is float and isfinite(gradient))
-            and not is_finite(gradient)
-        ):
+    for vertex in gradients:
+        if not vertex.inputs and not is_finite(gradients[vertex]):
             return False
     return True
 

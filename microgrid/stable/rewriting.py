@@ -81,9 +81,9 @@ def _in_place_of(step: Vertex, result: Array) -> Vertex:
 
 def _has_another_base(step: Vertex) -> bool:
     """Whether a power such as `2 ** z` is an input of `step`, or an input of one."""
-    for source in step.inputs:
-        for each in (source, *source.inputs) if source is not None else ():
-            if each is not None and each.op in _POWERS and base_of(each):
+    for source in filter(None, step.inputs):
+        for each in source, *source.inputs:
+            if each and each.op in _POWERS and base_of(each):
                 return True
     return False
 

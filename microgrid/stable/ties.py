@@ -81,9 +81,9 @@ def across_ties(
     """
     higher_order = carries_gradient(root.value)
     suspects = _AT_ANY_ORDER if higher_order else _AT_FIRST_ORDER
-    kinks = [vertex for vertex in vertices if vertex.op in suspects]
-    if not kinks:
+    if suspects.isdisjoint(map(_op_of, vertices)):
         return by_rule
+    kinks = [vertex for vertex in vertices if vertex.op in suspects]
     nested = by_side in map(_op_of, kinks)
     kinks = [vertex for vertex in kinks if vertex.op is not by_side and _varies(vertex)]
     try:

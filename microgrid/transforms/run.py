@@ -84,7 +84,7 @@ class Run:
         value = floating(given, "Differentiation")
         if is_array(value):
             value = value.copy("K")
-        elif type(value) is not float and is_weak(value):  # as a variable, a Python float is a float64
+        elif is_weak(value):  # as a variable, a Python float is a float64
             name, value = name_of(value._vertex), value.astype(np.float64)
             notes_of(value._vertex).label = name
         elif isinstance(value, Handle):
