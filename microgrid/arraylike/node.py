@@ -130,7 +130,10 @@ class Node(ArrayLike):
     def __repr__(self) -> str:
         if self._vertex.level.finished:
             return repr(detach(self))
-        parts = [np.array2string(np.asarray(concrete(self)), separator=", ", prefix="Node(")]
+        try:
+            parts = [np.array2string(np.asarray(concrete(self)), separator=", ", prefix="Node(")]
+        except UnsupportedError:  # under vmap it has no single value
+            parts = [f"<shape {self.shape}, for each example>"]
         if self.name is not None:
             parts.append(f"name={self.name!r}")
         if self.grad is not None and not self.shape:

@@ -37,6 +37,9 @@ _FACTORISATIONS: list[Any] = [np.linalg.eigh, np.linalg.svd, np.linalg.qr]
 EighResult, SVDResult, QRResult = (type(function(np.eye(1))) for function in _FACTORISATIONS)
 
 
+MARGIN = 100  # times the rounding in a gradient. What is smaller than that counts as 0
+
+
 def _cholesky_slope(g: Array, factor: Array, a: Array) -> Array:
     inverse = inv(factor)
     middle = symmetrised(flipped(factor) @ np.where(in_lower(a), g, 0)) / 2
@@ -66,12 +69,12 @@ def _quotient(top: Array, bottom: Array, vanishes: Array, noise: Array) -> Array
     return top * np.where(vanishes, 0, 1 / np.where(vanishes, 1, bottom))
 
 
-def _in_own_basis(values: Array, g: Array, turns: Array, noise: Array, used: Any) -> Array:
+def _in_own_basis(values: Array, g: Array, turns: Array, noise: Array) -> Array:
     """A symmetric matrix's gradient in its eigenbasis, from those of its eigenvalues and vectors.
 
     `values` and their gradient `g` are rows, and `turns` is `vectors.T @ their gradient`. Equal
-    values share their gradient. Their vectors are any basis of a subspace, so where those are
-    `used` the result is NaN if it depends on that basis or on how the values would part.
+    values share their gradient. Their vectors are any basis of a subspace, so the result is NaN if
+    it depends on that basis. Where the function is smooth all the same, stable/ties.py mends that.
     """
     gaps = values - flipped(values)
     tied = np.abs(gaps) <= _noise(values)
@@ -79,10 +82,7 @@ def _in_own_basis(values: Array, g: Array, turns: Array, noise: Array, used: Any
     shared = np.sum(np.where(equal, g, 0), -1, keepdims=True)
     shared = shared / np.sum(equal.astype(gaps.dtype), -1, keepdims=True)
     between = _quotient((turns - flipped(turns)) / 2, gaps, tied, noise)
-    unknown = tied & (np.abs(turns) > noise) & ((g != 0) | (flipped(g) != 0))
-    uneven = np.abs(g - flipped(g)) > _noise(g) / math.sqrt(epsilon(g))
-    unknown = unknown | (uneven & ((tied & (noise > 0)) | (equal & used)))
-    return np.where(on_diagonal(gaps), shared, np.where(unknown, np.nan, between))
+    return np.where(on_diagonal(gaps), shared, between)
 
 
 def _eigh(a: Array, triangle: Any, used: bool) -> Array:
@@ -93,11 +93,12 @@ def _eigh(a: Array, triangle: Any, used: bool) -> Array:
 def _eigh_slope(g: Array, out: Array, a: Array, triangle: str, used: bool) -> Array:
     vectors = out[..., 1:, :]
     turns = flipped(vectors) @ g[..., 1:, :]
-    middle = _in_own_basis(out[..., :1, :], g[..., :1, :], turns, 100 * _noise(turns), used)
+    middle = _in_own_basis(out[..., :1, :], g[..., :1, :], turns, MARGIN * _noise(turns))
     share = onto_lower(vectors @ middle @ flipped(vectors))
     return share if triangle == "L" else flipped(share)
 
 
+# `used` says whether the vectors are, and not only the values.
 eigh = Operation("eigh", _eigh, (_eigh_slope,), axes=stacked([2], lambda a, **_: (a[0] + 1, a[0])))
 
 
@@ -126,7 +127,7 @@ def _unpacked(packed: Array, *shapes: tuple[int, int]) -> list[Array]:
     return parts
 
 
-def _svd(a: Array, full: bool, hermitian: bool) -> Array:
+def _svd(a: Array, full: bool, hermitian: bool, used: bool) -> Array:
     u, s, vh = np.linalg.svd(a, full, True, hermitian)
     return _packed(u, s[..., None, :], vh)
 
@@ -141,7 +142,7 @@ def _svd_parts(packed: Array, a: Array, full: bool) -> list[Array]:
     return _unpacked(packed, *_svd_shapes(a.shape, full))
 
 
-def _svd_slope(g: Array, out: Array, a: Array, full: bool, hermitian: bool) -> Array:
+def _svd_slope(g: Array, out: Array, a: Array, full: bool, **settings: bool) -> Array:
     (u, s, vh), (du, ds, dvh) = _svd_parts(out, a, full), _svd_parts(g, a, full)
     if a.shape[-2] >= a.shape[-1]:
         return _tall_svd_slope(u, s, flipped(vh), du, ds, flipped(dvh))
@@ -150,11 +151,11 @@ def _svd_slope(g: Array, out: Array, a: Array, full: bool, hermitian: bool) -> A
 
 def _tall_svd_slope(u: Array, s: Array, v: Array, du: Array, ds: Array, dv: Array) -> Array:
     m, k = u.shape[-2], s.shape[-1]
-    noise = 100 * (_noise(du) + _noise(dv))
+    noise = MARGIN * (_noise(du) + _noise(dv))
     (u, rest), (du, drest) = ((x[..., :k], x[..., k:]) for x in (u, du))
     left, right, zero = flipped(u) @ du, flipped(v) @ dv, s <= _noise(s)
     spin = (left - right - flipped(left - right)) / 2
-    middle = _in_own_basis(s, np.where((s == 0) & (noise == 0), 0, ds), left + right, noise, False)
+    middle = _in_own_basis(s, np.where((s == 0) & (noise == 0), 0, ds), left + right, noise)
     share = u @ (middle + _quotient(spin, s + flipped(s), zero & flipped(zero), noise))
     if m > k:
         outside = du - u @ left
@@ -165,7 +166,7 @@ def _tall_svd_slope(u: Array, s: Array, v: Array, du: Array, ds: Array, dv: Arra
             matters = np.sum(np.abs(turns - flipped(turns)) > noise, (-2, -1), keepdims=True)
             outside = np.where(matters > 0, np.nan, outside)
         # A value of 0 has any vector outside the others', and hides how that would turn.
-        outside = np.where(zero & (noise > 0) & (np.abs(ds) > 100 * _noise(ds)), np.nan, outside)
+        outside = np.where(zero & (noise > 0) & (np.abs(ds) > MARGIN * _noise(ds)), np.nan, outside)
         share = share + _quotient(outside, s, zero, noise)
     return share @ flipped(v)
 
@@ -174,7 +175,7 @@ svd = Operation(
     "svd",
     _svd,
     (_svd_slope,),
-    axes=stacked([2], lambda a, full, hermitian: (sum(m * n for m, n in _svd_shapes(a, full)),)),
+    axes=stacked([2], lambda a, full, **_: (sum(m * n for m, n in _svd_shapes(a, full)),)),
 )
 
 
@@ -184,7 +185,9 @@ def np_svd(
 ) -> Array:
     a = symmetrised(as_matrices(a)) if hermitian else as_matrices(a, square=False)
     full = bool(full_matrices and compute_uv)
-    u, s, vh = _svd_parts(svd(a, full=full, hermitian=bool(hermitian)), a, full)
+    u, s, vh = _svd_parts(
+        svd(a, full=full, hermitian=bool(hermitian), used=bool(compute_uv)), a, full
+    )
     return SVDResult(u, s[..., 0, :], vh) if compute_uv else s[..., 0, :]
 
 

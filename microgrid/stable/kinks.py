@@ -36,7 +36,8 @@ from ..origins.notes import Comparison, notes_of
 from ..origins.sites import is_library
 
 DEPTH = 8  # functions of one operand that are looked through, to see if two values are the same
-EQUAL_WITHIN = 1000  # units of rounding. Eigenvectors of values so close keep under 3 digits
+EQUAL_WITHIN = 1000  # units of rounding in the largest eigenvalue, to which the others are known
+CLOSE_POWER = 0.6  # of the rounding. Eigenvectors of values so close keep only 0.4 of their digits
 MOST_PARTNERS = 4  # earlier kinks in the same value that each one is compared with
 
 
@@ -58,9 +59,10 @@ def _tied_singular_values(out: Array, a: Array, **settings: object) -> Array:
 
 
 def _are_close(values: Array) -> Array:
-    """Whether neighbours in sorted rows are equal, up to the rounding of a factorisation."""
-    size = np.max(abs(values), -1, keepdims=True, initial=0)
-    return abs(np.diff(values)) <= EQUAL_WITHIN * np.finfo(values.dtype).eps * size
+    """Whether neighbours in sorted rows are so close that their vectors are in doubt."""
+    eps, size = np.finfo(values.dtype).eps, abs(values)
+    noise = EQUAL_WITHIN * eps * np.max(size, -1, keepdims=True, initial=0)
+    return abs(np.diff(values)) <= noise + eps**CLOSE_POWER * size[..., 1:]
 
 
 # Where each operation is at a kink, from `(out, *operands, **settings)`.
@@ -167,7 +169,7 @@ def doubtful_ties(kinks: list[Vertex], higher_order: bool) -> Iterator[Array]:
     """
     seen: dict[Hashable, list[Vertex]] = defaultdict(list)
     for kink in reversed(kinks):
-        if higher_order or (kink.op in SPECTRAL and kink.settings.get("used", True)):
+        if higher_order or (kink.op in SPECTRAL and kink.settings["used"]):
             yield at_kink(kink)
         elif kink.op in ENTRYWISE and len(kinks) > 1:
             values = _values_in(kink)

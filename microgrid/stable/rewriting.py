@@ -15,7 +15,9 @@ from ..graph.operation import Operation
 from ..graph.vertex import Vertex
 from ..ops.arithmetic import positive, power, sqrt
 from ..ops.exponential import exp2, log, log2, log10
+from ..origins.ground import GROUND
 from ..origins.notes import notes_of
+from ..origins.quiet import quietly
 from .chains import spellings
 from .matching import MOST_MOVES, MOVES, base_of, operand_of, widened
 from .table import CHAINS, RULES
@@ -53,6 +55,11 @@ def stabilise(step: Vertex) -> Vertex | None:
             rules = found if rules is None else sorted({*rules, *found}, key=_ORDER.__getitem__)
     if rules is None:
         return None
+    # A transform has switched NumPy's warnings off already.
+    return quietly(_rewrite, step, rules) if step.level is GROUND else _rewrite(step, rules)
+
+
+def _rewrite(step: Vertex, rules: list[Rule]) -> Vertex | None:
     result = CHAINS.stable_form(step, log if step.op in _BASES else None)
     for rule in rules if result is None else ():
         result = rule(*[operand_of(step, at) for at in range(len(step.inputs))])

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Callable
 from typing import Any
 
@@ -93,11 +92,10 @@ def _on_arrays(function: Callable[[Any, int], Any], leaf: Tree, axis: int) -> Tr
     if not trees.is_object(leaf):
         return function(leaf, axis)
 
-    def visit(value: object) -> object:
-        mapped = isinstance(value, Handle | np.ndarray | np.generic) or trees.is_object(value)
-        return _on_arrays(function, value, axis) if mapped else value
+    def is_array_or_node(value: object) -> bool:
+        return isinstance(value, Handle | np.ndarray | np.generic)
 
-    result = copy.copy(leaf)
-    for name, value in trees._attributes(leaf).items():
-        object.__setattr__(result, name, trees.transform(visit, value))
-    return result
+    def visit(value: Tree) -> Tree:
+        return function(value, axis) if is_array_or_node(value) else value
+
+    return trees.transform(visit, leaf, is_array_or_node, objects=True)

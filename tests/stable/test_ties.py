@@ -220,3 +220,24 @@ def test_what_cannot_be_decided_is_nan_with_a_warning():
             np.eye(2)
         )
     assert np.isnan(found).any()
+
+
+@pytest.mark.parametrize("shape", [(2, 2), (3, 2)])
+@pytest.mark.parametrize("scale", [0.0, 1.0])
+def test_a_function_of_singular_values_with_their_vectors(shape, scale):
+    weights = np.arange(1.0, 1 + np.prod(shape)).reshape(shape)
+
+    def cubed(A):
+        U, s, Vh = np.linalg.svd(A, full_matrices=False)
+        return np.sum((U * (s**3 - s)) @ Vh * weights)
+
+    A = scale * np.eye(*shape)
+    wanted = mg.grad(lambda A: np.sum((A @ A.T @ A - A) * weights))(A)
+    np.testing.assert_allclose(mg.grad(cubed)(A), wanted, 1e-6, 1e-6)
+
+
+def test_eigenvalues_that_are_nearly_equal():
+    def f(M):
+        return np.sum(of_matrix(np.exp, (M + M.T) / 2) * TARGET)
+
+    np.testing.assert_allclose(mg.grad(f)(symmetric([1, 1e-13])), np.e * TARGET, 1e-6)
