@@ -6,7 +6,9 @@ must not need the library that it is for.
 
 from .cpu import Cpu
 from .kernels import Backend
+from .loops import Loops
 
 BACKENDS: list[Backend] = [
+    Loops(),
     Cpu(),
 ]

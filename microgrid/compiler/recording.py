@@ -49,10 +49,11 @@ from .outcomes import Miss, Untraceable
 from .unknown_calls import record_call
 
 INPUT = Operation("input", lambda: None)
-MOST_OPERATIONS = 200_000  # a few seconds of recording, and about 200 MB
+MOST_OPERATIONS = 10_000_000  # about two minutes of recording, and 8 GB
 LARGEST_MERGED = 100_000  # entries. A larger constant costs too much to compare with the others
 REDUCTIONS = (reduce_sum, reduce_max, reduce_min)
 _PYTHONS_OWN = (add, sub, mul, div, neg, positive, power, absolute)  # of floats, they give a float
+_ARITHMETIC, _SIMPLE = (add, sub, mul, div), (CONSTANT, broadcast)
 _COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
 _DIVISIONS = ("div", "power", "remainder", "floor_divide")  # Python raises where NumPy gives inf
 _set_class = vars(object)["__class__"].__set__  # a node's own `__class__` is that of its value
@@ -133,6 +134,7 @@ class Recording(Level):
         self.inputs: dict[Vertex, str] = {}  # and their names in the program
         self.needed: list[Vertex] = []  # even if unused: Python saw the shape, or it may raise
         self.known: dict[Hashable, Vertex] = {}
+        self._specs: dict[Hashable, tuple[Shape, DType, bool]] = {}  # a loop repeats its shapes
         self.may_make_text = False  # whether the function has `str`, `%` or an f-string in it
 
     def input(self, name: str, value: Operand) -> Node:
@@ -147,7 +149,7 @@ class Recording(Level):
             if value._vertex.level is not self:
                 raise Untraceable("it uses a node that was made outside it")
             return value._vertex
-        if np.ndim(value):
+        if type(value) is not float and np.ndim(value):
             if value.size > 1 and _is_uniform(value):  # such as a seed: no array need hold it
                 return self._apply(broadcast, (self.vertex(value.flat[0]),), {"shape": value.shape})
             value = np.array(value)
@@ -192,7 +194,8 @@ class Recording(Level):
             result = self.vertex(op.forward(*operands, **settings))
         else:
             inputs = tuple(map(self.vertex, operands))
-            _refuse_repeated_list(op, inputs)
+            if op is mul and inputs[0].value.dtype is not inputs[1].value.dtype:
+                _refuse_repeated_list(inputs)
             result = self._apply(op, inputs, settings)
         if not all(map(_is_pythons_number, operands)):
             return node_at(result)
@@ -210,24 +213,33 @@ class Recording(Level):
         return record_call(function, args, kwargs, lambda node: self._evaluate(self.vertex(node)))
 
     def _apply(self, op: Operation, inputs: tuple[Vertex, ...], settings: Settings) -> Vertex:
-        key = op, inputs, repr(settings) if op.selects else _identity(settings)
-        if key not in self.known:
-            if len(self.known) > MOST_OPERATIONS:
-                raise Untraceable(f"it has over {MOST_OPERATIONS:,} operations")
-            spec = self._infer(op, inputs, settings)
-            vertex = Vertex(op, inputs, (), settings, spec, self, False, None)
-            self.known[key] = self._simplify(vertex) or vertex
+        identity = identity_of(op, settings)
+        known = self.known.get(key := (op, identity, *inputs))
+        if known is not None:
+            return known
+        if len(self.known) > MOST_OPERATIONS:
+            raise Untraceable(f"it has over {MOST_OPERATIONS:,} operations")
+        spec = self._infer(op, inputs, settings, identity)
+        vertex = Vertex(op, inputs, (), settings, spec, self, False, None)
+        known = self.known[key] = self._simplify(vertex) or vertex
+        if known is vertex and not op.elementwise:
             looks_up = op is getitem and any(each.op is not CONSTANT for each in inputs[1:])
-            safe = op.elementwise or op.selects or op.joins or op is matmul or op in REDUCTIONS
-            if (spec.varies or looks_up or not safe) and self.known[key] is vertex:
+            safe = op.selects or op.joins or op is matmul or op in REDUCTIONS
+            if spec.varies or looks_up or not safe:
                 self.needed.append(vertex)
-        return self.known[key]
+        return known
 
-    def _infer(self, op: Operation, inputs: tuple[Vertex, ...], settings: Settings) -> Spec:
+    def _infer(
+        self, op: Operation, inputs: tuple[Vertex, ...], settings: Settings, identity: Hashable
+    ) -> Spec:
         specs: list[Spec] = [source.value for source in inputs]
+        key = op, identity, *[(spec.shape, spec.dtype, spec.weak) for spec in specs]
+        if found := self._specs.get(key):
+            return Spec(*found)
         if axes := line_up(op, specs, settings):
             weak = op in _PYTHONS_OWN and all(spec.weak for spec in specs)
-            return Spec(axes.shape, _result_dtype(op, specs, settings), weak)
+            found = self._specs[key] = axes.shape, _result_dtype(op, specs, settings), weak
+            return Spec(*found)
         value = op.forward(*map(self._evaluate, inputs), **settings)
         if not (is_array(value) or is_number(value)) or type(value) in (int, bool):
             raise Untraceable(f"{op.name} does not give an array")
@@ -238,6 +250,8 @@ class Recording(Level):
         op, spec, settings = vertex.op, vertex.value, vertex.settings
         inputs = sources(vertex)
         x = inputs[0]
+        if op in _ARITHMETIC and x.op not in _SIMPLE and inputs[1].op not in _SIMPLE:
+            return None  # most of a long recording leaves here
 
         def fits(other: Vertex) -> bool:
             theirs = other.value
@@ -318,7 +332,7 @@ class Recording(Level):
 
     def require_finite(self, value: Operand) -> None:
         """Have the program give up where a stand-in, or its vertex, holds NaN or inf."""
-        vertex = value if type(value) is Vertex else self.vertex(detach(value))
+        vertex = value if type(value) is Vertex else self._under(value)
         while vertex.op in (reshape, transpose, broadcast):
             vertex = vertex.inputs[0] or vertex
         if vertex.value.dtype.kind == "f":
@@ -330,6 +344,13 @@ class Recording(Level):
             if finite.op is not CONSTANT or not np.all(finite.value.numbers):
                 self.checks.setdefault(finite, Miss.NONFINITE)
 
+    def _under(self, value: Operand) -> Vertex:
+        """The vertex of the stand-in that is under any gradients and batches."""
+        value = detach(value)
+        while isinstance(value, Handle) and value._vertex.level is not self:
+            value = detach(value._vertex.value.examples)
+        return self.vertex(value)
+
     def note(self, root: Vertex, gradients: Gradients, strict: bool) -> None:
         """Take the names from a backward pass. If `strict`, its results must be finite."""
         for vertex in ancestors([root], written_inputs):
@@ -339,7 +360,7 @@ class Recording(Level):
                 _label(gradients.get(vertex), f"d{name}")
         results = [root.value, *(g for vertex, g in gradients.items() if not vertex.inputs)]
         for result in results if strict else ():
-            self.require_finite(self.vertex(detach(result)))
+            self.require_finite(result)
 
 
 def _result_dtype(op: Operation, specs: list[Spec], settings: Settings) -> DType:
@@ -374,16 +395,19 @@ def _is_pythons_number(value: Operand) -> bool:
     return type(value) in (float, int, bool) or is_weak(value)
 
 
-def _refuse_repeated_list(op: Operation, inputs: tuple[Vertex, ...]) -> None:
+def _refuse_repeated_list(inputs: tuple[Vertex, ...]) -> None:
     """`[1.0, 2.0] * labels.max()` repeats the list, and would be recorded as a product."""
-    for row, count in (inputs, inputs[::-1]) if op is mul else ():
+    for row, count in (inputs, inputs[::-1]):
         written = row.op is CONSTANT or (row.op is broadcast and sources(row)[0].op is CONSTANT)
         whole = count.value.dtype.kind in "iu" and not count.value.shape
         if written and row.value.shape and whole and count.op is not CONSTANT:
             raise Untraceable("it may repeat a list by a number from an array")
 
 
-def _identity(settings: Settings) -> Hashable:
+def identity_of(op: Operation, settings: Settings) -> Hashable:
+    """Equal for settings that are the same."""
+    if op.selects or not settings:
+        return repr(settings) if settings else None
     simple = int | float | str | tuple | np.dtype | None
     return tuple((k, repr(v) if isinstance(v, simple) else id(v)) for k, v in settings.items())
 

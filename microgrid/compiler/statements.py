@@ -352,7 +352,7 @@ class Lowering:
             if op.name == "where":
                 dtypes[0] = BOOL
             if op is power and inputs[1].op is CONSTANT and not inputs[1].value.shape:
-                formula = _power(float(inputs[1].value.numbers)) or formula
+                formula = as_products(float(inputs[1].value.numbers)) or formula
             reads = [self._read(source, len(shape)) for source in inputs]
             return self._add(shape, result, reads, formula, dtypes=dtypes)
         if op is getitem:
@@ -428,7 +428,7 @@ class Lowering:
         return result
 
 
-def _power(exponent: float) -> str | None:
+def as_products(exponent: float) -> str | None:
     """A small whole power as products, which vectorise where `pow` does not."""
     if exponent == 0.5:
         return "sqrt({0})"

@@ -16,16 +16,12 @@ import importlib
 from types import ModuleType
 
 from ...graph.vertex import Vertex
-from ...ops.arithmetic import add
-from ...ops.indexing import scatter
 from ...ops.products import matmul
 from ..kernels import Backend, Checks, Declined, Kernel
 from ..recording import is_work, sources
 from ..statements import can_lower
 
-# Numba's time is about linear in these: 2 ms for a scalar operation, 25 ms for one with a loop.
-# Either limit is 10 to 20 seconds' worth, and a mixture shares that.
-MOST_SCALARS, MOST_ARRAYS = 8000, 400
+MOST_OPERATIONS = 400  # Numba takes about 25 ms for each. `loops/` takes longer recordings
 # BLAS is faster at a product whose two shortest sides make a matrix with more entries than this.
 LARGEST_PRODUCT = 1 << 15
 
@@ -34,10 +30,8 @@ class Cpu(Backend):
     """Takes any recording that Numba can build in a reasonable time."""
 
     def takes(self, vertices: list[Vertex]) -> bool:
-        _kernel_module()
-        work = list(filter(is_work, vertices))
-        arrays = sum(map(_needs_a_loop, work))
-        if arrays / MOST_ARRAYS + (len(work) - arrays) / MOST_SCALARS > 1:
+        require_numba()
+        if sum(map(is_work, vertices)) > MOST_OPERATIONS:
             raise Declined("it is too large to be worth fusing")
         return True
 
@@ -49,10 +43,11 @@ class Cpu(Backend):
         return can_lower(vertex)
 
     def build(self, vertices: list[Vertex], outputs: list[Vertex], checks: Checks) -> Kernel:
-        return _kernel_module().CpuKernel(vertices, outputs, checks)
+        return require_numba().CpuKernel(vertices, outputs, checks)
 
 
-def _kernel_module() -> ModuleType:
+def require_numba() -> ModuleType:
+    """The module that builds kernels. Raises `Declined` if Numba is missing or does not work."""
     found = _import_kernel()
     if isinstance(found, str):
         raise Declined(found)
@@ -69,11 +64,3 @@ def _import_kernel() -> ModuleType | str:
         return f"{error.name} is not installed (microgrid's `fast` extra has it)"
     except Exception as error:  # a Numba that does not fit this NumPy fails in many ways
         return f"Numba cannot be imported ({type(error).__name__}: {error})"
-
-
-def _needs_a_loop(vertex: Vertex) -> bool:
-    """The gradient of `p[2]`, and its sum with the others, touch one entry and so need none."""
-    parts = sources(vertex) if vertex.op is add else (vertex,)
-    if any(part.op is scatter and not sources(part)[0].value.shape for part in parts):
-        return False
-    return any(each.value.shape for each in (vertex, *sources(vertex)))

@@ -16,7 +16,6 @@ from .addresses import COUNTERS, Memory
 from .arena import type_name
 from .layout import loops_of
 
-STRETCH = 50  # lines of scalar code. Numba's time is quadratic in a stretch with no branch
 # How each fold joins two values, and the value that it starts from.
 FOLDS = {
     "sum": ("{} + {}", 0),
@@ -85,10 +84,7 @@ class Nest:
                 source.add(*self.before[depth])
                 loops.callback(source.add, *self.after[depth])
                 loops.enter_context(source.block(header))
-            for number, line in enumerate(self.before[-1], 1):
-                source.add(line)
-                if not headers and number % STRETCH == 0:
-                    source.add("if thread: return 0  # never, but it ends a stretch")
+            source.add(*self.before[-1])
 
     def _header(self, loop: int) -> str:
         counter = COUNTERS[loop]

@@ -55,11 +55,26 @@ def pointer(array: Operand, dtype: types.Type, offset: Operand | None = None) ->
     field = cgutils.pointer_add(
         builder, array.value, object.__basicsize__, cgutils.voidptr_t.as_pointer()
     )
-    data = builder.load(field)
-    if offset is not None:
-        data = builder.gep(data, [offset.astype(int64).value])
-    data = builder.bitcast(data, llvm_type(_stored(dtype)).as_pointer())
+    place = cgutils.intp_t(0) if offset is None else offset.astype(int64).value
+    return pointer_at(builder, builder.load(field), place, dtype)
+
+
+def pointer_at(
+    builder: ir.IRBuilder, data: ir.Value, place: ir.Value, dtype: types.Type
+) -> Operand:
+    """The address `place` bytes after `data`."""
+    data = builder.bitcast(builder.gep(data, [place]), llvm_type(_stored(dtype)).as_pointer())
     return Operand(builder, data, types.CPointer(dtype))
+
+
+def read(p: Operand) -> Operand:
+    """The scalar p[0]."""
+    return p.holding(p.builder.load(p.value), _stored(p.dtype.dtype)).astype(p.dtype.dtype)
+
+
+def write(p: Operand, value: Operand) -> None:
+    """Set p[0] to a scalar."""
+    p.builder.store(value.astype(p.dtype.dtype).astype(_stored(p.dtype.dtype)).value, p.value)
 
 
 def _address(p: Operand, index: Operand) -> ir.Value:
@@ -164,6 +179,8 @@ def cast(x: Operand, dtype: types.Type) -> Operand:
 
 @inline
 def where(condition: Operand, x: Any, y: Any) -> Operand:
+    if type(x) is int and type(y) is int:
+        x = condition.constant(x, int64)
     x, y = alike(x, y, count=condition.count)
     return x.holding(x.builder.select(condition.astype(boolean).value, x.value, y.value))
 

@@ -1,0 +1,46 @@
+"""The back end for long recordings, such as those of Python loops. This file works without Numba.
+
+A loop's recording is the same few formulas, on other numbers at each step. So each distinct formula
+is built once, and a table lists which to run next and where its operands are. The time to build
+follows the length of the user's code, and not the number of steps.
+
+table      the recording as rows of instructions, with a place in memory for each value
+kernel     runs a table, and hands to NumPy the instructions that have no machine code
+machine    the machine code of an instruction, from the statements that every back end uses
+matrices   products, inverses and factorisations of small matrices
+"""
+
+from __future__ import annotations
+
+import math
+
+from ...graph.vertex import Vertex
+from ..cpu import MOST_OPERATIONS, require_numba
+from ..kernels import Backend, Checks, Kernel
+from ..recording import is_work
+
+# The CPU's back end builds each operation apart, in about 25 ms, and repays that with threads and
+# longer fusions. So it keeps what is quick to build, and somewhat more if the arrays are large.
+FEW_OPERATIONS = 100
+LARGE = 1 << 14  # entries
+
+
+class Loops(Backend):
+    """Takes a recording that has too many operations to build one by one."""
+
+    def takes(self, vertices: list[Vertex]) -> bool:
+        count = sum(map(is_work, vertices))
+        if count <= FEW_OPERATIONS or (
+            count <= MOST_OPERATIONS and any(math.prod(v.value.shape) > LARGE for v in vertices)
+        ):
+            return False
+        require_numba()
+        return True
+
+    def fuses(self, vertex: Vertex) -> bool:
+        return True
+
+    def build(self, vertices: list[Vertex], outputs: list[Vertex], checks: Checks) -> Kernel:
+        from .kernel import LoopKernel
+
+        return LoopKernel(vertices, outputs, checks)

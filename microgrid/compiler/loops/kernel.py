@@ -1,0 +1,168 @@
+"""Runs a table. An instruction with no machine code returns to Python, where NumPy does it."""
+
+from __future__ import annotations
+
+from collections import Counter, deque
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from ...graph.arrays import Array, Operand
+from ...graph.operation import CONSTANT
+from ...graph.vertex import Vertex
+from ...origins.quiet import quietly
+from ..cpu.arena import LINE
+from ..kernels import Checks, Kernel
+from ..outcomes import Miss
+from ..recording import INPUT
+from ..source import Source
+from . import machine
+from .table import STATUS, Formula, Instruction, Table
+
+# Each takes about 10 ms to build. Only a loop whose shapes change at each step has more, as one
+# over `x[:t]` does, and NumPy then runs those that are used least.
+MOST_INSTRUCTIONS = 250
+
+
+class Work(NamedTuple):
+    """The memory of one running call, and views of its ends."""
+
+    memory: np.ndarray
+    address: int
+    status: np.ndarray
+    inputs: list[np.ndarray]
+    outputs: list[np.ndarray]
+
+
+class LoopKernel(Kernel):
+    """The table of `vertices`, and the code for its instructions."""
+
+    def __init__(self, vertices: list[Vertex], outputs: list[Vertex], checks: Checks) -> None:
+        table = Table(vertices, outputs, checks)
+        self.inputs = [vertex for vertex in table.inputs if vertex.op is not CONSTANT]
+        self.outputs = outputs
+        self.runner = runner = Runner(table)
+        counts = [(each, table.runs[number]) for each, number in table.instructions.items()]
+        unfused: Counter[str] = Counter()
+        for each, count in counts:
+            if each not in runner.built:
+                unfused[each.formula.op.name] += count
+        listed = ", ".join(f"{name} ({count})" for name, count in unfused.items())
+        self.summary = (
+            f"Fused {len(vertices):,} operations as a loop (a table of {table.runs.total():,} rows,"
+            f" with {len(counts):,} distinct formulas)."
+        ) + f" As NumPy: {listed}." * bool(unfused)
+        counts.sort(key=lambda pair: -pair[1])
+        self._listing = [f"# {n:7,} x  {_describe(each)}" for each, n in counts[:MOST_INSTRUCTIONS]]
+
+    def write_call(self, source: Source, names: Mapping[Vertex, str]) -> str:
+        given = ", ".join(names[vertex] for vertex in self.inputs)
+        results = "".join(f", {names[vertex]}" for vertex in self.outputs)
+        source.add(f"[status{results}] = {source.bind(self.runner.run, 'run_table')}({given})")
+        source.add(f"if status: return STALE if status & {Miss.STALE.value} else NONFINITE")
+        weak = [names[vertex] for vertex in self.outputs if vertex.value.weak]
+        source.add(*(f"{name} = float({name})" for name in weak))
+        return "\n".join(self._listing) + "\n"
+
+
+class Runner:
+    """All that a call needs. It holds no vertex, so the recording can be freed."""
+
+    def __init__(self, table: Table) -> None:
+        self._instructions = [None, *table.instructions]
+        common = {self._instructions[n] for n, _ in table.runs.most_common(MOST_INSTRUCTIONS)}
+        self.built = {each for each in common if each and machine.can_build(each)}
+        # Reading the rows is much of a scalar instruction's work, so they are as narrow as can be.
+        self._words = np.array(table.words, np.uint32 if table.size < 1 << 32 else np.int64)
+        self._first = self._words.ctypes.data
+        code = [each if each in self.built else None for each in self._instructions]
+        self._code = machine.build(code, self._words.dtype, table.size)
+        self._size = table.size + self._code.scratch
+        ends = [(vertex, formula, at) for vertex, (formula, (at,), _) in table.inputs.items()]
+        self._constants = [(f, at, v.value.numbers) for v, f, at in ends if v.op is CONSTANT]
+        self._inputs = [(f, at) for v, f, at in ends if v.op is not CONSTANT]
+        self._outputs = [(formula, at) for formula, (at,), _ in table.outputs.values()]
+        self._spare: deque[Work] = deque()  # each running call has memory of its own
+
+    def run(self, *inputs: Operand) -> list[Operand]:
+        """The `Miss` values of the checks that failed, and then the outputs."""
+        try:
+            work = self._spare.pop()
+        except IndexError:
+            work = self._allocate()
+        for view, value in zip(work.inputs, inputs, strict=True):
+            view[...] = value
+        work.status[0] = 0
+        row = self._code.run(work.address, self._first, 0)
+        if row < len(self._words) - 1:
+            quietly(self._finish, work, row)
+        results = [
+            work.status[0],
+            *[view.copy() if view.ndim else view[()] for view in work.outputs],
+        ]
+        self._spare.append(work)
+        return results
+
+    def _allocate(self) -> Work:
+        memory = np.zeros(self._size + LINE, np.uint8)
+        memory = memory[-memory.ctypes.data % LINE :]
+        for formula, address, numbers in self._constants:
+            _view(memory, formula, address)[...] = numbers
+        ends = ([_view(memory, *end) for end in side] for side in (self._inputs, self._outputs))
+        return Work(memory, memory.ctypes.data, memory[STATUS:][:8].view(np.int64), *ends)
+
+    def _finish(self, work: Work, row: int) -> None:
+        """Go on from a row that is NumPy's."""
+        words = self._words.data
+        while (instruction := self._instructions[words[row]]) and not work.status[0]:
+            target, formula, adds, check = instruction
+            addresses = words[row + 1 : row + 2 + formula.arrays]
+            try:
+                value = _evaluate(formula, work.memory, iter(addresses[1:]))
+            except Exception:  # the plain call will explain it
+                value = None
+            if value is None or np.shape(value) != formula.spec.shape:
+                work.status[0] = Miss.STALE.value
+            elif check:
+                work.status[0] = 0 if np.all(value) else check.value
+            else:
+                view = _view(work.memory, target, addresses[0])
+                view[...] = view + value if adds else value
+            row = self._code.run(work.address, self._first, row + 1 + len(addresses))
+
+
+def _view(memory: np.ndarray, array: Formula, address: int) -> np.ndarray:
+    dtype = array.spec.dtype
+    strides = [stride * dtype.itemsize for stride in array.strides]
+    return np.ndarray(array.spec.shape, dtype, memory, address, strides)
+
+
+def _evaluate(formula: Formula, memory: np.ndarray, addresses: Iterator[int]) -> Array:
+    if formula.op is CONSTANT:
+        return formula.spec.numbers
+    if formula.op is INPUT:
+        value = _view(memory, formula, next(addresses))[()]
+    else:
+        operands = [_evaluate(part, memory, addresses) for part in formula.parts]
+        value = formula.op.forward(*operands, **formula.settings)
+    return np.asarray(value).item() if formula.spec.weak else value
+
+
+def _describe(instruction: Instruction) -> str:
+    """An instruction for `.source`, with each array shown as its shape."""
+
+    def text(formula: Formula) -> str:
+        op, parts = formula.op, [text(part) for part in formula.parts]
+        if not parts:
+            return (
+                repr(formula.spec.numbers)
+                if op is CONSTANT
+                else f"x{list(formula.spec.shape) or ''}"
+            )
+        if op.sign and len(parts) == 2:
+            return f"({parts[0]} {op.sign} {parts[1]})"
+        return f"{op.sign or op.name!r}({', '.join(parts)})".replace("'", "")
+
+    target, formula, adds, check = instruction
+    return f"{'check' if check else text(target) + (' +=' if adds else ' =')} {text(formula)}"

@@ -1,0 +1,297 @@
+"""A recording as a table. Each row is an instruction's number, and the addresses that it works on.
+
+An instruction is `target = formula` or `target += formula`, on arrays of known shapes and strides.
+So `x[t] * w` is one instruction for every `t`: a view only changes an address. An elementwise
+result that is used once, and soon, becomes part of its user's formula and never reaches memory.
+Memory is used again as soon as its last reader has run, so what is not kept for the backward pass
+stays in cache.
+"""
+
+from __future__ import annotations
+
+import array
+import math
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from ...graph.arrays import FLOAT64, NO_SETTINGS, DType, Operand, Settings, Shape
+from ...graph.operation import CONSTANT, Operation
+from ...graph.vertex import Vertex, ancestors
+from ...ops.arithmetic import add, power
+from ...ops.axes import Key, select
+from ...ops.indexing import concatenate, scatter, setitem, stack
+from ...ops.products import matmul
+from ...ops.shape import broadcast, reshape, transpose
+from ..cpu.arena import LINE, padded
+from ..kernels import Checks
+from ..outcomes import Miss
+from ..recording import INPUT, Spec, identity_of, is_view, sources
+from ..statements import INT64, as_products, c_strides, can_lower
+
+LONGEST_FORMULA = 12  # operations. A sum over the steps must be cut, or each would be a new formula
+SOON = 100  # vertices. A formula that waited longer for its user would hold its operands in memory
+STATUS, ZERO = 0, 8  # the addresses of the failed checks' bits, and of the number 0.0
+KEPT = 1 << 62  # readers, of memory that is never used again for something else
+
+
+@dataclass(eq=False, slots=True)
+class Formula:
+    """An array in memory, a known number, or an operation on other formulas. None is made twice."""
+
+    op: Operation
+    spec: Spec
+    strides: Shape = ()  # in entries, for an array in memory
+    parts: tuple[Formula, ...] = ()
+    settings: Settings = field(default_factory=dict)
+    length: int = 0  # how many operations it has
+    arrays: int = 0  # and how many arrays in memory
+    lowers: bool = True  # whether there are statements for it
+
+
+class Instruction(NamedTuple):
+    """Its row has the target's address, and then those of the arrays in the formula."""
+
+    target: Formula
+    formula: Formula
+    adds: bool = False  # to what the target holds
+    check: Miss | None = None  # the formula is a condition, and the target is the status
+
+
+@dataclass(eq=False, slots=True)
+class Block:
+    """A piece of memory."""
+
+    address: int
+    size: int
+    readers: int  # the reads that are still to come, through any view of it
+
+
+# A formula, with the address and the block of each array in it.
+Value = tuple[Formula, tuple[int, ...], tuple[Block, ...]]
+
+
+class Table:
+    """The rows that compute `vertices`."""
+
+    def __init__(self, vertices: list[Vertex], outputs: list[Vertex], checks: Checks) -> None:
+        self.words = array.array("q")
+        self.instructions: dict[Instruction, int] = {}  # and their numbers, from 1. Row 0 stops
+        self.runs: Counter[int] = Counter()  # how many rows each has
+        self.size = LINE  # in bytes
+        self.inputs: dict[Vertex, Value] = {}  # with the constants
+        self._formulas: dict[object, Formula] = {}
+        self._views: dict[object, tuple[Formula, int]] = {}
+        self._free: dict[int, list[Block]] = defaultdict(list)  # by size
+        self._values: dict[Vertex, Value] = {}
+        self._zero = self._array((), FLOAT64), (ZERO,), (Block(ZERO, 8, KEPT),)
+        status = self._array((), INT64), (STATUS,), ()
+
+        everything = ancestors(vertices)[::-1]
+        self._uses = Counter(source for vertex in everything for source in vertex.inputs)
+        self._uses.update([*outputs, *checks])
+        self._user = {source: vertex for vertex in everything for source in vertex.inputs}
+        self._user |= {vertex: vertex for vertex in checks}
+        for vertex in everything:
+            self._plan(vertex)
+            if vertex in checks:
+                self._emit(status, self._values[vertex], check=checks[vertex])
+        self.outputs = {vertex: self._stored(self._values[vertex]) for vertex in outputs}
+        self.words.append(0)
+
+    def _plan(self, vertex: Vertex) -> None:
+        op, spec, uses = vertex.op, vertex.value, self._uses[vertex]
+        inputs = sources(vertex)
+        if not inputs:
+            value = self._outside(vertex)
+        elif op is scatter and self._is_added(vertex):
+            return
+        elif op is scatter or (op is add and any(map(self._is_added, inputs))):
+            value = self._scatter(vertex)
+        elif op is concatenate or op is stack:
+            value = self._join(vertex)
+        elif op is setitem and len(inputs) == 2:
+            value = self._overwritable(self._values[inputs[0]], spec)
+            self._emit(self._sliced(value, vertex.settings["key"]), self._values[inputs[1]])
+        elif not op.elementwise and is_view(vertex):
+            value = self._view(vertex)
+        else:
+            value = self._apply(vertex)
+            formula = value[0]
+            if uses == 1 and op.elementwise and formula.lowers and formula.length < LONGEST_FORMULA:
+                if vertex.age - self._user.get(vertex, vertex).age < SOON:
+                    self._values[vertex] = value
+                    return
+            value = self._stored(value)
+        self._values[vertex] = value
+        for block in value[2]:  # this vertex's readers take the place of the one that made it
+            block.readers += uses
+        self._release(value[2])
+
+    def _outside(self, vertex: Vertex) -> Value:
+        spec = vertex.value
+        if vertex.op is CONSTANT and spec.dtype.kind == "O":  # an int too large for 64 bits
+            return self._number(spec.numbers)
+        self.inputs[vertex] = value = self._new(spec, KEPT)
+        return value
+
+    # Formulas.
+
+    def _array(
+        self, shape: Shape, dtype: DType, weak: bool = False, strides: Shape | None = None
+    ) -> Formula:
+        """An array in memory, by default in C order."""
+        key = shape, dtype, weak, strides
+        if key not in self._formulas:
+            pairs = zip(shape, c_strides(shape) if strides is None else strides, strict=True)
+            strides = tuple(stride * (size > 1) for size, stride in pairs)
+            new = Formula(INPUT, Spec(shape, dtype, weak), strides, arrays=1)
+            self._formulas[key] = self._formulas.setdefault((shape, dtype, weak, strides), new)
+        return self._formulas[key]
+
+    def _number(self, number: Operand) -> Value:
+        new = Formula(CONSTANT, Spec.of(number))
+        return self._formulas.setdefault((type(number), number), new), (), ()
+
+    def _apply(self, vertex: Vertex) -> Value:
+        """The vertex as a formula, which takes in the formulas that were waiting for it."""
+        op, spec, inputs = vertex.op, vertex.value, sources(vertex)
+        operands = [self._values[source] for source in inputs]
+        if op is power and inputs[1].op is CONSTANT and not inputs[1].value.shape:
+            if as_products(float(inputs[1].value.numbers)):
+                operands[1] = self._number(inputs[1].value.numbers)
+        parts, addresses, blocks = (), (), ()
+        for operand in operands:
+            # A formula is worked out each time that it is read, so it must not be broadcast.
+            if operand[0].length and not (
+                operand[0].spec.shape == spec.shape
+                if op.elementwise
+                else op is not matmul and can_lower(vertex)
+            ):
+                operand = self._stored(operand)
+            parts += (operand[0],)
+            addresses += operand[1]
+            blocks += operand[2]
+        key = op, parts, spec.shape, spec.weak, identity_of(op, vertex.settings)
+        formula = self._formulas.get(key)
+        if formula is None:
+            length = 1 + sum(part.length for part in parts)
+            kind = Spec(spec.shape, spec.dtype, spec.weak)
+            formula = Formula(op, kind, (), parts, vertex.settings, length, len(addresses))
+            self._formulas[key], formula.lowers = formula, can_lower(vertex)
+        return formula, addresses, blocks
+
+    # Views, and what is written through them.
+
+    def _view(self, vertex: Vertex) -> Value:
+        op, settings, shape = vertex.op, vertex.settings, vertex.value.shape
+        value = self._stored(self._values[sources(vertex)[0]])
+        if "key" in settings:
+            return self._sliced(value, settings["key"])
+        old, dtype, strides = value[0].spec.shape, value[0].spec.dtype, value[0].strides
+        if op is transpose:
+            strides = tuple(strides[axis] for axis in settings["axes"])
+        elif op is broadcast:
+            strides = (0,) * (len(shape) - len(old)) + strides
+        elif [size for size in old if size != 1] == [size for size in shape if size != 1]:
+            long = (stride for size, stride in zip(old, strides, strict=True) if size != 1)
+            strides = tuple(next(long) if size != 1 else 0 for size in shape)
+        else:
+            if strides != self._array(old, dtype).strides:
+                value = self._copy(value, value[0].spec)
+            strides = c_strides(shape)
+        return self._array(shape, dtype, False, strides), value[1], value[2]
+
+    def _sliced(self, value: Value, key: Key) -> Value:
+        whole, (address,), blocks = value
+        known = whole, repr(key)
+        if known not in self._views:
+            picks, _, shape = select(whole.spec.shape, key, [])
+            strides, offset = [0] * len(shape), 0
+            for (part, axis), size, step in zip(
+                picks, whole.spec.shape, whole.strides, strict=True
+            ):
+                if isinstance(part, slice):
+                    start, _, skip = part.indices(size)
+                    strides[axis or 0] = skip * step
+                offset += step * (start if isinstance(part, slice) else int(part) % size)
+            view = self._array(shape, whole.spec.dtype, False, tuple(strides))
+            self._views[known] = view, offset * whole.spec.dtype.itemsize * (0 not in shape)
+        view, offset = self._views[known]
+        return view, (address + offset,), blocks
+
+    def _join(self, vertex: Vertex) -> Value:
+        result, ends = self._new(vertex.value), vertex.settings.get("ends")
+        before = (slice(None),) * vertex.settings["axis"]
+        for at, piece in enumerate(sources(vertex)):
+            part = slice(ends[at], ends[at + 1]) if ends else at
+            self._emit(self._sliced(result, (*before, part)), self._values[piece])
+        return result
+
+    def _is_added(self, vertex: Vertex) -> bool:
+        """Whether this is the gradient of an index, whose one use is to be added to another."""
+        if vertex.op is not scatter or self._uses[vertex] != 1:
+            return False
+        user, spec = self._user.get(vertex, vertex), vertex.value
+        return user.op is add and (user.value.shape, user.value.dtype) == (spec.shape, spec.dtype)
+
+    def _scatter(self, vertex: Vertex) -> Value:
+        """Add in place, or the gradient of `x[t]` would cost all of `x` at each step."""
+        terms = sources(vertex) if vertex.op is add else (vertex,)
+        pieces = [term for term in terms if term is vertex or self._is_added(term)]
+        start = next((self._values[term] for term in terms if term not in pieces), self._zero)
+        total = self._overwritable(start, vertex.value)
+        for piece in pieces:
+            g, *arrays = sources(piece)
+            if arrays:
+                self._emit(total, self._apply(piece), adds=True)
+            else:
+                self._emit(self._sliced(total, piece.settings["key"]), self._values[g], adds=True)
+        return total
+
+    # Memory.
+
+    def _new(self, spec: Spec, readers: int = 1) -> Value:
+        formula = self._array(spec.shape, spec.dtype, spec.weak)
+        size = math.prod(spec.shape) * spec.dtype.itemsize
+        free = self._free[size]
+        if free and readers != KEPT:
+            block = free.pop()
+            block.readers = readers
+        else:
+            address = padded(self.size) if size >= LINE else self.size
+            # The gap keeps arrays of a round size from all falling in the same sets of the cache.
+            self.size = address + -(-size // 8) * 8 + LINE * (size >= 4096)
+            block = Block(address, size, readers)
+        return formula, (block.address,), (block,)
+
+    def _release(self, blocks: tuple[Block, ...]) -> None:
+        for block in blocks:
+            block.readers -= 1
+            if not block.readers:
+                self._free[block.size].append(block)
+
+    def _copy(self, value: Value, spec: Spec) -> Value:
+        result = self._new(spec)
+        self._emit(result, value)
+        return result
+
+    def _stored(self, value: Value) -> Value:
+        """The value as an array in memory."""
+        return value if value[0].op is INPUT else self._copy(value, value[0].spec)
+
+    def _overwritable(self, value: Value, spec: Spec) -> Value:
+        """The value, broadcast to `spec`, in memory that nothing else will read."""
+        alone = value[0] is self._array(spec.shape, spec.dtype) and value[2][0].readers == 1
+        return value if alone else self._copy(value, spec)
+
+    def _emit(
+        self, target: Value, value: Value, adds: bool = False, check: Miss | None = None
+    ) -> None:
+        key = target[0], value[0], adds, check
+        number = self.instructions.get(key)  # type: ignore[call-overload]
+        if number is None:
+            number = self.instructions[Instruction(*key)] = len(self.instructions) + 1
+        self.runs[number] += 1
+        self.words.extend((number, *target[1], *value[1]))
+        self._release(value[2])
