@@ -188,7 +188,6 @@ def test_jvp_of_a_custom_derivative(read):
     assert_allclose(mg.jvp(lambda x: double(x) + x, (x,), (x,))[1], 3 * x)
 
 
-@pytest.mark.xfail(reason="the recording's check for NaN cannot see through a batch")
 def test_gradients_of_each_example_are_compiled():
     each = mg.compile(mg.vmap(mg.grad(loss), (None, None, 1, 0)))
     each(np.ones(3), 0.5, random.normal(size=(3, 7)), np.ones(7))

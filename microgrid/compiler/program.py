@@ -44,7 +44,7 @@ class Program:
     run: Callable[[Tree, Tree], Tree]
     source: str
     careful: bool
-    plain: bool  # it calls the function itself
+    plain: str  # why it calls the function itself, or "" if it does not
     on_trial: bool  # it runs as NumPy until it has been used enough to be worth fusing
     repeater: Function | None  # if its result can be fed back as its first argument
 
@@ -72,7 +72,7 @@ def build(
             reason = str(error).rstrip(".")
             text = _comment(f"Not compiled, as {reason}. The function itself runs on each call.")
             return Program(
-                source.define("program"), f"{text}\n{source}", careful, True, False, None
+                source.define("program"), f"{text}\n{source}", careful, reason, False, None
             )
         finally:
             # A cycle would keep the arguments alive.
@@ -86,7 +86,7 @@ def build(
     elif len(writer.kernels) == 1 and not writer.late_checks:
         params = list(writer.names)[: len(trees.flatten(args[:1]))]
         repeater = writer.kernels[0].repeater(params, result)
-    return Program(run, f"{text}\n{source}", careful, False, writer.on_trial, repeater)
+    return Program(run, f"{text}\n{source}", careful, "", writer.on_trial, repeater)
 
 
 def _expire(source: Source) -> None:

@@ -213,13 +213,12 @@ class Recording(Level):
         return record_call(function, args, kwargs, lambda node: self._evaluate(self.vertex(node)))
 
     def _apply(self, op: Operation, inputs: tuple[Vertex, ...], settings: Settings) -> Vertex:
-        identity = identity_of(op, settings)
-        known = self.known.get(key := (op, identity, *inputs))
+        known = self.known.get(key := (op, identity_of(op, settings), *inputs))
         if known is not None:
             return known
         if len(self.known) > MOST_OPERATIONS:
             raise Untraceable(f"it has over {MOST_OPERATIONS:,} operations")
-        spec = self._infer(op, inputs, settings, identity)
+        spec = self._infer(op, inputs, settings)
         vertex = Vertex(op, inputs, (), settings, spec, self, False, None)
         known = self.known[key] = self._simplify(vertex) or vertex
         if known is vertex and not op.elementwise:
@@ -229,11 +228,13 @@ class Recording(Level):
                 self.needed.append(vertex)
         return known
 
-    def _infer(
-        self, op: Operation, inputs: tuple[Vertex, ...], settings: Settings, identity: Hashable
-    ) -> Spec:
+    def _infer(self, op: Operation, inputs: tuple[Vertex, ...], settings: Settings) -> Spec:
         specs: list[Spec] = [source.value for source in inputs]
-        key = op, identity, *[(spec.shape, spec.dtype, spec.weak) for spec in specs]
+        key = (
+            op,
+            identity_of(op, settings),
+            *[(spec.shape, spec.dtype, spec.weak) for spec in specs],
+        )
         if found := self._specs.get(key):
             return Spec(*found)
         if axes := line_up(op, specs, settings):

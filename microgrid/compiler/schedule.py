@@ -99,14 +99,15 @@ def schedule(statements: list[Statement]) -> list[Sweep]:
     """The sweeps, in the order they run."""
     largest = max(statements, key=lambda statement: math.prod(statement.loops))
     candidates = sorted({length for length in largest.loops if length > 1}, reverse=True) or [0]
-    examples = min(candidates, key=lambda length: _traffic(_sweeps(statements, length)))
+    examples = min(candidates, key=lambda length: _traffic(sweeps_over(statements, length)))
     return [
         Sweep(length, is_near(length, examples), _nests(group) if length else [group])
-        for length, group in _sweeps(statements, examples)
+        for length, group in sweeps_over(statements, examples)
     ]
 
 
-def _sweeps(statements: list[Statement], examples: int) -> list[tuple[int, list[Statement]]]:
+def sweeps_over(statements: list[Statement], examples: int) -> list[tuple[int, list[Statement]]]:
+    """The length and the statements of each sweep, with this many examples."""
     for statement in statements:
         _choose_order(statement, examples)
     previous = _previous_writers(statements)

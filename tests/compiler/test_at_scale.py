@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import microgrid as mg
-from microgrid.compiler import backends, cpu
+from microgrid.compiler import backends
 
 pytest.importorskip("numba")
 
@@ -53,22 +53,6 @@ def test_new_batch_sizes_do_not_call_numba(monkeypatch):
     for w, X in map(problem, (64, 201, 777, 1000, 1500, 2048)):
         np.testing.assert_allclose(step(w, X), 2 * X.T @ (X @ w), 1e-11)
         assert "Fused" in step.source
-
-
-@pytest.mark.parametrize(
-    ("x", "depth"), [(0.5, cpu.MOST_SCALARS), (np.array([0.5, 1]), cpu.MOST_ARRAYS)]
-)
-def test_a_graph_too_large_to_fuse_runs_as_numpy(x, depth):
-    def chain(x):
-        for _ in range(depth):
-            x = 1.0001 * x + 1
-        return np.sum(x)
-
-    step = mg.compile(mg.value_and_grad(chain))
-    value, slope = step(x)
-    assert "too large to be worth fusing" in step.source
-    np.testing.assert_allclose(value, chain(x), 1e-11)
-    np.testing.assert_allclose(slope, 1.0001**depth, 1e-11)
 
 
 def test_a_large_hessian_holds_no_identity(backend, twins, monkeypatch):

@@ -9,21 +9,22 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numba
 from llvmlite import ir
 
-from ...graph.arrays import NO_SETTINGS, DType
+from ...graph.arrays import DType
 from ...graph.vertex import Vertex
 from ...ops.shape import cast
+from ...origins.ground import GROUND
 from ..cpu.arena import padded
 from ..cpu.loop_nests import FOLDS
 from ..cpu.native import elementary, internals, vectors
 from ..cpu.native.operands import Operand, llvm_type
 from ..cpu.native.products import INDEX, Integer, Writer, moved
-from ..recording import INPUT, Spec
+from ..recording import INPUT
 from ..statements import INT64, Buffer, Index, Lowering, Ref, Statement, c_strides
 from . import matrices
 from .table import STATUS, Formula, Instruction
@@ -97,6 +98,8 @@ def build(instructions: Sequence[Instruction | None], word: DType, size: int) ->
 class _Body:
     """Writes the work of one instruction."""
 
+    mask: Operand  # the lanes that are on, in the loop that is being written
+
     def __init__(self, builder: ir.IRBuilder, instruction: Instruction, end: int) -> None:
         self.builder, self.end = builder, end
         self.writer = Writer(builder, numba.float64, False)  # for its loops and masks
@@ -106,8 +109,8 @@ class _Body:
         target, formula, adds, check = instruction
         result, status = self._next(target), self._pointer(INDEX(STATUS), INT64)
         if formula.op in matrices.OPERATIONS:
-            arrays = [(result, target), *((self._next(part), part) for part in formula.parts)]
-            matrices.write(self.writer, formula.op, arrays, status)
+            operands = [(self._next(part), part) for part in formula.parts]
+            matrices.write(self.writer, formula.op, [(result, target), *operands], status)
             return
         # Made into vertices again, a formula is lowered as any recording is.
         arrays: dict[Vertex, tuple[Operand, Formula]] = {}
@@ -115,7 +118,7 @@ class _Body:
 
         def vertex_of(part: Formula) -> Vertex:
             inputs = tuple(map(vertex_of, part.parts))
-            vertex = Vertex(part.op, inputs, (), part.settings, part.spec, None, False, None)
+            vertex = Vertex(part.op, inputs, (), part.settings, part.spec, GROUND, False, None)
             if part.op is INPUT:
                 arrays[vertex] = self._next(part), part
             inner.extend([vertex] * bool(inputs))
@@ -154,71 +157,69 @@ class _Body:
 
     def _write(self, statement: Statement) -> None:
         """Its loops, of which the last long one runs in SIMD lanes."""
-        writer, target, fold = self.writer, statement.target, statement.fold
+        writer, target = self.writer, statement.target
         lookups = [ref for each in (target, *statement.reads) for ref in each.with_lookups()[1:]]
         taken = {part.loop for ref in lookups for part in ref.axes}
-        long = [n for n, size in enumerate(statement.loops) if size >= FEWEST_LANES]
-        lane_loop = max(set(long) - taken, default=None)
-        join = fold and _function(FOLDS[fold][0].format("{0}", "{1}"))
-
-        def put(at: list[Position], mask: Operand | None, value: Operand) -> None:
-            value = join(self._read(target, at, mask), value) if join else value
-            pointer, stride = self._place(target.buffer, self._index(target, at))
-            if stride:
-                vectors.store(pointer, writer.integer(0), value, mask, writer.integer(stride))
-            else:
-                vectors.write(pointer, value)
-
+        long = {loop for loop, size in enumerate(statement.loops) if size >= FEWEST_LANES}
+        lanes = max(long - taken, default=None)
         with contextlib.ExitStack() as loops:
             at = [
-                (0 if loop == lane_loop else loops.enter_context(writer.loop(0, size, 1)), 0)
+                (0 if loop == lanes else loops.enter_context(writer.loop(0, size, 1)), 0)
                 for loop, size in enumerate(statement.loops)
             ]
-            if lane_loop is None:
-                return put(at, None, self._compute(statement, at, None))
-            size, dtype = statement.loops[lane_loop], target.buffer.dtype
-            itemsize = max(each.itemsize for each in (dtype, *statement.dtypes))
-            width = min(vectors.REGISTER_BYTES // max(itemsize, 4), 1 << (size - 1).bit_length())
+            if lanes is None:
+                return self._put(statement, at, self._compute(statement, at))
+            size, dtype = statement.loops[lanes], target.buffer.dtype
+            itemsize = max(4, *(each.itemsize for each in (dtype, *statement.dtypes)))
+            width = min(vectors.REGISTER_BYTES // itemsize, 1 << (size - 1).bit_length())
             # Where all the lanes go into one entry, they add up in a register.
-            gathers = fold and all(part.loop != lane_loop for part in target.axes)
-            nothing = self._constant(FOLDS[fold][1], dtype) if gathers else None
-            totals = [nothing.spread(width)] if gathers else []
+            fold = statement.fold if all(part.loop != lanes for part in target.axes) else None
+            nothing = self._constant(FOLDS[fold or "sum"][1], dtype)
+            totals = [nothing.spread(width)] if fold else []
             for start, count in writer.spans(size, width, width, totals):
-                at[lane_loop], mask = (start, 1), writer.mask(count, width)
-                value = self._compute(statement, at, mask)
-                if gathers:
-                    totals[0] = join(totals[0], vectors.where(mask, value, nothing))
+                at[lanes], self.mask = (start, 1), writer.mask(count, width)
+                value = self._compute(statement, at)
+                if fold:
+                    totals[0] = _join(fold, totals[0], vectors.where(self.mask, value, nothing))
                 else:
-                    put(at, mask, value)
-            if gathers:
-                put(at, None, vectors.across(totals[0], fold))
+                    self._put(statement, at, value)
+            if fold:
+                self._put(statement, at, vectors.across(totals[0], fold))
 
-    def _compute(self, statement: Statement, at: list[Position], mask: Operand | None) -> Operand:
-        pairs = zip(statement.reads, statement.dtypes, strict=True)
-        operands = [self._read(ref, at, mask, dtype) for ref, dtype in pairs]
-        value = _function(statement.formula)(*operands)
+    def _put(self, statement: Statement, at: list[Position], value: Operand) -> None:
+        target, integer = statement.target, self.writer.integer
+        if statement.fold:
+            value = _join(statement.fold, self._read(target, at), value)
+        pointer, stride = self._place(target.buffer, self._index(target, at))
+        if stride:
+            vectors.store(pointer, integer(0), value, self.mask, integer(stride))
+        else:
+            vectors.write(pointer, value)
+
+    def _compute(self, statement: Statement, at: list[Position]) -> Operand:
+        operands = [
+            self._read(ref, at).astype(numba.from_dtype(dtype))
+            if ref.buffer.constant is None
+            else self._constant(ref.buffer.constant, dtype)
+            for ref, dtype in zip(statement.reads, statement.dtypes, strict=True)
+        ]
+        value = _apply(statement.formula, *operands)
         return value.astype(numba.from_dtype(statement.target.buffer.dtype))
 
-    def _read(
-        self, ref: Ref, at: list[Position], mask: Operand | None, dtype: DType | None = None
-    ) -> Operand:
-        buffer, index = ref.buffer, self._index(ref, at)
-        dtype = buffer.dtype if dtype is None else dtype
-        if buffer.constant is not None:
-            return self._constant(buffer.constant, dtype)
-        if buffer in self.pointers:
-            pointer, stride = self._place(buffer, index)
-            zero, step = self.writer.integer(0), self.writer.integer(stride)
-            value = vectors.load(pointer, zero, mask, step) if stride else vectors.read(pointer)
-        else:
-            value = self._compute(buffer.writers[0], index, mask)
-        return value.astype(numba.from_dtype(dtype))
+    def _read(self, ref: Ref, at: list[Position]) -> Operand:
+        index, integer = self._index(ref, at), self.writer.integer
+        if ref.buffer not in self.pointers:
+            return self._compute(ref.buffer.writers[0], index)
+        pointer, stride = self._place(ref.buffer, index)
+        if stride:
+            return vectors.load(pointer, integer(0), self.mask, integer(stride))
+        return vectors.read(pointer)
 
     def _index(self, ref: Ref, at: list[Position]) -> list[Position]:
         index = []
         for loop, start, step, lookup in ref.axes:
             first, lane = (0, 0) if loop is None else at[loop]
-            first = self._read(lookup, at, None) if lookup else first
+            first = self._read(lookup, at) if lookup else first
             index.append((first if (start, step) == (0, 1) else start + step * first, step * lane))
         return index
 
@@ -234,9 +235,13 @@ class _Body:
         return self.writer.integer(0).constant(number, numba.from_dtype(dtype))
 
 
-def _function(formula: str) -> Callable[..., Operand]:
-    """One of the formulas in `statements.py`, as a function that writes its instructions."""
-    return eval(f"lambda a, b=None, c=None: {formula.format(*'abc')}", _VOCABULARY)
+def _apply(formula: str, *operands: Operand) -> Operand:
+    """Write the instructions for one of the formulas in `statements.py`."""
+    return eval(formula.format(*"abc"), _VOCABULARY, dict(zip("abc", operands, strict=False)))
+
+
+def _join(fold: str, total: Operand, term: Operand) -> Operand:
+    return _apply(FOLDS[fold][0], total, term)
 
 
 def _filling(buffer: Buffer, number: float) -> Statement:

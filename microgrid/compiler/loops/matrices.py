@@ -6,7 +6,6 @@ A `for` over `each` here writes a loop of machine code, and arithmetic writes it
 from __future__ import annotations
 
 import contextlib
-import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
@@ -77,7 +76,7 @@ def write(
         (height, _), (width, _), (depth, _) = *axes[0][-2:], axes[1][-1]
         if op is matmul:
             product = Writer(writer.builder, found[0].data.dtype.dtype, False)
-            product.write(Problem(*found, height, width, depth))
+            product.write(Problem(found[0], found[1], found[2], height, width, depth))
             return
 
         def each(start: Integer, stop: Integer) -> Iterator[Integer]:
@@ -108,8 +107,9 @@ def write(
                         work[i, j] -= work[i, k] * work[k, j]
                     work[i, j] = result[i, j - depth] = work[i, j] / work[i, i]
             return
-        pivots = [work[k, k] for k in range(depth)]
-        signs, size = math.prod(map(sign, pivots)), sum(log(absolute(each)) for each in pivots)
+        signs, size = sign(work[0, 0]), log(absolute(work[0, 0]))
+        for k in range(1, depth):
+            signs, size = signs * sign(work[k, k]), size + log(absolute(work[k, k]))
         result[0, 0] = signs * exp(size) if op is det else signs
         if op is slogdet:
             result[1, 0] = size

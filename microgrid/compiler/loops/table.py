@@ -15,14 +15,14 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from ...graph.arrays import FLOAT64, NO_SETTINGS, DType, Operand, Settings, Shape
+from ...graph.arrays import FLOAT64, DType, Operand, Settings, Shape
 from ...graph.operation import CONSTANT, Operation
 from ...graph.vertex import Vertex, ancestors
 from ...ops.arithmetic import add, power
 from ...ops.axes import Key, select
 from ...ops.indexing import concatenate, scatter, setitem, stack
 from ...ops.products import matmul
-from ...ops.shape import broadcast, reshape, transpose
+from ...ops.shape import broadcast, transpose
 from ..cpu.arena import LINE, padded
 from ..kernels import Checks
 from ..outcomes import Miss
@@ -117,11 +117,10 @@ class Table:
             value = self._view(vertex)
         else:
             value = self._apply(vertex)
-            formula = value[0]
-            if uses == 1 and op.elementwise and formula.lowers and formula.length < LONGEST_FORMULA:
-                if vertex.age - self._user.get(vertex, vertex).age < SOON:
-                    self._values[vertex] = value
-                    return
+            soon = uses == 1 and vertex.age - self._user.get(vertex, vertex).age < SOON
+            if soon and op.elementwise and value[0].lowers and value[0].length < LONGEST_FORMULA:
+                self._values[vertex] = value  # it waits, to become part of its user's formula
+                return
             value = self._stored(value)
         self._values[vertex] = value
         for block in value[2]:  # this vertex's readers take the place of the one that made it
@@ -157,10 +156,12 @@ class Table:
         """The vertex as a formula, which takes in the formulas that were waiting for it."""
         op, spec, inputs = vertex.op, vertex.value, sources(vertex)
         operands = [self._values[source] for source in inputs]
-        if op is power and inputs[1].op is CONSTANT and not inputs[1].value.shape:
-            if as_products(float(inputs[1].value.numbers)):
-                operands[1] = self._number(inputs[1].value.numbers)
-        parts, addresses, blocks = (), (), ()
+        known = op is power and inputs[1].op is CONSTANT and not inputs[1].value.shape
+        if known and as_products(float(inputs[1].value.numbers)):
+            operands[1] = self._number(inputs[1].value.numbers)
+        parts: tuple[Formula, ...] = ()
+        addresses: tuple[int, ...] = ()
+        blocks: tuple[Block, ...] = ()
         for operand in operands:
             # A formula is worked out each time that it is read, so it must not be broadcast.
             if operand[0].length and not (
