@@ -6,8 +6,9 @@ from pathlib import Path
 import numpy as np
 import scipy.special
 
-import microgrid  # noqa: F401
-from microgrid.arraylike.dispatch import implementation_of
+import microgrid.scipy
+from microgrid.arraylike.dispatch import FUNCTIONS, implementation_of
+from microgrid.numpy.arrays import REPLACEMENTS
 
 PAGE = Path(__file__).with_suffix(".md")
 INTRODUCTION = """\
@@ -15,6 +16,9 @@ INTRODUCTION = """\
 
 These functions work on nodes, as do the operators and array methods that match them. An argument
 that is not honoured raises an error. For any other function, use `mg.operation`.
+
+The last four rows need [an import changed](switching.md#existing-numpy-and-scipy-code). The others
+work with plain NumPy and SciPy.
 
 `python docs/functions.py` makes this page from the code.
 """
@@ -28,6 +32,10 @@ def page() -> str:
         for name, function in vars(module).items():
             if callable(function) and not name.startswith("_") and implementation_of(function):
                 names[module.__name__].add(name)
+    names["microgrid.numpy"].update(REPLACEMENTS)
+    for function in FUNCTIONS:
+        if str(getattr(function, "__module__", "")).startswith(microgrid.scipy.__name__):
+            names[function.__module__].add(function.__qualname__)
     rows = [
         f"| `{module}` | {', '.join(f'`{name}`' for name in sorted(found))} |"
         for module, found in names.items()

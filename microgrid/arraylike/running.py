@@ -11,20 +11,13 @@ from collections.abc import Callable
 from contextvars import ContextVar, copy_context
 from typing import Any, TypeVar
 
-from ..graph.errors import MicrogridError
 from ..graph.level import Level
 from ..graph.node import Handle
+from .advice import annotate
 
 Result = TypeVar("Result")
 
 running: ContextVar[Level | None] = ContextVar("running", default=None)
-
-# How NumPy and SciPy speak of an array of objects, which is what `np.array([a, b])` makes of nodes.
-_OF_OBJECTS = ("dtype('O')", "object arrays", "not supported for the input types", "loop of ufunc")
-_OBJECTS_NOTE = (
-    "Plain NumPy turns a list of nodes into an array of objects. If that is the cause, write "
-    "`import microgrid.numpy as np`, or join the nodes with np.stack."
-)
 
 
 def within(
@@ -36,11 +29,7 @@ def within(
     try:
         return context.run(function, *args, **kwargs)
     except (TypeError, ValueError) as error:
-        if not isinstance(error, MicrogridError) and not hasattr(error, "__notes__"):
-            if isinstance(error.__cause__, MicrogridError):  # NumPy put its own in place of ours
-                error.add_note(str(error.__cause__))
-            elif any(words in str(error) for words in _OF_OBJECTS):
-                error.add_note(_OBJECTS_NOTE)
+        annotate(error)
         raise
 
 

@@ -9,7 +9,9 @@ import numpy as np
 
 from ..arraylike.dispatch import implements
 from ..graph.arrays import Array, Rule
+from ..graph.errors import UnsupportedError
 from ..graph.operation import Operation
+from ..origins.sites import here
 
 ROOT_2, ROOT_PI = math.sqrt(2), math.sqrt(math.pi)
 
@@ -74,6 +76,18 @@ gamma = _special("gamma", lambda g, out, x: g * out * digamma(x))
 gammasgn = _special("gammasgn")
 
 
+def _reciprocal_gamma_slope(g: Array, out: Array, x: Array) -> Array:
+    """`-out * digamma(x)`. At the poles of gamma that is 0 * inf, so reflect to the other side."""
+    left = x < 0.5
+    y = np.where(left, 1 - x, x)
+    return g * (
+        np.where(left, gamma(np.where(left, y, 1)) * np.cos(np.pi * x), 0) - out * digamma(y)
+    )
+
+
+rgamma = _special("rgamma", _reciprocal_gamma_slope)
+
+
 def _digamma_drop(a: Array, b: Array) -> Array:
     """`digamma(a) - digamma(a + b)`, from their series where they are large and would cancel."""
     large = (a > 1e3) & (b > 0)
@@ -93,6 +107,63 @@ beta = _special(
     lambda g, out, a, b: g * out * _digamma_drop(a, b),
     lambda g, out, a, b: g * out * _digamma_drop(b, a),
 )
+poch = _special(
+    "poch",
+    lambda g, out, a, m: -g * out * _digamma_drop(a, m),
+    lambda g, out, a, m: g * out * digamma(a + m),
+)
+
+
+# Distribution functions and Bessel functions. Their slopes in a shape or an order are infinite
+# series, which we lack.
+
+
+def _in_last(name: str, parameters: int, slope: Rule) -> Operation:
+    """A function that has a derivative, `slope(out, *operands)`, only in its last operand."""
+
+    def refuse(*_: Array) -> Array:
+        raise UnsupportedError(
+            f"scipy.special.{name} has a derivative only in its last argument ({here()}). "
+            "Pass the others through mg.stop_gradient to treat them as constants."
+        )
+
+    return _special(name, *[refuse] * parameters, lambda g, *rest: g * slope(*rest))
+
+
+def _gamma_density(out: Array, a: Array, x: Array) -> Array:
+    return np.exp(xlogy(a - 1, x) - x - gammaln(a))
+
+
+def _beta_density(out: Array, a: Array, b: Array, x: Array) -> Array:
+    return np.exp(xlogy(a - 1, x) + xlog1py(b - 1, -x) - betaln(a, b))
+
+
+def log_t_density(x: Array, df: Array) -> Array:
+    """Of Student's t, which with infinite `df` is the normal."""
+    normal = np.isposinf(df)
+    df = np.where(normal, 1, df)
+    t = np.log(poch(df / 2, 0.5)) - np.log(df * np.pi) / 2 - (df + 1) / 2 * np.log1p(x * x / df)
+    return np.where(normal, -x * x / 2 - math.log(ROOT_2 * ROOT_PI), t)
+
+
+gammainc = _in_last("gammainc", 1, _gamma_density)
+gammaincc = _in_last("gammaincc", 1, lambda *operands: -_gamma_density(*operands))
+betainc = _in_last("betainc", 2, _beta_density)
+stdtr = _in_last("stdtr", 1, lambda out, df, x: np.exp(log_t_density(x, df)))
+
+jv: Operation = _in_last("jv", 1, lambda out, v, x: (jv(v - 1.0, x) - jv(v + 1.0, x)) / 2)
+yv: Operation = _in_last("yv", 1, lambda out, v, x: (yv(v - 1.0, x) - yv(v + 1.0, x)) / 2)
+yn: Operation = _in_last("yn", 1, lambda out, n, x: (yn(n - 1, x) - yn(n + 1, x)) / 2)
+iv: Operation = _in_last("iv", 1, lambda out, v, x: (iv(v - 1.0, x) + iv(v + 1.0, x)) / 2)
+ive: Operation = _in_last(
+    "ive", 1, lambda out, v, x: (ive(v - 1.0, x) + ive(v + 1.0, x)) / 2 - np.sign(x) * out
+)
+j0 = _special("j0", lambda g, out, x: -g * jv(1, x))
+j1 = _special("j1", lambda g, out, x: g * (jv(0, x) - jv(2, x)) / 2)
+y0 = _special("y0", lambda g, out, x: -g * yv(1, x))
+y1 = _special("y1", lambda g, out, x: g * (yv(0, x) - yv(2, x)) / 2)
+i0 = _special("i0", lambda g, out, x: g * iv(1, x))
+i1 = _special("i1", lambda g, out, x: g * (iv(0, x) + iv(2, x)) / 2)
 
 
 # Probabilities and entropies.

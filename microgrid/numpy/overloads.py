@@ -1,0 +1,71 @@
+"""A library's function that finds the nodes among its arguments, in lists too."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from ..arraylike.calls import call
+from ..arraylike.dispatch import FUNCTIONS
+from ..arraylike.operands import clean, holds_nodes
+from ..arraylike.operators import call_ufunc
+
+# These take a list of arrays, which need not be of one shape.
+_TAKE_LISTS = {np.concatenate, np.stack, np.hstack, np.vstack, np.dstack, np.column_stack}
+_TAKE_LISTS |= {np.block, np.select, np.linalg.multi_dot}
+
+
+class Overload:
+    """Passes for `function`, and is `function` wherever there is no node."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        functools.update_wrapper(self, function, updated=())
+        self._function = function
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        function = self._function
+        if not holds_nodes(args):
+            return function(*args, **kwargs)
+        if function not in _TAKE_LISTS:
+            args = tuple(map(self._joined, args))
+        # NumPy's dispatch would show a node this frame, and it needs the user's to find its name.
+        if type(function) is np.ufunc:
+            if not kwargs and len(args) == function.nin:
+                return call_ufunc(function, args, sys._getframe(1))
+        elif function in FUNCTIONS:
+            return call(function, args, kwargs, sys._getframe(1))
+        return function(*args, **kwargs)
+
+    def _joined(self, value: Any) -> Any:
+        is_list = type(value) in (list, tuple) and holds_nodes(value)
+        return clean(value, self.__name__) if is_list else value
+
+    def __getattr__(self, name: str) -> Any:
+        found = getattr(self.__dict__.get("_function"), name)
+        return Overload(found) if name in ("reduce", "accumulate", "outer") else found
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return type(self._function)
+
+    def __eq__(self, other: object) -> bool:
+        return self._function == other
+
+    def __hash__(self) -> int:
+        return hash(self._function)
+
+    def __reduce_ex__(self, protocol: object) -> tuple[object, ...]:
+        return Overload, (self._function,)
+
+    def __repr__(self) -> str:
+        return repr(self._function)
+
+
+def overloads_in(module: ModuleType) -> dict[str, Overload]:
+    """An overload for each function of `module` that works on nodes."""
+    return {name: Overload(f) for name, f in vars(module).items() if callable(f) and f in FUNCTIONS}

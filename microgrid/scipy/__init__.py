@@ -1,0 +1,18 @@
+"""SciPy, with the functions that give a node no hook: `from microgrid.scipy import stats`.
+
+    special     logsumexp, softmax and the like. Its ufuncs need no help, and are in ops/special.py
+    stats       densities and distribution functions
+    linalg      triangular and Cholesky solves, and functions of a matrix
+
+Any other name is SciPy's own, and so is the result of any call that has no node in it.
+"""
+
+import scipy
+
+from . import linalg, special, stats
+
+__all__ = ["linalg", "special", "stats"]
+
+
+def __getattr__(name: str) -> object:
+    return getattr(scipy, name)
