@@ -354,7 +354,7 @@ def _lacking(name: str) -> property:
     """An attribute of arrays, or of another library's tensors, that a node does not have."""
 
     def get(self: ArrayLike) -> Any:
-        if self._vertex.level.finished:  # it has outlived its transform, and is only its value
+        if self._vertex.level.is_plain(self._vertex):  # as when it has outlived its transform
             return getattr(detach(self), name)
         advice = _INSTEAD.get(name, "node.value, if no gradient need flow through it")
         raise AttributeError(f"A node has no .{name} ({here()}). Use {advice}.")

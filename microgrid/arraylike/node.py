@@ -115,7 +115,7 @@ class Node(ArrayLike):
     def __reduce_ex__(self, protocol: Any) -> Any:
         """A variable or a constant is pickled as its value and name. A graph is not pickled."""
         vertex, numbers = self._vertex, np.asarray(concrete(self))[()]
-        if not carries_gradient(self) and vertex.level.finished:
+        if not carries_gradient(self) and vertex.level.is_plain(vertex):
             return numbers.__reduce_ex__(protocol)
         if carries_gradient(self) and not is_settable(vertex):
             raise UnsupportedError(
@@ -125,10 +125,10 @@ class Node(ArrayLike):
         return variable if vertex.active else constant, (numbers, self.name)
 
     def __str__(self) -> str:
-        return str(detach(self)) if self._vertex.level.finished else repr(self)
+        return str(detach(self)) if self._vertex.level.is_plain(self._vertex) else repr(self)
 
     def __repr__(self) -> str:
-        if self._vertex.level.finished:
+        if self._vertex.level.is_plain(self._vertex):
             return repr(detach(self))
         try:
             parts = [np.array2string(np.asarray(concrete(self)), separator=", ", prefix="Node(")]

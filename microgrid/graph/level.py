@@ -48,6 +48,10 @@ class Level:
         """A node of this level that holds plain numbers, so that nodes can be written into it."""
         raise NotImplementedError
 
+    def is_plain(self, vertex: Vertex) -> bool:
+        """Whether a node acts as its plain value when it is printed, pickled or asked for more."""
+        return self.finished
+
     def detach(self, node: Handle) -> Array:
         """`node`, with no gradient flowing through it."""
         return node

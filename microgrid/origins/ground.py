@@ -8,7 +8,7 @@ from types import FrameType
 
 import numpy as np
 
-from ..graph.arrays import Array, Operand, Settings
+from ..graph.arrays import Array, Operand, Rule, Settings
 from ..graph.backward import Gradients, backward, fit
 from ..graph.level import Reverse
 from ..graph.node import is_finite
@@ -78,10 +78,10 @@ def _share_if_bypassed(step: Vertex, position: int, g: Operand) -> Operand:
     if not (source and is_bypassed(source) and step.op.has_derivative(position)):
         return None
     # With y = 0 and an `a` that has rounded to 0, the term y*log(a) gives 0 and not 0/0.
-    if type(g) is float:
-        share = (
-            step.op.derive(step, position, np.float64(g)) if g else np.zeros_like(source.value)[()]
-        )
+    if type(g) is float:  # as NumPy's floats, which do not raise where they overflow
+        rule: Rule = step.op.derivatives[position]  # type: ignore[assignment]
+        share = rule(np.float64(g), np.float64(step.value), *step.operands, **step.settings)
+        share = share if g else np.zeros_like(source.value)[()]
     else:
         share = step.op.derive(step, position, g)
         share = np.where(g == 0, 0, share) if step.op.elementwise else share

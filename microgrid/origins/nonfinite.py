@@ -36,10 +36,7 @@ def differentiate(
 
 
 def _variables_are_finite(gradients: Gradients) -> bool:
-    for vertex in gradients:
-        if not vertex.inputs and not is_finite(gradients[vertex]):
-            return False
-    return True
+    return all(map(is_finite, [gradients[vertex] for vertex in gradients if not vertex.inputs]))
 
 
 def report(root: Vertex, seed: Operand) -> None:

@@ -28,7 +28,7 @@ class Call(NamedTuple):
 class Comparison(NamedTuple):
     """A vertex was compared with `other`. Where they are equal, it counted as on `side` of that."""
 
-    side: int  # 1 for above, as with >=, or -1 for below
+    side: Operand  # 1 for above, as with >=, or -1 for below
     other: Operand  # an older vertex, or plain numbers
     age: int
     part: Settings | None  # the index, where a slice of the vertex was compared, as in `x[0] > 0`

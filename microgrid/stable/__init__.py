@@ -4,12 +4,14 @@ A stable form has the value of a textbook formula, but neither overflows nor can
 formula's place as the graph is built. Gradients flow through it, and pictures show the original.
 
     table       the stable forms, one to a row
+    records     those of them that NumPy has no name for
     rewriting   looking a step up in that table
     chains      finding a row such as log(1 - sigmoid(u)) in the graph
     softmax     the rows that involve a sum of exponentials
     scaling     one rule for products, quotients, powers and weighted sums that leave the range
     matching    what those use to read the graph
     kinks       where a graph sits exactly on a kink or a tie
+    replay      the graph again, a little way off a tie
     ties        derivatives of a smooth function that is spelled with `abs`, `max` or `eigh`
 """
 

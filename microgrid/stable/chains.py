@@ -15,20 +15,21 @@ from ..graph.node import node_at
 from ..graph.operation import Operation
 from ..graph.vertex import Vertex
 from ..ops.arithmetic import add, div, mul, power, sqrt, sub
-from ..ops.exponential import exp, exp2
+from ..ops.exponential import exp, exp2, tanh
 from .matching import MOST_MOVES, MOVES, base_of, bypass, number_at, widened
 
 Link: TypeAlias = Operation | str
 Form: TypeAlias = Callable[[Array], Array]
 
 ONE_PLUS, ONE_MINUS, MINUS_ONE = "1 + x", "1 - x", "x - 1"
-ONE_OVER, HALF, SQUARE = "1 / x", "x / 2", "x ** 2"
+ONE_OVER, HALF, HALF_PLUS, SQUARE = "1 / x", "x / 2", "1/2 + x", "x ** 2"
 
 _PYTHONS = frozenset({int, float})  # numbers that change neither the shape nor the dtype
 
+_ADDED = {1: ONE_PLUS, -1: MINUS_ONE, 0.5: HALF_PLUS}
 # The link that an operation is, by the position and the value of its plain operand.
 _WITH_A_NUMBER: dict[Operation, dict[tuple[int, float | None], Link]] = {
-    add: {(0, 1): ONE_PLUS, (1, 1): ONE_PLUS, (0, -1): MINUS_ONE, (1, -1): MINUS_ONE},
+    add: {(at, n): link for n, link in _ADDED.items() for at in (0, 1)},
     sub: {(0, 1): ONE_MINUS, (1, 1): MINUS_ONE},
     mul: {(0, 0.5): HALF, (1, 0.5): HALF},
     div: {(0, 1): ONE_OVER, (1, 2): HALF},
@@ -56,7 +57,9 @@ def link_of(vertex: Vertex) -> tuple[Link | None, Vertex | None]:
     if op not in _WITH_A_NUMBER:
         return None, None
     left, right = inputs
-    if left is right:
+    if left is right or (
+        left and right and left.op is right.op is tanh and left.inputs == right.inputs
+    ):
         return SQUARE if op is mul else None, left
     if op is power and base_of(vertex):
         return exp, right

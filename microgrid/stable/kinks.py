@@ -32,6 +32,7 @@ from ..ops.reducing import reduce_max, reduce_min, restored
 from ..ops.selecting import fmax, fmin, maximum, minimum, relu
 from ..ops.sorting import partition, sort
 from ..ops.statistics import std
+from ..origins.ground import GROUND
 from ..origins.notes import Comparison, notes_of
 from ..origins.sites import is_library
 
@@ -39,6 +40,9 @@ DEPTH = 8  # functions of one operand that are looked through, to see if two val
 EQUAL_WITHIN = 1000  # units of rounding in the largest eigenvalue, to which the others are known
 CLOSE_POWER = 0.6  # of the rounding. Eigenvectors of values so close keep only 0.4 of their digits
 MOST_PARTNERS = 4  # earlier kinks in the same value that each one is compared with
+
+
+Beside = dict[Vertex, tuple[Vertex, Comparison]]  # for a kink, a vertex and its comparison
 
 
 def _tied_extremes(out: Array, x: Array, axis: tuple[int, ...], keepdims: bool) -> Array:
@@ -84,11 +88,18 @@ KINKS: dict[Operation, Rule] = {
 _ONE_SIDED = relu, sign, heaviside, copysign  # their rule is not the mean of the two sides
 
 
+# The latest values that were compared at a tie in graphs built by hand. One that is only compared
+# is no ancestor of the result, and with no tape it could not be found again.
+_tied_by_hand: deque[Vertex] = deque(maxlen=MOST_PARTNERS)
+
+
 def note_comparison(
     level: Reverse, op: Operation, operands: Sequence[Operand], frame: FrameType
 ) -> None:
     """Note a comparison in the user's code. Its result is plain, and so leaves no vertex."""
     side = {">=": 1, "<": 1, ">": -1, "<=": -1}.get(op.sign)
+    if op.name == "signbit":  # it puts 0.0 above zero, and -0.0 below
+        side, operands = np.copysign(1, detach(operands[0])), (operands[0], 0)
     if side is None or is_library(frame.f_code):
         return
     one, other = (
@@ -105,6 +116,8 @@ def note_comparison(
         # A variable outlives its graphs, so only its latest comparisons are kept.
         notes.comparisons = notes.comparisons or deque(maxlen=2 * node_at(noted).size + 2)
         notes.comparisons.append(Comparison(side, other, next(clock), index))
+        if level is GROUND and noted.inputs and np.any(gap(one, notes.comparisons[-1]) == 0):
+            _tied_by_hand.append(noted)
 
 
 def anywhere(masks: Iterable[Array]) -> bool:
@@ -127,12 +140,10 @@ def gap(
     return comparison.side * (detach(value_of(vertex)) - detach(other))
 
 
-def comparisons_beside(
-    kinks: list[Vertex], vertices: list[Vertex]
-) -> dict[Vertex, tuple[Vertex, Comparison]]:
+def comparisons_beside(kinks: list[Vertex], vertices: list[Vertex]) -> Beside:
     """For each of `kinks`, the nearest comparison of the same value, and the vertex compared."""
     nearest: dict[Hashable, tuple[int, Vertex, Comparison]] = {}
-    for noted in vertices:
+    for noted in (*vertices, *_tied_by_hand):
         for comparison in (noted.notes and noted.notes.comparisons) or ():
             index = comparison.part
             vertex = getitem(node_at(noted), **index)._vertex if index else noted
@@ -214,9 +225,15 @@ def _pair(one: Vertex, other: Vertex) -> Hashable:
     return frozenset({_identity(one), _identity(other)})
 
 
-def _identity(vertex: Vertex) -> Hashable:
-    """Each `x[0]` makes a new vertex, but they are all one value."""
-    return (vertex.inputs[0], repr(vertex.settings)) if _is_slice(vertex) else vertex
+def _identity(vertex: Vertex, depth: int = 2) -> Hashable:
+    """What is the same for two vertices that come of writing `x[0]` or `X @ w + b` twice."""
+    if not depth or not vertex.inputs or vertex.op in KINKS:
+        return vertex
+    operands = (
+        _identity(source, depth - 1) if source else operand if is_number(operand) else operand.shape
+        for source, operand in zip(vertex.inputs, vertex.operands, strict=True)
+    )
+    return vertex.op, repr(vertex.settings), *operands
 
 
 def _is_slice(vertex: Vertex) -> bool:

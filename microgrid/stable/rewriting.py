@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections import defaultdict
+from operator import attrgetter
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from ..graph.arrays import Array, Rule
 from ..graph.node import Handle
 from ..graph.operation import Operation
 from ..graph.vertex import Vertex
-from ..ops.arithmetic import positive, power, sqrt
+from ..ops.arithmetic import add, positive, power, sqrt
 from ..ops.exponential import exp2, log, log2, log10
 from ..origins.ground import GROUND
 from ..origins.notes import notes_of
@@ -22,6 +23,7 @@ from .chains import spellings
 from .matching import MOST_MOVES, MOVES, base_of, operand_of, widened
 from .table import CHAINS, RULES
 
+_is_active = attrgetter("active")
 _POWERS = power, exp2
 _BASES = {log2: 2, log10: 10}
 ROUNDING = 4  # units in the last place that a form may be off by, for each unit of its exponent
@@ -46,6 +48,8 @@ TRIGGERS = {op: MOVES.union(inner for _, inner in rules) for op, rules in _INDEX
 
 def stabilise(step: Vertex) -> Vertex | None:
     """A stable form of `step`, which has not been computed yet, or None if the table has none."""
+    if step.op is add and None not in step.inputs and all(map(_is_active, step.inputs)):
+        return None  # the commonest step that gets here, and every form of a sum has a number in it
     index, rules = _INDEX[step.op], None
     for position, source in enumerate(step.inputs):
         moves = 0

@@ -26,13 +26,15 @@ from ..ops.indexing import concatenate, setitem, stack
 from ..ops.products import matmul
 from ..ops.reducing import reduce_sum, softmax
 from ..ops.selecting import choose
-from ..ops.special import ndtr
-from ..ops.statistics import prod
-from ..ops.trigonometry import cosh
+from ..ops.special import erfc, ndtr
+from ..ops.statistics import cumprod, prod
+from ..ops.trigonometry import cosh, sinh
 from .matching import MOVES, base_of, bypass, once, operand_of
+from .records import one_plus_erf, one_plus_tanh, sech_squared, unmatched
 
 # The positive functions whose logarithms are rows of the table.
-EXPONENTIALS = frozenset({exp, exp2, sigmoid, softmax, softplus, ndtr, cosh})
+EXPONENTIALS = frozenset({exp, exp2, sigmoid, softmax, softplus, ndtr, erfc, cosh})
+EXPONENTIALS |= {one_plus_erf, one_plus_tanh, sech_squared}
 _ROUTING = MOVES | {choose, concatenate, stack, setitem}  # they act on both parts alike
 # What these do to the exponents, as they act on the mantissas.
 _EXPONENTS: dict[Operation, Rule] = {
@@ -43,13 +45,10 @@ _EXPONENTS: dict[Operation, Rule] = {
     positive: positive,
 }
 _EXPONENTS |= {sqrt: lambda exponent: exponent / 2, prod: lambda exponent: np.sum(exponent, -1)}
+_EXPONENTS[cumprod] = np.cumsum
 FOLLOWED = _ROUTING | {add, sub, reduce_sum, matmul, *_EXPONENTS}
 NEARBY = 24  # vertices that are searched for an exponential, so that the search costs little
 
-# The identity. No rule looks through it, so what is behind it is not rewritten again.
-unmatched = Operation(
-    "unmatched", lambda x: x, (lambda g, out, x: g,), elementwise=True, selects=True, inline=True
-)
 log_of_scaled = Operation(
     "log_of_scaled",
     lambda mantissa, exponent: np.log(mantissa) + exponent,
@@ -93,7 +92,11 @@ def _has_exponential(x: Operand) -> bool:
     """Whether `x` is arithmetic on an exponential or a long product, which may leave the range."""
     found = [x._vertex] if isinstance(x, Handle) else []
     for vertex in found:
-        if vertex.op in EXPONENTIALS or vertex.op is prod or vertex.op is expm1 or base_of(vertex):
+        if (
+            vertex.op in EXPONENTIALS
+            or vertex.op in (prod, cumprod, expm1, sinh)
+            or base_of(vertex)
+        ):
             return True
         if len(found) < NEARBY:
             found += _followed_inputs(vertex)
@@ -140,10 +143,10 @@ def _combined(vertex: Vertex, known: dict[Vertex, Scaled]) -> Scaled:
     op, whole = vertex.op, node_at(vertex)
     if op in EXPONENTIALS or base_of(vertex):
         return Scaled(np.ones(whole.shape, whole.dtype)[()], log(whole))
-    if op is expm1:
+    if op is expm1 or op is sinh:  # differences of two exponentials
         bypass(vertex)
-        u = operand_of(vertex, 0)
-        return _sum([Scaled(np.ones((), u.dtype), u), _split(-1, u.dtype)])
+        u, size = operand_of(vertex, 0), whole.dtype.type(1 if op is expm1 else 0.5)
+        return _sum([Scaled(size, u), Scaled(-size, 0 * size if op is expm1 else -u)])
     if not _followed_inputs(vertex):
         return _split(whole)
     bypass(vertex)
@@ -165,7 +168,9 @@ def _combined(vertex: Vertex, known: dict[Vertex, Scaled]) -> Scaled:
         return _total(x, **vertex.settings)
     if op is matmul:
         return _product(x, y)
-    return Scaled(unmatched(op(*mantissas)), _EXPONENTS[op](*exponents))
+    return Scaled(
+        unmatched(op(*mantissas, **vertex.settings)), _EXPONENTS[op](*exponents, **vertex.settings)
+    )
 
 
 def _split(x: Operand, dtype: np.dtype | None = None) -> Scaled:

@@ -24,7 +24,6 @@ from ..ops.exponential import (
     sigmoid,
     softplus,
     tanh,
-    tanh_slope,
 )
 from ..ops.indexing import concatenate, stack
 from ..ops.reducing import log_softmax, logsumexp, reduce_sum, softmax
@@ -35,6 +34,7 @@ from . import scaling
 from . import softmax as sums
 from .chains import (
     HALF,
+    HALF_PLUS,
     MINUS_ONE,
     ONE_MINUS,
     ONE_OVER,
@@ -50,29 +50,7 @@ from .matching import (
     once,
     same_formula,
 )
-
-# Records for the forms that NumPy has no name for.
-
-
-def _entrywise(name: str, forward: Rule, derivative: Rule) -> Operation:
-    return Operation(name, forward, (derivative,), elementwise=True, inline=True)
-
-
-def _log_cosh(x: Array) -> Array:
-    size = np.abs(x)
-    near = np.minimum(size, _STRAIGHT)
-    return np.log1p(np.expm1(near) ** 2 / (2 * np.exp(near))) + (size - near)
-
-
-_STRAIGHT = 40  # beyond this, log(cosh(x)) and log(softplus(-x)) are straight lines to all digits
-log_cosh = _entrywise("log_cosh", _log_cosh, lambda g, out, x: g * tanh(x))
-sech_squared = _entrywise(
-    "sech_squared", lambda x: tanh_slope(x, x), lambda g, out, x: -2 * g * out * tanh(x)
-)
-one_plus_tanh = _entrywise(
-    "one_plus_tanh", lambda x: 2 * sigmoid(2 * x), lambda g, out, x: 2 * g * out * sigmoid(-2 * x)
-)
-one_plus_erf = _entrywise("one_plus_erf", lambda x: erfc(-x), erf.derivatives[0])  # type: ignore[arg-type]
+from .records import STRAIGHT, log_cosh, one_plus_erf, one_plus_tanh, sech_squared, unmatched
 
 
 def _log_one_plus_tanh(u: Array) -> Array:
@@ -80,8 +58,8 @@ def _log_one_plus_tanh(u: Array) -> Array:
 
 
 def _log_softplus(u: Array) -> Array:
-    curved = u > -_STRAIGHT
-    return choose(curved, log(scaling.unmatched(softplus(choose(curved, u, 0)))), u)
+    curved = u > -STRAIGHT
+    return choose(curved, log(unmatched(softplus(choose(curved, u, 0)))), u)
 
 
 def _negated(u: Array) -> Array:
@@ -97,6 +75,8 @@ CHAINS = Chains(
         (ONE_OVER, exp): lambda u: exp(neg(u)),
         (HALF, one_plus_tanh): lambda u: sigmoid(2 * u),
         (HALF, one_plus_erf): lambda u: ndtr(math.sqrt(2) * u),
+        (HALF_PLUS, HALF, tanh): lambda u: sigmoid(2 * u),
+        (HALF_PLUS, HALF, erf): lambda u: ndtr(math.sqrt(2) * u),
         (sqrt, exp): lambda u: exp(u / 2),
         # Sums and differences that cancel.
         (ONE_MINUS, sigmoid): lambda u: sigmoid(neg(u)),
@@ -203,7 +183,7 @@ def _power(x: Operand, y: Operand) -> Array:
 def _times_log(x: Operand, y: Operand) -> Array:
     """`0 * log(0)` is 0, where the first 0 is data or a probability that has been masked."""
     for factor, other in (x, y), (y, x):
-        if not Match(other, *_LOGARITHMS) or is_finite(detach(other)):
+        if not Match(other, *_LOGARITHMS, sub) or is_finite(detach(other)):
             continue
         if not (isinstance(factor, Handle) and factor._vertex.active) or Match(
             factor, softmax, sigmoid, exp
@@ -264,7 +244,7 @@ RULES: list[tuple[Operation, int | None, tuple[Operation, ...], Rule]] = [
     (div, 1, (add,), _over_one_plus_exp),
     (div, 0, (sub,), _tanh_of_two),
     (div, 0, _EXP, sums.share),
-    (div, 1, (*_EXP, add, reduce_sum, cosh), scaling.quotient),
+    (div, 1, (*scaling.EXPONENTIALS, power, add, mul, reduce_sum), scaling.quotient),
     (sub, None, (logsumexp,), sums.log_share),
     (sub, 0, (sigmoid, ndtr), _between),
     (
@@ -273,7 +253,7 @@ RULES: list[tuple[Operation, int | None, tuple[Operation, ...], Rule]] = [
         _JOINS,
         lambda x, y: _by_piece(_one_minus, y) if type(x) in (int, float) and x == 1 else None,
     ),
-    (mul, None, _LOGARITHMS, _times_log),
+    (mul, None, (*_LOGARITHMS, softmax), _times_log),
     (power, 0, (*_PROBABILITIES, exp, add, sub, choose), _power),
     (sqrt, 0, (*_PROBABILITIES, sub), lambda x: _power(x, 0.5)),
     (log, 0, (softmax,), sums.log_of_softmax),

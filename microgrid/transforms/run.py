@@ -24,7 +24,8 @@ from ..origins.nonfinite import differentiate, report
 from ..origins.notes import name_of, notes_of
 from ..origins.quiet import quietly
 from ..origins.sites import here, instruction_of, locate
-from ..stable.ties import Copies, across_ties
+from ..stable.replay import Copies
+from ..stable.ties import across_ties
 from . import trees
 from .function import Argnums, positions
 from .trees import Tree

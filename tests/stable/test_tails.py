@@ -106,6 +106,9 @@ CASES = {
     "between normal cdfs": (lambda m, z: m.log(m.ndtr(z + 1) - m.ndtr(z)), [8, -45]),
     "between sigmoids": (lambda m, z: m.log(sigmoid(m, z + 1) - sigmoid(m, z)), [50, 900]),
     "probit from erf": (lambda m, z: m.log(0.5 * (1 + m.erf(z / 2**0.5))), [-8, -45]),
+    "probit as a sum": (lambda m, z: m.log(0.5 + 0.5 * m.erf(z / 2**0.5)), [-9, -45]),
+    "Mills' ratio": (lambda m, z: m.exp(-z * z / 2) / 2.5 / m.ndtr(-z), [40, 1]),
+    "arctanh by logs": (lambda m, u: m.log((1 + m.tanh(u)) / (1 - m.tanh(u))), [400, -1]),
     "upper tail from erf": (lambda m, z: m.log(1 - (1 + m.erf(z / 2**0.5)) / 2), [9, 1]),
 }
 

@@ -69,6 +69,21 @@ SMOOTH = {
     "a branch in Python": (by_python, lambda x: sigmoid(x[0]) * (1 + x[1]), [0, 0]),
     "masks": (by_masks, np.tanh, [0, 1]),
     "two values compared": (larger_first, lambda x: np.logaddexp(*x), [1, 1]),
+    "signbit": (
+        lambda z: np.where(np.signbit(z), np.exp(-abs(z)), 1) / (1 + np.exp(-abs(z))),
+        sigmoid,
+        [0, -0.0],
+    ),
+    "a product written twice": (
+        lambda w: np.where(X @ w >= 0, 1, np.exp(-abs(X @ w))) / (1 + np.exp(-abs(X @ w))),
+        lambda w: sigmoid(X @ w),
+        [0, 0],
+    ),
+    "features in the millions": (
+        lambda w: stable_loss(1e6 * w) / 1e12,
+        lambda w: (mg.softplus(1e6 * X @ w) - Y * (1e6 * X @ w)) / 1e12,
+        [0, 0],
+    ),
     "sign": (lambda z: np.sign(z) * np.tanh(np.abs(z)), np.tanh, [0, 1]),
     "relu on both sides": (lambda z: np.exp(mg.relu(z) - mg.relu(-z)), np.exp, [0, 1]),
     "softplus by relu": (lambda z: mg.relu(z) + np.log1p(np.exp(-abs(z))), mg.softplus, [0, 0]),
