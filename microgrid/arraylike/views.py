@@ -98,7 +98,8 @@ class View(Node):
         vertex, move = self._vertex, self._moves[1]
         if vertex.op.name != "reshape":
             return True
-        before = detach(vertex.operands[0] if vertex.operands else node_at(vertex.inputs[0]))
+        source: Vertex = vertex.inputs[0]  # type: ignore[assignment]
+        before = detach(vertex.operands[0] if vertex.operands else node_at(source))
         arrays = _layouts(shape_of(before)) if isinstance(before, Handle) else [np.asarray(before)]
         if all(np.may_share_memory(move(array), array) for array in arrays):
             return True
