@@ -104,7 +104,7 @@ def _steps(vertices: list[Vertex], backend: Backend) -> list[Step]:
     phase: dict[Vertex, int] = {}
     phases = defaultdict(list)
     for vertex in vertices:
-        phase[vertex] = max((phase[source] for source in sources(vertex)), default=0)
+        phase[vertex] = max([0, *map(phase.__getitem__, sources(vertex))])
         if is_work(vertex):
             phase[vertex] += phase[vertex] % 2 == backend.fuses(vertex)
             phases[phase[vertex]].append(vertex)
@@ -154,7 +154,7 @@ class _Writer:
         self.last_use: dict[Vertex, int] = {}
         for number, step in enumerate(self.steps):
             group = set(step if isinstance(step, list) else [step])
-            read = {base(source) for vertex in group for source in sources(vertex)}
+            read = set(map(base, {source for vertex in group for source in sources(vertex)} - group))
             self.last_use.update(dict.fromkeys(read - group, number))
         ends = map(base, (*self.outputs, *self.late_checks))
         self.last_use.update(dict.fromkeys(ends, len(self.steps)))

@@ -8,6 +8,7 @@ checks on each call that the answer is the same.
 from __future__ import annotations
 
 import sys
+from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from types import FrameType
@@ -133,7 +134,9 @@ class Recording(Level):
         self.checks: dict[Vertex, Miss] = {}  # what must be true, and what it means if it is not
         self.inputs: dict[Vertex, str] = {}  # and their names in the program
         self.needed: list[Vertex] = []  # even if unused: Python saw the shape, or it may raise
-        self.known: dict[Hashable, Vertex] = {}
+        # The vertices by their operation and settings, and then by their inputs.
+        self.known: dict[Hashable, dict[Hashable, Vertex]] = defaultdict(dict)
+        self.count = 0  # of the operations so far
         self._specs: dict[Hashable, tuple[Shape, DType, bool]] = {}  # a loop repeats its shapes
         self.may_make_text = False  # whether the function has `str`, `%` or an f-string in it
 
@@ -158,10 +161,11 @@ class Recording(Level):
         else:
             value = value[()] if is_array(value) else value
             key = type(value), repr(value)
-        if key not in self.known:
+        constants = self.known[CONSTANT]
+        if key not in constants:
             spec = Spec.of(value)
-            self.known[key] = Vertex(CONSTANT, (), (), NO_SETTINGS, spec, self, False, None)
-        return self.known[key]
+            constants[key] = Vertex(CONSTANT, (), (), NO_SETTINGS, spec, self, False, None)
+        return constants[key]
 
     def identity(self, rows: int, columns: int, first: int, dtype: DType) -> Node:
         """Columns of the identity from `first` on, as overlapping windows on one short array."""
@@ -213,14 +217,15 @@ class Recording(Level):
         return record_call(function, args, kwargs, lambda node: self._evaluate(self.vertex(node)))
 
     def _apply(self, op: Operation, inputs: tuple[Vertex, ...], settings: Settings) -> Vertex:
-        known = self.known.get(key := (op, identity_of(op, settings), *inputs))
-        if known is not None:
+        alike = self.known[op, identity_of(op, settings)]
+        if known := alike.get(inputs):
             return known
-        if len(self.known) > MOST_OPERATIONS:
+        self.count += 1
+        if self.count > MOST_OPERATIONS:
             raise Untraceable(f"it has over {MOST_OPERATIONS:,} operations")
         spec = self._infer(op, inputs, settings)
         vertex = Vertex(op, inputs, (), settings, spec, self, False, None)
-        known = self.known[key] = self._simplify(vertex) or vertex
+        known = alike[inputs] = self._simplify(vertex) or vertex
         if known is vertex and not op.elementwise:
             looks_up = op is getitem and any(each.op is not CONSTANT for each in inputs[1:])
             safe = op.selects or op.joins or op is matmul or op in REDUCTIONS

@@ -95,8 +95,8 @@ class Table:
         for vertex in everything:
             self._plan(vertex)
             if vertex in checks:
-                self._emit(status, self._values[vertex], check=checks[vertex])
-        self.outputs = {vertex: self._stored(self._values[vertex]) for vertex in outputs}
+                self._emit(status, self._take(vertex), check=checks[vertex])
+        self.outputs = {vertex: self._stored(self._take(vertex)) for vertex in outputs}
         self.words.append(0)
 
     def _plan(self, vertex: Vertex) -> None:
@@ -111,8 +111,8 @@ class Table:
         elif op is concatenate or op is stack:
             value = self._join(vertex)
         elif op is setitem and len(inputs) == 2:
-            value = self._overwritable(self._values[inputs[0]], spec)
-            self._emit(self._sliced(value, vertex.settings["key"]), self._values[inputs[1]])
+            value = self._overwritable(self._take(inputs[0]), spec)
+            self._emit(self._sliced(value, vertex.settings["key"]), self._take(inputs[1]))
         elif not op.elementwise and is_view(vertex):
             value = self._view(vertex)
         else:
@@ -126,6 +126,11 @@ class Table:
         for block in value[2]:  # this vertex's readers take the place of the one that made it
             block.readers += uses
         self._release(value[2])
+
+    def _take(self, vertex: Vertex) -> Value:
+        """The value for one of its readers, which must release its blocks. The last forgets it."""
+        self._uses[vertex] -= 1
+        return self._values[vertex] if self._uses[vertex] else self._values.pop(vertex)
 
     def _outside(self, vertex: Vertex) -> Value:
         spec = vertex.value
@@ -155,7 +160,7 @@ class Table:
     def _apply(self, vertex: Vertex) -> Value:
         """The vertex as a formula, which takes in the formulas that were waiting for it."""
         op, spec, inputs = vertex.op, vertex.value, sources(vertex)
-        operands = [self._values[source] for source in inputs]
+        operands = [self._take(source) for source in inputs]
         known = op is power and inputs[1].op is CONSTANT and not inputs[1].value.shape
         if known and as_products(float(inputs[1].value.numbers)):
             operands[1] = self._number(inputs[1].value.numbers)
@@ -186,7 +191,7 @@ class Table:
 
     def _view(self, vertex: Vertex) -> Value:
         op, settings, shape = vertex.op, vertex.settings, vertex.value.shape
-        value = self._stored(self._values[sources(vertex)[0]])
+        value = self._stored(self._take(sources(vertex)[0]))
         if "key" in settings:
             return self._sliced(value, settings["key"])
         old, dtype, strides = value[0].spec.shape, value[0].spec.dtype, value[0].strides
@@ -226,12 +231,12 @@ class Table:
         before = (slice(None),) * vertex.settings["axis"]
         for at, piece in enumerate(sources(vertex)):
             part = slice(ends[at], ends[at + 1]) if ends else at
-            self._emit(self._sliced(result, (*before, part)), self._values[piece])
+            self._emit(self._sliced(result, (*before, part)), self._take(piece))
         return result
 
     def _is_added(self, vertex: Vertex) -> bool:
         """Whether this is the gradient of an index, whose one use is to be added to another."""
-        if vertex.op is not scatter or self._uses[vertex] != 1:
+        if vertex.op is not scatter or self._uses[vertex] != 1 or vertex in self._values:
             return False
         user, spec = self._user.get(vertex, vertex), vertex.value
         return user.op is add and (user.value.shape, user.value.dtype) == (spec.shape, spec.dtype)
@@ -240,14 +245,14 @@ class Table:
         """Add in place, or the gradient of `x[t]` would cost all of `x` at each step."""
         terms = sources(vertex) if vertex.op is add else (vertex,)
         pieces = [term for term in terms if term is vertex or self._is_added(term)]
-        start = next((self._values[term] for term in terms if term not in pieces), self._zero)
+        start = next((self._take(term) for term in terms if term not in pieces), self._zero)
         total = self._overwritable(start, vertex.value)
         for piece in pieces:
             g, *arrays = sources(piece)
             if arrays:
                 self._emit(total, self._apply(piece), adds=True)
             else:
-                self._emit(self._sliced(total, piece.settings["key"]), self._values[g], adds=True)
+                self._emit(self._sliced(total, piece.settings["key"]), self._take(g), adds=True)
         return total
 
     # Memory.
