@@ -16,6 +16,7 @@ from ..graph.vertex import Vertex, ancestors
 from ..ops.shape import reshape, transpose
 from ..origins.notes import name_of
 from ..origins.quiet import quietly
+from ..show.progress import with_status
 from ..transforms import trees
 from ..transforms.function import Function
 from ..transforms.trees import Tree
@@ -58,7 +59,22 @@ def build(
     obstacle: str | None = None,
 ) -> Program:
     """Record `f` for calls like this one. Given an obstacle, call `f` itself for a while."""
-    source, recording = new_source(), Recording(careful)
+    recording, name = Recording(careful), getattr(f, "__name__", "a function")
+    return with_status(
+        lambda: _build(f, args, kwargs, recording, worth_fusing, obstacle),
+        lambda: f"Compiling {name}: {recording.count:,} operations",
+    )
+
+
+def _build(
+    f: Function,
+    args: Tree,
+    kwargs: Tree,
+    recording: Recording,
+    worth_fusing: Callable[[object], bool],
+    obstacle: str | None,
+) -> Program:
+    source, careful = new_source(), recording.careful
     with source.block("def program(args, kwargs):"):
         try:
             if obstacle:
@@ -100,6 +116,9 @@ def _comment(text: str) -> str:
 
 def _steps(vertices: list[Vertex], backend: Backend) -> list[Step]:
     """The work in order, with as much of it as possible in a few kernels."""
+    work = list(filter(is_work, vertices))
+    if work and all(map(backend.fuses, work)):
+        return [work]
     # Kernels get even phases and NumPy odd ones, each vertex as early as it can.
     phase: dict[Vertex, int] = {}
     phases = defaultdict(list)
@@ -109,7 +128,7 @@ def _steps(vertices: list[Vertex], backend: Backend) -> list[Step]:
             phase[vertex] += phase[vertex] % 2 == backend.fuses(vertex)
             phases[phase[vertex]].append(vertex)
     sizes = {number: len(group) for number, group in phases.items() if number % 2 == 0}
-    worthwhile = [number for number in sizes if sizes[number] >= FEWEST_FUSED or len(phases) == 1]
+    worthwhile = [number for number in sizes if sizes[number] >= FEWEST_FUSED]
     chosen = sorted(worthwhile, key=sizes.__getitem__, reverse=True)[:MOST_KERNELS]
     steps: list[Step] = []
     for number in sorted(phases):
@@ -154,7 +173,9 @@ class _Writer:
         self.last_use: dict[Vertex, int] = {}
         for number, step in enumerate(self.steps):
             group = set(step if isinstance(step, list) else [step])
-            read = set(map(base, {source for vertex in group for source in sources(vertex)} - group))
+            read = set(
+                map(base, {source for vertex in group for source in sources(vertex)} - group)
+            )
             self.last_use.update(dict.fromkeys(read - group, number))
         ends = map(base, (*self.outputs, *self.late_checks))
         self.last_use.update(dict.fromkeys(ends, len(self.steps)))

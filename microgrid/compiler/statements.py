@@ -134,8 +134,8 @@ class Statement:
         )
 
 
-def can_lower(vertex: Vertex) -> bool:
-    """Whether there are statements for this vertex."""
+def can_lower(vertex: Vertex, in_order: bool = False) -> bool:
+    """Whether there are statements for this vertex. Some need their turns taken `in_order`."""
     op, specs = vertex.op, [each.value for each in (vertex, *vertex.inputs) if each]
     if type(op) is not Operation or specs[0].dtype.name not in _ARITHMETIC:
         return False
@@ -152,7 +152,9 @@ def can_lower(vertex: Vertex) -> bool:
         return specs[0].dtype.kind == "f" or op.name == "sum"
     if op is getitem or op is scatter:
         return all(spec.dtype.kind in "iu" for spec in specs[2:])
-    return op in (concatenate, stack) or (op is setitem and len(specs) == 3)
+    if op is setitem:  # of two writes to one entry, the later stands
+        return all(in_order and spec.dtype.kind in "iu" for spec in specs[3:])
+    return op in (concatenate, stack)
 
 
 def _formula(vertex: Vertex) -> tuple[str, str]:
@@ -359,9 +361,10 @@ class Lowering:
             at = self._selection(inputs[0].value.shape, settings["key"], inputs[1:])
             return self._add(shape, result, [self._values[inputs[0]].at(at)])
         if op is setitem:
-            result, part = self._copy(inputs[0]), select(shape, settings["key"], []).shape
+            result, arrays = self._copy(inputs[0]), inputs[2:]
+            part = select(shape, settings["key"], [each.value.shape for each in arrays]).shape
             if 0 not in part:
-                target = result.at(self._selection(shape, settings["key"]))
+                target = result.at(self._selection(shape, settings["key"], arrays))
                 self._add(part, target, [self._read(inputs[1], len(part))])
             return result
         if op.joins:

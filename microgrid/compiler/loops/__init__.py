@@ -15,7 +15,7 @@ from __future__ import annotations
 import math
 
 from ...graph.vertex import Vertex
-from ..cpu import MOST_OPERATIONS, require_numba
+from ..cpu import MOST_OPERATIONS, Cpu, require_numba
 from ..kernels import Backend, Checks, Kernel
 from ..recording import is_work
 
@@ -23,17 +23,18 @@ from ..recording import is_work
 # longer fusions. So it keeps what is quick to build, and somewhat more if the arrays are large.
 FEW_OPERATIONS = 100
 LARGE = 1 << 14  # entries
+KERNEL = 20  # operations. What it cannot fuse parts two kernels, and each takes as long as these
 
 
 class Loops(Backend):
     """Takes a recording that has too many operations to build one by one."""
 
     def takes(self, vertices: list[Vertex]) -> bool:
-        count = sum(map(is_work, vertices))
-        if count <= FEW_OPERATIONS or (
-            count <= MOST_OPERATIONS and any(math.prod(v.value.shape) > LARGE for v in vertices)
-        ):
-            return False
+        work = list(filter(is_work, vertices))
+        if len(work) <= MOST_OPERATIONS:
+            effort = sum(1 if Cpu().fuses(vertex) else KERNEL for vertex in work)
+            if effort <= FEW_OPERATIONS or any(math.prod(v.value.shape) > LARGE for v in vertices):
+                return False
         require_numba()
         return True
 

@@ -6,26 +6,31 @@ A `for` over `each` here writes a loop of machine code, and arithmetic writes it
 from __future__ import annotations
 
 import contextlib
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 
 from numba import float64
 
 from ...graph.operation import Operation
 from ...ops.factorisations import cholesky
-from ...ops.linalg import det, inv, slogdet, solve
+from ...ops.linalg import cofactors, det, inv, slogdet, solve
 from ...ops.products import matmul
 from ..cpu import LARGEST_PRODUCT
 from ..cpu.native import vectors
 from ..cpu.native.elementary import exp, log
 from ..cpu.native.operands import Operand
 from ..cpu.native.products import Integer, Matrix, Problem, Writer, moved
-from ..cpu.native.vectors import absolute, sign, sqrt, where
+from ..cpu.native.vectors import absolute, maximum, minimum, sign, sqrt, where
 from ..outcomes import Miss
 from .table import Formula
 
-OPERATIONS = (matmul, solve, inv, det, slogdet, cholesky)
+OPERATIONS = (matmul, solve, inv, det, slogdet, cofactors, cholesky)
 LARGEST_SIDE = 24  # of a matrix to factorise. LAPACK is as fast from about here
+LARGEST_MINORS = 8  # the side of a matrix whose cofactors are each found as a determinant
+
+Entry = Callable[[Operand, Operand], Operand]  # of a matrix, by its row and column
 
 
 def can_build(formula: Formula) -> bool:
@@ -38,7 +43,8 @@ def can_build(formula: Formula) -> bool:
     if formula.op is matmul:
         shortest, middle, _ = sorted([*(1, *shapes[0])[-2:], (*shapes[1][-2:], 1)[1]])
         return shortest * middle <= LARGEST_PRODUCT
-    return all(max(shape[-2:]) <= LARGEST_SIDE for shape in shapes)
+    largest = LARGEST_MINORS if formula.op is cofactors else LARGEST_SIDE
+    return max(shapes[0][-1], formula.spec.shape[-1] if formula.op is solve else 0) <= largest
 
 
 @dataclass
@@ -66,6 +72,7 @@ def write(
                 axes[side].insert(1 - at, one)
                 axes[0].insert(len(axes[0]) - at, one)
     axes[0] += [one] * {det: 2, slogdet: 1}.get(op, 0)
+    axes[-1] += [one] * 2 * (op is cofactors)
     with contextlib.ExitStack() as loops:
         stack = [loops.enter_context(writer.loop(0, size, 1)) for size, _ in axes[0][:-2]]
         found = []
@@ -74,73 +81,99 @@ def write(
                 pointer = moved(pointer, counter * stride)
             found.append(Matrix(pointer, *(1 if n == 1 else stride for n, stride in own[-2:])))
         (height, _), (width, _), (depth, _) = *axes[0][-2:], axes[1][-1]
+        result, a, b = found[0], found[1], found[-1]
+        algebra = _Algebra(writer, status)
         if op is matmul:
-            product = Writer(writer.builder, found[0].data.dtype.dtype, False)
-            product.write(Problem(found[0], found[1], found[2], height, width, depth))
-            return
-
-        def each(start: Integer, stop: Integer) -> Iterator[Integer]:
-            with writer.loop(start, stop, 1) as counter:
-                yield counter
-
-        def require(condition: Operand) -> None:  # or the plain call raises LinAlgError
-            vectors.write(status, vectors.read(status) | where(condition, 0, Miss.STALE.value))
-
-        result, a, *b = map(Entries, found)
-        if op is cholesky:
-            _cholesky(each, result, a, depth, require)
-            return
-        columns = depth + width * (op is solve or op is inv)
-        work = Entries(writer.scratch(depth, columns))  # a and b, side by side
-        for i in each(0, depth):
-            for j in each(0, depth):
-                work[i, j] = a[i, j]
-            for j in each(0, columns - depth):
-                work[i, depth + j] = b[0][i, j] if b else writer.integer(i) == j
-        _eliminate(each, writer, work, depth, columns)
-        if op is solve or op is inv:
-            for done in each(0, depth):
-                i = depth - 1 - done
-                require(work[i, i] != 0)
-                for j in each(depth, columns):
-                    for k in each(i + 1, depth):
-                        work[i, j] -= work[i, k] * work[k, j]
-                    work[i, j] = result[i, j - depth] = work[i, j] / work[i, i]
-            return
-        signs, size = sign(work[0, 0]), log(absolute(work[0, 0]))
-        for k in range(1, depth):
-            signs, size = signs * sign(work[k, k]), size + log(absolute(work[k, k]))
-        result[0, 0] = signs * exp(size) if op is det else signs
-        if op is slogdet:
-            result[1, 0] = size
+            product = Writer(writer.builder, result.data.dtype.dtype, False)
+            product.write(Problem(result, a, b, height, width, depth))
+        elif op is solve or op is inv:
+            algebra.solve(
+                Entries(result), Entries(a), Entries(b) if op is solve else None, depth, width
+            )
+        elif op is cholesky:
+            algebra.cholesky(Entries(result), Entries(a), depth)
+        elif op is cofactors:
+            algebra.cofactors(Entries(result), Entries(a), depth)
+        else:
+            signs, size = algebra.slogdet(lambda i, j: Entries(a)[i, j], depth)
+            for at, value in enumerate([signs * exp(size)] if op is det else [signs, size]):
+                Entries(result)[at, 0] = value
 
 
-Each = Callable[[Integer, Integer], Iterator[Integer]]
+@dataclass
+class _Algebra:
+    """The textbook algorithms, on matrices whose side is `n`."""
+
+    writer: Writer
+    status: Operand
+
+    def each(self, start: Integer, stop: Integer) -> Iterator[Operand]:
+        with self.writer.loop(start, stop, 1) as counter:
+            yield self.writer.integer(counter)
+
+    def require(self, condition: Operand) -> None:
+        """Unless it holds, give up. The plain call then raises NumPy's LinAlgError."""
+        failed = where(condition, 0, Miss.STALE.value)
+        vectors.write(self.status, vectors.read(self.status) | failed)
+
+    def triangle(self, entry: Entry, n: int, columns: int) -> Entries:
+        """A matrix of these entries, made upper triangular by elimination with partial pivoting."""
+        a, each = Entries(self.writer.scratch(n, columns)), self.each
+        for i in each(0, n):
+            for j in each(0, columns):
+                a[i, j] = entry(i, j)
+        for k in each(0, n - 1):
+            for i in each(k + 1, n):
+                with self.writer.builder.if_then((absolute(a[i, k]) > absolute(a[k, k])).value):
+                    for j in each(k, columns):  # to negate one of the rows keeps the determinant
+                        a[k, j], a[i, j] = a[i, j], -a[k, j]
+            for i in each(k + 1, n):
+                factor = where(a[k, k] == 0, 0, a[i, k] / a[k, k])
+                for j in each(k + 1, columns):
+                    a[i, j] -= factor * a[k, j]
+        return a
+
+    def solve(self, x: Entries, a: Entries, b: Entries | None, n: int, width: int) -> None:
+        """With no `b`, the inverse."""
+
+        def side_by_side(i: Operand, j: Operand) -> Operand:
+            right = b[i, maximum(j - n, 0)] if b else (i == j - n).astype(float64)
+            return where(j < n, a[i, minimum(j, n - 1)], right)
+
+        u = self.triangle(side_by_side, n, n + width)
+        for done in self.each(0, n):
+            i = n - 1 - done
+            self.require(u[i, i] != 0)
+            for j in self.each(n, n + width):
+                for k in self.each(i + 1, n):
+                    u[i, j] -= u[i, k] * u[k, j]
+                u[i, j] = x[i, j - n] = u[i, j] / u[i, i]
+
+    def slogdet(self, entry: Entry, n: int) -> tuple[Operand, Operand]:
+        u, zero = self.triangle(entry, n, n), self.writer.integer(0).astype(float64)
+        pivots = [u[k, k] for k in range(n)]
+        signs = math.prod(map(sign, pivots), start=zero + 1)
+        return signs, sum((log(absolute(pivot)) for pivot in pivots), zero)
+
+    def cofactors(self, result: Entries, a: Entries, n: int) -> None:
+        for row in self.each(0, n):
+            for column in self.each(0, n):
+                signs, size = self.slogdet(partial(_minor, a, row, column), n - 1)
+                result[row, column] = where((row + column) & 1, -signs, signs) * exp(size)
+
+    def cholesky(self, factor: Entries, a: Entries, n: int) -> None:
+        for j in self.each(0, n):
+            for i in self.each(j, n):
+                factor[j, i] = j.constant(0)
+                factor[i, j] = a[i, j]
+                for k in self.each(0, j):
+                    factor[i, j] -= factor[i, k] * factor[j, k]
+            self.require(factor[j, j] > 0)
+            root = sqrt(factor[j, j])
+            for i in self.each(j, n):
+                factor[i, j] /= root
 
 
-def _eliminate(each: Each, writer: Writer, a: Entries, rows: int, columns: int) -> None:
-    """Gaussian elimination with partial pivoting, which leaves an upper triangle."""
-    for k in each(0, rows - 1):
-        for i in each(k + 1, rows):
-            with writer.builder.if_then((absolute(a[i, k]) > absolute(a[k, k])).value):
-                for j in each(k, columns):  # to negate one of the two keeps the determinant
-                    a[k, j], a[i, j] = a[i, j], -a[k, j]
-        for i in each(k + 1, rows):
-            factor = where(a[k, k] == 0, 0, a[i, k] / a[k, k])
-            for j in each(k + 1, columns):
-                a[i, j] -= factor * a[k, j]
-
-
-def _cholesky(
-    each: Each, factor: Entries, a: Entries, size: int, require: Callable[[Operand], None]
-) -> None:
-    for j in each(0, size):
-        for i in each(j, size):
-            factor[j, i] = a[i, j].constant(0)
-            factor[i, j] = a[i, j]
-            for k in each(0, j):
-                factor[i, j] -= factor[i, k] * factor[j, k]
-        require(factor[j, j] > 0)
-        root = sqrt(factor[j, j])
-        for i in each(j, size):
-            factor[i, j] /= root
+def _minor(a: Entries, row: Operand, column: Operand, i: Operand, j: Operand) -> Operand:
+    """An entry of `a` without one row and one column."""
+    return a[i + (i >= row), j + (j >= column)]

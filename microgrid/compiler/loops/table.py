@@ -172,7 +172,7 @@ class Table:
             if operand[0].length and not (
                 operand[0].spec.shape == spec.shape
                 if op.elementwise
-                else op is not matmul and can_lower(vertex)
+                else op is not matmul and can_lower(vertex, in_order=True)
             ):
                 operand = self._stored(operand)
             parts += (operand[0],)
@@ -184,7 +184,7 @@ class Table:
             length = 1 + sum(part.length for part in parts)
             kind = Spec(spec.shape, spec.dtype, spec.weak)
             formula = Formula(op, kind, (), parts, vertex.settings, length, len(addresses))
-            self._formulas[key], formula.lowers = formula, can_lower(vertex)
+            self._formulas[key], formula.lowers = formula, can_lower(vertex, in_order=True)
         return formula, addresses, blocks
 
     # Views, and what is written through them.
