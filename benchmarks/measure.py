@@ -6,6 +6,7 @@ each contender. The contender "reference" runs first, and saves the right answer
 
 import json
 import sys
+import time
 import timeit
 import traceback
 from contextlib import redirect_stdout
@@ -17,7 +18,7 @@ import numpy as np
 
 from .case import Case
 from .contenders import CONTENDERS, OURS, READ, Call, jax_call
-from .models import ALL_CASES
+from .models import BY_NAME
 
 REFERENCE = "reference"
 SECONDS = 0.25
@@ -42,7 +43,8 @@ def save_reference(case: Case, answers: Path) -> dict[str, Any]:
         [each.astype(np.float64) if each.dtype.kind == "f" else each for each in group]
         for group in case.inputs()
     )
-    value, gradients = jax_call(case.model.textbook, params, data)()
+    (form,) = case.model.forms.get(REFERENCE, [case.model.textbook])  # JAX would unroll a loop
+    value, gradients = jax_call(form, params, data)()
     np.savez(answers, value, *gradients)
     return {}
 
@@ -66,7 +68,10 @@ def measure(case: Case, contender: str, answers: Path) -> dict[str, Any]:
         return {"seconds": min(map(best_time, CONTENDERS[READ](case)), default=None)}
     times, notes = [], {}
     for call in CONTENDERS[contender](case):
-        check(call(), answers, case.dtype)
+        start = time.perf_counter()
+        first = call()
+        notes["first"] = time.perf_counter() - start
+        check(first, answers, case.dtype)
         times.append(best_time(call))
         check(call(), answers, case.dtype)  # later calls may take another path than the first
         if contender == OURS:
@@ -84,7 +89,7 @@ def main(folder: str, contender: str, *cases: str) -> None:
     for name in cases:
         try:
             with redirect_stdout(sys.stderr):
-                result = measure(ALL_CASES[name], contender, Path(folder, f"{name}.npz"))
+                result = measure(BY_NAME[name], contender, Path(folder, f"{name}.npz"))
         except Exception:
             traceback.print_exc()
             result = {"failed": True}

@@ -1,4 +1,7 @@
-"""The suite. `CASES` is the default run, and `ALL_CASES` has each size in every dtype and order."""
+"""The suite. `CASES` is the default run, and `ALL_CASES` has each size in every dtype and order.
+
+`LOOPS` are timed apart, by `benchmarks.loops`. `BY_NAME` has them too.
+"""
 
 from dataclasses import replace
 from itertools import product
@@ -9,6 +12,7 @@ from .dataless import PENDULUM, ROSENBROCK
 from .latent import FACTORISATION, MIXTURE
 from .logistic import LOGISTIC
 from .regressions import POISSON, ROBUST, WAVE
+from .sequences import LOOPS
 
 _chosen = [
     Case(LOGISTIC, (2, 100)),
@@ -44,3 +48,4 @@ _varied = [
 ]
 CASES = {case.name: case for case in _chosen}
 ALL_CASES = {case.name: case for case in _varied}
+BY_NAME = ALL_CASES | {case.name: case for case in LOOPS}

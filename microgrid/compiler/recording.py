@@ -90,7 +90,9 @@ class PythonFloat(Node):
     def __array_ufunc__(
         self, ufunc: np.ufunc, method: str, *inputs: Operand, **kwargs: Tree
     ) -> Array:
-        return super().__array_ufunc__(ufunc, method, *_for_numpy(inputs), **kwargs)
+        operands = _for_numpy(inputs)
+        node = next((each for each in operands if isinstance(each, Handle)), self)
+        return Node.__array_ufunc__(node, ufunc, method, *operands, **kwargs)
 
     def __array_function__(
         self, function: Function, kinds: Tree, args: Tree, kwargs: Tree
