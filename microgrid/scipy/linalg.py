@@ -32,8 +32,8 @@ def _substitute(a: Array, b: Array, lower: bool) -> Array:
     solve = functools.partial(_scipy.solve_triangular, lower=lower, check_finite=False)
     if a.ndim > 2:
         return np.vectorize(solve, signature="(n,n),(n,k)->(n,k)")(a, b)
-    sides = np.moveaxis(b, -2, 0)  # one call serves a whole stack of right sides
-    return np.moveaxis(solve(a, sides.reshape(len(sides), -1)).reshape(sides.shape), 0, -2)
+    sides = b.swapaxes(0, -2)  # one call serves a whole stack of right sides
+    return solve(a, sides.reshape(len(sides), -1)).reshape(sides.shape).swapaxes(0, -2)
 
 
 def _by_sides(g: Array, x: Array, a: Array, b: Array, lower: bool) -> Array:

@@ -19,8 +19,10 @@ from scipy import stats as _scipy
 
 from ..graph.arrays import Array, Rule
 from ..graph.node import Handle, detach
+from ..ops.products import flipped
+from ..ops.shape import shaped
 from ..ops.special import log_t_density
-from .linalg import solve_triangular
+from .linalg import triangular_solve
 from .overloads import as_float64, overload, refuse_where
 
 __all__ = _scipy.__all__
@@ -85,7 +87,7 @@ def _then(last: Rule, first: Rule) -> Rule:
 
 def _where(condition: Array, value: Array, otherwise: float) -> Array:
     """`np.where`, with no step in the graph in the usual case that all is well."""
-    known = not isinstance(condition, Handle) and np.all(condition)
+    known = not isinstance(condition, Handle) and condition.all()
     return value if known else np.where(condition, value, otherwise)
 
 
@@ -116,11 +118,11 @@ def _continuous(name: str, *shapes: str, **formulas: Rule) -> Distribution:
     def method(which: str, *args: Any, **kwargs: Any) -> Array:
         x, *shape, loc, scale = bind(*args, **kwargs)
         z = (x - loc) / scale
-        below, above = detach(z) < low, detach(z) > high
         result = formulas[which](z, *shape)
         if which == "logpdf":
             result = result - np.log(scale)
         if math.isfinite(low):
+            below, above = detach(z) < low, detach(z) > high
             ends = {"logpdf": (-np.inf, -np.inf), "cdf": (0, 1), "sf": (1, 0)}[which]
             result = _where(~above, _where(~below, result, ends[0]), ends[1])
         for parameter in (*shape, scale):
@@ -132,7 +134,7 @@ def _continuous(name: str, *shapes: str, **formulas: Rule) -> Distribution:
 
 norm = _continuous(
     "norm",
-    logpdf=lambda z: -(z * z + LOG_2_PI) / 2,
+    logpdf=lambda z: -0.5 * z * z - LOG_2_PI / 2,
     cdf=special.ndtr,
     sf=lambda z: special.ndtr(-z),
     logcdf=special.log_ndtr,
@@ -241,7 +243,7 @@ def _log_normal(
 ) -> Array:
     x, (mean, cov) = as_float64(x), _mean_and_covariance(mean, cov)
     gap = (x[:, None] if x.ndim == 1 == mean.size else x) - mean
-    rows = gap.reshape(-1, mean.size)
+    rows = shaped(gap, (gap.size // mean.size, mean.size))
     if allow_singular:  # the density within the subspace that has any variance
         variances, directions = np.linalg.eigh(cov)
         least = NO_VARIANCE * np.max(abs(detach(variances)))
@@ -253,9 +255,9 @@ def _log_normal(
         result = _where(~(beside >= OFF_SUPPORT * least), -np.sum(terms, 1) / 2, -np.inf)
     else:
         factor = np.linalg.cholesky(cov)
-        z = solve_triangular(factor, rows.T, lower=True)
-        result = -(np.sum(z * z, 0) + mean.size * LOG_2_PI) / 2 - np.sum(np.log(np.diag(factor)))
-    return np.squeeze(result.reshape(gap.shape[:-1]))
+        z, diagonal = triangular_solve(factor, flipped(rows), lower=True), np.diag_indices(len(cov))
+        result = -0.5 * np.sum(z * z, 0) - np.sum(np.log(factor[diagonal]) + LOG_2_PI / 2)
+    return shaped(result, [size for size in gap.shape[:-1] if size != 1])
 
 
 def _normal_entropy(mean: Array = None, cov: Array = 1) -> Array:
