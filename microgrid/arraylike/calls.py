@@ -16,6 +16,7 @@ from ..graph.vertex import clock
 from ..origins.ground import GROUND
 from ..origins.notes import Call, notes_of
 from ..origins.sites import here
+from .advice import FOR_BUFFERS
 from .dispatch import FUNCTIONS, VIEWS, explain_call, implementation_of, no_derivative, title
 from .labelled import Labelled, apply_labelled, is_labelled
 from .operands import holds_nodes
@@ -104,7 +105,7 @@ def write_out(function: Any, result: Any, out: Any) -> Any:
     if carries_gradient(result):
         raise UnsupportedError(
             f"{title(function)} cannot write a node into a plain array that other names may hold "
-            f"({here()}). Write total = total + x, or make the array with np.zeros_like(node)."
+            f"({here()}). Write total = total + x. {FOR_BUFFERS}."
         )
     np.copyto(out, np.asarray(result))
     return out

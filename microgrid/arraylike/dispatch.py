@@ -13,6 +13,7 @@ from ..graph.arrays import Operand, shape_of
 from ..graph.errors import InputError, MicrogridError, OutOfRangeError, UnsupportedError
 from ..graph.operation import Operation
 from ..origins.sites import here
+from .advice import no_complex
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -59,12 +60,18 @@ def title(function: Any) -> str:
     if isinstance(function, np.ufunc):
         own = getattr(np, name, None) is function
         module = "numpy" if own else "scipy.special" if _is_scipys(function) else ""
+    if module.startswith("microgrid.scipy."):
+        return f"{module.removeprefix('microgrid.scipy.')}.{function.__qualname__}"
     module = "mg" if module.startswith("microgrid") else module.replace("numpy", "np", 1)
     return f"{module}.{name}".lstrip(".")
 
 
 def no_derivative(name: str) -> UnsupportedError:
     """The error for a function that is not in the table."""
+    if name.startswith("np.fft."):
+        return no_complex()
+    if name == "np.apply_along_axis":
+        return UnsupportedError(f"For {name}, write `import microgrid.numpy as np` ({here()}).")
     return UnsupportedError(
         f"{name} has no derivative in microgrid ({here()}). Wrap it with mg.operation, "
         "or pass node.value to treat it as a constant."

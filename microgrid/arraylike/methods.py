@@ -6,7 +6,6 @@ import math
 import sys
 from collections.abc import Callable, Iterator
 from operator import getitem, setitem
-from types import FrameType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,9 +13,11 @@ import numpy as np
 from ..graph.arrays import FLOAT64, NO_SETTINGS, Array, DType, Operand, Shape, shape_of
 from ..graph.errors import InputError, UnsupportedError
 from ..graph.node import Handle, carries_gradient, concrete, detach, node_at
+from ..origins.bytecode import is_call
 from ..origins.ground import GROUND
 from ..origins.notes import name_of, notes_of
 from ..origins.sites import here
+from .advice import dropped, no_complex
 from .calls import call, call_on_constants, check_cast, in_place_of
 from .dispatch import FUNCTIONS
 from .operands import clean
@@ -29,6 +30,9 @@ if TYPE_CHECKING:
 
 _frame = sys._getframe
 _NUMPYS_METHODS = vars(sys.modules["numpy._core._methods"])
+# In `sparse @ node`, this method of SciPy's sees the node first. It gives way to `__rmatmul__` only
+# if the node is not an array and converts to a lone object. So to that one caller, that is so.
+_SPARSE_PRODUCT = "_matmul_dispatch"
 
 
 def _unary(ufunc: np.ufunc) -> Callable[..., Any]:
@@ -67,6 +71,9 @@ class ArrayLike(Handle):
     @property  # type: ignore[misc]
     def __class__(self) -> type:
         """The value's type. `isinstance` tries this after the true one, so both tests pass."""
+        return type(self) if _frame(1).f_code.co_name == _SPARSE_PRODUCT else self._value_type()
+
+    def _value_type(self) -> type:
         return self._vertex.level.type_of(self._vertex)
 
     @property
@@ -122,6 +129,13 @@ class ArrayLike(Handle):
         return call(getitem, (self, key), NO_SETTINGS, _frame(1))
 
     def __setitem__(self, key: Any, value: Any) -> None:
+        code = _frame(1).f_code
+        if "shuffle" in code.co_names and self.ndim > 1 and is_call(code, _frame(1).f_lasti):
+            # NumPy swaps the rows of what is not its own array as if they were not views.
+            raise UnsupportedError(
+                f"shuffle would repeat a node's rows ({here()}). "
+                "Write x = x[rng.permutation(len(x))]."
+            )
         FUNCTIONS[setitem](self, key, value)
 
     def _updated(self, result: Array) -> Array:
@@ -274,10 +288,22 @@ class ArrayLike(Handle):
         return with_keywords(ufunc, inputs, kwargs, _frame(1))
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
+        if _frame(1).f_code.co_name == _SPARSE_PRODUCT:
+            return self._boxed()
         if not carries_gradient(self):
-            return np.array(concrete(self), dtype)
+            numbers = np.array(concrete(self), dtype)
+            # Whoever asked for no copy may mean to write to the node, and that would be lost.
+            numbers.flags.writeable = bool(copy) or numbers.dtype != self.dtype
+            return numbers
+        if dtype is not None and np.dtype(dtype).kind == "c":
+            raise no_complex()
         if self.shape or dtype not in (None, object):
-            raise _not_an_array(self.shape, _frame(1))
+            callers = "np.array, np.asarray, X.dot(w)"
+            raise dropped(self.shape, _frame(1), callers, "Write X @ w for X.dot(w)")
+        return self._boxed()
+
+    def _boxed(self) -> np.ndarray:
+        """An array with no axes, whose one entry is this node."""
         box = np.empty((), object)
         box.fill(self)
         return box
@@ -298,12 +324,13 @@ class ArrayLike(Handle):
 
     def __float__(self) -> float:
         if carries_gradient(self):
-            raise UnsupportedError(
-                f"float(), math.* or a write into a plain array would drop this node's gradient "
-                f"({here()}). Use np.exp for math.exp and np.zeros_like(node) for np.zeros, "
-                "or pass node.value to treat it as a constant."
-            )
+            raise dropped(self.shape, _frame(1), "float(), math.*", "Use np.exp for math.exp")
         return float(concrete(self))
+
+    def __complex__(self) -> complex:
+        if carries_gradient(self):
+            raise no_complex()
+        return complex(concrete(self))
 
     def item(self, *index: Any) -> Any:
         """As an array's, for a node with no gradient to lose."""
@@ -356,12 +383,16 @@ def _lacking(name: str) -> property:
     def get(self: ArrayLike) -> Any:
         if self._vertex.level.is_plain(self._vertex):  # as when it has outlived its transform
             return getattr(detach(self), name)
+        if name in _READ_ONLY and not carries_gradient(self):
+            return getattr(np.asarray(self), name)
         advice = _INSTEAD.get(name, "node.value, if no gradient need flow through it")
         raise AttributeError(f"A node has no .{name} ({here()}). Use {advice}.")
 
     return property(get)
 
 
+# These only read, so a node with no gradient to lose answers as its numbers would.
+_READ_ONLY = {"device", "flags", "strides", "tobytes", "tofile"}
 _INSTEAD = {
     "data": "node.value, which can also be assigned to",
     "detach": "mg.stop_gradient(node), or node.value for plain numbers",
@@ -396,28 +427,3 @@ class Flat:
             places = np.ravel(places)
             value = np.ravel(value)[np.arange(places.size) % np.size(value)]
         node[np.unravel_index(places, node.shape)] = value
-
-
-def _not_an_array(shape: Shape, frame: FrameType | None) -> UnsupportedError:
-    """The error for `np.asarray(node)`, in terms of the library function that asked for it."""
-    caller = "np.array, np.asarray, plain.dot or a write into a plain array"
-    advice = "Join nodes with np.stack, multiply with plain @ node, fill np.zeros_like(node)"
-    while frame and (library := frame.f_globals.get("__name__", "").partition(".")[0]) in _ADVICE:
-        name = frame.f_code.co_name
-        if library != "numpy" and name != "wrapper":
-            caller, advice = f"{library}'s {name}", _ADVICE.get(name, _ADVICE[library])
-        frame = frame.f_back
-    return UnsupportedError(
-        f"{caller} would drop the gradient of a node of shape {shape} ({here()}). {advice}, "
-        "or pass node.value to treat it as a constant."
-    )
-
-
-_ADVICE = {
-    "numpy": "",
-    "pandas": "Take the numbers out of pandas first, as in frame.to_numpy() @ node",
-    "scipy": "Write it with np.* functions, wrap it with mg.operation",
-    "logsumexp": "Use mg.logsumexp",
-    "softmax": "Use mg.softmax",
-    "log_softmax": "Use x - mg.logsumexp(x, axis, keepdims=True)",
-}

@@ -28,6 +28,11 @@ def clean(value: Any, user: str) -> Operand:
         return np.stack([clean(entry, user) for entry in value])
     if isinstance(value, np.ndarray) and isinstance(value, np.ma.MaskedArray | np.matrix):
         raise other_arithmetic(value, user)
+    if is_sparse(value):
+        raise UnsupportedError(
+            f"{user} cannot take a sparse matrix ({here()}). Write X @ w or w @ X, which keep it "
+            "sparse, or pass X.toarray()."
+        )
     refuse_chunks(value, user)
     try:
         array = np.asarray(value)
@@ -80,6 +85,12 @@ def holds_nodes(value: Any) -> bool:
     if isinstance(value, list | tuple):
         return any(type(entry) not in NUMBERS and holds_nodes(entry) for entry in value)
     return isinstance(value, Handle | Labelled)
+
+
+def is_sparse(value: object) -> bool:
+    """Whether `value` is one of SciPy's sparse matrices. SciPy is not imported to find out."""
+    sparse = sys.modules.get("scipy.sparse")
+    return sparse is not None and sparse.issparse(value)
 
 
 def is_chunked(value: Any) -> bool:

@@ -106,8 +106,7 @@ class Pending(Node):
         _slot.__set__(self, vertex)
         _set_class(self, Node)
 
-    @property  # type: ignore[misc]
-    def __class__(self) -> type:
+    def _value_type(self) -> type:
         return np.ndarray
 
     @property
@@ -140,4 +139,6 @@ def defer_write(node: Node, index: Any, value: Operand, assign: Assign) -> bool:
 
 
 def _is_being_filled(node: Node) -> bool:
-    return node.size > DEFER_ABOVE and node.dtype.kind == "f" and node._vertex.op.name == "setitem"
+    # Every node of a batch is a "constant", as is a new array from microgrid.numpy.
+    fresh = node._vertex.op.name in ("setitem", "constant")
+    return fresh and node.size > DEFER_ABOVE and node.dtype.kind == "f"

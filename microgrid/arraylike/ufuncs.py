@@ -14,6 +14,7 @@ from ..graph.arrays import Array, dtype_of
 from ..graph.errors import InputError, UnsupportedError
 from ..graph.node import Handle, carries_gradient, node_at
 from ..origins.sites import here
+from .advice import FOR_BUFFERS
 from .calls import call, call_on_constants, write_out
 from .dispatch import FUNCTIONS, explain_call, implementation_of, no_derivative, title
 from .operands import as_array
@@ -59,8 +60,7 @@ def by_method(ufunc: np.ufunc, method: str, inputs: Any, kwargs: dict[str, Any])
         return _at(ufunc, name, *inputs)
     if method == "at" and any(map(carries_gradient, inputs)):
         raise UnsupportedError(
-            f"{name} cannot write a node into a plain array ({here()}). "
-            "Make the array with np.zeros_like(node)."
+            f"{name} cannot write a node into a plain array ({here()}). {FOR_BUFFERS}."
         )
     if method == "at":  # it writes even to a read-only array, so it must never be recorded
         return ufunc.at(

@@ -11,6 +11,7 @@ import numpy as np
 
 from ..arraylike.node import Node
 from ..arraylike.operands import floating
+from ..arraylike.running import on_operands
 from ..graph.arrays import Rule, shape_of
 from ..graph.errors import InputError, UnsupportedError
 from ..graph.node import carries_gradient, node_at
@@ -56,7 +57,8 @@ def operation(
         )
 
     def run(*inputs: Any, **settings: Any) -> Any:
-        result = floating(forward(*map(_private, inputs), **settings), f"{title}'s result")
+        result = on_operands(forward, *map(_private, inputs), **settings)
+        result = floating(result, f"{title}'s result")
         if carries_gradient(result):
             raise UnsupportedError(
                 f"{title} uses a node from outside, whose gradient would be dropped ({here()}). "
@@ -79,7 +81,7 @@ def _private(value: Any) -> Any:
 
 def _checked(derivative: Rule, position: int, name: str) -> Rule:
     def rule(g: Any, out: Any, *inputs: Any, **settings: Any) -> Any:
-        share = derivative(*map(_private, (g, out, *inputs)), **settings)
+        share = on_operands(derivative, *map(_private, (g, out, *inputs)), **settings)
         share = _private(floating(share, f"The derivative of {name}"))
         wanted, given = shape_of(inputs[position]), shape_of(share)
         if given != wanted and not (given == shape_of(out) and _broadcasts(wanted, given)):

@@ -8,11 +8,13 @@ from typing import Any
 import numpy as np
 
 from ..arraylike.operands import as_array
+from ..arraylike.running import running, within
 from ..graph.arrays import Array
 from ..graph.errors import InputError, OutOfRangeError
 from ..graph.hooks import hooks
 from ..graph.node import Handle, node_at
 from ..ops.shape import moved
+from ..origins.ground import GROUND
 from ..origins.sites import here
 from . import trees
 from .batching import Batching
@@ -61,7 +63,7 @@ def _vmap(f: Function, args: Any, kwargs: Any, in_axes: Tree, out_axes: Tree) ->
         found = f"found lengths {sorted(sizes)}" if sizes else "was given no axis"
         raise InputError(f"vmap needs one number of examples, and {found} ({here()}).")
     (level.size,) = sizes
-    return _with_axes(stacked, f(*args, **kwargs), out_axes)
+    return _with_axes(stacked, within(running.get() or GROUND, f, *args, **kwargs), out_axes)
 
 
 def _position(axis: int, ndim: int, name: str) -> int:

@@ -12,6 +12,7 @@ import numpy as np
 from ..arraylike.labelled import Labelled, is_labelled, with_labels
 from ..arraylike.node import Node
 from ..arraylike.operands import floating
+from ..arraylike.running import within
 from ..graph.arrays import NO_SETTINGS, Array, Operand, dtype_of, is_array, shape_of
 from ..graph.backward import Gradients
 from ..graph.errors import UnsupportedError
@@ -101,7 +102,7 @@ class Run:
     def enter(self, body: Callable[[Run], Result]) -> Result:
         """`body(self)`. It runs in a context of its own, so what is set here needs no undoing."""
         _outermost.set(_outermost.get(self))
-        return body(self)
+        return within(self.level, body, self)
 
     def root(self, result: Any) -> Vertex:
         """The vertex on this level for one array that the function returned."""
