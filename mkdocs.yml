@@ -14,6 +14,7 @@ extra_css: [style.css]
 nav:
   - microgrid: index.md
   - tutorial.md
+  - Switching: switching.md
   - Guides: [drawing.md, checking.md, training.md, compiling.md, scale.md]
   - Look-up: [reference.md, functions.md, numerics.md, performance.md]
   - Inside: [how-it-works.md, compiler.md, development.md]

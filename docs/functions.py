@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 import scipy.special
 
-import microgrid.scipy
 from microgrid.arraylike.dispatch import FUNCTIONS, implementation_of
 from microgrid.numpy.arrays import REPLACEMENTS
+from microgrid.scipy import linalg, special, stats
 
 PAGE = Path(__file__).with_suffix(".md")
 INTRODUCTION = """\
@@ -34,7 +34,11 @@ def page() -> str:
                 names[module.__name__].add(name)
     names["microgrid.numpy"].update(REPLACEMENTS)
     for function in FUNCTIONS:
-        if str(getattr(function, "__module__", "")).startswith(microgrid.scipy.__name__):
+        if getattr(function, "__module__", "") in (
+            linalg.__name__,
+            special.__name__,
+            stats.__name__,
+        ):
             names[function.__module__].add(function.__qualname__)
     rows = [
         f"| `{module}` | {', '.join(f'`{name}`' for name in sorted(found))} |"

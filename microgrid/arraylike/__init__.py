@@ -10,6 +10,8 @@ leaves          making and updating variables
 views           `row = y[0]` follows writes to `y`
 pending_writes  filling an array in a loop, in linear time
 labelled        results that pandas would give an index
+running         calling the user's function, so that np.zeros can make a node
+advice          what to write where NumPy or SciPy gives a node no hook
 references      the two places where reference counts are read
 """
 

@@ -65,7 +65,7 @@ def _frozen(value: Any) -> Any:
 
 def call_on_constants(function: Any, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
     """A function with no derivative still works on nodes that have no gradient to lose."""
-    nodes = list(_nodes_in([*args, *kwargs.values()]))
+    nodes = list(nodes_in([*args, *kwargs.values()]))
     if any(map(carries_gradient, nodes)):
         raise no_derivative(name)
     for value in map(detach, nodes):
@@ -87,14 +87,15 @@ def call_on_constants(function: Any, name: str, args: Any, kwargs: dict[str, Any
     return function(*map(plain, args), **{key: plain(each) for key, each in kwargs.items()})
 
 
-def _nodes_in(value: Any) -> Iterator[Handle]:
+def nodes_in(value: Any) -> Iterator[Handle]:
+    """Each node in `value`, which may be nested lists."""
     if isinstance(value, Handle):
         yield value
     elif type(value) is Labelled:
         yield value.values
     elif isinstance(value, list | tuple):
         for entry in value:
-            yield from _nodes_in(entry)
+            yield from nodes_in(entry)
 
 
 def write_out(function: Any, result: Any, out: Any) -> Any:

@@ -20,7 +20,7 @@ from ..origins.sites import here
 from .advice import dropped, no_complex
 from .calls import call, call_on_constants, check_cast, in_place_of
 from .dispatch import FUNCTIONS
-from .operands import clean
+from .operands import clean, is_followed
 from .operators import binary, call_ufunc, call_unary
 from .references import count_in, may_rebind
 from .ufuncs import by_method, with_keywords
@@ -288,7 +288,7 @@ class ArrayLike(Handle):
         return with_keywords(ufunc, inputs, kwargs, _frame(1))
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
-        if _frame(1).f_code.co_name == _SPARSE_PRODUCT:
+        if _frame(1).f_code.co_name == _SPARSE_PRODUCT and is_followed(self):
             return self._boxed()
         if not carries_gradient(self):
             numbers = np.array(concrete(self), dtype)

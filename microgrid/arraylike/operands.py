@@ -10,7 +10,7 @@ import numpy as np
 
 from ..graph.arrays import Array, Operand
 from ..graph.errors import InputError, UnsupportedError
-from ..graph.node import Handle
+from ..graph.node import Handle, carries_gradient, detach
 from ..graph.operation import NUMBERS, REAL_DTYPES
 from ..origins.sites import here
 from .labelled import Labelled
@@ -82,9 +82,14 @@ def floating(value: Any, user: str) -> Operand:
 
 def holds_nodes(value: Any) -> bool:
     """Whether `value` is a node, or nested lists with a node in them."""
-    if isinstance(value, list | tuple):
+    if issubclass(type(value), (list, tuple)):  # `isinstance` would ask a node for its `__class__`
         return any(type(entry) not in NUMBERS and holds_nodes(entry) for entry in value)
-    return isinstance(value, Handle | Labelled)
+    return isinstance(value, (Handle, Labelled))
+
+
+def is_followed(node: Handle) -> bool:
+    """Whether a node is more than its numbers: it has a gradient, is a batch or is a stand-in."""
+    return carries_gradient(node) or isinstance(detach(node), Handle)
 
 
 def is_sparse(value: object) -> bool:

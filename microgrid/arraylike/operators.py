@@ -21,7 +21,7 @@ from ..graph.operation import NUMBERS, Operation
 from .calls import call
 from .dispatch import FUNCTIONS, SIMPLE, title
 from .labelled import apply_labelled, is_labelled
-from .operands import other_arithmetic, refuse_chunks
+from .operands import is_sparse, other_arithmetic, refuse_chunks
 from .snapshots import snapshot
 
 _PLAIN = NUMBERS | {ndarray}
@@ -82,6 +82,8 @@ def call_ufunc(ufunc: np.ufunc, operands: tuple[Operand, ...], frame: FrameType)
     for operand in operands:
         if type(operand) in _PLAIN or isinstance(operand, Handle):
             continue
+        if ufunc is np.matmul and is_sparse(operand):
+            return FUNCTIONS["sparse_matmul"](*operands, frame)
         if is_labelled(operand):
             return apply_labelled(ufunc, operands, NO_SETTINGS)
         if _overrides_ufuncs(operand):

@@ -8,18 +8,18 @@ All else is NumPy's own, and NumPy itself is not changed. A type checker sees on
 
 from typing import TYPE_CHECKING
 
-import numpy as _numpy
-from numpy import *  # noqa: F403
+if TYPE_CHECKING:
+    from numpy import *  # noqa: F403
+else:
+    import numpy as _numpy
 
-if not TYPE_CHECKING:
-    import importlib as _importlib
-
-    from . import arrays as _arrays
+    from . import linalg  # noqa: F401
+    from .arrays import REPLACEMENTS as _REPLACEMENTS
     from .overloads import overloads_in as _overloads_in
 
-    __all__ = _numpy.__all__
-    globals().update(_overloads_in(_numpy), **_arrays.REPLACEMENTS)
-    linalg = _importlib.import_module(".linalg", __name__)
+    __all__, __dir__ = _numpy.__all__, _numpy.__dir__
+    globals().update(_overloads_in(_numpy), **_REPLACEMENTS)
 
     def __getattr__(name: str) -> object:
-        return getattr(_numpy, name)
+        value = globals()[name] = getattr(_numpy, name)
+        return value

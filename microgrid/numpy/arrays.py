@@ -146,7 +146,7 @@ class _Joiner:
 
 for _function in (np.zeros, np.ones, np.eye, np.identity, np.empty):
     _replace(_function)
-for _like in (np.zeros_like, np.ones_like, np.empty_like):
+for _like in (np.zeros_like, np.ones_like, np.empty_like, np.copy):
     _replace(_like, Overload(_like))
 for _conversion in (np.asarray, np.asanyarray):
     _replace(_conversion, _asarray, new=False)

@@ -12,12 +12,16 @@ import numpy as np
 
 from ..arraylike.calls import call
 from ..arraylike.dispatch import FUNCTIONS
+from ..arraylike.node import Node
 from ..arraylike.operands import clean, holds_nodes
-from ..arraylike.operators import call_ufunc
+from ..arraylike.operators import call_ufunc, call_unary
+from ..graph.node import Handle
 
 # These take a list of arrays, which need not be of one shape.
 _TAKE_LISTS = {np.concatenate, np.stack, np.hstack, np.vstack, np.dstack, np.column_stack}
 _TAKE_LISTS |= {np.block, np.select, np.linalg.multi_dot}
+# An argument with any other hook, such as a pandas result or a Dask array, must have its say.
+_USUAL_HOOKS = (None, np.ndarray.__array_function__, Node.__array_function__)
 
 
 class Overload:
@@ -29,16 +33,20 @@ class Overload:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         function = self._function
-        if not holds_nodes(args):
+        if not any(map(holds_nodes, args)):
             return function(*args, **kwargs)
         if function not in _TAKE_LISTS:
             args = tuple(map(self._joined, args))
+        if any(getattr(type(x), "__array_function__", None) not in _USUAL_HOOKS for x in args):
+            return function(*args, **kwargs)
         # NumPy's dispatch would show a node this frame, and it needs the user's to find its name.
-        if type(function) is np.ufunc:
-            if not kwargs and len(args) == function.nin:
-                return call_ufunc(function, args, sys._getframe(1))
-        elif function in FUNCTIONS:
-            return call(function, args, kwargs, sys._getframe(1))
+        if type(function) is not np.ufunc:
+            if function in FUNCTIONS:
+                return call(function, args, kwargs, sys._getframe(1))
+        elif not kwargs and len(args) == function.nin:
+            if len(args) == 1 and isinstance(args[0], Handle):
+                return call_unary(function, args[0], sys._getframe(1))
+            return call_ufunc(function, args, sys._getframe(1))
         return function(*args, **kwargs)
 
     def _joined(self, value: Any) -> Any:

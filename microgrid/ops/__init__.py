@@ -16,6 +16,7 @@ from . import (  # noqa: F401
     selecting,
     shape,
     sorting,
+    sparse,
     special,
     statistics,
     trigonometry,

@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
+from ..arraylike.advice import FOR_BUFFERS
 from ..arraylike.dispatch import implements
 from ..arraylike.node import Node
 from ..arraylike.operands import clean, refuse_chunks
@@ -218,8 +219,7 @@ def assign(x: Node, index: Any, value: Operand) -> Array:
 def _target(array: Array, name: str) -> Node:
     if not isinstance(array, Node):
         raise UnsupportedError(
-            f"{name} cannot write a node into a plain array ({here()}). "
-            "Make the array with np.zeros_like(node)."
+            f"{name} cannot write a node into a plain array ({here()}). {FOR_BUFFERS}."
         )
     return array
 

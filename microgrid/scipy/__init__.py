@@ -7,12 +7,14 @@
 Any other name is SciPy's own, and so is the result of any call that has no node in it.
 """
 
+import importlib
+
 import scipy
 
-from . import linalg, special, stats
-
-__all__ = ["linalg", "special", "stats"]
+__all__ = ["linalg", "special", "stats"]  # each loads on first use, as SciPy's do
 
 
 def __getattr__(name: str) -> object:
+    if name in __all__:
+        return importlib.import_module(f".{name}", __name__)
     return getattr(scipy, name)

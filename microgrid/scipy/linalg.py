@@ -54,9 +54,14 @@ triangular_solve: Operation = Operation(
 
 @overload(_scipy.solve_triangular)
 def solve_triangular(
-    a: Array, b: Array, trans: Any = 0, lower: bool = False, unit_diagonal: bool = False,
-    *hints: bool, overwrite_b: bool = False, check_finite: bool = True
-) -> Array:  # fmt: skip
+    a: Array,
+    b: Array,
+    trans: Any = 0,
+    lower: bool = False,
+    unit_diagonal: bool = False,
+    overwrite_b: bool = False,
+    check_finite: bool = True,
+) -> Array:
     a, b = as_matrices(a), floating(b, "solve_triangular")
     a = np.where(on_diagonal(a), 1, a) if unit_diagonal else a
     if trans not in (0, "N"):
@@ -93,9 +98,15 @@ def cho_solve(
 
 @overload(_scipy.solve)
 def solve(
-    a: Array, b: Array, lower: bool = False, *,
-    assume_a: str | None = None, transposed: bool = False, **hints: bool
-) -> Array:  # fmt: skip
+    a: Array,
+    b: Array,
+    lower: bool = False,
+    overwrite_a: bool = False,
+    overwrite_b: bool = False,
+    check_finite: bool = True,
+    assume_a: str | None = None,
+    transposed: bool = False,
+) -> Array:
     a = as_matrices(a)
     if assume_a in ("sym", "her", "pos", "symmetric", "hermitian", "positive definite"):
         a = symmetrised(a if lower else flipped(a))  # SciPy reads only one triangle

@@ -9,17 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from ..arraylike.calls import call, call_on_constants
+from ..arraylike.calls import call, call_on_constants, nodes_in
 from ..arraylike.dispatch import FUNCTIONS, Function
-from ..arraylike.operands import as_array, holds_nodes
+from ..arraylike.operands import as_array, is_followed
 from ..graph.arrays import Array
 from ..graph.errors import InputError
-from ..graph.node import Handle, carries_gradient, detach
 from ..ops.shape import typed
 from ..origins.quiet import quietly
 from ..origins.sites import here
 from ..stable.kinks import anywhere
-from ..transforms import trees
 
 
 def overload(theirs: Callable[..., Any], prefix: str = "") -> Callable[[Function], Function]:
@@ -28,8 +26,7 @@ def overload(theirs: Callable[..., Any], prefix: str = "") -> Callable[[Function
     def decorate(ours: Function) -> Function:
         @functools.wraps(theirs)
         def either(*args: Any, **kwargs: Any) -> Any:
-            nodes = [as_array(x, "SciPy") for x in trees.flatten((args, kwargs)) if holds_nodes(x)]
-            if any(carries_gradient(x) or isinstance(detach(x), Handle) for x in nodes):
+            if any(map(is_followed, nodes_in([*args, *kwargs.values()]))):
                 return quietly(call, either, args, kwargs, sys._getframe(1))
             # Not by closure, or the compiler would try to prove all of SciPy's code pure.
             return call_on_constants(either.__wrapped__, either.__name__, args, kwargs)

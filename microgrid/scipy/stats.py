@@ -7,10 +7,8 @@ from __future__ import annotations
 
 import copy
 import functools
-import inspect
 import math
 import sys
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -91,32 +89,27 @@ def _where(condition: Array, value: Array, otherwise: float) -> Array:
     return value if known else np.where(condition, value, otherwise)
 
 
+def _if_valid(valid: Array, value: Array) -> Array:
+    """NaN for bad parameters. It is multiplied in, so that the gradient is NaN too, and not 0."""
+    known = not isinstance(valid, Handle) and valid.all()
+    return value if known else value * np.where(valid, 1, np.nan)
+
+
 # Distributions of one variable. Each formula is for the standard form, and takes the point and
 # then the shape parameters.
 
 
-def _signature(*names: str, **defaults: float) -> Callable[..., list[Array]]:
-    """A function that takes arguments by these names, and gives them in order as floats."""
-    kind, empty = inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.empty
-    names += tuple(defaults)
-    signature = inspect.Signature(
-        [inspect.Parameter(n, kind, default=defaults.get(n, empty)) for n in names]
-    )
-
-    def bind(*args: Any, **kwargs: Any) -> list[Array]:
-        given = defaults | signature.bind(*args, **kwargs).arguments
-        return [as_float64(given[name]) for name in names]
-
-    return bind
-
-
 def _continuous(name: str, *shapes: str, **formulas: Rule) -> Distribution:
     """A family with a location, a scale, and shape parameters that are positive."""
-    bind = _signature("x", *shapes, loc=0, scale=1)
+    names = ("x", *shapes, "loc", "scale")
     low, high = getattr(_scipy, name).support(*[1] * len(shapes))
 
     def method(which: str, *args: Any, **kwargs: Any) -> Array:
-        x, *shape, loc, scale = bind(*args, **kwargs)
+        named = dict(zip(names, args, strict=False), **kwargs)
+        given = {"loc": 0, "scale": 1} | named
+        if len(named) != len(args) + len(kwargs) or given.keys() != set(names):
+            raise TypeError(f"it takes {', '.join(names)}, each once")
+        x, *shape, loc, scale = (as_float64(given[each]) for each in names)
         z = (x - loc) / scale
         result = formulas[which](z, *shape)
         if which == "logpdf":
@@ -126,7 +119,7 @@ def _continuous(name: str, *shapes: str, **formulas: Rule) -> Distribution:
             ends = {"logpdf": (-np.inf, -np.inf), "cdf": (0, 1), "sf": (1, 0)}[which]
             result = _where(~above, _where(~below, result, ends[0]), ends[1])
         for parameter in (*shape, scale):
-            result = _where(detach(parameter) > 0, result, np.nan)
+            result = _if_valid(detach(parameter) > 0, result)
         return result
 
     return Distribution(name, **{which: functools.partial(method, which) for which in formulas})
@@ -185,7 +178,7 @@ def _log_t_tail(z: Array, df: Array) -> Array:
 def _counted(k: Array, most: Array, log_mass: Array, valid: Array) -> Array:
     """`log_mass`, for a count from 0 to `most`."""
     possible = (k >= 0) & (k <= most) & (k == np.floor(k))
-    return _where(valid & (k == k), _where(possible, log_mass, -np.inf), np.nan)
+    return _if_valid(valid & (k == k), _where(possible, log_mass, -np.inf))
 
 
 def _log_poisson(k: Array, mu: Array, loc: Array = 0) -> Array:
@@ -195,7 +188,7 @@ def _log_poisson(k: Array, mu: Array, loc: Array = 0) -> Array:
 
 def _poisson_cdf(k: Array, mu: Array, loc: Array = 0) -> Array:
     k, mu = np.floor(as_float64(k) - as_float64(loc)), as_float64(mu)
-    return _where(detach(mu) >= 0, _where(~(k < 0), special.gammaincc(k + 1, mu), 0), np.nan)
+    return _if_valid(detach(mu) >= 0, _where(~(k < 0), special.gammaincc(k + 1, mu), 0))
 
 
 def _log_binomial(k: Array, n: Array, p: Array, loc: Array = 0) -> Array:

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from ..arraylike.running import within
 from ..graph.errors import MicrogridError, UnsupportedError
 from ..origins.sites import here
 from ..show.outline import outer_broadcast
@@ -56,7 +57,7 @@ def silently(function: Callable[[], Result]) -> Result:
 
     def body(run: Run) -> Result:
         run.warned = True
-        return function()
+        return within(None, function)  # and yet new arrays are plain
 
     return on_new_level(body, [0.0], 0)
 

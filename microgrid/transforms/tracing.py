@@ -13,6 +13,7 @@ import numpy as np
 from ..arraylike.labelled import is_labelled, with_labels
 from ..arraylike.node import Node, constant, variable
 from ..arraylike.operands import clean, refuse_chunks
+from ..arraylike.running import within
 from ..graph.node import Handle, node_at
 from ..graph.vertex import Vertex
 from ..origins.ground import GROUND
@@ -58,7 +59,7 @@ def build(
             nodes.append(leaf)
         given.append(trees.refill(argument, nodes, objects))
     try:
-        result = clean(f(*given), "The function's result")
+        result = clean(within(GROUND, f, *given), "The function's result")
         root = (result if isinstance(result, Node) else constant(result))._vertex
         _name_after_locals(sorted(frames, key=frames.__getitem__))
     finally:

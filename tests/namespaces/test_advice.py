@@ -16,6 +16,7 @@ MISTAKES = [
     (lambda x: np.zeros(2).__setitem__(slice(None), x), NUMPY),
     (lambda x: np.multiply(x, x, out=np.empty(2)), NUMPY),
     (lambda x: np.add.at(np.zeros(2), [0, 1], x), NUMPY),
+    (lambda x: np.copyto(np.zeros(2), x), NUMPY),
     (lambda x: np.array([x, x]), NUMPY),
     (lambda x: np.array([x[0], x[1]], float), NUMPY),
     (lambda x: np.asarray(x), NUMPY),

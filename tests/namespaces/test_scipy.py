@@ -74,6 +74,17 @@ def test_points_outside_the_support_give_no_gradient():
         assert_allclose(gradient(2.5, np.array([-1.0, 3.0])), mg.grad(mass)(2.5, 3.0))
 
 
+def test_a_bad_parameter_has_no_gradient_to_follow():
+    with pytest.warns(mg.NonFiniteWarning):
+        assert np.isnan(mg.grad(lambda scale: stats.norm.logpdf(1, 0, scale))(-1.0))
+
+
+@pytest.mark.parametrize("kwargs", [{}, {"a": 1, "x": 1}, {"a": 1, "rate": 1}])
+def test_arguments_that_do_not_fit(kwargs):
+    with pytest.raises(TypeError, match="takes x, a, loc, scale"):
+        on_nodes(stats.gamma.logpdf, 1, **kwargs)
+
+
 def test_frozen_distributions():
     prior = stats.norm(1, scale=2)
     slope = mg.compile(mg.grad(prior.logpdf))
