@@ -20,14 +20,10 @@ X, Y, X_test, Y_test = X[:, :320], Y[:, :320], X[:, 320:], Y[:, 320:]
 figure, (first, second, third) = plt.subplots(1, 3, figsize=(13, 4), layout="constrained")
 
 
-def descend(cost, params, *data, steps=300, learning_rate=0.05):
-    """The course's loop. These runs are too short to repay mg.gradient_descent's compiling."""
-    costs = []
-    for _ in range(steps):
-        J, gradients = mg.value_and_grad(cost)(params, *data)
-        params = [p - learning_rate * dp for p, dp in zip(params, gradients, strict=True)]
-        costs.append(J)
-    return params, costs
+def descend(cost, params, *data):
+    """The course's loop. mg.gradient_descent compiles its step, once for each cost."""
+    result = mg.gradient_descent(cost, params, *data, learning_rate=0.05, steps=300)
+    return result.params, result.costs
 
 
 # 1. One neuron: a straight line, cut off at zero, since neither a price nor this score is negative.
@@ -65,7 +61,7 @@ def start(neurons):
 print("2. Eight neurons, from the same weights at the same learning rate:")
 for name, activation in {"ReLU": mg.relu, "sigmoid": mg.sigmoid}.items():
     params, costs = descend(cost, start(8), X, Y, activation)
-    steps = np.flatnonzero(np.array(costs) < 0.32)[0]
+    steps = np.flatnonzero(costs < 0.32)[0]
     test = cost(params, X_test, Y_test, activation)
     print(
         f"   {name:8} takes {steps:3} steps to a cost of 0.32, and ends with test error {test:.3f}"

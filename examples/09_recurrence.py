@@ -47,10 +47,11 @@ print(report)
 assert report
 
 # 2. Train. Each step sees a batch of 50 examples, so it is cheap, and its cost is noisy.
+step = mg.compile(mg.value_and_grad(cost))
 learning_rate, costs = 0.1, []
 for _ in range(800):
     batch = random.choice(Y.shape[1], 50, replace=False)
-    J, gradients = mg.value_and_grad(cost)(params, X[..., batch], Y[:, batch])
+    J, gradients = step(params, X[..., batch], Y[:, batch])
     params = {name: params[name] - learning_rate * gradients[name] for name in params}
     costs.append(J)
 

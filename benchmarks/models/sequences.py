@@ -10,8 +10,6 @@ import numpy as np
 
 from ..case import Case, Model
 
-UNROLLINGS = (1, 4, 16)
-
 
 def for_loop(step, state, *series):
     for row in zip(*series, strict=True):
@@ -25,8 +23,8 @@ def lax_scan(unroll, step, state, *series):
     return lax.scan(lambda state, row: (step(state, *row), None), state, series, unroll=unroll)[0]
 
 
-def loop_model(cost, inputs):
-    forms = [partial(cost, scan=partial(lax_scan, unroll)) for unroll in UNROLLINGS]
+def loop_model(cost, inputs, unrollings=(1, 4)):
+    forms = [partial(cost, scan=partial(lax_scan, unroll)) for unroll in unrollings]
     return Model(cost.__name__, inputs, cost, {"jax": forms, "reference": forms[:1]})
 
 
@@ -204,16 +202,16 @@ def gaussian_process_inputs(rng, m):
 
 
 LOOPS = [
-    Case(loop_model(garch, garch_inputs), (1000,)),
-    Case(loop_model(hmm, hmm_inputs), (500,)),
+    Case(loop_model(garch, garch_inputs, (1, 4, 16)), (1000,)),
+    Case(loop_model(hmm, hmm_inputs, (1, 4, 16)), (500,)),
     Case(loop_model(kalman, kalman_inputs), (200,)),
-    Case(loop_model(rk4, rk4_inputs), (1000,)),
+    Case(loop_model(rk4, rk4_inputs, (1, 2)), (1000,)),
     Case(loop_model(lstm, lstm_inputs), (30, 8, 16)),
     Case(loop_model(stencil, stencil_inputs), (64,)),
     Case(loop_model(lstm, lstm_inputs), (50, 64, 128)),
     Case(loop_model(stencil, stencil_inputs), (256,)),
     Case(loop_model(language, language_inputs), (200, 32, 50)),
     Case(loop_model(bodies, bodies_inputs), (16,)),
-    Case(loop_model(control, control_inputs), (1000,)),
+    Case(loop_model(control, control_inputs, (1, 4, 16)), (1000,)),
     Case(Model("gaussian process", gaussian_process_inputs, gaussian_process), (300,)),
 ]

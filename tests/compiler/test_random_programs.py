@@ -18,11 +18,12 @@ ROUNDING = {"float64": 1e-10, "float32": 1e-3}
 # A central difference is good to this at one of these steps. A long one may cross a kink.
 DIFFERENCE_ERROR, DIFFERENCE_STEPS = 1e-6, (1e-4, 1e-5, 1e-6, 1e-7)
 FUSED_SHARE = 10  # one program in this many is also fused, which takes seconds
+TABLE_SHARE = 3  # and one in this many goes to the back end for loops
 
 
 def pytest_generate_tests(metafunc):
     count = metafunc.config.getoption("programs")
-    stride = FUSED_SHARE if metafunc.function is test_fused else 1
+    stride = {test_fused: FUSED_SHARE, test_as_a_table: TABLE_SHARE}.get(metafunc.function, 1)
     metafunc.parametrize("seed", range(0, count, stride))
 
 
@@ -103,4 +104,10 @@ def test_generated_numpy(numpy_only, seed):
 
 def test_fused(seed):
     pytest.importorskip("numba")
+    check_compiled(seed)
+
+
+def test_as_a_table(seed, monkeypatch):
+    pytest.importorskip("numba")
+    monkeypatch.setattr("microgrid.compiler.loops.FEW_OPERATIONS", 0)
     check_compiled(seed)

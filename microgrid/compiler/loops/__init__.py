@@ -32,7 +32,7 @@ class Loops(Backend):
     def takes(self, vertices: list[Vertex]) -> bool:
         work = list(filter(is_work, vertices))
         if len(work) <= MOST_OPERATIONS:
-            effort = sum(1 if Cpu().fuses(vertex) else KERNEL for vertex in work)
+            effort = sum(map(_effort, work))
             if effort <= FEW_OPERATIONS or any(math.prod(v.value.shape) > LARGE for v in vertices):
                 return False
         require_numba()
@@ -45,3 +45,8 @@ class Loops(Backend):
         from .kernel import LoopKernel
 
         return LoopKernel(vertices, outputs, checks)
+
+
+def _effort(vertex: Vertex) -> int:
+    """How long the CPU's back end takes over it, in operations. Each axis needs a loop."""
+    return max(1, len(vertex.value.shape) - 1) if Cpu().fuses(vertex) else KERNEL
