@@ -3,6 +3,8 @@
 docs/compiler.md follows one example through these files.
 
     compiled        the function that users call, and its choice among programs
+    effects         a function that is not proved pure runs, and a replay of its steps is compiled
+      tape            the level that notes those steps, and computes what Python asks for
     outcomes        why a program gives no answer, and why a function gets no program
     tracing         one call on stand-ins, and the guards under which it holds
       arguments       guards on the arguments
@@ -24,7 +26,8 @@ Numba is imported only when a kernel is first wanted, and Dask only by the user.
 from ..transforms.function import runners
 from .cluster import run_on_chunks
 from .compiled import Compiled, compile
+from .effects import run_with_effects
 
-runners.append(run_on_chunks)
+runners += [run_on_chunks, run_with_effects]
 
 __all__ = ["Compiled", "compile"]

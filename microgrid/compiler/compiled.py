@@ -18,6 +18,7 @@ from ..transforms.function import Function, runners
 from ..transforms.run import recorder
 from ..transforms.trees import Tree
 from .captures import Wrapper
+from .effects import Effects
 from .outcomes import Miss
 
 if TYPE_CHECKING:
@@ -36,8 +37,8 @@ CALLS_PER_RECORDING = 200
 def compile(f: Function) -> Compiled:
     """The same function, faster: fused loops where Numba is installed, else generated NumPy.
 
-    The answer is always that of `f`. Where that cannot be guaranteed of a recording, as with a
-    random draw, `f` itself runs, and `.source` says why.
+    The answer is always that of `f`. Where a recording cannot stand in for it, as with a random
+    draw, `f` runs on each call and only its derivatives are fused. `.source` says which, and why.
     """
     if not callable(f):
         raise UnsupportedError(f"mg.compile needs a function, not {type(f).__name__} ({here()}).")
@@ -49,7 +50,8 @@ class Compiled(Wrapper):
 
     def __init__(self, f: Function) -> None:
         functools.update_wrapper(self, f, updated=())
-        self.f = f
+        self.f: Function = f
+        self._effects = Effects(f, Compiled)
         self._programs: list[Program] = []  # replaced and never changed, as threads share it
         self._latest: Program | None = None
         self._reason = "it has not been called yet"
@@ -62,13 +64,20 @@ class Compiled(Wrapper):
     def source(self) -> str:
         """The program of the last call, as readable Python."""
         latest = self._latest
-        return latest.source if latest else f"# Not compiled, as {self._reason}.\n"
+        if latest and not latest.plain:
+            return latest.source
+        return self._effects.source(latest.plain if latest else self._reason)
 
     def __call__(self, /, *args: Tree, **kwargs: Tree) -> Tree:
         self._credit += 1
         program = self._latest
         result = Miss.UNFIT if program is None else program.run(args, kwargs)
         return self._search(args, kwargs, program, result) if type(result) is Miss else result
+
+    def attempt(self, *args: Tree) -> Tree:
+        """The result of the last call's program, or a `Miss`. It neither records nor warns."""
+        program = self._latest
+        return Miss.UNFIT if program is None or program.plain else program.run(args, {})
 
     def repeat(self, args: Tree, kwargs: Tree, ceiling: float, count: int, path: bool) -> Tree:
         """For a step of descent, `(params, ...) -> (cost, params)`: up to `count` steps at once.
@@ -90,6 +99,7 @@ class Compiled(Wrapper):
             if (result := runner(self, args, kwargs)) is not NotImplemented:
                 self._latest, self._reason = None, "it runs on Dask's chunks, in stages that are"
                 return result
+        self._effects.forget()
         misses = {tried: miss} if tried else {}
         others = [program for program in self._programs if program is not tried]
         result = self._try(others, args, kwargs, misses)
@@ -110,7 +120,8 @@ class Compiled(Wrapper):
             return result
         nonfinite = [program for program in misses if misses[program] is Miss.NONFINITE]
         self._latest, self._reason = None, "the call raised an error"
-        result = self.f(*args, **kwargs)  # with its own warnings and errors
+        # With its own warnings and errors.
+        result = (self.f if nonfinite else self._effects)(*args, **kwargs)
         self._reason = "NaN or inf turned up" if nonfinite else "no recording fitted the call"
         if new and new.plain:
             self._keep(new)
@@ -160,7 +171,7 @@ class Compiled(Wrapper):
         if self._credit < CALLS_PER_RECORDING:
             return None
         self._credit = min(self._credit, MOST_PROGRAMS * CALLS_PER_RECORDING) - CALLS_PER_RECORDING
-        return build(self.f, args, kwargs, careful, worth_fusing, obstacle)
+        return build(self._effects, args, kwargs, careful, worth_fusing, obstacle)
 
     def _keep(self, program: Program | None) -> None:
         if program is not None:

@@ -1,0 +1,265 @@
+"""Running a function that is not proved pure: it runs on each call, and its derivatives are fused.
+
+Each `grad`, `value_and_grad`, `jacobian` or `hessian` within the call has its function noted on a
+tape. A replay of that tape is pure, so the same transform of the replay is compiled in the usual
+way, and is used again whenever a call takes the same steps.
+"""
+
+from __future__ import annotations
+
+import functools
+import textwrap
+from collections.abc import Callable, Iterator, Sequence
+from contextvars import ContextVar, copy_context
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..arraylike.labelled import Labelled
+from ..arraylike.running import within
+from ..graph.arrays import Array, Operand, shape_of
+from ..graph.node import Handle, concrete
+from ..transforms import trees
+from ..transforms.function import Function, Transformed, positions, split_aux
+from ..transforms.gradients import grad, value_and_grad
+from ..transforms.jacobians import hessian, jacobian
+from ..transforms.run import Run, on_new_level, recorder
+from ..transforms.trees import Tree
+from .captures import Wrapper
+from .tape import DATA, Step, Tape
+
+FEWEST_ENTRIES = 2  # in the mean step. On Python's floats, noting a step is slower than taking it
+FREE_PROGRAMS = 6  # that are built at first sight. Each later one waits four times as long
+LONGEST_REST = 500  # calls with no tape, once a tape has been of no use
+MOST_REMEMBERED = 50_000  # steps, over all calls
+
+_running: ContextVar[Effects | None] = ContextVar("effects", default=None)
+_VALUE_AND_GRAD = value_and_grad(abs).run
+# For each transform, the one to compile. A value comes back with the nodes that were kept.
+_TRANSFORMS = {each(abs).run: each for each in (grad, jacobian, hessian)} | {_VALUE_AND_GRAD: grad}
+
+
+class Effects(Wrapper):
+    """Calls `f` once, and serves the transforms within it by programs that `compile` makes."""
+
+    def __init__(self, f: Function, compile: Callable[[Function], Any]) -> None:
+        functools.update_wrapper(self, f, updated=())
+        self.f: Function = f
+        self._compile = compile
+        self._latest: Any = None  # the compiled replay that served the last call, if one did
+        self._reason = ""  # why none did
+        self._start, self._remembered = Step(DATA), 0
+        self._built = self._failures = self._rest = 0
+
+    def __call__(self, /, *args: Tree, **kwargs: Tree) -> Tree:
+        if recorder.get():
+            return self.f(*args, **kwargs)
+        context = copy_context()  # so that there is nothing to undo
+        context.run(_running.set, self)
+        return context.run(self.f, *args, **kwargs)
+
+    def source(self, cause: str) -> str:
+        """What `Compiled.source` shows of a call that ran the function itself, for this `cause`."""
+        if self._latest:
+            text = f"The function runs on each call, as {cause}. Its array work is this program."
+            return _comment(text) + self._latest.source
+        also = f" Its array work runs as it is written, as {self._reason}." if self._reason else ""
+        return _comment(f"Not compiled, as {cause}.{also}")
+
+    def forget(self) -> None:
+        """Have `source` no longer speak of earlier calls."""
+        self._latest, self._reason = None, self._reason if self._rest else ""
+
+    def transform(self, function: Transformed, args: Tree, kwargs: Tree) -> Tree:
+        """`function(*args, **kwargs)`, or NotImplemented to leave that to the transform."""
+        if self._rest > 0:
+            self._rest -= 1
+            return NotImplemented
+        chosen = [args[at] for at in positions(function.options[0], len(args))]  # type: ignore[arg-type]
+        leaves = trees.flatten(chosen, objects=True)
+        if not leaves or any(isinstance(leaf, Handle) or type(leaf) is Labelled for leaf in leaves):
+            return NotImplemented
+        if self._remembered > MOST_REMEMBERED:
+            self._start, self._remembered = Step(DATA), 0
+        noted = functools.partial(self._note, function, chosen, len(leaves))
+        try:
+            return function.run(noted, args, kwargs, *function.options)
+        except _Served as served:
+            return served.args[0]
+
+    def _note(
+        self, function: Transformed, chosen: Tree, count: int, /, *args: Tree, **kwargs: Tree
+    ) -> Tree:
+        """What the transform calls in place of its function. It leaves by `_Served` if it can."""
+        _running.set(None)  # the transform has a context of its own
+        argnums: Any
+        (argnums, has_aux), given = function.options, list(args)
+        tape = Tape(self._start, functools.partial(self._numbers, count))
+
+        def stand_in(x: Array) -> Array:
+            labelled = type(x) is Labelled
+            return Labelled(tape.variable(x.values), x.axes) if labelled else tape.variable(x)
+
+        for at in positions(argnums, len(args)):
+            given[at] = trees.transform(stand_in, args[at], objects=True)
+        try:
+            returned = within(tape, function.f, *given, **kwargs)
+            result, aux = split_aux(returned, bool(has_aux))
+            transform = _TRANSFORMS[function.run]
+            leaves = [result] if transform is grad else trees.flatten(result, objects=True)
+            found = self._derivatives(tape, count, transform, leaves)
+        except BaseException:
+            tape.finish_eagerly()
+            raise
+        if found is None:
+            tape.finish_eagerly()
+            return returned
+        chosen = chosen[0] if type(argnums) is int else tuple(chosen)
+        nesting = [result] * (transform is not grad) + [chosen] * (1 + (transform is hessian))
+        found, plain = _nested(nesting, iter(trees.flatten(found))), Run((), ()).plain
+        aux = trees.transform(plain, aux)
+        if function.run is _VALUE_AND_GRAD:
+            raise _Served(((plain(result), aux) if has_aux else plain(result), found))
+        raise _Served((found, aux) if has_aux else found)
+
+    def _derivatives(self, tape: Tape, count: int, transform: Function, leaves: Tree) -> Tree:
+        """Those of `leaves`, from a kernel, which also finishes the tape. Or else None."""
+        followed = all(isinstance(x, Handle) and x._vertex.level is tape for x in leaves)
+        work = tape.work(range(len(tape.steps)))
+        self._remembered += tape.learned
+        self._latest, self._reason = None, tape.obstacle
+        if not self._reason and not (followed and leaves):
+            self._reason = "its result is not a node"
+        elif not self._reason and work < FEWEST_ENTRIES * sum(bool(x.sources) for x in tape.steps):
+            self._reason = "its operations are on single numbers"
+        elif not self._reason and tape.cause and 2 * tape.work(tape.forced) > work:
+            self._reason = f"{tape.cause} needs most of the numbers before the function ends"
+        if self._reason:
+            self._rest = LONGEST_REST
+            return None
+        roots = tuple(leaf._vertex.value.position for leaf in leaves)
+        job = _Job(transform, roots, tuple(at for at in tape.kept() if at >= count))
+        if (program := self._program(tape, count, job)) is None:
+            self._reason, self._failures = "its steps keep changing", self._failures + 1
+            self._rest = min(self._failures**2 // 64, LONGEST_REST)
+            return None
+        found, numbers = tape.ahead.get(program) or program.compiled(*program.inputs(tape))
+        tape.finish_with(dict(zip(job.outputs, numbers, strict=True)))
+        self._latest, self._failures = program.compiled, 0
+        return found
+
+    def _numbers(self, count: int, tape: Tape, position: int) -> Operand:
+        """The value at `position`, from a kernel, or None."""
+        # A cost is often read just before it is returned. If an earlier call ended here, one pass
+        # gives the derivatives as well. It must not warn, as this call may yet go on.
+        for job, program in list(tape.last.programs.items()):
+            if job.roots and position in job.outputs and isinstance(program, Replay):
+                found = program.fits(tape) and program.compiled.attempt(*program.inputs(tape))
+                if type(found) is tuple:
+                    tape.ahead[program] = found
+                    return found[1][job.outputs.index(position)]
+        program = self._program(tape, count, _Job(_values, (), (position,)))
+        return program and program.compiled(*program.inputs(tape))[0]
+
+    def _program(self, tape: Tape, count: int, job: _Job) -> Replay | None:
+        """The replay of this tape, unless it has not yet been wanted often enough to build."""
+        programs = tape.last.programs
+        known = programs.get(job, 0)
+        if isinstance(known, Replay) and known.fits(tape):
+            return known
+        if isinstance(known, int) and known < 4 ** (self._built + 1 - FREE_PROGRAMS) - 1:
+            programs[job] = known + 1
+            return None
+        self._built += 1
+        replay = programs[job] = Replay(tape, count, job, known if type(known) is Replay else None)
+        replay.compiled = self._compile(job.transform(replay, has_aux=True))
+        return replay
+
+
+class _Served(BaseException):
+    """Takes a kernel's result past the transform, which then has nothing to do."""
+
+
+class _Job(NamedTuple):
+    """What is wanted of a tape: `transform` of the steps at `roots`, and the values at `outputs`."""
+
+    transform: Function
+    roots: tuple[int, ...]
+    outputs: tuple[int, ...]
+
+
+class Replay(Wrapper):
+    """A tape as a pure function of its variables and its data.
+
+    Stable forms match numbers such as the 1 in `1 + np.exp(z)`. So a number, or an array that is
+    filled with one, is a constant of the replay until a call is seen in which it differs.
+    """
+
+    f = None  # it calls nothing of the user's
+    compiled: Any
+
+    def __init__(self, tape: Tape, count: int, job: _Job, before: Replay | None) -> None:
+        self._steps, self._count, self._job = list(tape.steps), count, job
+        data = [step.position for step in tape.steps if step.op is DATA]
+        self._fixed: dict[int, str] = {
+            at: filling
+            for at in data
+            if (filling := _filling(tape.values[at]))
+            and (before is None or before._fixed.get(at) == filling)
+        }
+        self._constants = {at: tape.values[at] for at in self._fixed}
+        self._data = [at for at in data if at not in self._fixed]
+
+    def fits(self, tape: Tape) -> bool:
+        """Whether a tape with these steps also has these constants."""
+        return all(_filling(tape.values[at]) == filling for at, filling in self._fixed.items())
+
+    def inputs(self, tape: Tape) -> tuple[list[Operand], list[Operand]]:
+        """The arguments for this call."""
+        variables = [concrete(node) for node in tape.values[: self._count]]
+        return variables, [tape.values[at] for at in self._data]
+
+    def __call__(self, variables: list[Array], data: list[Operand]) -> Tree:
+        values = list(variables)
+        given = self._constants | dict(zip(self._data, data, strict=True))
+        for step in self._steps[self._count :]:
+            values.append(given[step.position] if step.op is DATA else step.run(values))
+        roots, outputs = ([values[at] for at in part] for part in self._job[1:])
+        return roots[0] if self._job.transform is grad else roots, outputs
+
+
+def run_with_effects(function: Function, args: Tree, kwargs: Tree) -> Tree:
+    """The result of a transform that is called within `Effects`, or else NotImplemented."""
+    effects = _running.get()
+    if effects is None or type(function) is not Transformed or function.run not in _TRANSFORMS:
+        return NotImplemented
+    return NotImplemented if recorder.get() else effects.transform(function, args, kwargs)
+
+
+def _values(replay: Replay, has_aux: bool) -> Function:
+    """A transform that gives only the outputs, in their stable forms and with no warning."""
+    return Transformed(_outputs, replay)
+
+
+def _outputs(replay: Replay, args: Tree, kwargs: Tree) -> list[Operand]:
+    return on_new_level(lambda run: list(map(run.plain, replay(*run.args)[1])), args, 0)
+
+
+def _comment(text: str) -> str:
+    return textwrap.fill(text, 100, initial_indent="# ", subsequent_indent="# ") + "\n"
+
+
+def _filling(value: Operand) -> str:
+    """The one number that a value holds throughout, as text to tell -0.0 from 0.0, or ""."""
+    if not shape_of(value):
+        return repr(value)
+    first = value.item(0) if type(value) is np.ndarray and value.size else None
+    uniform = first is not None and first == value.item(-1) and (value == first).all()
+    return repr(first) if uniform else ""
+
+
+def _nested(nesting: Sequence[Tree], leaves: Iterator[Array]) -> Tree:
+    """`leaves` in the first of `nesting`, each of whose own leaves is nested as the next is."""
+    if not nesting:
+        return next(leaves)
+    return trees.transform(lambda _: _nested(nesting[1:], leaves), nesting[0], objects=True)

@@ -1,0 +1,282 @@
+"""Noting the operations of one call without computing them, for a function that has effects.
+
+The function gets stand-ins for its variables, and its data as they are. Each operation is looked up
+among the steps of earlier calls. One that is found has a known shape and dtype, and can wait. Any
+other is applied at once to the transform's own nodes, as it would be with no compiler, and so are
+the waiting steps that Python needs the numbers of. The function is therefore never run twice.
+"""
+
+from __future__ import annotations
+
+import math
+import sys
+import threading
+import weakref
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
+from types import CodeType, FrameType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..arraylike.snapshots import SHARE_ABOVE, snapshot
+from ..graph.arrays import FLOAT64, NO_SETTINGS, Array, DType, Operand, Settings, Shape, shape_of
+from ..graph.level import Reverse
+from ..graph.node import Handle, carries_gradient, concrete, detach, node_at
+from ..graph.operation import CONSTANT, VARIABLE, Operation
+from ..graph.vertex import Vertex, clock
+from ..ops.arithmetic import positive
+from ..ops.indexing import getitem, scatter, setitem
+from ..ops.products import matmul
+from ..origins.quiet import quietly
+from ..origins.sites import here, instruction_of, user_frame
+
+MOST_STEPS = 20_000  # in one call. A longer tape is mostly small steps, which gain little
+MOST_REQUESTS = 3  # for numbers that kernels serve in one call. Each starts again from the data
+SMALL_REQUEST = 4000  # entries. NumPy is through fewer before a kernel has been chosen
+
+DATA = Operation("data", lambda value: value)
+ENDED = Reverse(math.inf)  # the level of nodes that are only their values
+ENDED.finished = True
+_QUIET = quietly(np.geterr)
+
+
+class Frame(NamedTuple):
+    """As much of the user's frame as gives a vertex its line and its name."""
+
+    f_code: CodeType
+    f_lasti: int
+    f_back: None = None
+
+
+@dataclass(slots=True, eq=False)
+class Step:
+    """An operation or an input, after certain others. The steps of all calls form a tree."""
+
+    op: Operation
+    sources: Sequence[int] = ()  # the positions of its operands on the tape
+    settings: Settings = field(default_factory=dict)
+    frame: Any = None
+    position: int = -1
+    shape: Shape = ()
+    dtype: DType = FLOAT64
+    is_node: bool = False  # with no compiler. The result of `z > 0` is a plain array
+    active: bool = False
+    work: int = 0  # the entries in the largest array that it reads or writes
+    # Its nodes show this record, which has the name of `op` but matches no stable form.
+    shown: Operation = DATA
+    after: dict[Hashable, Step] = field(default_factory=dict)  # what has come next
+    programs: dict[Hashable, Any] = field(default_factory=dict)  # for the tape that ends here
+
+    def run(self, values: Sequence[Operand]) -> Operand:
+        """Its result from those before it, of which the first is a variable."""
+        operands = [values[at] for at in self.sources]
+        if self.op is CONSTANT:
+            return values[0]._vertex.level.constant(*operands)
+        return self.op.apply(operands, self.settings, self.frame)
+
+
+class Tape(Reverse):
+    """One call's steps, from `start`. `serve(tape, position)` gives numbers by a kernel, or None."""
+
+    def __init__(self, start: Step, serve: Callable[[Tape, int], Operand]) -> None:
+        super().__init__(-next(clock), instruction_of)
+        self.last, self._serve = start, serve
+        self.steps: list[Step] = []
+        self.values: list[Operand] = []  # the real node or array at each position, or None so far
+        self.learned = 0  # steps that no earlier call took
+        self.forced: set[int] = set()  # positions that had to be computed without a kernel
+        self.cause = ""  # of the latest of those
+        self.obstacle = ""  # why no kernel can be used. From then on, nothing waits
+        self.ahead: dict[object, Any] = {}  # the results of programs that were run before the end
+        self._vertices: list[weakref.ref[Vertex]] = []
+        self._served: dict[int, Operand] = {}
+        self._data: dict[int, int] = {}  # positions, by the id of an array
+        self._lock = threading.RLock()  # the function may have threads of its own
+
+    def variable(self, node: Array) -> Array:
+        """The stand-in for a variable of the transform."""
+        return self._stand_in(self._note((node.shape, node.dtype), VARIABLE, value=node), None)
+
+    def constant(self, value: Operand) -> Array:
+        return self.apply(CONSTANT, (value,), NO_SETTINGS, sys._getframe(1))
+
+    def apply(
+        self, op: Operation, operands: Sequence[Operand], settings: Settings, frame: FrameType
+    ) -> Array:
+        # A comparison that a library makes does not choose the side of a kink, so it keeps its frame.
+        frame = user_frame(frame) if op.derivatives else frame
+        site = frame.f_code, frame.f_lasti
+        with self._lock:
+            sources = tuple(map(self._position, operands))
+            if type(op) is not Operation:  # its own functions may have effects
+                self._obstruct(f"it uses the operation {op.name}")
+            elif np.geterr() != _QUIET:
+                self._obstruct("it sets np.errstate")
+            elif len(self.steps) > MOST_STEPS:
+                self._obstruct(f"it has over {MOST_STEPS:,} operations")
+            form = None if self.obstacle else self._form(op, sources, settings)
+            key = op, sources, settings and repr(settings), id(site[0]) + site[1], form
+            value = None
+            if form is None:
+                self._force(sources, op.name)
+            if form is None or key not in self.last.after:
+                self._compute(sources)
+                value = Step(op, sources, settings, Frame(*site)).run(self.values)
+                key = key if form is not None else (key, shape_of(value), type(value))
+            step = self._note(key, op, sources, settings, site, value)
+            if form is None:
+                self.forced.add(step.position)
+            if step.is_node or step.shape:
+                return self._stand_in(step, site)
+            return self._numbers(step.position)  # Python is about to branch on it, or show it
+
+    def _form(self, op: Operation, sources: Sequence[int], settings: Settings) -> Shape | None:
+        """None if the numbers may set the result's shape, or raise an error that is to be caught."""
+        first = 2 if op is setitem else 1
+        if (op is getitem or op is setitem or op is scatter) and len(sources) > first:
+            indices = [self.values[at] for at in sources[first:]]
+            blank = np.broadcast_to(False, settings.get("shape", self.steps[sources[0]].shape))
+            try:
+                return shape_of(getitem.forward(blank, *indices, key=settings["key"]))
+            except IndexError:
+                return None
+        safe = op.elementwise or op.selects or op.inline or op is matmul or op is CONSTANT
+        return () if safe or (op.axes and not op.derivatives) else None
+
+    def _position(self, operand: Operand) -> int:
+        if isinstance(operand, Handle):
+            if (vertex := operand._vertex).level is self:
+                return vertex.value.position
+            self._obstruct("it uses a node that was made outside it")
+            return self._note(None, DATA, value=node_at(vertex)).position
+        if not hasattr(operand, "shape"):
+            return self._note(type(operand), DATA, value=operand).position
+        # The function may refill the array. If it has not since its last use, it is the same input.
+        copy = snapshot(operand)
+        small = copy.nbytes <= SHARE_ABOVE
+        identity = id(operand if small else copy)
+        at = self._data.get(identity)
+        if at is None or (small and _contents(self.values[at]) != _contents(copy)):
+            key = type(copy), copy.shape, copy.dtype
+            at = self._data[identity] = self._note(key, DATA, value=copy).position
+        return at
+
+    def _note(
+        self,
+        key: Hashable,
+        op: Operation,
+        sources: Sequence[int] = (),
+        settings: Settings = NO_SETTINGS,
+        site: tuple[CodeType, int] | None = None,
+        value: Operand = None,
+    ) -> Step:
+        """Add the step that `key` names. If it is new, `value` is its result."""
+        step = None if self.obstacle else self.last.after.get(key)
+        if step is None:
+            shape, dtype = shape_of(value), getattr(value, "dtype", FLOAT64)
+            step = Step(op, sources, settings, site and Frame(*site), len(self.steps), shape, dtype)
+            step.is_node, step.active = isinstance(value, Handle), carries_gradient(value)
+            step.shown = Operation(op.name, op.forward)
+            shapes = [shape, *(self.steps[at].shape for at in sources)] if sources else []
+            step.work = max(map(math.prod, shapes), default=0)
+            if not self.obstacle:
+                self.last.after[key] = step
+                self.learned += 1
+        self.steps.append(step)
+        self.values.append(value)
+        self.last = step
+        return step
+
+    def _stand_in(self, step: Step, site: Any) -> Array:
+        vertex = Vertex(step.shown, (), (), NO_SETTINGS, step, self, step.active, site)
+        self._vertices.append(weakref.ref(vertex))
+        return node_at(vertex)
+
+    def _behind(self, positions: Sequence[int], skip: Callable[[int], bool]) -> list[int]:
+        """These and all that they come from, in order, short of what `skip` picks."""
+        found, due = set(), list(positions)
+        for at in due:
+            if at not in found and not skip(at):
+                found.add(at)
+                due += self.steps[at].sources
+        return sorted(found)
+
+    def _compute(self, positions: Sequence[int]) -> None:
+        for at in self._behind(positions, lambda at: self.values[at] is not None):
+            self.values[at] = quietly(self.steps[at].run, self.values)
+
+    def _force(self, positions: Sequence[int], cause: str) -> None:
+        behind = self._behind(positions, self.forced.__contains__)
+        if self.work(behind) > SMALL_REQUEST:
+            self.cause = f"{cause} ({here()})"
+        self.forced.update(behind)
+        self._compute(behind)
+
+    def _obstruct(self, reason: str) -> None:
+        self.obstacle = self.obstacle or f"{reason} ({here()})"
+
+    def work(self, positions: Sequence[int] | set[int]) -> int:
+        """A measure of the time that these steps take."""
+        return sum(self.steps[at].work for at in positions)
+
+    def _numbers(self, position: int, by_kernel: bool = True) -> Array:
+        """The value at `position`, for Python to use."""
+        with self._lock:
+            if by_kernel and position not in self._served and len(self._served) < MOST_REQUESTS:
+                large = self.work(self._behind([position], self.forced.__contains__)) > SMALL_REQUEST
+                if large and not self.obstacle:
+                    value = self.values[position]
+                    self._served[position] = self._serve(self, position) if value is None else value
+            if not by_kernel or self._served.get(position) is None:
+                self._force([position], "Python")
+                return detach(self.values[position])
+            return detach(self._served[position])
+
+    def detach(self, node: Handle) -> Array:
+        return self._numbers(node._vertex.value.position)
+
+    def reveal(self, vertex: Vertex) -> Operand:
+        # Whether a reshape is a view depends on the memory order, in which a kernel may differ.
+        step = vertex.value
+        return concrete(self._numbers(step.position, by_kernel=len(step.shape) < 2))
+
+    def carries_gradient(self, vertex: Vertex) -> bool:
+        return vertex.active and not self.values[0]._vertex.level.finished
+
+    def is_plain(self, vertex: Vertex) -> bool:
+        """Whether it acts as its plain value."""
+        return not vertex.value.is_node
+
+    def type_of(self, vertex: Vertex) -> type:
+        return np.ndarray if vertex.value.shape else vertex.value.dtype.type
+
+    def kept(self) -> dict[int, Vertex]:
+        """The stand-ins that something still refers to, by position."""
+        alive = (reference() for reference in self._vertices)
+        return {each.value.position: each for each in alive if each and each.level is self}
+
+    def finish_with(self, numbers: dict[int, Operand]) -> None:
+        """End the call with a kernel's results. What the function kept becomes its plain value."""
+        for at, vertex in self.kept().items():
+            value = numbers[at] if at in numbers else concrete(self.values[at])
+            vertex.value, vertex.level = float(value) if type(value) is np.float64 else value, ENDED
+
+    def finish_eagerly(self) -> None:
+        """Compute all that is waiting, and make each stand-in a node of the transform."""
+        with self._lock:
+            self._compute(range(len(self.steps)))
+            for at, vertex in self.kept().items():
+                if not isinstance(value := self.values[at], Handle):
+                    vertex.value, vertex.level = value, ENDED
+                    continue
+                # Nodes already point at this vertex, so it becomes the step `+real`.
+                real = value._vertex
+                vertex.op, vertex.inputs, vertex.operands = positive, (real,), (real.value,)
+                vertex.value, vertex.level, vertex.age = real.value, real.level, next(clock)
+                if getattr(real.level, "tape", None) is not None:
+                    real.level.tape.append(vertex)
+
+
+def _contents(array: Array) -> Hashable:
+    return type(array), array.shape, array.dtype, array.tobytes()
