@@ -174,7 +174,9 @@ class Captures:
             if "FORMAT" in action or target == "str" or step.argrepr in ("%", "%="):
                 self.makes_text = True
                 self._names |= _TEXT_METHODS
-            reads = itertools.takewhile(lambda x: x.opname in _ATTRIBUTE_LOADS, steps[at + 1 : at + 9])
+            reads = itertools.takewhile(
+                lambda x: x.opname in _ATTRIBUTE_LOADS, steps[at + 1 : at + 9]
+            )
             path = tuple(each.argval for each in reads)
             if action in _ATTRIBUTE_LOADS:
                 self._names.add(target)
@@ -186,7 +188,9 @@ class Captures:
                 if target not in table:
                     self._guard(f"{target!r} in {self._bind(table, 'module')}")
                     table = vars(builtins)
-                self._watch(f"{self._bind(table, 'module')}[{target!r}]", table[target], target, path)
+                self._watch(
+                    f"{self._bind(table, 'module')}[{target!r}]", table[target], target, path
+                )
 
     def _visit_instance(self, value: Tree, title: str) -> None:
         kind, name = type(value), self._bind(value, title)
@@ -231,7 +235,9 @@ def _objection(code: types.CodeType, step: dis.Instruction, before: dis.Instruct
         return "has an import, a match or a class statement"
     if action == "IS_OP" and (before.argrepr != "None" or step.is_jump_target):
         return "uses `is`"  # which can tell a stand-in from its value
-    outer = action.endswith(("ATTR", "GLOBAL")) or ("DEREF" in action and target in code.co_freevars)
+    outer = action.endswith(("ATTR", "GLOBAL")) or (
+        "DEREF" in action and target in code.co_freevars
+    )
     return f"assigns to {target}" if outer and action.startswith(("STORE", "DELETE")) else None
 
 

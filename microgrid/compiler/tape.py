@@ -116,7 +116,7 @@ class Tape(Reverse):
             elif len(self.steps) > MOST_STEPS:
                 self._obstruct(f"it has over {MOST_STEPS:,} operations")
             form = None if self.obstacle else self._form(op, sources, settings)
-            key = op, sources, settings and repr(settings), id(site[0]) + site[1], form
+            key = op, sources, repr(settings), id(site[0]) + site[1], form
             value = None
             if form is None:
                 self._force(sources, op.name)
@@ -224,7 +224,9 @@ class Tape(Reverse):
         """The value at `position`, for Python to use."""
         with self._lock:
             if by_kernel and position not in self._served and len(self._served) < MOST_REQUESTS:
-                large = self.work(self._behind([position], self.forced.__contains__)) > SMALL_REQUEST
+                large = (
+                    self.work(self._behind([position], self.forced.__contains__)) > SMALL_REQUEST
+                )
                 if large and not self.obstacle:
                     value = self.values[position]
                     self._served[position] = self._serve(self, position) if value is None else value

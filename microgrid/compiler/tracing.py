@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..arraylike.running import within
 from ..graph.node import Handle
 from ..origins.quiet import quietly
 from ..transforms.function import Function
@@ -40,7 +41,7 @@ def trace(f: Function, args: Tree, kwargs: Tree, recording: Recording, source: S
 
     def call() -> Tree:
         recorder.set(recording)  # in a copy of the context, so there is nothing to undo
-        return _result(recording, f(*args, **kwargs))
+        return _result(recording, within(recording, f, *args, **kwargs))
 
     arguments, captures = Arguments(source, recording.input), None
     try:
