@@ -9,6 +9,7 @@ docs/compiler.md follows one example through these files.
     tracing         one call on stand-ins, and the guards under which it holds
       arguments       guards on the arguments
       captures        the proof of purity, and guards on all else that the function can reach
+      conversions     `np.asarray` of a stand-in
       recording       the level that notes operations, and simplifies as it goes
       unknown_calls   NumPy functions with no record, applied to data
     program         the recording as Python: calls of kernels, and NumPy for the rest

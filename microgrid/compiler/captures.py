@@ -65,14 +65,14 @@ class Captures:
         self._seen: dict[int, object] = {}
         self._undo: list[Callable[[], object]] = []
         # Which object an attribute is read from is not known, so each name is tried on each table.
-        self._names: set[str] = set()
+        self.names: set[str] = set()
         self._tables: dict[str, tuple[Mapping[str, object], str]] = {}  # by code that gives each
         for title, value in roots.items():
             self._visit(value, title)
         for title, kind in classes.items():
             self._visit_class(kind, title)
         done: set[tuple[str, str]] = set()
-        while due := sorted(set(itertools.product(self._tables, self._names)) - done):
+        while due := sorted(set(itertools.product(self._tables, self.names)) - done):
             done.update(due)
             for code, name in due:
                 table, title = self._tables[code]
@@ -173,13 +173,13 @@ class Captures:
             action, target = step.opname, step.argval
             if "FORMAT" in action or target == "str" or step.argrepr in ("%", "%="):
                 self.makes_text = True
-                self._names |= _TEXT_METHODS
+                self.names |= _TEXT_METHODS
             reads = itertools.takewhile(
                 lambda x: x.opname in _ATTRIBUTE_LOADS, steps[at + 1 : at + 9]
             )
             path = tuple(each.argval for each in reads)
             if action in _ATTRIBUTE_LOADS:
-                self._names.add(target)
+                self.names.add(target)
             elif action.endswith("DEREF") and target in cells:
                 cell = cells[target]
                 self._watch(f"{self._bind(cell)}.cell_contents", cell.cell_contents, target, path)
@@ -200,7 +200,7 @@ class Captures:
         self._guard(f"type({name}) is not {self._bind(kind, kind.__name__)}")
         self._visit(tuple(value) if issubclass(kind, tuple) else (), title)
         if kind is types.SimpleNamespace or dataclasses.is_dataclass(kind):
-            self._names.update(vars(value))  # `==` and `repr` read these without naming them
+            self.names.update(vars(value))  # `==` and `repr` read these without naming them
         if hasattr(value, "__dict__"):
             self._add_table(f"{name}.__dict__", vars(value), title)
 
@@ -219,7 +219,7 @@ class Captures:
             # Operators call these without naming them. Only a named tuple is ever constructed.
             special = {name for name in table if name.endswith("__") and callable(table[name])}
             unused = _TEXT_METHODS | (set() if issubclass(kind, tuple) else _CONSTRUCTORS)
-            self._names |= special - unused - {"__annotate_func__"}
+            self.names |= special - unused - {"__annotate_func__"}
 
     def _add_table(self, code: str, table: Mapping[str, object], title: str) -> None:
         self._tables[code] = table, title

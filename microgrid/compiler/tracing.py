@@ -14,6 +14,7 @@ from ..transforms.run import recorder
 from ..transforms.trees import Tree
 from .arguments import BY_VALUE, Arguments, is_input, is_plain_object
 from .captures import Captures
+from .conversions import letting_data_through
 from .outcomes import Miss, Untraceable
 from .recording import Recording
 from .source import Source
@@ -38,17 +39,14 @@ def trace(f: Function, args: Tree, kwargs: Tree, recording: Recording, source: S
 
     Raises `Untraceable` if the recording cannot stand in for `f`.
     """
-
-    def call() -> Tree:
-        recorder.set(recording)  # in a copy of the context, so there is nothing to undo
-        return _result(recording, within(recording, f, *args, **kwargs))
-
     arguments, captures = Arguments(source, recording.input), None
     try:
         args, kwargs = arguments.take(f, args, kwargs)
         captures = Captures({"f": f, **arguments.others}, arguments.classes, source)
         recording.may_make_text = captures.makes_text
-        result = quietly(call)
+        if not captures.names.isdisjoint(("array", "asarray")):
+            f = letting_data_through(f, {})
+        result = record(f, args, kwargs, recording)
         if arguments.changed():
             raise Untraceable("it changes its arguments")
     except Exception as error:  # if it is the function's own, the plain call raises it again
@@ -62,6 +60,16 @@ def trace(f: Function, args: Tree, kwargs: Tree, recording: Recording, source: S
             source.add(*(f"if {guard}: return UNFIT" for guard in captures.guards))
         source.add("except (LookupError, ValueError, AttributeError): return UNFIT")
     return result
+
+
+def record(f: Function, args: Tree, kwargs: Tree, recording: Recording) -> Tree:
+    """Call `f` on arguments that hold stand-ins. Returns its result, with vertices as leaves."""
+
+    def call() -> Tree:
+        recorder.set(recording)  # in a copy of the context, so there is nothing to undo
+        return _result(recording, within(recording, f, *args, **kwargs))
+
+    return quietly(call)
 
 
 def _result(recording: Recording, tree: Tree) -> Tree:

@@ -5,6 +5,7 @@ import sys
 import tracemalloc
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import microgrid as mg
@@ -116,6 +117,50 @@ def test_a_changed_closure_is_seen():
     assert_same(slope(W, da.from_array(X, UNEVEN)), 2 * first)
 
 
+def converted(w, X, Y):
+    return textbook(w, np.asarray(X), np.array(Y, float))
+
+
+def verbose(w, X, Y, loud=False, xp=np):
+    if loud is True or xp is not np:
+        print("{} examples".format(Y.size))  # noqa: UP032
+    return textbook(w, X, Y)
+
+
+@pytest.mark.parametrize(
+    ("f", "labels"),
+    [
+        (converted, Y),
+        (lambda w, X, Y: converted(w, X, Y), da.from_array(Y, 17)),
+        (verbose, da.from_array(Y, 17)),
+        (lambda w, X, y: textbook(w, X, y.astype(float).to_numpy()), pd.Series(LABELS % 2)),
+        (lambda w, X, y: textbook(w, X, Y) * np.mean(y), [0.5, 2.0] * 1500),
+        (lambda w, X, y: textbook(w, X, np.eye(3)[y].T), LABELS),
+    ],
+)
+def test_everyday_code(f, labels):
+    both = mg.value_and_grad(f)
+    plain = labels.compute() if isinstance(labels, da.Array) else labels
+    for w in (W, W / 100):
+        assert_same(both(w, da.from_array(X, (4, 30)), labels), both(w, X, plain))
+
+
+def test_effects_happen_once_a_call():
+    seen = []
+
+    def f(w, b, X):
+        J = np.mean((w.T @ X + b - Y) ** 2)
+        seen.append(f"{J:.6f}")
+        return J
+
+    both, data = mg.value_and_grad(f, (0, 1)), da.from_array(X, (4, 30))
+    for b in (0.1, 0.2):
+        assert_same(both(W, b, data), both(W, b, X))
+    with pytest.warns(mg.NonFiniteWarning):
+        both(W, np.nan, data)
+    assert seen[:4:2] == seen[1::2] and seen[4:] == ["nan"]
+
+
 def test_nan():
     def masked(w, X, Y):
         return np.sum(np.where(np.isnan(Y), 0, (w.T @ X - Y) ** 2))
@@ -180,7 +225,7 @@ def test_a_step_reads_each_chunk_once(watched):
         ("getitem", lambda w, X: np.sum(X[0][X[0] > 0] * w[0])),
         ("matmul", lambda w, X: np.sum(X.T @ (w * X))),
         ("histogram", lambda w, X: np.sum(w) * np.histogram(X)[0][0]),
-        ("use print", lambda w, X: print(1) or np.sum(w * X)),
+        ("plain array", lambda w, X: np.sum(w * np.eye(2)[(X[0] > 0).astype(int), 0])),
     ],
 )
 def test_refusals(watched, name, f):

@@ -21,8 +21,8 @@ from dask.task_spec import List, Task, TaskRef
 
 from ...arraylike.node import Node
 from ...arraylike.operands import clean, is_chunked
-from ...graph.arrays import Array, DType, Rule, Settings
-from ...graph.errors import InputError, NonFiniteWarning, OutOfRangeError, UnsupportedError
+from ...graph.arrays import Array, DType, Operand, Rule, Settings, is_number
+from ...graph.errors import InputError, NonFiniteWarning, UnsupportedError
 from ...graph.node import detach, is_finite
 from ...graph.operation import Operation
 from ...graph.vertex import Vertex, ancestors
@@ -33,12 +33,12 @@ from ...transforms import trees
 from ...transforms.function import Function
 from ...transforms.run import recorder
 from ...transforms.trees import Tree
-from ..arguments import instance
+from ..arguments import instance, is_input
 from ..compiled import Compiled
 from ..kernels import single_threaded
 from ..outcomes import Miss, Untraceable
 from ..recording import Recording, Spec, sources
-from ..tracing import Instance, new_source, trace
+from ..tracing import Instance, new_source, record, trace
 from .stages import (
     PerExample,
     Split,
@@ -78,19 +78,26 @@ def call(f: Function, args: Tree, kwargs: Tree) -> Tree:
         return array
 
     args, kwargs = trees.transform(blank, (args, kwargs), trees.is_table)
+    plan = None
     for careful in (False, True):
         plans = _plans.get(f, [])
         outcomes = (plan.run(args, kwargs, data) for plan in plans if plan.careful == careful)
         outcome = next(filter(None, outcomes), None)
         if outcome is None:
-            plan = Plan(f.f if isinstance(f, Compiled) else f, args, kwargs, data, careful)
-            _plans[f] = [plan, *plans[: MOST_PLANS - 1]]
+            plain = f.f if isinstance(f, Compiled) else f
+            try:
+                plan = Plan(plain, args, kwargs, Distant(careful, data))
+                _plans[f] = [plan, *plans[: MOST_PLANS - 1]]
+            except Untraceable:  # that try has had no effect
+                plan = Plan(plain, args, kwargs, Passing(True, data))
             outcome = plan.run(args, kwargs, data)
         if outcome is None:
             raise InputError(f"The Dask data changed from one pass to the next ({here()}).")
         result, trouble = outcome
         if not trouble:
             return result
+        if plan and plan.careful:
+            break
     warn(NonFiniteWarning(f"{trouble}, so the result is not finite."))
     return result
 
@@ -141,21 +148,52 @@ class Distant(Recording):
         return super()._evaluate(vertex)
 
 
+class Passing(Distant):
+    """A recording for one call, of a function that is not proved pure and so must run only once.
+
+    Only the Dask arrays are stand-ins. It masks from the start what was not selected.
+    """
+
+    def vertex(self, value: Operand) -> Vertex:
+        # As a constant, a parameter or a random draw would make each call's stages a new program.
+        varies = is_number(value) and is_input(value) and value % 1 != 0
+        return self.input("number", value)._vertex if varies else super().vertex(value)
+
+    def reveal(self, vertex: Vertex) -> Operand:
+        try:
+            return self._evaluate(vertex)
+        except PerExample:
+            raise refusal("Making a plain array", here()) from None
+
+    def record(self, f: Function, args: Tree, kwargs: Tree) -> Tree:
+        """Call `f`. Returns its result, with vertices as leaves."""
+        given = trees.transform(
+            lambda leaf: self.input("data", leaf) if id(leaf) in self.arrays else leaf,
+            (args, kwargs),
+            trees.is_table,
+        )
+        try:
+            return record(f, *given, self)
+        except Untraceable as error:
+            raise UnsupportedError(
+                f"The function cannot run on Dask arrays ({here()}), as {error}."
+            ) from None
+
+
 class Plan:
     """The passes over the data for calls like this one, and the guards that say which are."""
 
-    def __init__(
-        self, f: Function, args: Tree, kwargs: Tree, data: dict[int, Array], careful: bool
-    ) -> None:
-        self.careful, recording = careful, Distant(careful, data)
-        source = new_source()
-        with source.block("def program(args, kwargs):"):
-            try:
+    def __init__(self, f: Function, args: Tree, kwargs: Tree, recording: Distant) -> None:
+        self.careful = recording.careful
+        if isinstance(recording, Passing):
+            self.result = recording.record(f, args, kwargs)
+            self.unpack: Function = lambda args, kwargs: list(recording.values.values())
+        else:
+            source = new_source()
+            with source.block("def program(args, kwargs):"):
                 self.result = trace(f, args, kwargs, recording, source)
-            except Untraceable as error:
-                raise _explained(error) from None
-            source.add(f"return [{', '.join(recording.inputs.values())}]")
-        self.unpack = source.define("program")
+                source.add(f"return [{', '.join(recording.inputs.values())}]")
+            self.unpack = source.define("program")
         self.inputs, self.checks = list(recording.inputs), list(recording.checks)
         self.layout = [*map(_likely_axes, recording.values.values())]
         outputs = [leaf for leaf in trees.flatten(self.result) if isinstance(leaf, Vertex)]
@@ -163,9 +201,10 @@ class Plan:
         split = _split(roots, recording.finite, recording.values)
         self.finite = [vertex for vertex in recording.finite if vertex not in split.chunked]
         self.roots, self.passes = roots + self.finite, _passes(split)
-        recording.values, recording.arrays = {}, {}  # a plan must not keep the data alive
-        for vertex in self.inputs:
-            vertex.value.numbers = None
+        if not isinstance(recording, Passing):  # a plan that is kept must not keep the data alive
+            recording.values, recording.arrays = {}, {}
+            for vertex in self.inputs:
+                vertex.value.numbers = None
 
     def run(self, args: Tree, kwargs: Tree, data: dict[int, Array]) -> tuple[Tree, str] | None:
         """The result, and where any NaN or inf in it began. None if this plan does not fit."""
@@ -201,18 +240,6 @@ class Plan:
 
 def _is_instance(tree: Tree) -> bool:
     return type(tree) is Instance
-
-
-def _explained(error: Untraceable) -> BaseException:
-    """There is no plain call to fall back on, so the function's own error must be raised here."""
-    cause = error.__cause__
-    if type(cause) in (ValueError, IndexError):
-        kind = InputError if type(cause) is ValueError else OutOfRangeError
-        return kind(f"The function failed on Dask arrays ({here()}): {cause}")
-    return cause or UnsupportedError(
-        f"The function cannot run on Dask arrays ({here()}), as {error}. It must depend on its "
-        "arguments alone, with each Dask array among those."
-    )
 
 
 def _likely_axes(value: Array) -> list[int]:
