@@ -39,7 +39,8 @@ class Twins:
     def recorded(self, *args, **kwargs):
         """The same, and the answer must have come from a recording."""
         result = self(*args, **kwargs)
-        assert "Not compiled" not in self.compiled.source, self.compiled.source
+        source = self.compiled.source
+        assert not source.startswith(("# Not compiled", "# The function runs")), source
         return result
 
 

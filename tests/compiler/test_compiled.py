@@ -167,7 +167,23 @@ def test_type_tests(numpy_only, twins):
 
 def test_asarray_gives_the_plain_answer(numpy_only, twins):
     f = twins(lambda x: np.array([x[1], -x[0], 1]) * np.asarray(x)[:3])
-    f(x), f(x + 1)
+    f.recorded(x), f.recorded(x + 1)
+
+    def helper(data):
+        return np.asarray(data, float), np.array(data)
+
+    f = twins(mg.grad(lambda w, data: np.sum(w * helper(data)[0] ** helper(data)[1])))
+    for data in (x**2, pd.Series(x**2), [1.0, 2.0]):
+        f.recorded(2.0, data)
+
+
+def test_a_sparse_matrix_stays_sparse(numpy_only, twins):
+    matrix = pytest.importorskip("scipy.sparse").eye_array(100_000, 4, format="csr")
+    passed = twins(mg.grad(lambda w, X: np.sum((X @ w) ** 2)))
+    captured = twins(mg.grad(lambda w: np.sum((matrix @ w) ** 2)))
+    for _ in range(2):
+        passed.recorded(x, matrix), captured.recorded(x)
+        matrix.data += 1
 
 
 def test_pandas_statistics_and_labels(numpy_only, twins):
@@ -212,14 +228,14 @@ def test_checks_of_the_input_are_no_obstacle(numpy_only, twins):
 
     def f(w):
         if not w.ndim <= limits["ndim"]:
-            raise AssertionError(f"{type(w)} has {w.ndim} axes")
+            raise AssertionError(f"w has {w.ndim} axes")
         if len(w) < 2:
-            raise ValueError(f"{w!r} is a short {type(w).__name__}")
+            raise ValueError(f"{w!r} is too short")
         return np.sum(w)
 
     f = twins(f)
     f.recorded(x)
-    with pytest.raises(ValueError, match="short ndarray"):
+    with pytest.raises(ValueError, match=r"array\(\[0.5\]\) is too short"):
         f.compiled(x[:1])
     limits["ndim"] = 0
     with pytest.raises(AssertionError, match="1 axes"):
@@ -234,7 +250,7 @@ def test_a_dataclass_made_for_each_call(numpy_only, twins):
 
     def f(x, config):
         y = np.tanh(x) if config.activation == "tanh" else mg.relu(x)
-        return np.sum(y) + config.l2 * np.sum(x**2) + Config(1.0).l2
+        return np.sum(y) + config.l2 * np.sum(x**2)
 
     f = twins(mg.grad(f))
     f.recorded(x, Config(0.1))

@@ -44,6 +44,10 @@ def is_served(compiled):
     return compiled.source.startswith("# The function runs on each call")
 
 
+def prose(compiled):
+    return " ".join(compiled.source.replace("#", "").split())
+
+
 def assert_same(found, expected):
     assert trees.transform(type, found, objects=True) == trees.transform(type, expected, objects=True)
     for ours, theirs in zip(trees.flatten(found, True), trees.flatten(expected, True), strict=True):
@@ -101,7 +105,7 @@ def masked(w, X, y):
         (lambda w, X, y: cost(w, np.asarray(X), np.eye(2)[y][:, 1]), LABELS),
         (lambda w, X, y: cost(w, X, y.clip(0, 1).to_numpy()), pd.Series(LABELS)),
         (lambda w, X, y: (y - X @ w).var(), pd.Series(Y)),
-        (lambda w, X, y: cost(w, X, np.array(y)), Y.tolist() * 1),
+        (lambda w, X, y: cost(w, X, np.array(y)), Y.tolist()),
         (lambda w, X, y: np.sum(mg.softmax(X * w)[np.arange(len(X)), y]), LABELS),
         (lambda w, X, y: np.sum((X @ w)[y > 0] ** 2), Y),
         (lambda w, X, y: cost(w, X, y) * (2 if np.mean(X @ w) > 0 else 3), Y),
@@ -250,7 +254,7 @@ def test_errstate_is_obeyed(numpy_only):
         except FloatingPointError:
             return np.sum(w)
 
-    assert "sets np.errstate" in check(f, points=(W, W, 1e4 * W)).source
+    assert "sets np.errstate" in prose(check(f, points=(W, W, 1e4 * W)))
 
 
 def test_errors_name_the_users_line(numpy_only):
@@ -259,7 +263,7 @@ def test_errors_name_the_users_line(numpy_only):
     compiled(W, X)
     with pytest.raises(mg.InputError, match=r"matmul.*test_effects.py"):
         compiled(W, X.T)
-    with pytest.raises(mg.UnsupportedError, match=r"drop this node's gradient \(test_effects.py"):
+    with pytest.raises(mg.UnsupportedError, match=r"drop the gradient.*\(test_effects.py"):
         compiled(W, X[:5])
     assert counted.calls == 3
 
@@ -296,7 +300,7 @@ def test_a_users_operation_runs_once(numpy_only):
     forward = with_effect(np.sin)
     sine = mg.operation(forward, lambda g, out, x: g * np.cos(x), name="sine")
     compiled = check(lambda w: np.sum(sine(X @ w)))
-    assert forward.calls == 8 and "uses the operation sine" in compiled.source
+    assert forward.calls == 8 and "uses the operation sine" in prose(compiled)
 
 
 def test_other_transforms_inside_and_outside(numpy_only):
@@ -319,15 +323,15 @@ def test_other_transforms_inside_and_outside(numpy_only):
     ],
 )
 def test_source_says_why_no_program_is_used(numpy_only, f, reason):
-    source = " ".join(check(f).source.replace("#", "").split())
+    source = prose(check(f))
     assert source.startswith("Not compiled, as counted assigns to calls.") and reason in source
 
 
 def test_steps_that_keep_changing(numpy_only):
-    compiled = mg.compile(mg.grad(f := with_effect(lambda w: cost(w, X[: f.calls], Y[: f.calls]))))
+    compiled = mg.compile(mg.grad(f := with_effect(lambda w: cost(w, X[f.calls :], Y[f.calls :]))))
     for rows in range(1, 60):
-        assert_same(compiled(W), mg.grad(cost)(W, X[:rows], Y[:rows]))
-    assert "keep changing" in " ".join(compiled.source.replace("#", "").split())
+        assert_same(compiled(W), mg.grad(cost)(W, X[rows:], Y[rows:]))
+    assert "keep changing" in prose(compiled)
 
 
 def test_threads(numpy_only):
