@@ -1,7 +1,7 @@
 """What each kind of effect costs under `mg.compile`, on a network with 20,000 rows.
 
 `python -m benchmarks.effects` prints the time of one value and gradient, compiled and not, and the
-compiled time as a multiple of the pure function's. Each answer is checked against the uncompiled one.
+compiled time as a multiple of the pure function's. Each gradient is checked against the plain one.
 """
 
 import functools

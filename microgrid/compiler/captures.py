@@ -27,8 +27,8 @@ from .outcomes import Untraceable
 from .source import Source
 
 MOST_GUARDS = 3000  # beyond this they cost more than compiling saves
-_LIBRARIES = ("numpy.", "microgrid.", "scipy.special.", "scipy.linalg.", "math.", "numbers.")
-_LIBRARIES += ("operator.", "_operator.", "itertools.", "functools.", "_functools.", "copy.")
+_OF_PYTHON = "math.", "numbers.", "operator.", "_operator.", "itertools.", "functools.", "copy."
+_LIBRARIES = "numpy.", "microgrid.", "scipy.special.", "scipy.linalg.", "_functools.", *_OF_PYTHON
 # Modules and functions within those that have effects, or can tell a stand-in from an array.
 _IMPURE = """random load loadtxt genfromtxt fromfile fromregex memmap save savez savez_compressed
     savetxt seterr geterr seterrcall geterrcall setbufsize getbufsize set_printoptions datetime64

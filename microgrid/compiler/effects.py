@@ -28,11 +28,12 @@ from ..transforms.trees import Tree
 from .captures import Wrapper
 from .tape import DATA, Step, Tape
 
-FEWEST_ENTRIES = 2  # in the mean step. On Python's floats, noting a step is slower than taking it
+FEWEST_ENTRIES = 200  # in the mean step. On fewer, noting a step is slower than taking it
 FREE_PROGRAMS = 6  # that are built at first sight. Each later one waits four times as long
 LONGEST_REST = 500  # calls with no tape, once a tape has been of no use
 MOST_REMEMBERED = 50_000  # steps, over all calls
 
+_CHANGING = "its steps keep changing"  # they may yet settle, so the rests start short
 _running: ContextVar[Effects | None] = ContextVar("effects", default=None)
 _VALUE_AND_GRAD = value_and_grad(abs).run
 # For each transform, the one to compile. A value comes back with the nodes that were kept.
@@ -49,7 +50,9 @@ class Effects(Wrapper):
         self._latest: Any = None  # the compiled replay that served the last call, if one did
         self._reason = ""  # why none did
         self._start, self._remembered = Step(DATA), 0
-        self._built = self._failures = self._rest = 0
+        self._built = self._failures = 0
+        # Calls to take with no tape, and why. Data of another order of size is judged afresh.
+        self._rests: dict[int, tuple[int, str]] = {}
 
     def __call__(self, /, *args: Tree, **kwargs: Tree) -> Tree:
         if recorder.get():
@@ -68,12 +71,15 @@ class Effects(Wrapper):
 
     def forget(self) -> None:
         """Have `source` no longer speak of earlier calls."""
-        self._latest, self._reason = None, self._reason if self._rest else ""
+        self._latest, self._reason = None, ""
 
     def transform(self, function: Transformed, args: Tree, kwargs: Tree) -> Tree:
         """`function(*args, **kwargs)`, or NotImplemented to leave that to the transform."""
-        if self._rest > 0:
-            self._rest -= 1
+        size = sum([each.size for each in args if type(each) is np.ndarray]).bit_length()
+        rest, self._reason = self._rests.get(size, (0, ""))
+        self._latest = None
+        if rest:
+            self._rests[size] = rest - 1, self._reason
             return NotImplemented
         chosen = [args[at] for at in positions(function.options[0], len(args))]  # type: ignore[arg-type]
         leaves = trees.flatten(chosen, objects=True)
@@ -83,9 +89,12 @@ class Effects(Wrapper):
             self._start, self._remembered = Step(DATA), 0
         noted = functools.partial(self._note, function, chosen, len(leaves))
         try:
-            return function.run(noted, args, kwargs, *function.options)
+            result = function.run(noted, args, kwargs, *function.options)
         except _Served as served:
             return served.args[0]
+        rest = self._failures**2 // 64 if self._reason == _CHANGING else LONGEST_REST
+        self._rests[size] = min(rest, LONGEST_REST), self._reason
+        return result
 
     def _note(
         self, function: Transformed, chosen: Tree, count: int, /, *args: Tree, **kwargs: Tree
@@ -127,21 +136,19 @@ class Effects(Wrapper):
         followed = all(isinstance(x, Handle) and x._vertex.level is tape for x in leaves)
         work = tape.work(range(len(tape.steps)))
         self._remembered += tape.learned
-        self._latest, self._reason = None, tape.obstacle
+        self._reason = tape.obstacle
         if not self._reason and not (followed and leaves):
             self._reason = "its result is not a node"
         elif not self._reason and work < FEWEST_ENTRIES * sum(bool(x.sources) for x in tape.steps):
-            self._reason = "its operations are on single numbers"
+            self._reason = "its arrays are too small to gain"
         elif not self._reason and tape.cause and 2 * tape.work(tape.forced) > work:
             self._reason = f"{tape.cause} needs most of the numbers before the function ends"
         if self._reason:
-            self._rest = LONGEST_REST
             return None
         roots = tuple(leaf._vertex.value.position for leaf in leaves)
         job = _Job(transform, roots, tuple(at for at in tape.kept() if at >= count))
         if (program := self._program(tape, count, job)) is None:
-            self._reason, self._failures = "its steps keep changing", self._failures + 1
-            self._rest = min(self._failures**2 // 64, LONGEST_REST)
+            self._reason, self._failures = _CHANGING, self._failures + 1
             return None
         found, numbers = tape.ahead.get(program) or program.compiled(*program.inputs(tape))
         tape.finish_with(dict(zip(job.outputs, numbers, strict=True)))
@@ -181,7 +188,7 @@ class _Served(BaseException):
 
 
 class _Job(NamedTuple):
-    """What is wanted of a tape: `transform` of the steps at `roots`, and the values at `outputs`."""
+    """What is wanted of a tape: `transform` of the `roots`, and the values at `outputs`."""
 
     transform: Function
     roots: tuple[int, ...]

@@ -12,7 +12,7 @@ import math
 import sys
 import threading
 import weakref
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from types import CodeType, FrameType
 from typing import Any, NamedTuple
@@ -65,8 +65,8 @@ class Step:
     work: int = 0  # the entries in the largest array that it reads or writes
     # Its nodes show this record, which has the name of `op` but matches no stable form.
     shown: Operation = DATA
-    after: dict[Hashable, Step] = field(default_factory=dict)  # what has come next
-    programs: dict[Hashable, Any] = field(default_factory=dict)  # for the tape that ends here
+    after: dict[object, Step] = field(default_factory=dict)  # what has come next
+    programs: dict[Any, Any] = field(default_factory=dict)  # for the tape that ends here
 
     def run(self, values: Sequence[Operand]) -> Operand:
         """Its result from those before it, of which the first is a variable."""
@@ -77,7 +77,7 @@ class Step:
 
 
 class Tape(Reverse):
-    """One call's steps, from `start`. `serve(tape, position)` gives numbers by a kernel, or None."""
+    """One call's steps, from `start`. `serve(tape, position)` gives a kernel's numbers or None."""
 
     def __init__(self, start: Step, serve: Callable[[Tape, int], Operand]) -> None:
         super().__init__(-next(clock), instruction_of)
@@ -104,7 +104,7 @@ class Tape(Reverse):
     def apply(
         self, op: Operation, operands: Sequence[Operand], settings: Settings, frame: FrameType
     ) -> Array:
-        # A comparison that a library makes does not choose the side of a kink, so it keeps its frame.
+        # A comparison keeps its own frame, as only the user's choose the side of a kink.
         frame = user_frame(frame) if op.derivatives else frame
         site = frame.f_code, frame.f_lasti
         with self._lock:
@@ -116,7 +116,7 @@ class Tape(Reverse):
             elif len(self.steps) > MOST_STEPS:
                 self._obstruct(f"it has over {MOST_STEPS:,} operations")
             form = None if self.obstacle else self._form(op, sources, settings)
-            key = op, sources, repr(settings), id(site[0]) + site[1], form
+            key: object = op, sources, repr(settings), id(site[0]) + site[1], form
             value = None
             if form is None:
                 self._force(sources, op.name)
@@ -132,7 +132,7 @@ class Tape(Reverse):
             return self._numbers(step.position)  # Python is about to branch on it, or show it
 
     def _form(self, op: Operation, sources: Sequence[int], settings: Settings) -> Shape | None:
-        """None if the numbers may set the result's shape, or raise an error that is to be caught."""
+        """The shape that index arrays give, or (). None if the step cannot wait, as it may raise."""
         first = 2 if op is setitem else 1
         if (op is getitem or op is setitem or op is scatter) and len(sources) > first:
             indices = [self.values[at] for at in sources[first:]]
@@ -164,7 +164,7 @@ class Tape(Reverse):
 
     def _note(
         self,
-        key: Hashable,
+        key: object,
         op: Operation,
         sources: Sequence[int] = (),
         settings: Settings = NO_SETTINGS,
@@ -276,9 +276,9 @@ class Tape(Reverse):
                 real = value._vertex
                 vertex.op, vertex.inputs, vertex.operands = positive, (real,), (real.value,)
                 vertex.value, vertex.level, vertex.age = real.value, real.level, next(clock)
-                if getattr(real.level, "tape", None) is not None:
-                    real.level.tape.append(vertex)
+                if (tape := getattr(real.level, "tape", None)) is not None:
+                    tape.append(vertex)
 
 
-def _contents(array: Array) -> Hashable:
+def _contents(array: Array) -> object:
     return type(array), array.shape, array.dtype, array.tobytes()

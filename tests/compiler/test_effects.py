@@ -49,7 +49,9 @@ def prose(compiled):
 
 
 def assert_same(found, expected):
-    assert trees.transform(type, found, objects=True) == trees.transform(type, expected, objects=True)
+    assert trees.transform(type, found, objects=True) == trees.transform(
+        type, expected, objects=True
+    )
     for ours, theirs in zip(trees.flatten(found, True), trees.flatten(expected, True), strict=True):
         np.testing.assert_allclose(ours, theirs, 1e-10, 1e-13, strict=True)
 
@@ -168,7 +170,7 @@ def test_random_draws(numpy_only):
     assert is_served(compiled)
 
 
-@pytest.mark.parametrize("rows", [10, 20_000])
+@pytest.mark.parametrize("rows", [500, 20_000])
 def test_a_buffer_that_is_refilled(numpy_only, rows):
     data = RANDOM.normal(size=(3, rows, 3))
 
@@ -220,7 +222,9 @@ def test_what_python_reads_is_plain(numpy_only):
     def f(w):
         z = X @ w
         J = np.sum(z**2)
-        seen.append([json.dumps([J.value]), type(z.value), type(J > 0), str(z > 0), (z > 0).tobytes()])
+        seen.append(
+            [json.dumps([J.value]), type(z.value), type(J > 0), str(z > 0), (z > 0).tobytes()]
+        )
         return J
 
     compiled = mg.compile(mg.grad(f))
@@ -318,13 +322,19 @@ def test_other_transforms_inside_and_outside(numpy_only):
 @pytest.mark.parametrize(
     ("f", "reason"),
     [
-        (lambda w: w[0] * w[1] + 1 + 2 + 3 + 4, "single numbers"),
+        (lambda w: w[0] * w[1], "too small"),
         (lambda w: np.sum(np.linalg.svd(X * w, compute_uv=False)), "needs most of the numbers"),
     ],
 )
 def test_source_says_why_no_program_is_used(numpy_only, f, reason):
     source = prose(check(f))
     assert source.startswith("Not compiled, as counted assigns to calls.") and reason in source
+
+
+def test_a_small_call_does_not_hold_back_a_large_one(numpy_only):
+    compiled = check(cost, X[:5], Y[:5])
+    compiled(W, X, Y)
+    assert is_served(compiled)
 
 
 def test_steps_that_keep_changing(numpy_only):

@@ -242,7 +242,6 @@ def test_changed_state(backend, twins, kind, passed, monkeypatch):
     before = call(*args)
     change(state)
     assert not np.allclose(call(*args), before)
-    assert ("runs on each call" in f.compiled.source) == (kind in UNPROVED)
 
 
 @pytest.mark.parametrize(

@@ -167,13 +167,13 @@ class Passing(Distant):
 
     def record(self, f: Function, args: Tree, kwargs: Tree) -> Tree:
         """Call `f`. Returns its result, with vertices as leaves."""
-        given = trees.transform(
+        args, kwargs = trees.transform(
             lambda leaf: self.input("data", leaf) if id(leaf) in self.arrays else leaf,
             (args, kwargs),
             trees.is_table,
         )
         try:
-            return record(f, *given, self)
+            return record(f, args, kwargs, self)
         except Untraceable as error:
             raise UnsupportedError(
                 f"The function cannot run on Dask arrays ({here()}), as {error}."
