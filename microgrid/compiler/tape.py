@@ -132,7 +132,7 @@ class Tape(Reverse):
             return self._numbers(step.position)  # Python is about to branch on it, or show it
 
     def _form(self, op: Operation, sources: Sequence[int], settings: Settings) -> Shape | None:
-        """The shape that index arrays give, or (). None if the step cannot wait, as it may raise."""
+        """The shape that index arrays give, or (). None if it may raise, and so cannot wait."""
         first = 2 if op is setitem else 1
         if (op is getitem or op is setitem or op is scatter) and len(sources) > first:
             indices = [self.values[at] for at in sources[first:]]

@@ -323,7 +323,7 @@ def test_other_transforms_inside_and_outside(numpy_only):
     ("f", "reason"),
     [
         (lambda w: w[0] * w[1], "too small"),
-        (lambda w: np.sum(np.linalg.svd(X * w, compute_uv=False)), "needs most of the numbers"),
+        (lambda w: np.prod(1 + X @ w / 1000), "needs most of the numbers"),
     ],
 )
 def test_source_says_why_no_program_is_used(numpy_only, f, reason):
