@@ -91,7 +91,7 @@ class PythonFloat(Node):
         self, ufunc: np.ufunc, method: str, *inputs: Operand, **kwargs: Tree
     ) -> Array:
         operands = _for_numpy(inputs)
-        node = next((each for each in operands if isinstance(each, Handle)), self)
+        node = next((each for each in operands if isinstance(each, Node)), self)
         return Node.__array_ufunc__(node, ufunc, method, *operands, **kwargs)
 
     def __array_function__(
