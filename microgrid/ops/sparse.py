@@ -27,7 +27,7 @@ from .shape import shaped, typed
 
 def _times_each(x: Array, *stored: Array, shape: Shape, by_rows: bool) -> Array:
     """The matrix times each vector along the last axis of `x`. `shape` is the result's."""
-    sparse = importlib.import_module("scipy.sparse")
+    sparse, x = importlib.import_module("scipy.sparse"), np.asarray(x)
     matrix = (sparse.csr_array if by_rows else sparse.csc_array)(stored, (shape[-1], x.shape[-1]))
     product = matrix @ x.reshape(math.prod(x.shape[:-1]), x.shape[-1]).T
     return product.T.reshape(*x.shape[:-1], shape[-1]).astype(x.dtype, copy=False)
