@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import numpy as np
-
 from ..graph.arrays import NO_SETTINGS, Operand, dtype_of, shape_of
 from ..graph.errors import InputError, UnsupportedError
 from ..graph.node import carries_gradient, detach
@@ -12,7 +10,7 @@ from ..graph.vertex import Vertex
 from ..origins.ground import GROUND
 from ..origins.notes import as_written, label_of, notes_of
 from ..origins.sites import here
-from .operands import floating
+from .operands import as_array, floating
 
 
 def own(value: object, user: str) -> Operand:
@@ -51,7 +49,7 @@ def updated(old: Vertex, value: object) -> Vertex:
             f"{shape_of(old.value)} ({here()})."
         )
     if dtype_of(numbers) != dtype_of(old.value):
-        numbers = floating(np.asarray(numbers, dtype_of(old.value)), "The new value")
+        numbers = floating(as_array(numbers, "").astype(dtype_of(old.value)), "The new value")
     op = VARIABLE if old.active else CONSTANT
     new = Vertex(op, (), (), NO_SETTINGS, numbers, GROUND, old.active, old.site)
     notes_of(new).label = label_of(old)

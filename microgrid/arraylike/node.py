@@ -19,6 +19,7 @@ from ..origins.notes import Call, as_written, call_of, name_of, notes_of, vertic
 from ..origins.quiet import quietly
 from ..origins.sites import here, locate
 from .calls import call
+from .dispatch import no_derivative
 from .leaves import is_settable, own, updated
 from .methods import ArrayLike
 from .operands import floating
@@ -101,6 +102,13 @@ class Node(ArrayLike):
                 f"backward() cannot run inside mg.grad ({here()}). Return the node instead."
             )
         quietly(set_grads, root, starting_gradient(root.value, seed))
+
+    def __cupy_override_elementwise_kernel__(self, kernel: Any, *args: Any, **kwargs: Any) -> Array:
+        """CuPy's hook, as in `cupy.exp(node)`. Its name for that function is "cupy_exp"."""
+        function = getattr(np, kernel.name.removeprefix("cupy_"), None)
+        if function is None:
+            raise no_derivative(kernel.name)
+        return call(function, args, kwargs, _frame(1))
 
     def __deepcopy__(self, memo: object = None) -> Array:
         """A copy passes its gradient back to the original. A leaf's does until its value is set."""

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..graph.arrays import Array, Operand
+from ..graph.arrays import Array, Operand, is_on_device
 from ..graph.errors import InputError, UnsupportedError
 from ..graph.node import Handle, carries_gradient, detach
 from ..graph.operation import NUMBERS, REAL_DTYPES
@@ -24,6 +24,10 @@ def clean(value: Any, user: str) -> Operand:
         return value
     if type(value) is Labelled:
         return value.values
+    if is_on_device(value):
+        if value.dtype not in REAL_DTYPES:
+            raise _not_real(str(value.dtype), user)
+        return value
     if isinstance(value, list | tuple) and holds_nodes(value):
         return np.stack([clean(entry, user) for entry in value])
     if isinstance(value, np.ndarray) and isinstance(value, np.ma.MaskedArray | np.matrix):
@@ -55,7 +59,7 @@ def clean(value: Any, user: str) -> Operand:
 def as_array(value: Any, user: str) -> Array:
     """Like `clean`, with a number as an array that has no axes."""
     value = clean(value, user)
-    return value if isinstance(value, Handle) else np.asarray(value)
+    return np.asarray(value) if type(value) in NUMBERS else value
 
 
 def other_arithmetic(value: object, user: str) -> UnsupportedError:

@@ -14,7 +14,7 @@ from types import FrameType
 import numpy as np
 from numpy import ndarray
 
-from ..graph.arrays import FLOAT64, NO_SETTINGS, Array, Operand
+from ..graph.arrays import FLOAT64, NO_SETTINGS, Array, Operand, is_on_device
 from ..graph.backward import SparseSum
 from ..graph.node import Handle
 from ..graph.operation import NUMBERS, Operation
@@ -80,7 +80,7 @@ def binary(ufunc: np.ufunc, reflected: bool = False) -> Callable[..., Array]:
 def call_ufunc(ufunc: np.ufunc, operands: tuple[Operand, ...], frame: FrameType) -> Array:
     """Run our version of a ufunc on any operands, called from `frame`."""
     for operand in operands:
-        if type(operand) in _PLAIN or isinstance(operand, Handle):
+        if type(operand) in _PLAIN or isinstance(operand, Handle) or is_on_device(operand):
             continue
         if ufunc is np.matmul and is_sparse(operand):
             return FUNCTIONS["sparse_matmul"](*operands, frame)

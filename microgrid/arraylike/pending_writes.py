@@ -107,7 +107,7 @@ class Pending(Node):
         _set_class(self, Node)
 
     def _value_type(self) -> type:
-        return np.ndarray
+        return self.writes.base._value_type()
 
     @property
     def shape(self) -> Shape:

@@ -12,7 +12,7 @@ import weakref
 import numpy as np
 from numpy import ndarray
 
-from ..graph.arrays import Array
+from ..graph.arrays import Array, is_on_device
 
 # Bytes. Looking for an earlier copy takes about ten microseconds, as copying this much does.
 SHARE_ABOVE = 1 << 18
@@ -28,7 +28,12 @@ def snapshot(array: Array) -> Array:
     A loop that uses one large array many times holds a single copy of it.
     """
     if type(array) is not ndarray:
-        return array  # a scalar
+        if not is_on_device(array) or id(array) in _by_id:
+            return array  # a scalar, or one of our copies
+        # To compare it with an earlier copy would be to wait for the device.
+        copy = array.copy("K")
+        _by_id[id(copy)] = copy
+        return copy
     if array.nbytes <= SHARE_ABOVE:
         return array.copy("K")
     if _cannot_change(array):

@@ -13,6 +13,7 @@ from ..graph.node import Handle, concrete, detach, node_at
 from ..graph.vertex import Vertex
 from ..origins.sites import here
 from .node import Node
+from .operands import as_array
 from .pending_writes import Pending
 
 Move = Callable[[Array], Array]
@@ -77,7 +78,7 @@ class View(Node):
         recorded = isinstance(detach(seen), Handle)
         if recorded and all(map(self._is_view_of, _layouts(seen.shape))):
             return True
-        if self._is_view_of(np.asarray(concrete(seen))):
+        if self._is_view_of(as_array(concrete(seen) if recorded else detach(seen), "A view")):
             return True
         self._stand_alone()
         return False
@@ -102,12 +103,13 @@ class View(Node):
             return False
         source: Vertex = vertex.inputs[0]  # type: ignore[assignment]
         before = detach(vertex.operands[0] if vertex.operands else node_at(source))
-        arrays = _layouts(shape_of(before)) if isinstance(before, Handle) else [np.asarray(before)]
+        recorded = isinstance(before, Handle)
+        arrays = _layouts(shape_of(before)) if recorded else [as_array(before, "A view")]
         if all(np.may_share_memory(move(array), array) for array in arrays):
             return True
-        if not isinstance(before, Handle):
+        if not recorded:
             self._stand_alone()
-        return not isinstance(before, Handle)
+        return not recorded
 
 
 class Slice(View):

@@ -46,10 +46,13 @@ def local_share(vertex: Vertex, position: int, g: Operand) -> Operand:
     value = vertex.inputs[position].value  # type: ignore[union-attr]
     if op.scalar is not None:  # `op.derive`, in the form that Python calls fastest
         rule: Rule = op.derivatives[position]  # type: ignore[assignment]
-        if len(operands) == 2:
-            share = rule(g, vertex.value, operands[0], operands[1])
-        else:
-            share = rule(g, vertex.value, operands[0])
+        try:
+            if len(operands) == 2:
+                share = rule(g, vertex.value, operands[0], operands[1])
+            else:
+                share = rule(g, vertex.value, operands[0])
+        except TypeError:
+            share = op.derive(vertex, position, g)
     elif op.sparse:
         return op.sparse(g, vertex.value, *operands, **vertex.settings)
     elif op.has_derivative(position):

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from .arrays import Array, Operand
+from .arrays import Array, Operand, Settings
 
 if TYPE_CHECKING:
     from .level import Reverse
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 class Hooks:
-    """`arraylike` sets the first five, and `stable` the last three."""
+    """`arraylike` sets the first five, `ops` the next, and `stable` the last three."""
 
     node_type: type[Handle]
 
@@ -32,6 +32,9 @@ class Hooks:
         # What to raise for an error in a forward function.
         self.explain: Callable[[Exception, Operation, Sequence[Operand]], Exception]
         self.explain = lambda error, op, operands: error
+        # An operation on plain operands, of which some are on a GPU.
+        self.on_device: Callable[[Operation, Sequence[Operand], Settings], Array]
+        self.on_device = lambda op, operands, settings: op.compute(operands, settings)
         # For each operation, those inputs' operations after which it may have a stable form.
         self.triggers: Mapping[Operation, Container[Operation]] = {}
         # A vertex to use in place of a step that has not been computed yet, or None.

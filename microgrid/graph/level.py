@@ -15,10 +15,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy import float64, ndarray
 
-from .arrays import NO_SETTINGS, Array, Operand, Rule, Settings
+from .arrays import DEVICES, NO_SETTINGS, Array, Operand, Rule, Settings, is_on_device, together
 from .hooks import hooks
 from .node import Handle, carries_gradient, detach, is_finite, is_weak, node_at
-from .operation import CONSTANT, Operation
+from .operation import CONSTANT, NUMBERS, Operation
 from .vertex import Vertex
 
 if TYPE_CHECKING:
@@ -27,6 +27,9 @@ if TYPE_CHECKING:
 
 class Level:
     """One interpretation of the operations. The defaults suit one whose nodes are stand-ins."""
+
+    # Conditions on a GPU's numbers that are yet to be read, each with its error if it is false.
+    unchecked: tuple[tuple[Array, Exception], ...] = ()
 
     def __init__(self, depth: float) -> None:
         self.depth = depth  # greater for a level that was entered later
@@ -103,23 +106,25 @@ class Reverse(Level):
             hooks.observe(self, op, operands, frame)
             return op.apply([self.lower(each) for each in operands], settings, frame)
         # Take each operand apart, into the vertex that it comes from and its value. On the way, see
-        # if any depends on a variable (active), is a node of an outer level (nested), has another
-        # dtype than the rest (mixed), or comes from an operation that has stable forms (triggered).
+        # if any depends on a variable (active), is a node of an outer level or on a GPU (nested),
+        # has another dtype than the rest (mixed), or may begin a stable form (triggered).
         inputs: tuple[Vertex | None, ...] = ()
         values, dtype, triggers = [], None, hooks.triggers.get(op, ())
         active = nested = mixed = triggered = False
         for value in operands:
             source, kind = None, type(value)
             if kind is not int and kind is not float and kind is not bool:  # those have no dtype
-                if kind is ndarray or not isinstance(value, Handle):
+                if kind is ndarray:
                     value = hooks.snapshot(value)
+                elif not isinstance(value, Handle):
+                    value, nested = hooks.snapshot(value), nested or kind not in NUMBERS
                 elif (source := value._vertex).level is self:
                     value = source.value
                     active, triggered = active or source.active, triggered or source.op in triggers
                     if type(value) is float:
                         value = float64(value)  # unlike a float, it does not adopt a float32
                     elif type(value) is not ndarray:
-                        nested = nested or isinstance(value, Handle)
+                        nested = nested or type(value) not in NUMBERS
                 else:  # of an outer level. A handle of its own is out of reach of later writes
                     source, value, nested = None, node_at(value._vertex), True
                 if value.dtype is not dtype:
@@ -128,6 +133,8 @@ class Reverse(Level):
             values.append(value)
         if mixed and op.promotes:
             _promote(op, values)
+        if nested and DEVICES and op.promotes:  # an index stays on the host, where it is checked
+            values = together(*values)
         if None in op.derivatives:
             active = any(s and s.active and op.has_derivative(at) for at, s in enumerate(inputs))
         vertex = Vertex(op, inputs, tuple(values), settings, None, self, active, self.locate(frame))
@@ -190,6 +197,8 @@ class Reverse(Level):
         return (vertex.active and not self.finished) or carries_gradient(vertex.value)
 
     def type_of(self, vertex: Vertex) -> type:
+        if is_on_device(vertex.value):  # CuPy would believe it, and look for the node's memory
+            return Handle
         return float64 if type(vertex.value) is float else vertex.value.__class__
 
 

@@ -10,7 +10,7 @@ import math
 
 import numpy as np
 
-from .arrays import Array, Operand
+from .arrays import Array, Operand, is_on_device
 from .hooks import hooks
 from .vertex import Vertex
 
@@ -43,10 +43,10 @@ def detach(value: Operand) -> Array:
 
 
 def concrete(value: Operand) -> Operand:
-    """`value` as plain numbers, for Python to branch on."""
+    """`value` as plain numbers on the host, for Python to branch on or to show."""
     while isinstance(value, Handle):
         value = value._vertex.level.reveal(value._vertex)
-    return value
+    return value.get()[()] if is_on_device(value) else value
 
 
 def carries_gradient(value: Operand) -> bool:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy import ndarray
 
-from .arrays import FLOAT64, Array, Operand, Rule, Settings
+from .arrays import FLOAT64, Array, Operand, Rule, Settings, is_on_device, together
 from .hooks import hooks
 from .node import Handle
 
@@ -56,12 +56,15 @@ class Operation:
 
     def apply(self, operands: Sequence[Operand], settings: Settings, frame: FrameType) -> Array:
         """Hand a call from `frame` to the innermost level that has a node among the operands."""
-        level = None
+        level, on_device = None, False
         for operand in operands:
             kind = type(operand)
             if kind in NUMBERS or (kind is ndarray and operand.dtype in REAL_DTYPES):
                 continue
             if not isinstance(operand, Handle):
+                if is_on_device(operand) and operand.dtype in REAL_DTYPES:
+                    on_device = True
+                    continue
                 cleaned = [hooks.clean(each, self.name) for each in operands]
                 return self.apply(cleaned, settings, frame)
             found = operand._vertex.level
@@ -74,6 +77,8 @@ class Operation:
                 return self.scalar(operands[0])
         if self.inline and getattr(operands[0], "dtype", None) is not FLOAT64:  # it is for floats
             operands = [hooks.floating(operand, self.name) for operand in operands]
+        if on_device:
+            return hooks.on_device(self, operands, settings)
         return self.compute(operands, settings)
 
     def compute(self, operands: Sequence[Operand], settings: Settings) -> Array:
@@ -92,7 +97,14 @@ class Operation:
         """What `g`, the gradient of `vertex`, gives its operand at `position`, still broadcast."""
         if self.joins:
             return self.derivatives[0](g, position, **vertex.settings)  # type: ignore[misc]
-        return self.derivatives[position](g, vertex.value, *vertex.operands, **vertex.settings)  # type: ignore[misc]
+        rule: Rule = self.derivatives[position]  # type: ignore[assignment]
+        try:
+            return rule(g, vertex.value, *vertex.operands, **vertex.settings)
+        except TypeError:  # CuPy refuses an array that is on the host, such as a constant
+            moved = together(g, vertex.value, *vertex.operands, numbers=True)
+            if not any(map(is_on_device, moved)):
+                raise
+        return rule(*moved, **vertex.settings)
 
 
 # The two kinds of vertex that a graph begins with.

@@ -4,6 +4,7 @@ from . import (  # noqa: F401
     arithmetic,
     arranging,
     constant,
+    devices,
     einsum,
     exponential,
     factorisations,

@@ -61,7 +61,7 @@ def split(index: Any) -> tuple[Key, list[Any]]:
             key.append(int(part))
         else:
             refuse_chunks(part, "An index")
-            part = detach(part) if isinstance(part, Handle) else np.asarray(part)
+            part = detach(part) if isinstance(part, Handle) else namespace(part).asarray(part)
             if part.dtype.kind not in "iub":
                 if part.size:
                     raise OutOfRangeError(

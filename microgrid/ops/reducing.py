@@ -124,7 +124,7 @@ def _initial(initial: Operand, dtype: DTypeLike | None) -> Array:
     initial = as_array(initial, "initial=")
     if initial.shape:
         raise ValueError("initial= takes one number")
-    return initial.astype(dtype)
+    return initial.astype(dtype)[()]
 
 
 @implements(np.sum)

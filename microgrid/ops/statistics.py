@@ -14,6 +14,7 @@ from ..arraylike.operands import as_array, clean
 from ..graph.arrays import Array, Operand, Rule
 from ..graph.operation import Operation
 from ..origins.quiet import quietly
+from . import reducing
 from .axes import reduction, stacked, whole_axis
 from .constant import stop_gradient
 from .records import CHECK_ABOVE
@@ -145,7 +146,7 @@ def _spread(a: Array, axis: Axes, ddof: Operand, where: Operand = True) -> Array
             return np.sqrt(squared)
     deviations = _deviations(a, axis, where)
     # In units of the largest deviation, their squares neither overflow nor vanish.
-    unit = np.max(np.abs(stop_gradient(deviations)), axis, keepdims=True, initial=0)
+    unit = reducing.max(np.abs(stop_gradient(deviations)), axis, keepdims=True, initial=0)
     flat = unit == 0
     scaled = deviations / np.where(flat, 1, unit)
     total = np.where(flat, 1, np.sum(scaled * scaled, axis, keepdims=True))

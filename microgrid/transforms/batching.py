@@ -14,7 +14,16 @@ from typing import NamedTuple
 import numpy as np
 
 from ..arraylike.calls import call_on_constants
-from ..graph.arrays import NO_SETTINGS, Array, DType, Operand, Settings, Shape, shape_of
+from ..graph.arrays import (
+    NO_SETTINGS,
+    Array,
+    DType,
+    Operand,
+    Settings,
+    Shape,
+    is_on_device,
+    shape_of,
+)
 from ..graph.errors import InputError, UnsupportedError
 from ..graph.level import Level
 from ..graph.node import Handle, carries_gradient, detach, is_finite, node_at
@@ -205,6 +214,11 @@ class Batching(Level):
 
     def is_finite(self, vertex: Vertex) -> bool:
         return is_finite(vertex.value.examples)
+
+    def type_of(self, vertex: Vertex) -> type:
+        examples = vertex.value.examples
+        on_device = is_on_device(examples) or examples.__class__ is Handle
+        return Handle if on_device else super().type_of(vertex)
 
     def is_nonzero(self, node: Array) -> bool:
         return anywhere([self.examples(node) != 0])

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from ..graph.arrays import Array, dtype_of, shape_of
+from ..graph.arrays import Array, dtype_of, namespace, shape_of
 from ..graph.backward import fit
 from ..graph.errors import InputError
 from ..graph.node import Handle, detach, is_finite
@@ -102,7 +102,7 @@ def jacobian_matrix(root: Vertex, variables: list[Vertex]) -> Array:
     """The Jacobian, with a row for each entry of `root` and a column for each of the variables'."""
     rows, columns = size_of(root.value), sum(size_of(each.value) for each in variables)
     if not (rows and columns and root.active):
-        return np.zeros((rows, columns))
+        return namespace(root.value).zeros((rows, columns))
     pullback = Pullback(root, variables)
     matrix, sound = None, np.zeros(rows, bool)
     if rows > FEW_PASSES and pullback.can_be_recorded():
@@ -148,7 +148,7 @@ def _on_identity(linear: Pullback, axis: int) -> Array:
     shape, dtype = shape_of(linear.root.value), dtype_of(linear.root.value)
     count, width = size_of(linear.root.value), _width(linear) if linear.root.active else 1
     if width == 1:
-        seeds = (np.eye(1, count, at, dtype).reshape(shape)[()] for at in range(count))
+        seeds = (linear.seeds(at, 1)[0] for at in range(count))
         return np.stack([np.ravel(linear(seed)) for seed in seeds], axis)
     # A compiled program should not read a large identity from memory, but BLAS needs a real one.
     recording: Any = recorder.get()
@@ -159,7 +159,7 @@ def _on_identity(linear: Pullback, axis: int) -> Array:
     for start in range(0, count, width):
         level = Batching(min(width, count - start))
         if identity is None:
-            rows = np.eye(level.size, count, start, dtype).reshape(level.size, *shape)
+            rows = linear.seeds(start, level.size)
         else:
             rows = identity if width == count else identity[start : start + width]
         images = level.examples(linear(level.node(rows)))

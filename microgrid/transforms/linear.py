@@ -16,20 +16,20 @@ from typing import NamedTuple
 import numpy as np
 
 from ..arraylike.operands import floating
-from ..graph.arrays import Array, Operand, dtype_of, shape_of
+from ..graph.arrays import Array, Operand, dtype_of, namespace, shape_of, together
 from ..graph.backward import backward, fit, local_share
 from ..graph.errors import InputError, UnsupportedError
 from ..graph.node import Handle, detach, is_finite, node_at
 from ..graph.vertex import Vertex, ancestors
 from ..ops.custom import Custom
-from ..ops.indexing import concatenate, getitem, scatter
+from ..ops.indexing import concatenate, getitem, np_concatenate, scatter
 from ..ops.shape import shaped, typed
 from ..origins.nonfinite import differentiate
 from ..origins.quiet import quietly
 from ..origins.sites import here
 from . import trees
 from .function import Function, require_function, split_aux
-from .run import Run, on_new_level, recorder
+from .run import Run, filled, on_new_level, recorder
 from .trees import Tree
 
 # In units of the dtype's epsilon: how far two orders of summing one gradient may differ.
@@ -118,9 +118,13 @@ class Pullback(NamedTuple):
 
     def row(self, at: int) -> Array:
         """The gradient of one entry of the root, from a careful pass of its own."""
-        seed = np.zeros(shape_of(self.root.value), dtype_of(self.root.value))
-        seed.flat[at] = 1
-        return self._replace(careful=True)(seed[()])
+        return self._replace(careful=True)(self.seeds(at, 1)[0])
+
+    def seeds(self, first: int, count: int) -> Array:
+        """Rows of the identity, each in the shape of the root."""
+        value = self.root.value
+        rows = namespace(value).eye(count, size_of(value), first, dtype_of(value))
+        return rows.reshape(count, *shape_of(value))
 
     def transposed(self) -> Pullback:
         """The transposed map. Its graph has only the steps that depend on the seed."""
@@ -136,7 +140,7 @@ class Pullback(NamedTuple):
         if not self.has_custom_steps():
             return True
         value, careful = self.root.value, self._replace(careful=True)
-        seed = 3 * np.cos(np.arange(size_of(value), dtype=dtype_of(value)))
+        seed = 3 * np.cos(namespace(value).arange(size_of(value), dtype=dtype_of(value)))
         seed = seed.reshape(shape_of(value))[()]
         with contextlib.suppress(Exception):
             wanted, found = detach(careful(seed)), detach(careful.transposed().transposed()(seed))
@@ -166,16 +170,11 @@ def size_of(value: Operand) -> int:
     return math.prod(shape_of(value))
 
 
-def filled(value: Operand, number: int) -> Array:
-    """An array of the shape and dtype of `value`."""
-    return np.full(shape_of(value), number, dtype_of(value))[()]
-
-
 def joined(values: list[Operand]) -> Operand:
     """Several values as one vector. A single one keeps its shape."""
     if len(values) == 1:
         return np.float64(values[0]) if type(values[0]) is float else values[0]
-    return np.concatenate([np.ravel(each) for each in values]) if values else np.zeros(0)
+    return np_concatenate(values, None) if values else np.zeros(0)
 
 
 def parts(whole: Array, vertices: list[Vertex], axis: int, cast: bool = True) -> Iterator[Array]:
@@ -214,7 +213,7 @@ def paired(x: Tree, v: Tree, user: str) -> list[Operand]:
                 part = getattr(part, key) if named else part[key]
         except (LookupError, TypeError, AttributeError):
             raise InputError(f"{misfit} ({here()}).") from None
-        found.append(floating(part, user))
+        found.append(together(floating(part, user), leaf)[0])
         if shape_of(found[-1]) != np.shape(leaf):
             raise InputError(
                 f"{user} was given a vector of shape {shape_of(found[-1])} for a value of shape "

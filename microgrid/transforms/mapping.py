@@ -9,7 +9,7 @@ import numpy as np
 
 from ..arraylike.operands import as_array
 from ..arraylike.running import running, within
-from ..graph.arrays import Array
+from ..graph.arrays import Array, is_array
 from ..graph.errors import InputError, OutOfRangeError
 from ..graph.hooks import hooks
 from ..graph.node import Handle, node_at
@@ -95,7 +95,7 @@ def _on_arrays(function: Callable[[Any, int], Any], leaf: Tree, axis: int) -> Tr
         return function(leaf, axis)
 
     def is_array_or_node(value: object) -> bool:
-        return isinstance(value, Handle | np.ndarray | np.generic)
+        return isinstance(value, Handle | np.generic) or is_array(value)
 
     def visit(value: Tree) -> Tree:
         return function(value, axis) if is_array_or_node(value) else value

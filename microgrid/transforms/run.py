@@ -9,12 +9,24 @@ from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
+from ..arraylike.devices import settle
 from ..arraylike.labelled import Labelled, is_labelled, with_labels
 from ..arraylike.node import Node
 from ..arraylike.operands import floating
 from ..arraylike.running import within
-from ..graph.arrays import NO_SETTINGS, Array, Operand, dtype_of, is_array, shape_of
-from ..graph.backward import Gradients
+from ..graph.arrays import (
+    DEVICES,
+    NO_SETTINGS,
+    Array,
+    Operand,
+    dtype_of,
+    is_array,
+    is_on_device,
+    namespace,
+    shape_of,
+    together,
+)
+from ..graph.backward import Gradients, backward
 from ..graph.errors import UnsupportedError
 from ..graph.level import Reverse
 from ..graph.node import Handle, detach, is_finite, is_weak, node_at
@@ -53,7 +65,10 @@ def on_new_level(body: Callable[[Run], Result], args: Sequence[Any], argnums: Ar
     run = Run(args, argnums, tape=[])
     level = run.level
     try:
-        return quietly(run.enter, body)
+        result = quietly(run.enter, body)
+        if level.unchecked:
+            settle(level)
+        return result
     finally:
         # Ctrl-C cannot come before or between plain assignments. From here on the level takes every
         # operation on a node that the user has kept, and computes it on the value alone.
@@ -84,7 +99,7 @@ class Run:
 
     def _variable(self, given: Any) -> Array:
         value = floating(given, "Differentiation")
-        if is_array(value):
+        if type(value) is not float and is_array(value):
             value = value.copy("K")
         elif is_weak(value):  # as a variable, a Python float is a float64
             name, value = name_of(value._vertex), value.astype(np.float64)
@@ -126,7 +141,14 @@ class Run:
         """The gradient of each variable."""
         recording, tape = recorder.get(), self.level.tape
         vertices = ancestors([root]) if tape is None else tape[::-1]
-        found, finite = differentiate(root, seed, recording is not None, vertices)
+        settled = None
+        if DEVICES and namespace(root.value) is not np:
+            seed = together(seed, root.value, numbers=True)[0]
+            settled = self._in_one_wait(root, seed, vertices)
+        if settled:
+            found, finite = settled, True
+        else:
+            found, finite = differentiate(root, seed, recording is not None, vertices)
         by_rule = _of_each(self.variables, found)
 
         def again(copies: Copies) -> list[Operand]:
@@ -139,9 +161,17 @@ class Run:
             found.update(zip(self.variables, gradients, strict=True))
         if recording is not None:  # it leaves the warning to a plain call
             recording.note(root, found, warn)
-        elif warn and not (finite and is_finite(root.value)):
+        elif warn and not (finite and (settled or is_finite(root.value))):
             self._warn(root, seed)
         return gradients
+
+    def _in_one_wait(self, root: Vertex, seed: Operand, vertices: list[Vertex]) -> Gradients | None:
+        """On a GPU, the gradients, if they and the value are finite. All is asked at once."""
+        found = within(self.level, backward, vertices, {root: seed})
+        results = [detach(each) for each in (root.value, *found.values())]
+        if any(isinstance(each, Handle) for each in results):  # a batch
+            return None
+        return found if settle(self.level, (np.isfinite(x).all() for x in results)) else None
 
     def derivatives(self, root: Vertex, take: Callable[[Vertex, list[Vertex]], Array]) -> Array:
         """`take(root, variables)`, such as a Jacobian, with the same care as `gradients` takes."""
@@ -155,11 +185,12 @@ class Run:
             recording.note(root, {}, True)
             recording.require_finite(found)
         elif not (is_finite(found) and is_finite(root.value)):
-            self._warn(root, np.ones(shape_of(root.value), dtype_of(root.value))[()])
+            self._warn(root, filled(root.value, 1))
         return found
 
     def _warn(self, root: Vertex, seed: Operand) -> None:
         """Nested transforms give one warning, from the first to meet the trouble."""
+        settle(self.level)  # an error may be the cause
         outermost = _outermost.get(self)
         if not outermost.warned:
             outermost.warned = True
@@ -178,10 +209,15 @@ class Run:
         if type(value) is Labelled:
             return with_labels(self.plain(value.values), value.axes)
         if type(value) is not np.ndarray:
-            return value
+            return value.copy() if is_on_device(value) else value
         if value.dtype.hasobject and any(isinstance(entry, Handle) for entry in value.flat):
             return self.plain(floating(value, "A result"))
         return value.copy() if value.ndim else value[()]
+
+
+def filled(value: Operand, number: int) -> Array:
+    """An array of the shape and dtype of `value`, and on its device."""
+    return namespace(value).full(shape_of(value), number, dtype_of(value))[()]
 
 
 def _of_each(variables: list[Vertex], found: Gradients) -> list[Operand]:

@@ -15,6 +15,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from ..graph.arrays import is_on_device
 from ..graph.node import Handle
 
 Tree: TypeAlias = Any  # a leaf, or a container or an object that holds trees
@@ -40,15 +41,17 @@ def _attributes(value: object) -> dict[str, Any]:
         name
         for kind in type(value).__mro__
         for name, entry in vars(kind).items()
-        if isinstance(entry, types.MemberDescriptorType) and hasattr(value, name)
+        if isinstance(entry, types.MemberDescriptorType)
+        and name != "__dict__"
+        and hasattr(value, name)
     )
     return {name: getattr(value, name) for name in slots} | getattr(value, "__dict__", {})
 
 
 def _is_parameter(value: Any) -> bool:
     """Whether an object's attribute is a float, an array of floats, or a node of those."""
-    if isinstance(value, Handle | np.ndarray | np.generic):
-        return value.dtype.kind == "f"  # type: ignore[union-attr]
+    if isinstance(value, Handle | np.ndarray | np.generic) or is_on_device(value):
+        return value.dtype.kind == "f"
     return isinstance(value, float)
 
 

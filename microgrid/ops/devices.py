@@ -1,0 +1,96 @@
+"""Running an operation on CuPy's arrays.
+
+NumPy's dispatch hands nearly every forward function to CuPy as it is. Here are the differences:
+CuPy takes no array from the host, spells a few things otherwise, and is silent where NumPy raises.
+"""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Sequence
+
+import numpy as np
+
+from ..arraylike.devices import require
+from ..graph.arrays import Array, Operand, Rule, Settings, namespace, together
+from ..graph.errors import OutOfRangeError, UnsupportedError
+from ..graph.hooks import hooks
+from ..graph.operation import Operation
+from ..origins.sites import here
+from .axes import ARRAY, Key
+from .factorisations import cholesky
+from .indexing import getitem, scatter, setitem
+from .linalg import inv, solve
+from .reducing import reduce_max, reduce_min
+from .special import polygamma
+
+
+def on_device(op: Operation, operands: Sequence[Operand], settings: Settings) -> Array:
+    """`op` of plain operands, of which some are on a device."""
+    if op in (getitem, setitem):  # an index that is still on the host is checked with no wait
+        _check_index(operands[0].shape, settings["key"], operands[1 + (op is setitem) :])
+    operands = together(*operands, numbers=op.joins)
+    try:
+        result = _INSTEAD.get(op, op.forward)(*operands, **settings)
+    except (NotImplementedError, AttributeError, TypeError) as error:
+        raise UnsupportedError(
+            f"CuPy cannot do this {op.name} ({here()}). Write it another way, or pass NumPy's "
+            f"arrays. It said: {error}"
+        ) from error
+    except (ValueError, IndexError) as error:
+        raise hooks.explain(error, op, operands)  # noqa: B904
+    if op in _FAILURES:  # CuPy gives NaN or inf, which only NaN or inf in an operand could excuse
+        sound = np.isfinite(result).all()
+        for each in operands:
+            sound |= ~np.isfinite(each).all()
+        require(sound, np.linalg.LinAlgError(f"{_FAILURES[op]} ({here()})."))
+    return result
+
+
+def _check_index(shape: Sequence[int], key: Key, arrays: Sequence[Array]) -> None:
+    """CuPy wraps an index array around, so the result exists and is wrong."""
+    rest = iter(arrays)
+    parts: list[Array] = [next(rest) if part == ARRAY else part for part in key if part is not None]
+    counts = [part.ndim if getattr(part, "dtype", None) == np.bool_ else 1 for part in parts]
+    axis = 0
+    for part, count in zip(parts, counts, strict=True):
+        if hasattr(part, "dtype") and part.dtype != bool and axis < len(shape):
+            size = shape[axis]
+            problem = f"An index is out of bounds for axis {axis} with size {size} ({here()})."
+            require(((part >= -size) & (part < size)).all(), OutOfRangeError(problem))
+        axis += len(shape) - sum(counts) + 1 if part is ... else count
+
+
+def _assign(x: Array, value: Operand, *arrays: Array, key: Key) -> Array:
+    """Of several values for one entry NumPy keeps the last, and CuPy any."""
+    if np.ndim(value) and any(array.dtype != bool for array in arrays):
+        ones = np.ones_like(getitem.forward(x, *arrays, key=key), np.float64)
+        writes = scatter.forward(ones, *arrays, key=key, shape=x.shape)
+        problem = f"On a GPU, one assignment cannot write an entry twice ({here()})."
+        require((writes <= 1).all(), UnsupportedError(problem))
+    return setitem.forward(x, value, *arrays, key=key)
+
+
+def _solve(a: Array, b: Array) -> Array:
+    """CuPy does not broadcast the stacks."""
+    stack = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    return np.linalg.solve(*(np.broadcast_to(x, stack + x.shape[-2:]) for x in (a, b)))
+
+
+def _polygamma(x: Array, order: int) -> Array:
+    """SciPy's is no ufunc, so NumPy does not hand it over. CuPy's is in the package `cupyx`."""
+    special = importlib.import_module(f"{namespace(x).__name__}x.scipy.special")
+    return special.polygamma(namespace(x).asarray(order), x).astype(np.result_type(x.dtype, 1.0))
+
+
+_INSTEAD: dict[Operation, Rule] = {
+    reduce_max: lambda x, axis, keepdims: x.max(axis, keepdims=keepdims),
+    reduce_min: lambda x, axis, keepdims: x.min(axis, keepdims=keepdims),
+    polygamma: _polygamma,
+    setitem: _assign,
+    solve: _solve,
+}
+_FAILURES = dict.fromkeys((inv, solve), "Singular matrix")
+_FAILURES[cholesky] = "Matrix is not positive definite"
+
+hooks.on_device = on_device

@@ -1,0 +1,68 @@
+"""Checking a function of a GPU's arrays with a checker that works on the host."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from ..graph.arrays import is_on_device, namespace
+from ..graph.errors import UnsupportedError
+from ..graph.node import Handle, concrete, detach
+from ..origins.sites import here
+from . import trees
+from .function import Function
+from .gradients import grad
+from .trees import Tree
+
+
+def device_of(tree: Tree) -> ModuleType | None:
+    """The library of any of these arrays that is on a device."""
+    return next(map(namespace, filter(is_on_device, trees.flatten(tree, objects=True))), None)
+
+
+def moved_to(library: ModuleType, tree: Tree) -> Tree:
+    """`tree`, with NumPy's arrays and floats on the device."""
+
+    def move(leaf: Any) -> Any:
+        return library.asarray(leaf) if issubclass(type(leaf), np.ndarray | np.floating) else leaf
+
+    return trees.transform(move, tree, objects=True)
+
+
+def check_from_host(check: Function, f: Function, args: Sequence[Tree], **options: Any) -> Any:
+    """`check(f, *args, **options)`, where some of `args` are on a device.
+
+    The checker gets host copies. Each plain call that it makes of the user's functions runs on the
+    device. It follows `f` on the host, which it cannot do if `f` has device arrays of its own.
+    """
+    library = device_of(args)
+
+    def hosted(function: Function) -> Function:
+        @functools.wraps(function, updated=())
+        def call(*given: Tree) -> Tree:
+            if not any(isinstance(leaf, Handle) for leaf in trees.flatten(given, objects=True)):
+                return _on_host(function(*moved_to(library, given)))  # type: ignore[arg-type]
+            result = function(*given)
+            if device_of(trees.transform(detach, result)):
+                raise UnsupportedError(f"It uses an array on a GPU that is no argument ({here()}).")
+            return result
+
+        return call
+
+    options = {name: hosted(each) if callable(each) else each for name, each in options.items()}
+    try:
+        return check(hosted(f), *_on_host(args), **options)
+    except TypeError:
+        if any(map(callable, options.values())):
+            raise
+    # With no graph, the checker must be handed microgrid's gradient.
+    options["grad"] = hosted(grad(f, options["argnums"]))
+    return check(hosted(f), *_on_host(args), **options)
+
+
+def _on_host(tree: Tree) -> Tree:
+    return trees.transform(lambda x: concrete(x) if is_on_device(x) else x, tree, objects=True)
