@@ -13,7 +13,7 @@ from collections.abc import Callable, Collection, Iterable
 import numpy as np
 
 from ..arraylike.labelled import Labelled, Labels, is_labelled
-from ..graph.arrays import Array
+from ..graph.arrays import Array, is_on_device
 from ..graph.node import Handle
 from ..transforms import trees
 from ..transforms.function import Function
@@ -83,7 +83,7 @@ class Arguments:
     def _copy(self, name: str, value: Tree) -> Tree:
         """A stand-in for an input, a container of those, or None for what is neither."""
         kind, bind = type(value), self.source.bind
-        if kind in (np.ndarray, np.memmap):
+        if kind in (np.ndarray, np.memmap) or is_on_device(value):
             self._refuse_if(f"{name}.dtype != {bind(value.dtype, value.dtype.name)}")
             self._refuse_if(f"{name}.shape != {value.shape}", f"{name}.strides != {value.strides}")
         if is_input(value):
@@ -118,7 +118,7 @@ class Arguments:
 
 def is_input(value: Tree) -> bool:
     """Whether a program takes this as numbers that may differ from call to call."""
-    if type(value) in (np.ndarray, np.memmap):
+    if type(value) in (np.ndarray, np.memmap) or is_on_device(value):
         return value.dtype.kind in "fiub" and value.dtype.isnative
     return type(value) is float or issubclass(type(value), np.floating)
 
