@@ -13,8 +13,8 @@ from typing import Any, TypeAlias
 import numpy as np
 import sympy
 
-from ..graph.arrays import Shape
-from .printer import Formula, Infix, Negative, joined, write
+from ..graph.arrays import Array, Shape
+from .printer import ENTRYWISE, Formula, Infix, Negative, joined, write
 
 Expression: TypeAlias = Any  # SymPy's, which has no static types
 
@@ -25,6 +25,8 @@ MOST_WORDS = 6  # different ones
 MOST_POWER = 6
 # A simpler form must be this much shorter, as it hides which term came from where.
 WORTHWHILE = 0.7
+# The roles of a word, in the order that they take in a product: 0.5*lambd*x*dz*exp(u)*(z > 0).
+ROLES = {"number": 0, "constant": 1, "name": 3, "data": 3, "gradient": 4, "call": 5, "mask": 7}
 
 
 class Word(sympy.Dummy):
@@ -35,15 +37,15 @@ class Word(sympy.Dummy):
     shape: Shape
     mentions: frozenset[Word]
     depth: int  # how many words are nested in it, one inside another
-    is_gradient = False
-    is_data = False
+    role: str  # one of ROLES
+    numbers: Array = None  # of data and of ties, whose sums are known to be 1 if they come to 1
     made_by: tuple[Any, ...] = (None,)  # the operation and its operands
 
 
-def word(formula: Formula, shape: Shape, *inside: Expression) -> Word:
+def word(formula: Formula, shape: Shape, *inside: Expression, role: str = "call") -> Word:
     """A new word, made of the expressions `inside`."""
     new = Word("word")
-    new.formula, new.text, new.shape = formula, write(formula), shape
+    new.formula, new.text, new.shape, new.role = formula, write(formula), shape, role
     new.mentions = frozenset({new}).union(*map(mentions, inside))
     new.depth = 1 + max(map(depth, inside), default=0)
     return new
@@ -121,14 +123,24 @@ def _scale(expression: Expression) -> Expression:
 def _sum(expression: Expression) -> Formula:
     if (factor := _scale(expression)) != 1:
         return _product(factor, (expression / factor,))
+    # A named count that divides every term is written once, as in (A - Y)/m.
+    shared = set.intersection(*(set(sympy.Mul.make_args(term)) for term in expression.args))
+    for each in shared:
+        if each.is_Pow and each.exp < 0 and getattr(each.base, "role", "") == "constant":
+            rest = sympy.Add(*(term / each for term in expression.args))
+            return _product(sympy.S.One, (rest, each))
     fractions = all(any(power.exp < 0 for power in t.atoms(sympy.Pow)) for t in expression.args)
 
-    def place(term: Formula) -> tuple[int, bool, str]:
-        """Positive terms lead, as in `a - y`, and numbers trail. Short fractions go first."""
-        text = write(term)
-        return len(text) if fractions else type(term) is Negative, text.strip("-").isdigit(), text
+    formulas = {term: arranged(term) for term in expression.args}
 
-    first, *rest = sorted(map(arranged, expression.args), key=place)
+    def place(term: Expression) -> tuple[int, bool, bool, str]:
+        """Positive terms lead, as in `a - y`, then gradients, and numbers trail. Short fractions
+        go first."""
+        text, roles = write(formulas[term]), {each.role for each in mentions(term)}
+        lead = len(text) if fractions else type(formulas[term]) is Negative
+        return lead, "gradient" not in roles, roles <= {"number", "constant"}, text
+
+    first, *rest = (formulas[term] for term in sorted(formulas, key=place))
     signs = ["-" if type(term) is Negative else "+" for term in rest]
     return Infix(signs, [first, *(t.operand if type(t) is Negative else t for t in rest)])
 
@@ -147,18 +159,20 @@ def _product(number: Expression, factors: tuple[Expression, ...]) -> Formula:
     powers.sort(key=lambda each: (_rank(each[0], gradient_first), write(each[1])))
     above: list[Formula] = [abs(number.p)] if abs(number.p) != 1 else []
     below: list[Formula] = [number.q] if number.q != 1 else []
-    for _, formula, power in powers:
+    arrays = sum(bool(shape_when_run(base)) for base, _, power in powers if power > 0)
+    for base, formula, power in powers:
+        if above and power == 1 and getattr(base, "role", "") == "mask":
+            formula = base.formula.arguments[0]  # after another factor, booleans need no cast
         raised = Infix(["**"], [formula, abs(power)]) if abs(power) > 1 else formula
         (above if power > 0 else below).append(raised)
-    product = joined("*", above or [1])
+    product = joined(ENTRYWISE if arrays == len(above) else "*", above or [1])
     product = Infix(["/"], [product, joined("*", below)]) if below else product
     return Negative(product) if number < 0 else product
 
 
-def _rank(base: Expression, gradient_first: bool) -> int:
-    """The order of factors: numbers, names, calls and then sums. A gradient is beside the names."""
+def _rank(base: Expression, gradient_first: bool) -> tuple[int, bool]:
+    """The order of factors: by their roles, with sums after calls, and scalars before arrays."""
     if not isinstance(base, Word):
-        return 3
-    if base.is_gradient:
-        return -1 if gradient_first else 1
-    return -2 if base.text[:1].isdigit() else 2 if base.made_by[0] else 0
+        return ROLES["call"] + 1, False
+    early = base.role == "gradient" and gradient_first
+    return ROLES["name"] - 1 if early else ROLES[base.role], bool(base.shape)

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import re
 import sys
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -17,10 +17,12 @@ from ..graph.vertex import Vertex, ancestors
 from ..origins.ground import GROUND
 from ..origins.notes import written_inputs
 from ..origins.sites import here
-from .algebra import Expression, arranged, length, mentions, simplify
+from .algebra import WORTHWHILE, Expression, arranged, length, mentions, simplify
+from .latex import latex_number, latex_text
 from .outline import Outline, Step, seed_of
-from .printer import Formula, Name, Style, latex_text, write
-from .symbolic import TOKEN, Symbolic, Term
+from .printer import Formula, Gradient, Style, write
+from .standins import Term
+from .symbolic import TOKEN, Symbolic
 
 NAME_COLUMN, NOTE_COLUMN = 12, 48  # printed lines are aligned up to these widths
 FIRST_ENTRIES = 3  # how many of an array's entries are printed
@@ -68,36 +70,42 @@ class Derivation:
 
     def __init__(self, outline: Outline, invented: bool = True) -> None:
         # Unless `invented`, the steps that the outline made up names for fold into their users.
-        level, root = Symbolic(outline, invented), outline.steps[-1].vertex
+        level = self.level = Symbolic(outline, invented)
+        direct = level.direct()
         self.lines: list[Line] = []
-        self._steps = level.steps
-        # What each step is given by its users: in terms of their d names, and of their formulas.
-        given: dict[Vertex, list[tuple[Expression, Expression]]] = {}
+        # What each step is given by its users, in three ways: in terms of their d names, in terms
+        # of their formulas, and straight from the users beyond those that stable forms go around.
+        named, spelt, straight = (defaultdict[Vertex, list[Expression]](list) for _ in range(3))
+        formulas: dict[Expression, Expression] = {}  # by d name
         for step in reversed(level.steps):
             vertex, value = step.vertex, step.grad
             if value is None:
                 continue
-            pairs = given.pop(vertex, [])
-            if any(user.kind == "folded" for user in step.users):
-                pairs = []  # some of its users are not on show, so it is given as numbers
+            simplifying, name = len(self.lines) < MOST_SIMPLIFIED, level.gradients[vertex]
             chain = formula = level.literal(value).expression
-            if pairs:
-                chain = sympy.Add(*(by_name for by_name, _ in pairs))
-                formula = sympy.Add(*(min(pair, key=length) for pair in pairs))
-            if pairs and len(self.lines) < MOST_SIMPLIFIED:
-                forms = formula, sympy.Add(*(spelt for _, spelt in pairs))
-                formula = min(map(simplify, forms), key=length)
+            collapsed = []
+            # Where some of its users are not on show, it is given as numbers.
+            if named[vertex] and not any(user.kind == "folded" for user in step.users):
+                chain = formula = sympy.Add(*named[vertex])
+                if simplifying:
+                    pairs = zip(named[vertex], spelt[vertex], strict=True)
+                    formula = simplify(sympy.Add(*(min(pair, key=length) for pair in pairs)))
+                    ways = [spelt[vertex], [] if outline.folded else straight[vertex]]
+                    collapsed = [simplify(sympy.Add(*shares)) for shares in ways if shares]
+                    formula = _best(formula, min(collapsed, key=length), formulas)
+            formulas[name] = formula
             if vertex in outline.gradients and written_inputs(vertex):
-                by_name = spelt = level.pull_back(step, Term(level.gradients[vertex], value))
-                if len(self.lines) < MOST_SIMPLIFIED:
-                    spelt = level.pull_back(step, Term(formula, value, TOKEN * length(formula)))
-                if vertex is root and formula.is_number:  # nobody writes the factor dL = 1
-                    by_name = spelt
-                for source, share in by_name.items():
-                    pair = share.expression, spelt[source].expression
-                    given.setdefault(source, []).append(pair)
+                # Nobody writes the factor dL = 1.
+                is_seed = step is outline.result and formula.is_number
+                _give(named, level, step, formula if is_seed else name)
+                if simplifying:
+                    _give(spelt, level, step, formula)
+                if simplifying and vertex in direct.ends:
+                    own = step.invented and collapsed  # its formula may hide behind invented names
+                    _give(straight, direct, step, collapsed[-1] if own else formula)
             trees = (arranged(level.whole(Term(each, value))) for each in (chain, formula))
             self.lines.append(Line(step, f"d{step.name}", f"d{step.identifier}", value, *trees))
+        self._result = outline.result.name
 
     def __getitem__(self, name: str) -> str:
         for line in self.lines:
@@ -111,9 +119,11 @@ class Derivation:
     @property
     def values(self) -> dict[str, object]:
         """All that a formula needs, as in `eval(derivation["dz"], derivation.values)`."""
-        named = {step.identifier: np.array(step.vertex.value)[()] for step in self._steps}
+        level = self.level
+        named = {step.identifier: np.array(step.vertex.value)[()] for step in level.steps}
+        plain = level.constants.values | level.onehots
         gradients = {line.identifier: line.value for line in self.lines}
-        return {"np": np, "mg": sys.modules["microgrid"], **named, **gradients}
+        return {"np": np, "mg": sys.modules["microgrid"], **plain, **named, **gradients}
 
     def __repr__(self) -> str:
         width = min(max(len(line.name) for line in self.lines), NAME_COLUMN)
@@ -133,14 +143,17 @@ class Derivation:
         """The whole derivation as an `aligned` environment."""
         rows = []
         for line in self.lines:
-            name, sides = write(Name(line.name), "latex"), line.sides("latex")
+            name, sides = (
+                write(Gradient(self._result, line.step.name), "latex"),
+                line.sides("latex"),
+            )
             number = _summary(line.value)
             if line.value.ndim:
                 sides[-1] += r" \qquad " + latex_text(number)
             elif number != line.formula:
-                sides.append(re.sub(r"e\+?(-?)0*(\d+)", r" \\times 10^{\1\2}", number))
+                sides.append(latex_number(number))
             rows.append(f"{name} &= " + " = ".join(sides))
-        return "\\begin{aligned}\n" + " \\\\\n".join(rows) + "\n\\end{aligned}"
+        return "\\begin{aligned}\n" + " \\\\[4pt]\n".join(rows) + "\n\\end{aligned}"
 
     def _repr_latex_(self) -> str:
         return f"$$\n{self.latex}\n$$"
@@ -165,6 +178,29 @@ def explain(node: Node) -> Derivation:
     return Derivation(Outline(node, most=None, seed=seed), invented=False)
 
 
+def _give(
+    given: dict[Vertex, list[Expression]], level: Symbolic, step: Step, gradient: Expression
+) -> None:
+    """Add what `step` gives each of its sources to that source's list."""
+    term = Term(gradient, step.grad, TOKEN * length(gradient))
+    for source, share in level.pull_back(step, term).items():
+        given[source].append(share.expression)
+
+
+def _best(
+    formula: Expression, collapsed: Expression, earlier: dict[Expression, Expression]
+) -> Expression:
+    """`formula`, which uses earlier d names, unless it is shorter without them or they cancel.
+
+    They cancel in `rate*drate`, where `drate = 1 - k/rate`: `rate - k` is much shorter than the
+    two put together, and no longer than `drate` alone.
+    """
+    used = [length(earlier[each]) for each in formula.free_symbols if each in earlier]
+    together = length(formula) + sum(used) - len(used)
+    cancels = length(collapsed) <= min(WORTHWHILE * together, max(used, default=0))
+    return collapsed if cancels or length(collapsed) < length(formula) else formula
+
+
 def _summary(value: Array) -> str:
     """A scalar, or else the shape and the first entries."""
     entries = [f"{entry + 0.0:.4g}" for entry in value.flat[:FIRST_ENTRIES]]
@@ -177,7 +213,7 @@ def local_derivatives(level: Symbolic, step: Step) -> dict[Step, str]:
     if step.kind == "folded" or not step.sources:
         return dict.fromkeys(step.sources, "…")
     gradient, found = level.gradients[step.vertex], dict.fromkeys(step.sources, "0")
-    for source, share in level.local_shares(step).items():
+    for source, share in level.local_shares(step, step.grad).items():
         factor = share.expression.xreplace({gradient: sympy.S.One})
         shown = share.expression if gradient in mentions(factor) else factor
         found[source] = write(arranged(simplify(shown)), "picture")

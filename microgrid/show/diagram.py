@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import functools
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from ..arraylike.node import Node
 from ..graph.errors import InputError
 from ..graph.vertex import ancestors
 from ..origins.notes import written_inputs
 from .dot import dot_source
-from .outline import Outline, Step
-from .page import page
+from .outline import Nodes, Outline, Step, roots_of
+from .page import Page, page
 from .rendering import library, render
 
 SUFFIXES = (".svg", ".png", ".pdf", ".dot", ".html")
@@ -27,6 +26,8 @@ class Diagram:
     """A drawn graph. `source` is its DOT and `svg` its picture, which a notebook shows."""
 
     source: str
+    _outline: Outline = field(compare=False)
+    _numbers: bool = field(compare=False)
 
     @functools.cached_property
     def svg(self) -> str:
@@ -34,26 +35,43 @@ class Diagram:
         document = render(self.source, "svg").decode()
         return document[document.index("<svg") :]
 
+    @functools.cached_property
+    def page(self) -> Page:
+        """The page that steps through the graph. It is HTML text, and a notebook shows it."""
+        return page(self._outline, self.svg, self._numbers)
+
     def __repr__(self) -> str:
-        return "<Diagram: see .svg and .source, or give mg.draw a path to save it>"
+        return "<Diagram: see .svg, .page and .source, or give mg.draw a path to save it>"
 
     def _repr_svg_(self) -> str:
         return self.svg
 
 
-def draw(node: Node, path: str | os.PathLike[str] | None = None, detail: str = "named") -> Diagram:
+def draw(
+    node: Nodes,
+    path: str | os.PathLike[str] | None = None,
+    detail: str = "named",
+    *,
+    numbers: bool = True,
+) -> Diagram:
     """Draw the graph under `node`, with its gradients if `node.backward()` has run.
 
+    `node` may be a list of results. The gradients are then those of the last that has any.
     `path` ends in .svg, .png, .pdf, .dot, or .html for a page that steps through the graph.
     `detail="named"` gives a box to each named node, and `detail="ops"` to each operation.
+    `numbers=False` gives formulas and shapes only.
     """
     file = None if path is None else _destination(path)
-    if file is None or file.suffix.lower() != ".dot":
+    format = file.suffix.lower()[1:] if file else "svg"
+    if format != "dot":
         library("pygraphviz")  # fail here, and not later when a notebook asks for the picture
     outline = _outline(node, detail)
-    diagram = Diagram(dot_source(outline))
+    diagram = Diagram(dot_source(outline, numbers), outline, numbers)
     if file is not None:
-        file.write_bytes(_contents(diagram, outline, file.suffix.lower()[1:]))
+        text = {"html": "page", "svg": "svg", "dot": "source"}.get(format)
+        file.write_bytes(
+            getattr(diagram, text).encode() if text else render(diagram.source, format)
+        )
     return diagram
 
 
@@ -66,12 +84,11 @@ def _destination(path: str | os.PathLike[str]) -> Path:
     return file
 
 
-def _outline(node: Node, detail: str) -> Outline:
+def _outline(node: Nodes, detail: str) -> Outline:
     """The whole graph if it can be read and laid out quickly, or else just its two ends."""
-    huge = isinstance(node, Node) and len(ancestors([node._vertex], written_inputs)) > MOST_NODES
-    if not huge:
+    if len(ancestors(roots_of(node), written_inputs)) <= MOST_NODES:
         outline = Outline(node, detail, MOST_BOXES)
-        if not outline.notes and _tangle(outline) <= MOST_TANGLE:
+        if not outline.folded and _tangle(outline) <= MOST_TANGLE:
             return outline
     return Outline(node, detail, FOLDED_BOXES)
 
@@ -85,11 +102,3 @@ def _tangle(outline: Outline) -> int:
         step: min((early[user] - 1 for user in step.users), default=early[step]) for step in early
     }
     return sum(abs(column[step] - column[source]) for step in column for source in step.sources)
-
-
-def _contents(diagram: Diagram, outline: Outline, format: str) -> bytes:
-    if format == "html":
-        return page(outline, diagram.svg, outline.steps[-1].name).encode()
-    if format == "svg":
-        return diagram.svg.encode()
-    return diagram.source.encode() if format == "dot" else render(diagram.source, format)

@@ -4,23 +4,28 @@ from __future__ import annotations
 
 import functools
 import html
+import re
 import textwrap
+
+import numpy as np
 
 from ..graph.arrays import Operand
 from .derivation import Derivation, local_derivatives
 from .formulas import formula
 from .outline import Outline, Step
-from .rendering import ARROW, library
-from .summaries import summary
+from .rendering import ARROW, MARGIN, library
+from .summaries import constant, extent, printable, summary
 from .symbolic import Symbolic
 
 FORWARD, BACKWARD = "#1558c0", "#c5221f"
-INK, FAINT, ALARM = "#1f2328", "#57606a", "#ffd866"
+INK, FAINT = "#1f2328", "#57606a"
+ALARM, ALARM_INK = "#ffd866", "#3d2b00"  # a warning band and its text
 FONT = {"fontname": "Helvetica,Arial,sans-serif", "fontsize": "12", "fontcolor": INK}
-BOX_LETTERS, ARROW_LETTERS, NOTE_LETTERS = 48, 36, 110  # text wraps at these widths
+BOX_LETTERS, ARROW_LETTERS, NOTE_LETTERS = 36, 22, 110  # text wraps at these widths
 MOST_LINES = 4  # and is cut after this many lines
-RULE_LETTERS = 36  # a gradient's formula is left out of its box if it is longer
-ONE_LINE_LETTERS = 28  # its number goes on a second line if the two together are longer
+RULE_LETTERS = 48  # a gradient's formula is left out of its box if it is longer
+ONE_LINE_LETTERS = 32  # its number goes on a second line if the two together are longer
+LIST_LETTERS = 24  # a longer list of entries gives way to their range
 MOST_RULES = 40  # in a graph of more boxes, gradients are only numbers: algebra takes time
 
 # Each kind has its own outline, so that none depends on colour.
@@ -32,7 +37,7 @@ LOOKS = {
     "folded": {"style": "filled,rounded,dashed", "fillcolor": "white"},
 }
 RETURNING = {"color": BACKWARD, "style": "dashed", "dir": "back", "arrowtail": "vee"}
-TIGHT = 'cellspacing="0" cellpadding="1"'
+TIGHT = 'cellspacing="0" cellpadding="0"'
 KEY = {
     "variable": f'<td border="2" color="{INK}" style="rounded" bgcolor="#fff6dd"> variable </td>',
     "data": f'<td border="1" color="{FAINT}" bgcolor="#eceef1"> data </td>',
@@ -40,21 +45,26 @@ KEY = {
 }
 
 
-def dot_source(outline: Outline) -> str:
+def dot_source(outline: Outline, numbers: bool = True) -> str:
     """A box for each step, and an arrow each way between it and its sources."""
-    backward = outline.steps[-1].grad is not None
-    rules, level = _rules(outline) if backward else {}, Symbolic(outline)
+    backward, rules = outline.result.grad is not None, {}
+    if backward and not outline.folded and len(outline.steps) <= MOST_RULES:
+        derivation = Derivation(outline)
+        rules = {line.step: line.sides("picture")[-1] for line in derivation.lines}
+    level = derivation.level if rules else Symbolic(outline)
     dot = library("graphviz").Digraph(
-        graph_attr={"rankdir": "LR", "bgcolor": "white", "pad": "0.2", **FONT},
-        node_attr={"shape": "box", "color": INK, "margin": "0.12,0.05", **FONT},
+        graph_attr={"rankdir": "LR", "bgcolor": "white", "pad": str(MARGIN / 72), **FONT},
+        node_attr={"shape": "box", "color": INK, "margin": "0.12,0.04", **FONT},
         edge_attr={"arrowsize": str(ARROW), **FONT},
     )
-    dot.attr(nodesep="0.22", ranksep="0.5", nslimit="4", label=_caption(outline, backward))
+    caption = _caption(outline, level.constants.values if numbers else {})
+    dot.attr(nodesep="0.2", ranksep="0.4", nslimit="4", label=caption)
     index = {step: i for i, step in enumerate(outline.steps)}
     for step, i in index.items():
         # Many sources are stacked in the formula's order. Two may swap, to save a crossing.
         look = LOOKS[step.kind] | ({"ordering": "in"} if len(step.sources) > 2 else {})
-        dot.node(str(i), _box(step, outline, rules.get(step)), id=f"step-{i}", **look)
+        box = _box(step, formula(step, outline, level.constants), rules.get(step, ""), numbers)
+        dot.node(str(i), box, id=f"step-{i}", **look)
         labels = {} if step.grad is None else local_derivatives(level, step)
         for source in _stacked(step.sources):
             j = index[source]
@@ -65,7 +75,7 @@ def dot_source(outline: Outline) -> str:
             edge(key="forward", id=f"forward-{j}-{i}", color=FORWARD)
             if source.grad is not None and step.grad is not None:
                 rows = _rows(labels[source], BACKWARD, ARROW_LETTERS)
-                edge(_table(rows, margin=5), key="backward", id=f"backward-{i}-{j}", **RETURNING)
+                edge(_table(rows, margin=7), key="backward", id=f"backward-{i}-{j}", **RETURNING)
     return dot.source
 
 
@@ -75,50 +85,48 @@ def _stacked(sources: list[Step]) -> list[Step]:
     return sorted(sources, key=lambda each: side[each] if len(each.users) > 1 else 0)
 
 
-def _box(step: Step, outline: Outline, rule: str | None) -> str:
-    written = formula(step, outline)
+def _box(step: Step, written: str, rule: str, numbers: bool) -> str:
+    """A step's formula and its value, and then its gradient's."""
     rows = _rows(f"{step.name} = {written}" if written else step.name, INK)
-    rows += _rows(_numbers(step.value), FORWARD)
+    shape = np.shape(step.value)
+    if numbers or shape:
+        rows += _rows(f"{shape or ''} {_entries(step.value) * numbers}".strip(), FORWARD)
     if step.grad is not None:
-        name, value = f"d{step.name}", _numbers(step.grad)
-        if rule in (None, value):
-            rows += _rows(f"{name} = {value}", BACKWARD)
-        elif len(line := f"{name} = {rule} = {value}") <= ONE_LINE_LETTERS:
+        # A gradient has its value's shape, which need not be said again.
+        value = _entries(step.grad) * numbers
+        rule = rule if rule != value and (len(rule) <= RULE_LETTERS or not numbers) else ""
+        head = f"d{step.name} = {rule}" if rule else f"d{step.name}"
+        tail = f"= {value}" if value and not value.startswith(("in ", "all ")) else value
+        together = (len(head + tail) < ONE_LINE_LETTERS and not shape) or not (rule and tail)
+        for line in [f"{head} {tail}"] if together else [head, tail]:
             rows += _rows(line, BACKWARD)
-        else:
-            rows += _rows(f"{name} = {rule}", BACKWARD)
-            rows += _rows(value if step.grad.ndim else f"= {value}", BACKWARD)
     if step.origin:
-        rows += _rows(f"Began here: {step.origin}", INK, ground=ALARM)
+        rows += _rows(f"Began here: {step.origin}", ALARM_INK, ground=ALARM)
     if step.outer_broadcast:
-        rows += _rows(f"Outer broadcast: {step.outer_broadcast}", INK, ground=ALARM)
+        rows += _rows(f"Outer broadcast: {step.outer_broadcast}", ALARM_INK, ground=ALARM)
     return _table(rows)
 
 
-def _rules(outline: Outline) -> dict[Step, str]:
-    """The gradients' formulas that are short enough for a box."""
-    if outline.notes or len(outline.steps) > MOST_RULES:
-        return {}
-    rules = {line.step: line.sides("picture")[-1] for line in Derivation(outline).lines}
-    return {step: rule for step, rule in rules.items() if len(rule) <= RULE_LETTERS}
+def _entries(value: Operand) -> str:
+    """A number, a few entries, or else their range."""
+    listed = summary(np.squeeze(value))
+    return listed if len(listed) <= LIST_LETTERS and listed[0] != "(" else extent(value)
 
 
-def _numbers(value: Operand) -> str:
-    """A summary in which even a tiny array has its shape."""
-    text = summary(value)
-    return f"{value.shape} {summary(value.squeeze())}" if text.startswith("[") else text
-
-
-def _caption(outline: Outline, backward: bool) -> str:
-    """A key to the boxes and arrows, and then what was folded."""
-    kinds = {step.kind for step in outline.steps}
+def _caption(outline: Outline, constants: dict[str, float]) -> str:
+    """A key to the boxes and arrows, and then the named numbers and what was folded."""
+    kinds = [step.kind for step in outline.steps]
     key = [cell for kind, cell in KEY.items() if kind in kinds]
     key.append(f'<td><font color="{FORWARD}"> → value</font></td>')
-    if backward:
+    notes = [", ".join(f"{name} = {constant(x)}" for name, x in constants.items()), outline.folded]
+    if outline.result.grad is not None:
         key.append(f'<td><font color="{BACKWARD}"> ⇠ local derivative</font></td>')
-    table = f'<table border="0" cellspacing="6" cellpadding="3"><tr>{"".join(key)}</tr></table>'
-    notes = "".join(_rows(note, FAINT, NOTE_LETTERS) for note in outline.notes)
-    return _table(f'<tr><td height="6"></td></tr><tr><td>{table}</td></tr>{notes}')
+        notes += [f"The gradients are those of {outline.result.name}."] * (
+            kinds.count("output") > 1
+        )
+    table = f'<table border="0" cellspacing="4" cellpadding="2"><tr>{"".join(key)}</tr></table>'
+    said = "".join(_rows(note, FAINT, NOTE_LETTERS) for note in notes if note)
+    return _table(f"<tr><td>{table}</td></tr>{said}")
 
 
 def _table(rows: str, margin: int = 0) -> str:
@@ -127,11 +135,14 @@ def _table(rows: str, margin: int = 0) -> str:
 
 def _rows(text: str, colour: str, width: int = BOX_LETTERS, ground: str | None = None) -> str:
     """Any text as rows of a table: the one way by which a user's text enters the DOT."""
-    text = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text[: 2 * width * MOST_LINES])
-    lines = textwrap.wrap(
-        text, width, max_lines=MOST_LINES, placeholder=" …", break_on_hyphens=False
-    )
+    text = printable(text[: 2 * width * MOST_LINES])
+    # A line does not break inside short brackets, such as (1 - Y).
+    text = re.sub(r"[(\[][^()\[\]]{,18}[)\]]", lambda found: found[0].replace(" ", "\0"), text)
+    breaks = {"break_on_hyphens": False, "break_long_words": len(text) > 2 * BOX_LETTERS}
+    lines = textwrap.wrap(text, width, max_lines=MOST_LINES, placeholder=" …", **breaks)  # type: ignore[arg-type]
     cell = f'<td bgcolor="{ground}">' if ground else "<td>"
     # Graphviz expands \N and its like even in an HTML label.
-    escaped = [html.escape(line).replace("\\", "\\\\") for line in lines or [" "]]
+    escaped = [
+        html.escape(line).replace("\0", " ").replace("\\", "\\\\") for line in lines or [" "]
+    ]
     return "".join(f'<tr>{cell}<font color="{colour}">{line}</font></td></tr>' for line in escaped)

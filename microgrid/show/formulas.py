@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
+from typing import TypeAlias
 
 import numpy as np
 
@@ -15,8 +16,11 @@ from ..graph.vertex import Vertex
 from ..ops.custom import Custom
 from ..ops.indexing import whole
 from ..origins.notes import as_written, call_of
+from .algebra import arranged
+from .constants import Constants
 from .outline import Outline, Step, operands_of
-from .printer import Alias, Call, Formula, Indexed, Infix, Name, Negative, Transposed, Value, write
+from .printer import Alias, Call, Formula, Indexed, Infix, Name, Negative, Transposed, write
+from .standins import same
 
 # NumPy writes entries only with statements, and a formula is an expression.
 _SCATTER = "(lambda t, k, v: np.add.at(t, k, v) or t)"
@@ -24,11 +28,13 @@ _ASSIGN = "(lambda t, k, v: t.__setitem__(k, v) or t)"
 # Where an operation's public function may be, by the prefix that a formula gives it.
 _MODULES = {"np": "numpy", "np.linalg": "numpy.linalg", "mg": "microgrid"}
 _MODULES |= {"scipy.special": "scipy.special"}
-SAME_FUNCTION = 1e-6  # two ways to compute one function differ by rounding, even in float32
+Number: TypeAlias = Callable[[Hashable, Array], Formula]  # from a number's key and its value
 
 
-def formula(step: Step, outline: Outline, numbers: bool = False) -> str:
-    """The right-hand side of a step, as written. `numbers` puts values in place of scalars.
+def formula(
+    step: Step, outline: Outline, constants: Constants, number: Number | None = None
+) -> str:
+    """The right-hand side of a step, as written. `number` gives what to put for each scalar.
 
     A variable or a piece of data has none, and gives "".
     """
@@ -41,6 +47,9 @@ def formula(step: Step, outline: Outline, numbers: bool = False) -> str:
         written = as_written(vertex)
         op, settings, ndim = written.op, written.settings, len(shape_of(written.operands[0]))
         terms = [term(each) for each in operands_of(vertex)]
+        for position in range(len(terms)) if op.sign and not number else ():
+            named = constants.at.get((written, position))
+            terms[position] = terms[position] if named is None else arranged(named)
         if op.name == "setitem" and "key" in settings:
             key = list(whole(settings["key"], tuple(terms[2:])))
             return Infix(["with", "="], [terms[0], key, terms[1]])
@@ -54,8 +63,8 @@ def formula(step: Step, outline: Outline, numbers: bool = False) -> str:
             return concrete(value)
         if vertex not in outline.step_of:
             return operation(vertex) if as_written(vertex).inputs else vertex.value
-        filled = numbers and not shape_of(vertex.value)
-        return Value(vertex.value) if filled else Name(outline.names[vertex])
+        filled = number and not shape_of(vertex.value) and number(vertex, vertex.value)
+        return filled or Name(outline.names[vertex])
 
     if step.kind == "folded":
         return f"… {sum(each is step for each in outline.step_of.values()):,} steps …"
@@ -110,16 +119,12 @@ def public_call(
             continue
         for first, keywords in [([], settings)] if function is op.forward else ways:
             with contextlib.suppress(TypeError, ValueError, IndexError, AttributeError):
-                if function is op.forward or _equal(function(*first, *values, **keywords), result):
+                if function is op.forward or same(function(*first, *values, **keywords), result):
                     call = Call(f"{prefix}.{name}", [*first, *terms], keywords)
                     # `Derivation.values` holds np and mg, so the code imports SciPy for itself.
                     code = call.function.replace("scipy", "__import__('scipy.special')")
                     return Alias(call, call._replace(function=code))
     return None
-
-
-def _equal(x: Array, y: Array) -> bool:
-    return np.shape(x) == np.shape(y) and np.allclose(x, y, SAME_FUNCTION, 0, equal_nan=True)
 
 
 def _said(settings: Settings, ndim: int) -> Settings:

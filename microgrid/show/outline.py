@@ -10,8 +10,9 @@ import itertools
 import keyword
 import unicodedata
 from collections import Counter
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import TypeAlias
 
 import numpy as np
 
@@ -28,6 +29,7 @@ from ..origins.quiet import quietly
 LONGEST = 24  # an unnamed expression of this many operations becomes a step of its own
 MOST_ORIGINS = 8  # to find where a NaN began takes a backward pass, so only this many are sought
 INVENTED = {"variable": "v", "data": "c", "result": "t", "folded": "t", "output": "out"}
+Nodes: TypeAlias = Node | Sequence[Node]
 
 
 @dataclass(eq=False)
@@ -42,7 +44,7 @@ class Step:
     sources: list[Step] = field(default_factory=list, repr=False)
     users: list[Step] = field(default_factory=list, repr=False)
     inner: list[Vertex] = field(default_factory=list, repr=False)  # oldest first
-    grad: Array = None  # of the outline's last step. None on constants, and with no backward pass
+    grad: Array = None  # of the outline's result. None on constants, and with no backward pass
     origin: str | None = None  # how a NaN or inf began here
     outer_broadcast: str | None = None  # the shapes, where an operation grew both its operands
 
@@ -53,42 +55,39 @@ class Step:
 
 
 class Outline:
-    """The steps that lead to `node`, oldest first.
+    """The steps that lead to a node, or to each of a list of nodes, oldest first.
 
     `detail="named"` gives a step to each named node, and `"ops"` to each operation. Past `most`
     steps, one step stands for the middle. `step_of` holds each vertex that a formula mentions by
     name, so it holds none of a step's `inner` vertices, unless that step is the folded one.
 
-    The gradients are those of `node`, from the seed that its `backward` was last given, or else
-    from `seed`. With neither there are none. They are computed afresh, since a vertex's `.grad` is
-    from whichever backward pass reached it last.
+    The gradients are those of `result`, the last of the nodes that `backward` was called on. They
+    start from the seed that it was last given, or else from `seed`. With neither there are none.
+    They are computed afresh, since a vertex's `.grad` is from whichever pass reached it last.
     """
 
     def __init__(
-        self, node: Node, detail: str = "named", most: int | None = 120, seed: Operand = None
+        self, node: Nodes, detail: str = "named", most: int | None = 120, seed: Operand = None
     ) -> None:
-        if not isinstance(node, Node):
-            raise UnsupportedError(
-                f"Expected a node, not {type(node).__name__}. Build one from mg.variable, "
-                "or get a function's with mg.trace(f, *args)."
-            )
+        self._roots = roots_of(node)
         if detail not in ("named", "ops"):
             raise InputError(f'detail is "named" or "ops", not {detail!r}.')
-        self.notes: list[str] = []
+        self.folded = ""  # a sentence on what was folded, if anything
         self.names: dict[Vertex, str] = {}  # of the steps, and of folded vertices that they mention
         self._arrays: dict[int, Vertex] = {}
         self._copies: dict[object, Vertex] = {}
         self._inputs: dict[Vertex, list[Vertex]] = {}
         self._partial: set[Vertex] = set()
-        root = node._vertex
-        vertices = ancestors([root], self._read)[::-1]
+        root = [self._roots[-1], *(r for r in self._roots if seed_of(r) is not None)][-1]
+        vertices = ancestors(self._roots, self._read)[::-1]
+        self.written = set(vertices)
         heads = self._heads(vertices, detail)
         self.step_of: dict[Vertex, Step] = {}
         if most is not None and len(heads) > most:
             self._fold(heads, most)
         for vertex in heads:
             if vertex not in self.step_of:
-                self.step_of[vertex] = Step(vertex, self._kind(vertex, root))
+                self.step_of[vertex] = Step(vertex, self._kind(vertex))
         self.steps = list(dict.fromkeys(self.step_of[vertex] for vertex in heads))
         # The fold comes after all that it reads, and before all that reads it.
         self.steps.sort(key=lambda step: -step.vertex.age)
@@ -96,8 +95,10 @@ class Outline:
         self._name(heads)
         seed = seed if seed_of(root) is None else seed_of(root)
         self.gradients = quietly(all_gradients, root, seed) if seed is not None else {}
+        self.result = self.step_of[root]
+        under = set(ancestors([root], self._inputs.__getitem__) if self.gradients else ())
         for step in self.steps:
-            if self.gradients and step.vertex.active:  # it is 0 behind a stop_gradient
+            if step.vertex in under and step.vertex.active:  # it is 0 behind a stop_gradient
                 step.grad = np.array(self.gradients.get(step.vertex, np.zeros_like(step.value)))[()]
         self._mark_origins(seed, vertices, owners)
 
@@ -137,23 +138,23 @@ class Outline:
         for vertex, found in self._inputs.items():
             if found and uses[found[0]] == 1 and _is_partial(found[0], vertex):
                 self._partial.add(found[0])
-        for vertex in vertices[:-1]:
+        for vertex in vertices:
             size = 1 + sum(sizes.get(source, 0) for source in self._inputs[vertex])
             if not as_written(vertex).inputs:
                 stands = vertex.active or bool(shape_of(vertex.value))
             else:
                 stands = detail == "ops" or uses[vertex] > 1 or size >= LONGEST
-            if stands or self._given(vertex):
+            if stands or vertex in self._roots or self._given(vertex):
                 heads.append(vertex)
             else:
                 sizes[vertex] = size
-        return [*heads, vertices[-1]]
+        return heads
 
     def _given(self, vertex: Vertex) -> str | None:
         return None if vertex in self._partial else name_of(vertex)
 
-    def _kind(self, vertex: Vertex, root: Vertex) -> str:
-        if vertex is root:
+    def _kind(self, vertex: Vertex) -> str:
+        if vertex in self._roots:
             return "output"
         if as_written(vertex).inputs:
             return "result"
@@ -163,7 +164,7 @@ class Outline:
         """Keep the first and the last steps, each with the leaves it reads, as far as they fit."""
         standing = set(heads)
         results = [vertex for vertex in heads if self._inputs[vertex]]
-        kept = {heads[-1]}
+        kept = set(self._roots)
         for end, room in ((reversed(results), most // 2), (iter(results), most - 1)):
             for vertex in end:
                 sources = self._expand(vertex, standing)[1]
@@ -172,11 +173,13 @@ class Outline:
                     break
                 kept.update([vertex, *leaves])
         middle = [vertex for vertex in heads if vertex not in kept]
+        if not middle:
+            return
         last = next((each for each in reversed(middle) if self._inputs[each]), None)
         if last is None:  # only leaves are left out, so the fold goes before every result
             last = middle[0]
         self.step_of = dict.fromkeys(middle, Step(last, "folded"))
-        self.notes.append(f"{len(middle):,} of {len(heads):,} steps are folded into one.")
+        self.folded = f"{len(middle):,} of {len(heads):,} steps are folded into one."
 
     def _expand(
         self, head: Vertex, standing: Container[Vertex]
@@ -234,18 +237,19 @@ class Outline:
         wanted.sort(key=lambda entry: entry[:3])  # the shorter first, so `dx` gives way to `x`
         taken: set[str] = set()
         for *_, text, vertex in wanted:
-            self.names[vertex] = _claim(text, taken, vertex.active)
+            self.names[vertex] = claim(text, taken, vertex.active)
         for step in self.steps:
             step.name, step.invented = self.names[step.vertex], not given[step.vertex]
         taken = {"np", "mg", "__debug__", *keyword.kwlist}
         for step in sorted(self.steps, key=lambda step: _identifier(step.name) != step.name):
-            step.identifier = _claim(_identifier(step.name), taken, step.vertex.active)
+            step.identifier = claim(_identifier(step.name), taken, step.vertex.active)
 
     def _mark_origins(
         self, seed: Operand, vertices: list[Vertex], owners: dict[Vertex, Step]
     ) -> None:
         """Say where each NaN or inf on show began, in the words of the warning."""
-        root, spoilt = vertices[-1], {step for step in self.steps if not is_finite(step.value)}
+        root = self.result.vertex
+        spoilt = {step for step in self.steps if not is_finite(step.value)}
         # A value that the result does not select still shows its NaN, so it has a search too.
         first = [s.vertex for s in self.steps if s in spoilt and spoilt.isdisjoint(s.sources)]
         searches = {vertex: np.ones_like(vertex.value)[()] for vertex in first[:MOST_ORIGINS]}
@@ -260,6 +264,18 @@ class Outline:
             step = owners.get(blamed) or owners[next(later)]
             if not any(source.kind == "data" and source.origin for source in step.sources):
                 step.origin = step.origin or sentence.replace("The ", "the ", 1)
+
+
+def roots_of(node: Nodes) -> list[Vertex]:
+    """The vertex of a node, or those of a list of nodes."""
+    nodes = node if isinstance(node, list | tuple) and node else [node]
+    for each in nodes:
+        if not isinstance(each, Node):
+            raise UnsupportedError(
+                f"Expected a node, not {type(each).__name__}. Build one from mg.variable, "
+                "or get a function's with mg.trace(f, *args)."
+            )
+    return [each._vertex for each in nodes]  # type: ignore[union-attr]
 
 
 def seed_of(vertex: Vertex) -> Operand:
@@ -307,7 +323,7 @@ def outer_broadcast(vertex: Vertex) -> str | None:
     return f"{' with '.join(shapes)} gives {vertex.value.shape}" if len(shapes) > 1 else None
 
 
-def _claim(name: str, taken: set[str], has_gradient: bool) -> str:
+def claim(name: str, taken: set[str], has_gradient: bool) -> str:
     """The first of `name`, `name_1`, `name_2`... that is free, along with its `d` name."""
     for text in itertools.chain([name], (f"{name}_{number}" for number in itertools.count(1))):
         claimed = {text, f"d{text}"} if has_gradient else {text}

@@ -5,27 +5,49 @@
 
 from __future__ import annotations
 
+import contextlib
 import html
 import json
 import re
+from collections.abc import Hashable
 from importlib.resources import files
 from string import Template
 from typing import NamedTuple
 
 import numpy as np
 
+from ..graph.arrays import Array
+from ..graph.node import is_finite
+from ..origins.quiet import quietly
 from .derivation import Derivation, Line
-from .dot import BACKWARD, FORWARD
-from .formulas import formula
+from .dot import ALARM, ALARM_INK, BACKWARD, FORWARD
+from .formulas import Number, formula
 from .outline import Outline, Step
-from .printer import Value, joined, write
-from .summaries import summary
-from .symbolic import Symbolic, Term
+from .printer import Formula, Slot, Value, joined, write
+from .script import Script
+from .standins import Term
+from .summaries import printable, summary
+from .symbolic import Symbolic
 
 # The chain rule is shown with numbers if they give the gradient to the four digits on show. The
 # absolute part is for terms that cancel to 0.
 RELATIVE, ABSOLUTE = 1e-4, 1e-12
+FRAME_HEIGHT = 680  # pixels, in a notebook
 Rows = list[tuple[str, str]]  # a label and an equation each
+
+
+class Page(str):
+    """A whole HTML document. In a notebook it shows itself in a frame, apart from all else."""
+
+    def __repr__(self) -> str:
+        return f"<Page: {len(self):,} characters of HTML>"
+
+    def _repr_html_(self) -> str:
+        style = f"width: 100%; height: {FRAME_HEIGHT}px; border: 0"
+        return (
+            f'<iframe title="A graph, step by step" sandbox="allow-scripts" style="{style}" '
+            f'srcdoc="{html.escape(self)}"></iframe>'
+        )
 
 
 class Moment(NamedTuple):
@@ -36,82 +58,117 @@ class Moment(NamedTuple):
     box: str
     edges: list[str]
     rows: Rows
+    band: bool  # whether the box's warning band appears now
+    slot: int | None  # where the box's number is among the script's results
 
 
-def page(outline: Outline, svg: str, title: str) -> str:
-    """A whole HTML document that steps through `svg`, the picture of `outline`."""
+def page(outline: Outline, svg: str, numbers: bool = True) -> Page:
+    """The document that steps through `svg`, the picture of `outline`."""
+    script = None
+    # An array, or a user's operation that needs plain numbers, leaves the page's numbers fixed.
+    with contextlib.suppress(Exception):
+        script = quietly(Script, outline) if numbers else None
     walk = {
-        "moments": [moment._asdict() for moment in moments(outline)],
-        "colours": {"forward": FORWARD, "backward": BACKWARD},
+        "moments": [moment._asdict() for moment in moments(outline, numbers, script)],
+        "colours": {"forward": FORWARD, "backward": BACKWARD, "band": ALARM, "alarm": ALARM_INK},
+        "inputs": [
+            {"name": step.name, "value": repr(float(step.value)), "slot": script.slots.get(step)}
+            for step in (script.inputs if script else ())
+            if script
+        ],
     }
     template = Template((files(__package__) / "page.html").read_text(encoding="utf-8"))
-    return template.substitute(
-        title=html.escape(f"{title}, step by step"),
-        notes="".join(f"<p>{html.escape(note)}</p>" for note in outline.notes),
+    document = template.substitute(
+        title=html.escape(printable(f"{outline.result.name}, step by step")),
+        note=outline.folded,
         svg=re.sub(r"<title>[^<]*</title>", "", svg),  # Graphviz's tooltips are its own ids
         walk=json.dumps(walk).replace("<", "\\u003c"),  # so that no name can end the script
+        arithmetic=script.body if script else "return [];",
     )
+    return Page(document)
 
 
-def moments(outline: Outline) -> list[Moment]:
+def moments(outline: Outline, numbers: bool = True, script: Script | None = None) -> list[Moment]:
     """Every step forward, and then backward through those that have a gradient."""
-    steps = outline.steps
-    index = {step: i for i, step in enumerate(steps)}
+    slots = script.slots if script else {}
+
+    def number(key: Hashable, value: Array) -> Formula:
+        return Slot(slots[key]) if key in slots else Value(value)
+
+    index = {step: i for i, step in enumerate(outline.steps)}
+    reached = [step for step in reversed(outline.steps) if step.grad is not None]
+    # Formulas would skip the steps inside a fold, so a folded graph gives numbers alone.
+    derivation = Derivation(outline) if reached and not outline.folded else None
+    level = derivation.level if derivation else Symbolic(outline)
+    lines = {line.step: line for line in derivation.lines} if derivation else {}
+    scalars = [step for step in lines if step.sources and not step.grad.ndim]
+    slopes = {step: level.local_shares(step, np.float64(1)) for step in scalars}
     found = []
     for step, i in index.items():
         edges = [f"forward-{index[source]}-{i}" for source in step.sources]
-        heading = f"Forward, step {i + 1} of {len(steps)}"
-        found.append(Moment("forward", heading, f"step-{i}", edges, _forward(step, outline)))
-    reached = [step for step in reversed(steps) if step.grad is not None]
-    if not reached:
-        return found
-    # Formulas would skip the steps inside a fold, so a folded graph gives numbers alone.
-    lines = {} if outline.notes else {line.step: line for line in Derivation(outline).lines}
-    level = Symbolic(outline)
-    shares = {step: level.local_shares(step) for step in lines if step.sources}
+        heading = f"Forward, step {i + 1} of {len(index)}"
+        rows = _forward(step, outline, level, number if numbers else None)
+        early = not (step.origin and step.grad is not None and is_finite(step.value))
+        slot = slots.get(step.vertex)
+        found.append(Moment("forward", heading, f"step-{i}", edges, rows, early, slot))
     for count, step in enumerate(reached, start=1):
         i, users = index[step], [user for user in step.users if user.grad is not None]
         edges = [f"backward-{index[user]}-{i}" for user in users]
         heading = f"Backward, step {count} of {len(reached)}"
-        rows = _backward(step, users, lines.get(step), shares)
-        found.append(Moment("backward", heading, f"step-{i}", edges, rows))
+        rows = _backward(step, users, lines.get(step), slopes, number if numbers else None)
+        late = not found[i].band
+        found.append(Moment("backward", heading, f"step-{i}", edges, rows, late, slots.get(step)))
     return found
 
 
-def _forward(step: Step, outline: Outline) -> Rows:
-    value, written = summary(step.value), formula(step, outline)
+def _forward(step: Step, outline: Outline, level: Symbolic, number: Number | None) -> Rows:
+    written = formula(step, outline, level.constants)
+    label = "Formula" if written else "Data" if step.kind == "data" else "Variable"
+    rows = [(label, _equation(step.name, written))]
+    if not number:
+        return rows + [("Shape", str(np.shape(step.value)))] * bool(np.shape(step.value))
+    value = _text(number(step.vertex, step.value))
     if not written:
-        return [("Data" if step.kind == "data" else "Variable", _equation(step.name, value))]
-    filled = formula(step, outline, numbers=True)
-    if filled == written:
-        last = "Value", _equation(step.name, value)
-    else:
-        last = "With numbers", _equation(step.name, filled, value)
-    return [("Formula", _equation(step.name, written)), last]
+        return [(label, _equation(step.name, value))]
+    filled = formula(step, outline, level.constants, number)
+    if any(np.shape(source.value) for source in step.sources) or filled == written:
+        return [*rows, ("Value", _equation(step.name, value))]
+    return [*rows, ("With numbers", _equation(step.name, filled, value))]
 
 
 def _backward(
-    step: Step, users: list[Step], line: Line | None, shares: dict[Step, dict[Step, Term]]
+    step: Step,
+    users: list[Step],
+    line: Line | None,
+    slopes: dict[Step, dict[Step, Term]],
+    number: Number | None,
 ) -> Rows:
-    name, value = f"d{step.name}", summary(step.grad)
+    name, value = f"d{step.name}", _text(number(step, step.grad)) if number else ""
     if line is None or not users:
-        return [("Gradient", _equation(name, value))]
+        return [("Gradient", _equation(name, value or (line.sides("picture")[-1] if line else "")))]
     chain, *simplified = line.sides("picture")
-    sides, numbers = [chain], None
+    sides, last = [chain], ("Gradient", _equation(name, value))
     # Between scalars, a share is the user's gradient times one number, the local derivative.
-    if not step.grad.ndim and all(not user.grad.ndim and step in shares[user] for user in users):
-        sides.insert(0, " + ".join(f"d{user.name}·∂{user.name}/∂{step.name}" for user in users))
-        pairs = [(float(user.grad), float(shares[user][step].numbers)) for user in users]
-        # A stable form can give the gradient where this product is inf·0.
-        if np.isclose(sum(g * slope for g, slope in pairs), step.grad, RELATIVE, ABSOLUTE, True):
-            products = [joined("*", [Value(g), Value(slope)]) for g, slope in pairs]
-            numbers = write(joined("+", products), "picture")
+    if not step.grad.ndim and all(step in slopes.get(user, ()) for user in users):
+        terms = (f"d{user.name}·∂{user.name}/∂{step.name}" for user in users)
+        sides.insert(0, printable(" + ".join(terms)))
+        pairs = {user: (float(user.grad), float(slopes[user][step].numbers)) for user in users}
+        # A stable form can give the gradient where this product is inf·0. Where the numbers can
+        # change, the page looks out for that.
+        total = sum(g * slope for g, slope in pairs.values())
+        holds = np.isclose(total, step.grad, RELATIVE, ABSOLUTE, True)
+        if number and (holds or value != summary(step.grad)):
+            factors = [[number(u, g), number((u, step), s)] for u, (g, s) in pairs.items()]
+            filled = _text(joined("+", [joined("*", each) for each in factors]))
+            last = "With numbers", _equation(name, filled, value)
     rows = [("Chain rule", _equation(name, *sides))]
-    if numbers:
-        rows.append(("With numbers", _equation(name, numbers, value)))
     rows += [("Simplified", _equation(name, each)) for each in simplified]
-    return rows if numbers else [*rows, ("Gradient", _equation(name, value))]
+    return [*rows, last] if number else rows
 
 
-def _equation(*sides: str) -> str:
-    return " = ".join(dict.fromkeys(sides))
+def _text(tree: Formula) -> str:
+    return write(tree, "picture")
+
+
+def _equation(name: str, *sides: str) -> str:
+    return " = ".join(dict.fromkeys(filter(None, [printable(name), *sides])))

@@ -6,7 +6,7 @@ arrays, slices, and lists and tuples of formulas. It can be written in four styl
     code      Python that runs                        np.sum(dz*x**2)
     text      the same, with long arrays left out     np.sum(dz*x**2)
     picture   what a box or the page shows            sum(dz·x²)
-    latex     for a notebook                          \\text{sum}\\left(dz \\cdot {x}^{2}\\right)
+    latex     for a notebook                          \\sum dz \\cdot {x}^{2}
 """
 
 from __future__ import annotations
@@ -18,29 +18,28 @@ from typing import Literal, NamedTuple, TypeAlias
 import numpy as np
 
 from ..graph.arrays import NO_SETTINGS, Array, Settings, is_array, is_number
-from .summaries import MOST_LISTED, constant, summary
+from .latex import SIGNS, latex_call, latex_name, latex_number, latex_sum, latex_text
+from .summaries import MOST_LISTED, constant, printable, summary
 
 Style: TypeAlias = Literal["code", "text", "picture", "latex"]
 Formula: TypeAlias = object  # one of the records below, or a plain value
+Spelling: TypeAlias = tuple[str, int]  # a formula's text, and how tightly that binds
 
 # How tightly a piece of text binds, loosest first. Python gives @ and * one precedence. Here they
 # differ, so that a formula with both has brackets that show the order.
 LOOSEST, SUM, MATMUL, PRODUCT, NEGATIVE, POWER, ATOM = range(7)
+ENTRYWISE = "⊙"  # the sign for * between arrays. Only LaTeX tells the two apart
 # For each sign: how tightly it binds, and how tightly its operands must to go without brackets.
 # Any other sign, such as < or &, binds loosest and brackets all but a power.
 _PRECEDENCE = {
     **dict.fromkeys("+-", (SUM, MATMUL)),
-    **dict.fromkeys("*/", (PRODUCT, NEGATIVE)),
+    **dict.fromkeys("*/" + ENTRYWISE, (PRODUCT, NEGATIVE)),
     "@": (MATMUL, NEGATIVE),
     "**": (POWER, ATOM),
 }
-_PICTURE_SIGNS = {"*": "·"}
+_SIGNS = {"latex": SIGNS, "picture": {"*": "·", ENTRYWISE: "·"}}
 _PICTURE_FUNCTIONS = {"sigmoid": "σ", "absolute": "abs"}
 _SUPERSCRIPTS = str.maketrans("0123456789", "⁰¹²³⁴⁵⁶⁷⁸⁹")
-_LATEX_SIGNS = {"*": r"\cdot", "@": r"\,", "&": r"\land", "|": r"\lor", "^": r"\oplus", "==": "="}
-_LATEX_SIGNS |= {"<": r"\lt", "<=": r"\le", ">": r"\gt", ">=": r"\ge", "!=": r"\ne"}
-_LATEX_ESCAPES = {"\\": r"\backslash ", "^": r"\hat{\ }", "~": r"\sim ", "<": r"\lt ", ">": r"\gt "}
-_LATEX_ESCAPES |= {each: "\\" + each for each in "{}$&#_%"}
 LONGEST_LITERAL = 60  # characters. A longer array is shown by its shape, and is whole in code
 
 
@@ -50,10 +49,23 @@ class Name(NamedTuple):
     text: str
 
 
+class Gradient(NamedTuple):
+    """The derivative of `result` by `name`: `dW`, or in LaTeX ∂J/∂W."""
+
+    result: str
+    name: str
+
+
 class Value(NamedTuple):
     """Numbers put in place of a name. A negative one has brackets in a product, as in (-1)·3."""
 
     numbers: Array
+
+
+class Slot(NamedTuple):
+    """A number that the page fills in. It is written between two NULs, which no name can give."""
+
+    place: int
 
 
 class Negative(NamedTuple):
@@ -112,11 +124,16 @@ def _bracket(text: str, style: Style) -> str:
     return rf"\left({text}\right)" if style == "latex" else f"({text})"
 
 
-def _spell(formula: Formula, style: Style) -> tuple[str, int]:
-    """A formula's text, and how tightly that binds."""
+def _spell(formula: Formula, style: Style) -> Spelling:
     match formula:
         case Name(name):
-            return latex_name(name) if style == "latex" else name, ATOM
+            return latex_name(name) if style == "latex" else printable(name), ATOM
+        case Gradient(result, name) if style == "latex":
+            return rf"\frac{{\partial {latex_name(result)}}}{{\partial {latex_name(name)}}}", POWER
+        case Gradient(_, name):
+            return printable(f"d{name}"), ATOM
+        case Slot(place):
+            return f"\0{place}\0", ATOM
         case Value(numbers):
             text = summary(numbers)
             return text, SUM if text.startswith("-") else ATOM
@@ -135,13 +152,7 @@ def _spell(formula: Formula, style: Style) -> tuple[str, int]:
         case Indexed(operand, key):
             return f"{write(operand, style, ATOM)}[{', '.join(_each(key, style)) or '()'}]", ATOM
         case Call(function, arguments, keywords):
-            parts = _each(arguments, style)
-            parts += [_plain(f"{k}=", style) + write(v, style) for k, v in keywords.items()]
-            if style in ("picture", "latex"):
-                function = re.sub(r"^(np|mg|scipy)\.(\w+\.)?", "", function)
-            if style == "picture":
-                function = _PICTURE_FUNCTIONS.get(function, function)
-            return _plain(function, style) + _bracket(", ".join(parts), style), ATOM
+            return _call(function, arguments, keywords, style)
         case list():
             return f"[{', '.join(_each(formula, style))}]", ATOM
         case tuple():
@@ -151,7 +162,26 @@ def _spell(formula: Formula, style: Style) -> tuple[str, int]:
             return ":".join(ends[: 2 if step is None else 3]), ATOM
     text = _literal(formula, style)
     binding = NEGATIVE if text.startswith("-") else ATOM
-    return text if type(formula) is int else _plain(text, style), binding
+    if style == "latex" and is_number(formula) and text[-1].isdigit():
+        return latex_number(text), PRODUCT if "e" in text else binding
+    return _plain(text, style), binding
+
+
+def _call(name: str, arguments: Sequence[Formula], keywords: Settings, style: Style) -> Spelling:
+    if style in ("picture", "latex"):
+        name = re.sub(r"^(np|mg|scipy)\.(\w+\.)?", "", name)
+        keywords = {key: each for key, each in keywords.items() if key != "keepdims"}
+        # These only give code its shape or its dtype, and a reader sees the shape beside it.
+        if name in ("full", "broadcast_to", "float64", "asarray"):
+            return _spell(arguments[name == "full"], style)
+    if style == "latex" and name == "sum" and set(keywords) <= {"axis"}:
+        return f"{latex_sum(keywords.get('axis'))} {write(arguments[0], style, MATMUL)}", MATMUL
+    parts = _each(arguments, style)
+    parts += [_plain(f"{key}=", style) + write(each, style) for key, each in keywords.items()]
+    if style == "latex":
+        return latex_call(name, ", ".join(parts)), ATOM
+    name = _PICTURE_FUNCTIONS.get(name, name) if style == "picture" else name
+    return f"{name}({', '.join(parts)})", ATOM
 
 
 def _each(formulas: Sequence[Formula], style: Style) -> list[str]:
@@ -160,7 +190,7 @@ def _each(formulas: Sequence[Formula], style: Style) -> list[str]:
     return [write(each, style) for each in formulas]
 
 
-def _infix(signs: Sequence[str], operands: Sequence[Formula], style: Style) -> tuple[str, int]:
+def _infix(signs: Sequence[str], operands: Sequence[Formula], style: Style) -> Spelling:
     own, least = _PRECEDENCE.get(signs[0], (LOOSEST, POWER))
     first, last = operands[0], operands[-1]
     if style == "latex" and signs[0] == "/":
@@ -173,7 +203,7 @@ def _infix(signs: Sequence[str], operands: Sequence[Formula], style: Style) -> t
     # Sums and products run from left to right, so (a - b) - c needs no brackets.
     if binding < least and not (binding == own and own in (SUM, MATMUL, PRODUCT)):
         text = _bracket(text, style)
-    shown = {"latex": _LATEX_SIGNS, "picture": _PICTURE_SIGNS}.get(style, {})
+    shown = _SIGNS.get(style, {ENTRYWISE: "*"})
     space = "" if own >= PRODUCT and style != "latex" else " "
     for sign, operand in zip(signs, operands[1:], strict=True):
         right = write(operand, style, least)
@@ -206,17 +236,3 @@ def _literal(value: Array, style: Style) -> str:
 
 def _plain(text: str, style: Style) -> str:
     return latex_text(text) if style == "latex" else text
-
-
-def latex_text(text: str) -> str:
-    """Any text as LaTeX that shows it. Signs stand outside `\\text`, where renderers agree."""
-    parts = re.findall(r"[\\^~<>{}$&#_%]|[^\\^~<>{}$&#_%]+", " ".join(text.splitlines()))
-    return "".join(_LATEX_ESCAPES.get(part) or rf"\text{{{part}}}" for part in parts)
-
-
-def latex_name(name: str) -> str:
-    """`w1` and `dW2` with subscripts, and any other name as text."""
-    found = re.fullmatch(r"(d?[A-Za-z])([0-9]*)", name)
-    if found is None:
-        return latex_text(name)
-    return f"{found[1]}_{{{found[2]}}}" if found[2] else name

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from ..graph.arrays import Operand
+from ..graph.arrays import Array, Operand
 
 DIGITS = 4  # significant digits of a value
 CONSTANT_DIGITS = 8  # a constant that is exact in this many digits is shown whole
@@ -15,20 +15,23 @@ MOST_LISTED = 6  # a larger array shows only its range, and a longer list only i
 def summary(value: Operand) -> str:
     """A scalar to four digits, a tiny array in full, or else the shape and the range."""
     array = np.asarray(value)
-    if array.size == 0:
-        return f"{array.shape} empty"
-    if array.size <= MOST_LISTED and array.ndim <= 2:
+    if 0 < array.size <= MOST_LISTED and array.ndim <= 2:
         return f"[{', '.join(map(summary, array))}]" if array.ndim else _number(array.item())
+    return f"{array.shape} {extent(array)}"
+
+
+def extent(array: Array) -> str:
+    """The range of an array's entries, and how many are NaN or inf."""
     finite = array[np.isfinite(array)]
     parts = []
     if finite.size:
-        low, high = (_number(end.item(), DIGITS - 1) for end in (finite.min(), finite.max()))
+        low, high = (_number(end.item() + 0, DIGITS - 1) for end in (finite.min(), finite.max()))
         same = finite.size == array.size and finite.min() == finite.max()
-        parts.append(f"all {low}" if same else f"{low} to {high}")
+        parts.append(f"all {low}" if same else f"in [{low}, {high}]")
     for word, found in (("NaN", np.isnan(array)), ("inf", np.isinf(array))):
         if found.any():
             parts.append(f"{np.count_nonzero(found):,} {word}")
-    return f"{array.shape} {', '.join(parts)}"
+    return ", ".join(parts) or "empty"
 
 
 def constant(value: float) -> str:
@@ -36,6 +39,11 @@ def constant(value: float) -> str:
     texts = [_number(value, digits) for digits in range(DIGITS, FLOAT_DIGITS + 1)]
     exact = [text for text in texts[: CONSTANT_DIGITS - DIGITS + 1] if float(text) == value]
     return (exact or [text for text in texts if "." in text] or texts)[0]
+
+
+def printable(text: str) -> str:
+    """Any text, with an escape such as `\\n` for each character that cannot be printed."""
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
 
 
 def _number(value: float, digits: int = DIGITS) -> str:

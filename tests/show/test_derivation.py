@@ -62,17 +62,17 @@ def textbook(w, b, X, Y):
     return J
 
 
-@pytest.mark.parametrize("cost", [mg.logistic.cost, textbook])
-def test_the_vectorised_cost(cost):
+@pytest.mark.parametrize(("cost", "m"), [(mg.logistic.cost, "4"), (textbook, "m")])
+def test_the_vectorised_cost(cost, m):
     derivation = checked(mg.trace(cost, W, 0.1, X, Y, argnums=(0, 1)))
     found = [derivation[name] for name in ("dZ", "dw", "db")]
-    assert found == ["(A - Y)/4", "X @ dZ.T", "np.sum(dZ)"]
-    assert derivation["dA"] == "(-Y/A + (1 - Y)/(1 - A))/4"
+    assert found == [f"(A - Y)/{m}", "X @ dZ.T", "np.sum(dZ)"]
+    assert derivation["dA"] == f"(-Y/A + (1 - Y)/(1 - A))/{m}"
 
 
 def test_labels_may_be_integers_or_booleans():
-    assert checked(mg.trace(textbook, W, 0.1, X, Y.astype(int)))["dZ"] == "(A - Y)/4"
-    assert checked(mg.trace(textbook, W, 0.1, X, Y > 0))["dZ"] == "(A - np.float64(Y))/4"
+    assert checked(mg.trace(textbook, W, 0.1, X, Y.astype(int)))["dZ"] == "(A - Y)/m"
+    assert checked(mg.trace(textbook, W, 0.1, X, Y > 0))["dZ"] == "(A - np.float64(Y))/m"
 
 
 def test_two_layers():

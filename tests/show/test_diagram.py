@@ -216,7 +216,7 @@ def test_the_docs_pictures_are_made_quietly_with_no_system_graphviz(tmp_path):
 def test_a_constant_is_not_rounded_to_look_like_another():
     x = mg.variable(2)
     y = x * 1.0001 + x * (1 + 1e-12) + x / 3.0
-    assert "x·1.0001 + x·1.000000000001 + x/3" in mg.draw(y).source
+    assert "x·1.0001 + x·1.000000000001 + x/3" in " ".join(boxes(mg.draw(y))["y"])
 
 
 def test_a_picture_shows_the_gradients_of_the_node_drawn():

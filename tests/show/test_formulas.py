@@ -6,8 +6,10 @@ import numpy as np
 import pytest
 
 import microgrid as mg
+from microgrid.show.constants import Constants
 from microgrid.show.formulas import formula
 from microgrid.show.outline import Outline
+from microgrid.show.printer import Value
 from microgrid.show.summaries import summary
 
 VALUES = {"a": 0.5, "b": -1.0, "c": 3.0, "X": np.ones((2, 2)), "v": np.ones(2)}
@@ -22,7 +24,9 @@ def run(source):
 
 def written(source, numbers=False):
     outline = Outline(run(source))
-    return formula(outline.steps[-1], outline, numbers)
+    return formula(
+        outline.steps[-1], outline, Constants(outline), (lambda _, x: Value(x)) if numbers else None
+    )
 
 
 @pytest.mark.parametrize(
@@ -31,7 +35,7 @@ def written(source, numbers=False):
         *("a·b + b·c + a", "a - (b - c)", "a/(b·c)", "(-a)²", "-a²", "a**(-2)", "-(-a)"),
         *("-(b·log(a) + (1 - b)·log(1 - a))", "1/(1 + exp(-X))", "σ(a)"),
         *("X.T @ v + b", "(X @ X).T", "-mean(X·X)", "sum(X, axis=0)", "sum(X)", "dot(X, v)"),
-        *("v[1:]", "X[::2, 0]", "X[..., None]", "stack([a, b])", "mean(X, axis=1, keepdims=True)"),
+        *("v[1:]", "X[::2, 0]", "X[..., None]", "stack([a, b])", "mean(X, axis=1)"),
         *("maximum(X, 0)", "zeros_like(X)"),
     ],
 )
@@ -74,9 +78,9 @@ def test_brackets_keep_the_meaning(numbers):
         (1.5e-9, "1.5e-9"),
         (np.float32("nan"), "NaN"),
         (np.array([[1.0, 2.5]]), "[[1, 2.5]]"),
-        (np.arange(12.0).reshape(3, 4), "(3, 4) 0 to 11"),
+        (np.arange(12.0).reshape(3, 4), "(3, 4) in [0, 11]"),
         (np.zeros(9), "(9,) all 0"),
-        (np.array([np.nan] * 5 + [np.inf, 1, 2]), "(8,) 1 to 2, 5 NaN, 1 inf"),
+        (np.array([np.nan] * 5 + [np.inf, 1, 2]), "(8,) in [1, 2], 5 NaN, 1 inf"),
         (np.zeros((0, 2)), "(0, 2) empty"),
     ],
 )

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import microgrid as mg
+from microgrid.show.constants import Constants
 from microgrid.show.formulas import formula
 from microgrid.show.outline import Outline
 
@@ -21,12 +22,12 @@ def origins(node):
 
 
 def assert_well_formed(outline):
-    seen = set()
+    seen, constants = set(), Constants(outline)
     for step in outline.steps:
         assert seen.issuperset(step.sources)
         assert all(step in source.users for source in step.sources)
         assert bool(step.users) == (step.kind != "output")
-        assert len(formula(step, outline)) < 500
+        assert len(formula(step, outline, constants)) < 500
         seen.add(step)
     assert len(set(names(outline.steps))) == len(outline.steps)
 
@@ -162,13 +163,13 @@ def test_a_large_graph_is_folded(build, detail, most):
     outline = Outline(build(mg.variable(1)), detail, most)
     assert len(outline.steps) <= most
     assert [step.kind for step in outline.steps].count("folded") == 1
-    assert "folded" in outline.notes[0]
+    assert "folded" in outline.folded
     assert_well_formed(outline)
 
 
 def test_folding_can_be_turned_off():
     outline = Outline(chain(mg.variable(1)), most=None)
-    assert (len(outline.steps), outline.notes) == (3001, [])
+    assert (len(outline.steps), outline.folded) == (3001, "")
     assert_well_formed(Outline(unnamed(mg.variable(1)), most=None))
 
 

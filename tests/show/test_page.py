@@ -67,7 +67,7 @@ def test_arrays_give_formulas_and_summaries():
     Z = w @ X
     J = np.sum(Z * Z)
     rows = said(J)
-    assert rows["Z"] == {"Formula": "Z = w @ X", "Value": "Z = (1, 10) 10 to 28"}
+    assert rows["Z"] == {"Formula": "Z = w @ X", "Value": "Z = (1, 10) in [10, 28]"}
     assert rows["dw"]["Chain rule"] == "dw = dZ @ X.T"
 
 
@@ -75,9 +75,12 @@ def test_arrays_give_formulas_and_summaries():
 def test_a_name_stays_text(name):
     J = mg.variable(3, name=name) * mg.variable(2)
     J.backward()
-    document = page(Outline(J), "<svg></svg>", name)
+    document = page(Outline(J.named(name + "!")), "<svg></svg>")
     assert (document.count("</script>"), document.count("<svg")) == (2, 1)
     assert "<!--" not in document and "<b>" not in document
     walk = json.loads(re.search(r'id="walk">(.*?)</script>', document)[1])
-    assert walk["moments"][0]["rows"] == [["Variable", f"{name} = 3"]]
+    assert (
+        walk["moments"][0]["rows"][0][1].startswith(f"{name} = ")
+        and walk["inputs"][0]["name"] == name
+    )
     assert walk["moments"][3 + 1]["rows"][0][1].endswith(f"= {name}")

@@ -16,7 +16,7 @@ a, b, W = Name("a"), Name("b"), Name("W1")
         (Infix("*", [a, Infix(["**"], [b, 2])]), "a*b**2", "a·b²", r"a \cdot {b}^{2}"),
         (Infix("/", [Infix("-", [a, b]), 4]), "(a - b)/4", "(a - b)/4", r"\frac{a - b}{4}"),
         (Infix("@", [Transposed(W), a]), "W1.T @ a", "W1.T @ a", r"{W_{1}}^\top \, a"),
-        (Call("mg.sigmoid", [a]), "mg.sigmoid(a)", "σ(a)", r"\text{sigmoid}\left(a\right)"),
+        (Call("mg.sigmoid", [a]), "mg.sigmoid(a)", "σ(a)", r"\sigma\left(a\right)"),
         (Indexed(a, [slice(1, None), 0]), "a[1:, 0]", "a[1:, 0]", "a[1:, 0]"),
         (Alias(Name("p*q"), Name("p_q")), "p_q", "p*q", r"\text{p*q}"),
     ],

@@ -1,0 +1,116 @@
+"""A scalar graph's arithmetic as JavaScript, so that the page can follow a changed input.
+
+The graph's own steps and derivative rules run on stand-ins, stable forms and all, and SymPy prints
+each operation as one statement. The program's variables are numbered, so it holds no user's text.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Hashable
+
+import sympy
+
+from ..graph.arrays import Array, Operand, Rule, Settings, shape_of
+from ..graph.errors import UnsupportedError
+from ..graph.operation import Operation
+from ..graph.vertex import Vertex
+from ..ops.custom import Custom
+from ..ops.selecting import choose
+from ..origins.notes import is_bypassed, written_inputs
+from .outline import Outline, Step, seed_of
+from .standins import ARITHMETIC, StandIns, Term, as_numbers
+
+# JavaScript's Math has these under NumPy's names, but for writing arcsin as asin.
+_MATH = ["exp", "expm1", "log", "log1p", "log2", "log10", "sqrt", "cbrt", "hypot", "arctan2"]
+_MATH += ["sign", "floor", "ceil", "trunc"]
+_MATH += [arc + f + h for arc in ("", "arc") for f in ("sin", "cos", "tan") for h in ("", "h")]
+_NAMES = {name: f"Math.{name.replace('arc', 'a')}" for name in _MATH}
+_NAMES |= {"absolute": "Math.abs", "fabs": "Math.abs", "maximum": "Math.max", "minimum": "Math.min"}
+_NAMES |= {"power": "Math.pow", "isnan": "Number.isNaN", "isfinite": "Number.isFinite"}
+_F = {name: sympy.Function(name) for name in _NAMES}
+_OPERATIONS: dict[str, Rule] = {
+    **_F,
+    **{op.name: function for op, function in ARITHMETIC.items()},
+    **dict.fromkeys(("cast", "sum"), lambda x: x),
+    "bitwise_or": _F["maximum"],  # true and false count as 1 and 0
+    "bitwise_and": _F["minimum"],
+    "where": lambda test, x, y: sympy.Piecewise((x, sympy.Ne(test, 0)), (y, True)),
+    "logaddexp": lambda x, y: _F["maximum"](x, y) + _F["log1p"](sympy.exp(-abs(x - y))),
+}
+
+
+class Script(StandIns):
+    """A function from the `inputs` to all that is on show. It raises where there can be none.
+
+    `slots` says where each number is in the function's result: a value by its vertex, a gradient
+    by its step, and a local derivative by the two steps that it joins.
+    """
+
+    def __init__(self, outline: Outline) -> None:
+        steps = {step.vertex: step for step in outline.steps}
+        super().__init__(outline, {vertex for vertex in steps if not is_bypassed(vertex)})
+        if outline.folded or any(shape_of(vertex.value) for vertex in outline.written):
+            raise UnsupportedError("Only a whole graph of scalars has a script.")
+        self.inputs = [step for step in outline.steps if not written_inputs(step.vertex)]
+        self.statements: list[str] = []
+        for at, step in enumerate(self.inputs):
+            self.values[step.vertex] = self._assign(f"inputs[{at}]", as_numbers(step.value))
+        for step in outline.steps:
+            self.evaluate_all(step)
+        shown: dict[Hashable, Term] = {vertex: self.values[vertex] for vertex in steps}
+        # As in the backward pass, a step that a stable form goes around gets its gradient from
+        # the steps as written, and passes nothing on to the others.
+        stable, written = (defaultdict[Vertex, Array](float) for _ in range(2))
+        stable[outline.result.vertex] = seed_of(outline.result.vertex)
+        stable_ends = self.ends
+        for step in (step for step in reversed(outline.steps) if step.grad is not None):
+            is_stable = step.vertex in stable_ends or step is outline.result
+            g = shown[step] = self.term((stable if is_stable else written)[step.vertex])
+            self.ends = stable_ends
+            for source, share in self._shares(step, g).items() if is_stable else ():
+                stable[source] = stable[source] + self.node(share)
+            self.ends = set(steps)
+            for source, share in self._shares(step, g).items():
+                written[source] = written[source] + self.node(share)
+            slopes = self._shares(step, self.literal(1.0))
+            shown |= {(step, steps[source]): slope for source, slope in slopes.items()}
+        self.slots = {key: at for at, key in enumerate(shown)}
+        results = ", ".join(str(term.expression) for term in shown.values())
+        self.body = "\n".join([*self.statements, f"return [{results}];"])
+
+    def _shares(self, step: Step, g: Term) -> dict[Vertex, Term]:
+        return self.pull_back(step, g) if written_inputs(step.vertex) else {}
+
+    def _assign(self, code: str, numbers: Array) -> Term:
+        name = f"t{len(self.statements)}"
+        self.statements.append(f"const {name} = {code};")
+        return Term(sympy.Symbol(name), numbers)
+
+    def literal(self, value: Operand) -> Term:
+        if shape_of(value):
+            raise UnsupportedError("A script has no arrays.")
+        code = repr(float(value)).replace("inf", "Infinity").replace("nan", "NaN")
+        return self._assign(code, as_numbers(value))
+
+    def result(self, op: Operation, terms: list[Term], settings: Settings, numbers: Array) -> Term:
+        operands = [term.expression for term in terms]
+        if not terms:  # a constant with no name
+            return self.literal(numbers)
+        if op.sign in ("<", "<=", ">", ">=", "==", "!="):
+            found = sympy.Rel(*operands, op.sign, evaluate=False)
+        elif op.name in _OPERATIONS and not isinstance(op, Custom):
+            found = _OPERATIONS[op.name](*operands)
+        elif (found := self.follow(op, terms, settings, numbers)) is None:
+            raise UnsupportedError(f"JavaScript has no {op.name}.")
+        return self._assign(sympy.jscode(found, user_functions=_NAMES), numbers)
+
+    def share(self, twin: Vertex, position: int, g: Array) -> Array:
+        # What was not selected contributes 0, even where its slope is NaN or inf.
+        return choose(g == 0, 0.0, twin.op.derive(twin, position, g))
+
+    def accepts(self, inside: Vertex) -> bool:
+        return not shape_of(inside.value)
+
+    def reveal(self, vertex: Vertex) -> Array:
+        raise UnsupportedError("A rule that branches on a value would not follow a new one.")

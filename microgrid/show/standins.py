@@ -1,0 +1,190 @@
+"""Running a graph's steps, and the operations' own derivative rules, on stand-ins.
+
+A stand-in holds an expression and the numbers it comes to. What the expression is, a formula to
+read or a variable of a program, is for a subclass to say.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import operator
+from collections.abc import Sequence
+from dataclasses import dataclass
+from types import FrameType
+
+import numpy as np
+
+from ..arraylike.operands import floating
+from ..graph.arrays import NO_SETTINGS, Array, DType, Operand, Rule, Settings, Shape, is_number
+from ..graph.backward import backward
+from ..graph.level import Level
+from ..graph.node import Handle, concrete, node_at
+from ..graph.operation import CONSTANT, Operation
+from ..graph.vertex import Vertex, ancestors
+from ..ops.arithmetic import add, div, mul, neg, positive, sub
+from ..ops.constant import stop_gradient
+from ..ops.shape import broadcast
+from ..ops.shape import copy as copied
+from ..origins.notes import as_written, written_inputs
+from ..origins.quiet import quietly
+from .algebra import Expression
+from .outline import Outline, Step
+
+SAME_FUNCTION = 1e-6  # some ten roundings of a float32
+# The operations that SymPy does for itself.
+ARITHMETIC: dict[Operation, Rule] = {
+    add: operator.add,
+    sub: operator.sub,
+    mul: operator.mul,
+    div: operator.truediv,
+    neg: operator.neg,
+    **dict.fromkeys((positive, copied, broadcast, stop_gradient), operator.pos),
+}
+
+
+@dataclass(frozen=True)
+class Term:
+    """An expression, and its numbers. Its shape may be a smaller one that broadcasts to theirs."""
+
+    expression: Expression
+    numbers: Array
+    size: int = 1  # roughly, the expression's length in characters
+
+    @property
+    def shape(self) -> Shape:
+        """The shape of the numbers."""
+        return np.shape(self.numbers)
+
+    @property
+    def dtype(self) -> DType:
+        """The dtype of the numbers."""
+        return np.asarray(self.numbers).dtype
+
+
+class StandIns(Level):
+    """The stand-ins of one outline. A step's gradient is followed back as far as `ends`."""
+
+    def __init__(self, outline: Outline, ends: set[Vertex]) -> None:
+        super().__init__(depth=-1)
+        self.ends, self.written = ends, outline.written
+        self.values: dict[Vertex, Term] = {}
+        self.following: set[Operation] = set()  # those whose `forward` is running on stand-ins
+
+    def literal(self, value: Operand) -> Term:
+        """Numbers with no name."""
+        raise NotImplementedError
+
+    def result(self, op: Operation, terms: list[Term], settings: Settings, numbers: Array) -> Term:
+        """The term for what an operation gives."""
+        raise NotImplementedError
+
+    def share(self, twin: Vertex, position: int, g: Array) -> Array:
+        """What `g`, the gradient of a vertex that holds stand-ins, gives one of its inputs."""
+        raise NotImplementedError
+
+    def accepts(self, inside: Vertex) -> bool:
+        """Whether a stable form may be followed, as far as this vertex inside it goes."""
+        raise NotImplementedError
+
+    def stretch(self, step: Step) -> dict[Vertex, Vertex]:
+        """A step's vertices, newest first, with the form that each is read in."""
+        forms: dict[Vertex, Vertex] = {}
+
+        def inputs(vertex: Vertex) -> set[Vertex | None]:
+            forms[vertex] = self._reading(vertex)
+            return set(forms[vertex].inputs) - self.ends
+
+        return {vertex: forms[vertex] for vertex in ancestors([step.vertex], inputs)}
+
+    def _reading(self, vertex: Vertex) -> Vertex:
+        """A stable form, if it is accepted and goes around no end. Else the step as written."""
+        if as_written(vertex) is vertex:
+            return vertex
+        inside = ancestors([vertex], lambda each: set(each.inputs) - self.written)
+        read = {source for each in inside for source in each.inputs} & self.written
+        stops = read | self.ends
+        around = ancestors([vertex], lambda each: set(written_inputs(each)) - stops)
+        reached = {source for each in around for source in written_inputs(each)} & stops
+        return vertex if reached == read and all(map(self.accepts, inside)) else as_written(vertex)
+
+    def evaluate(self, vertex: Vertex, form: Vertex) -> Term:
+        """The term for a vertex, from those of its inputs."""
+        terms = [self.term(each) for each in self.operands(form)]
+        return quietly(self.result, form.op, terms, form.settings, as_numbers(vertex.value))
+
+    def evaluate_all(self, step: Step) -> dict[Vertex, Vertex]:
+        """A step's stretch, once each of its vertices has a term."""
+        forms = self.stretch(step)
+        for vertex, form in reversed(forms.items()):
+            if vertex not in self.values:
+                self.values[vertex] = self.evaluate(vertex, form)
+        return forms
+
+    def pull_back(self, step: Step, gradient: Term) -> dict[Vertex, Term]:
+        """What `gradient`, that of `step`, gives to each end that it was computed from."""
+        # The backward walk runs over twins of the step's vertices, which hold stand-ins.
+        twins: dict[Vertex | None, Vertex] = {}
+        for vertex, form in reversed(self.evaluate_all(step).items()):
+            twin = twins[vertex] = copy.copy(form)
+            twin.inputs = tuple(twins.get(source, source) for source in form.inputs)
+            twin.operands, twin.value = self.operands(form), self.node(self.values[vertex])
+            twin.level, twin.active = self, vertex.active
+        start = {twins[step.vertex]: self.node(gradient)}
+        shares = quietly(backward, reversed(twins.values()), start, self._share_if_any)
+        return {vertex: self.term(share) for vertex, share in shares.items()}
+
+    def _share_if_any(self, twin: Vertex, position: int, g: Array) -> Array:
+        return self.share(twin, position, g) if twin.op.has_derivative(position) else None
+
+    def operands(self, form: Vertex) -> tuple[Operand, ...]:
+        """A stand-in for each operand but a plain number, which a rule may branch on."""
+        return tuple(
+            self.node(self.values[source]) if source else x if is_number(x) else self.constant(x)
+            for source, x in zip(form.inputs, form.operands, strict=True)
+        )
+
+    def follow(
+        self, op: Operation, terms: list[Term], settings: Settings, numbers: Array
+    ) -> Expression:
+        """What an operation's `forward` does to stand-ins, or None if it does not work on them."""
+        followed = None
+        if op not in self.following:
+            self.following.add(op)
+            with contextlib.suppress(Exception):  # a user's function may do anything
+                term = self.term(op.forward(*map(self.node, terms), **settings))
+                followed = term.expression if same(term.numbers, numbers) else None
+            self.following.remove(op)
+        return followed
+
+    def node(self, term: Term) -> Array:
+        """A stand-in, as a node that the rules can compute with."""
+        return node_at(Vertex(CONSTANT, (), (), NO_SETTINGS, term, self, False, None))
+
+    def term(self, value: Operand) -> Term:
+        """The term in a stand-in, or one for plain numbers."""
+        if isinstance(value, Handle) and value._vertex.level is self:
+            return value._vertex.value
+        return self.literal(concrete(value))
+
+    def constant(self, value: Operand) -> Array:
+        return self.node(self.literal(value))
+
+    def apply(
+        self, op: Operation, operands: Sequence[Operand], settings: Settings, frame: FrameType
+    ) -> Array:
+        if op.inline:
+            operands = [floating(operand, op.name) for operand in operands]
+        terms = [self.term(each) for each in operands]
+        numbers = as_numbers(op.forward(*(term.numbers for term in terms), **settings))
+        return self.node(self.result(op, terms, settings, numbers))
+
+
+def as_numbers(value: Operand) -> Array:
+    """A value that divides by 0 as NumPy does, where a Python float would raise."""
+    return np.float64(value) if type(value) is float else value
+
+
+def same(x: Array, y: Array) -> bool:
+    """Whether two ways to compute one function agree, as they do to rounding even in float32."""
+    return np.shape(x) == np.shape(y) and np.allclose(x, y, SAME_FUNCTION, 0, equal_nan=True)
