@@ -7,12 +7,13 @@ needed, they all become one assignment.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from ..graph.arrays import Array, DType, Operand, Shape
+from ..graph.arrays import Array, DType, Operand, Shape, shape_of
 from ..graph.node import Handle, is_weak, node_at
 from ..graph.vertex import Vertex
 from ..origins.ground import GROUND
@@ -21,6 +22,7 @@ from .node import Node
 
 Assign = Callable[[Array, Any, Array], Array]  # what an array holds after `array[index] = value`
 DEFER_ABOVE = 256  # entries. A smaller array is copied faster than a write is listed
+RUN = 8  # small writes in a row, after which the next are listed
 _slot: Any = vars(Handle)["_vertex"]
 _set_class = vars(object)["__class__"].__set__  # a node's own `__class__` is that of its value
 
@@ -139,6 +141,16 @@ def defer_write(node: Node, index: Any, value: Operand, assign: Assign) -> bool:
 
 
 def _is_being_filled(node: Node) -> bool:
-    # Every node of a batch is a "constant", as is a new array from microgrid.numpy.
-    fresh = node._vertex.op.name in ("setitem", "constant")
-    return fresh and node.size > DEFER_ABOVE and node.dtype.kind == "f"
+    """Whether it is new, or its last few changes were small writes. A stencil makes large ones."""
+    vertex: Any = node._vertex
+    if node.size <= DEFER_ABOVE or node.dtype.kind != "f":
+        return False
+    for _ in range(RUN):
+        if vertex is None or vertex.op.name != "setitem":
+            # Every node of a batch is a "constant", as is a new array from microgrid.numpy.
+            return vertex is not None and vertex.op.name == "constant"
+        piece = vertex.operands[1] if vertex.operands else vertex.inputs[1].value
+        if math.prod(shape_of(piece)) * RUN > node.size:
+            return False
+        vertex = vertex.inputs[0]
+    return True

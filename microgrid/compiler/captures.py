@@ -66,7 +66,7 @@ class Captures:
         self._undo: list[Callable[[], object]] = []
         # Which object an attribute is read from is not known, so each name is tried on each table.
         self.names: set[str] = set()
-        self._tables: dict[str, tuple[Mapping[str, object], str]] = {}  # by code that gives each
+        self._tables: dict[str, tuple[Tree, str]] = {}  # dicts and modules, by their code
         for title, value in roots.items():
             self._visit(value, title)
         for title, kind in classes.items():
@@ -76,7 +76,10 @@ class Captures:
             done.update(due)
             for code, name in due:
                 table, title = self._tables[code]
-                if name in table and not _is_generated(table[name]):
+                if isinstance(table, types.ModuleType):  # `np.random` is not in its dict at first
+                    if hasattr(table, name):
+                        self._watch(f"{code}.{name}", getattr(table, name), f"{title}.{name}")
+                elif name in table and not _is_generated(table[name]):
                     self._watch(f"{code}[{name!r}]", table[name], f"{title}.{name}")
 
     def undo_effects(self) -> bool:
@@ -118,6 +121,8 @@ class Captures:
             self._visit_array(value, title)
         elif kind in (tuple, frozenset, list, set, dict, OrderedDict):
             self._visit_container(value, title)
+        elif kind is types.ModuleType and _is_pure_module(value.__name__):  # as in `f(np, x)`
+            self._tables[self._bind(value, "library")] = value, title
         elif kind in _PARTS:
             self._visit(tuple(getattr(value, name) for name in _PARTS[kind].split()), title)
         elif kind.__module__.startswith("scipy.sparse."):  # a few arrays and a shape
@@ -268,6 +273,10 @@ def _in_library(value: object) -> bool:
     return f"{_module_of(value)}.".startswith(_LIBRARIES)
 
 
+def _is_pure_module(name: str) -> bool:
+    return f"{name}.".startswith(_LIBRARIES) and set(name.split(".")).isdisjoint(_IMPURE)
+
+
 def _is_pure(value: Tree) -> bool:
     """Whether this is a library's function, class or helper that has no effects and no state."""
     kind = type(value)
@@ -281,5 +290,4 @@ def _is_pure(value: Tree) -> bool:
         return False  # a method of an object written in C, such as `generator.normal`
     if _module_of(value) == "builtins":
         return value.__name__ in _PURE_BUILTINS or (kind is type and issubclass(value, Exception))
-    words = {*_module_of(value).split("."), value.__name__}
-    return _in_library(value) and words.isdisjoint(_IMPURE)
+    return _is_pure_module(_module_of(value)) and value.__name__ not in _IMPURE
