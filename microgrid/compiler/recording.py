@@ -52,6 +52,7 @@ from .unknown_calls import record_call
 INPUT = Operation("input", lambda: None)
 MOST_OPERATIONS = 10_000_000  # about two minutes of recording, and 8 GB
 LARGEST_MERGED = 100_000  # entries. A larger constant costs too much to compare with the others
+LONG_ROW = 64  # entries
 REDUCTIONS = (reduce_sum, reduce_max, reduce_min)
 _PYTHONS_OWN = (add, sub, mul, div, neg, positive, power, absolute)  # of floats, they give a float
 _ARITHMETIC, _SIMPLE = (add, sub, mul, div), (CONSTANT, broadcast)
@@ -344,8 +345,9 @@ class Recording(Level):
         while vertex.op in (reshape, transpose, broadcast):
             vertex = vertex.inputs[0] or vertex
         if vertex.value.dtype.kind == "f":
-            # What is complete only after a sweep is checked in one flat loop.
-            whole = len(vertex.value.shape) > 1 and vertex.op in (matmul, scatter, reduce_sum, add)
+            # What is complete only after a sweep is checked in one flat loop, if rows are short.
+            short = len(vertex.value.shape) > 1 and vertex.value.shape[-1] < LONG_ROW
+            whole = short and vertex.op in (matmul, scatter, reduce_sum, add)
             finite = self.vertex(
                 np.isfinite(np.ravel(node_at(vertex)) if whole else node_at(vertex))
             )

@@ -9,7 +9,7 @@ whichever moves the least memory.
 from __future__ import annotations
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
 from typing import TypeVar
@@ -21,6 +21,7 @@ Links = Callable[[Statement], Iterator[tuple[Statement, bool]]]
 Kind = TypeVar("Kind", bound=Hashable)  # statements of one kind can share their loops
 Groups = dict[tuple[int, Kind], list[Statement]]  # by level and kind
 SWEPT = Index(0)
+WIDEST = 32 << 10  # bytes in an example. A block of wider ones does not stay in cache
 
 
 @dataclass(eq=False)
@@ -42,7 +43,8 @@ class Sweep:
         places: dict[Buffer, set[Hashable]] = defaultdict(set)
         for each in self.statements:
             if each.fold:
-                places[each.target.buffer].add(is_shared(each) or place(each, each.target))
+                index = enumerate(place(each, each.target))
+                places[each.target.buffer].add(tuple(at for at in index if at[1].loop == 0))
         return all(len(found) == 1 for found in places.values())
 
 
@@ -83,16 +85,23 @@ def _writers(ref: Ref) -> list[Statement]:
     return buffer.writers[-1:] if buffer.ordered else buffer.writers
 
 
-def _lines_up(writer: Statement, reader: Statement, ref: Ref) -> bool:
-    """Whether each block of `reader` needs only the same block of `writer`."""
-    if (
-        ref.buffer.parent
-        or len(ref.buffer.writers) > 1
-        or lengths(writer)[:1] != lengths(reader)[:1]
-    ):
+def _lines_up(reader: Statement, ref: Ref) -> bool:
+    """Whether each block of `reader` needs only what the same block wrote to `ref`."""
+    buffer, length = ref.buffer, lengths(reader)[:1]
+    if buffer.parent or (len(buffer.writers) > 1 and not all(each.fold for each in buffer.writers)):
         return False
-    pairs = zip(place(writer, writer.target), place(reader, ref), ref.buffer.shape, strict=True)
-    return (SWEPT, SWEPT, lengths(writer)[0]) in pairs
+    return any(
+        part == SWEPT
+        and (buffer.shape[axis],) == length
+        and all(fills(each, axis) for each in buffer.writers)
+        for axis, part in enumerate(place(reader, ref))
+    )
+
+
+def fills(writer: Statement, axis: int) -> bool:
+    """Whether its swept loop runs along all of an axis of its target."""
+    whole = lengths(writer)[:1] == (writer.target.buffer.shape[axis],)
+    return whole and place(writer, writer.target)[axis] == SWEPT
 
 
 def schedule(statements: list[Statement]) -> list[Sweep]:
@@ -116,7 +125,7 @@ def sweeps_over(statements: list[Statement], examples: int) -> list[tuple[int, l
         # Scalar code runs first in its level, so anything on that level may follow it.
         for ref in statement.inputs():
             for writer in _writers(ref):
-                yield writer, not writer.order or _lines_up(writer, statement, ref)
+                yield writer, not writer.order or _lines_up(statement, ref)
         if earlier := previous.get(statement):
             sums = all(each.fold and each.order for each in (earlier, statement))  # in any order
             yield earlier, sums or not earlier.order
@@ -149,9 +158,7 @@ def _choose_order(statement: Statement, examples: int) -> None:
 
     def merit(order: tuple[int, ...]) -> tuple[int, bool]:
         statement.order = order
-        fused = [
-            _lines_up(each, statement, ref) for ref in statement.inputs() for each in _writers(ref)
-        ]
+        fused = [_lines_up(statement, ref) for ref in statement.inputs() if _writers(ref)]
         return sum(fused), not is_shared(statement)
 
     statement.order = max(choices, key=merit) if len(choices) > 1 else choices[0]
@@ -218,9 +225,14 @@ def _grouped(
 def _traffic(sweeps: list[tuple[int, list[Statement]]]) -> int:
     """Roughly how many entries go to and from memory."""
     total = 0
-    for _, statements in sweeps:
+    for length, statements in sweeps:
         made = {statement.target.buffer for statement in statements}
-        read = {ref.buffer for statement in statements for ref in statement.inputs()}
-        total += sum(buffer.size * (2 if buffer.writers else 1) for buffer in read - made)
+        read = Counter(ref.buffer for statement in statements for ref in statement.inputs())
+        for buffer in read.keys() - made:
+            # Wide data is read again for each use. That is slow where a block is many short runs.
+            wide = buffer.size * buffer.dtype.itemsize > WIDEST * length
+            in_runs = (length, 1) in zip(buffer.shape, buffer.strides or (), strict=False)
+            times = read[buffer] if wide and in_runs else 1
+            total += buffer.size * (times + bool(buffer.writers))
         total += sum(4 * each.target.buffer.size for each in statements if is_shared(each))
     return total

@@ -16,6 +16,7 @@ from .products import flipped
 from .shape import arrayed
 
 SlogdetResult: Any = type(np.linalg.slogdet(np.eye(1)))  # it has no public name
+SMALL_BLOCK = 20  # rows. With no more, LAPACK is quicker than halving again
 
 
 def as_matrices(a: Array, square: bool = True) -> Array:
@@ -57,9 +58,38 @@ def _solution_shape(a: Shape, b: Shape) -> Shape:
     return b
 
 
+def _is_block_lower(a: Array) -> bool:
+    """Whether it is large, and its top right quarter is 0, as that of a Cholesky factor is."""
+    half = a.shape[-1] // 2
+    return half > SMALL_BLOCK and type(a) is np.ndarray and not a[..., :half, half:].any()
+
+
+def _solve(a: Array, b: Array) -> Array:
+    """`np.linalg.solve`. A triangular system goes by halves, as NumPy would factorise it again."""
+    half = a.shape[-1] // 2
+    if _is_block_lower(a):
+        top = _solve(a[..., :half, :half], b[..., :half, :])
+        rest = b[..., half:, :] - a[..., half:, :half] @ top
+        return np.concatenate([top, _solve(a[..., half:, half:], rest)], -2)
+    if _is_block_lower(a[..., ::-1, ::-1]):
+        return _solve(a[..., ::-1, ::-1].copy(), b[..., ::-1, :].copy())[..., ::-1, :].copy()
+    return np.linalg.solve(a, b)
+
+
+def _inv(a: Array) -> Array:
+    """`np.linalg.inv`, by halves in the same way."""
+    if not _is_block_lower(a):
+        return np.linalg.inv(a)
+    half, x = a.shape[-1] // 2, np.zeros(a.shape, a.dtype)
+    top = x[..., :half, :half] = _inv(a[..., :half, :half])
+    bottom = x[..., half:, half:] = _inv(a[..., half:, half:])
+    x[..., half:, :half] = -bottom @ (a[..., half:, :half] @ top)
+    return x
+
+
 solve: Operation = Operation(
     "solve",
-    np.linalg.solve,
+    _solve,
     (
         lambda g, x, a, b: -solve(flipped(a), g) @ flipped(x),
         lambda g, x, a, b: solve(flipped(a), g),
@@ -68,7 +98,7 @@ solve: Operation = Operation(
 )
 inv = Operation(
     "inv",
-    np.linalg.inv,
+    _inv,
     (lambda g, x, a: -flipped(x) @ g @ flipped(x),),
     axes=stacked([2], lambda a: a),
 )

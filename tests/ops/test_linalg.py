@@ -83,3 +83,16 @@ def test_gradient_is_true_and_compiles(f, x, monkeypatch):
 )
 def test_value_is_numpys(call):
     np.testing.assert_allclose(call(mg.variable(TALL)).value, call(TALL), strict=True)
+
+
+@pytest.mark.parametrize("part", [np.tril, np.triu, lambda a: np.tril(a, 10), lambda a: a])
+@pytest.mark.parametrize("stack", [(), (2,)])
+def test_large_triangular_systems_are_solved_as_numpy_solves_them(part, stack):
+    random = np.random.default_rng(0)
+    a = part(random.normal(size=(*stack, 101, 101)) + 12 * np.eye(101))
+    b = random.normal(size=(101, 3))
+    np.testing.assert_allclose(linalg.inv(mg.variable(a)).value, linalg.inv(a), atol=1e-14)
+    value, slope = mg.value_and_grad(lambda b: np.sum(linalg.solve(mg.constant(a), b)))(b)
+    np.testing.assert_allclose(value, np.sum(linalg.solve(a, b)))
+    columns = linalg.inv(a).reshape(-1, 101).sum(0)
+    np.testing.assert_allclose(slope, columns[:, None] * np.ones(3), atol=1e-13)

@@ -20,7 +20,7 @@ from ...transforms.function import Function
 from ...transforms.trees import Tree
 from ..kernels import Checks, Kernel
 from ..outcomes import Miss
-from ..schedule import Sweep, is_product, is_shared, schedule
+from ..schedule import Sweep, fills, is_product, is_shared, schedule
 from ..source import Source
 from ..statements import Buffer, Lowering, Statement
 from .addresses import COUNTERS, Memory
@@ -122,6 +122,8 @@ class CpuKernel(Kernel):
         with contextlib.ExitStack() as leader:
             leader.enter_context(body.block("if thread == 0:"))
             for number, sweep in enumerate(sweeps):
+                by_rows = _filled_by_rows(sweep, self._layout)
+                self._started.update(by_rows)
                 self._start_totals([each for each in sweep.statements if not self._restarts(each)])
                 if not sweep.length:
                     Nest(self._memory, sweep.statements).write()
@@ -175,12 +177,17 @@ class CpuKernel(Kernel):
     def _write_blocks(self, sweep: Sweep, first: str, end: str, block: str) -> None:
         with self._body.block(f"for start in range({first}, {end}, {block}):"):
             self._body.add(f"stop = min(start + {block}, {end})")
+            for buffer, writer in _filled_by_rows(sweep, self._layout).items():
+                row = self._memory.stride(writer, writer.target, 0)
+                nothing = self._memory.constant(FOLDS[str(writer.fold)][1], buffer.dtype)
+                rows = f"(stop - start) * {row}, {nothing}, start * {row}"
+                self._body.add(f"fill({self._memory.pointer(buffer)}, {rows})")
             for nest in sweep.nests:
                 if is_product(nest[0]):
                     write_product(self._memory, nest[0], accumulate=not self._restarts(nest[0]))
                 else:
                     self._start_totals([each for each in nest if self._restarts(each)])
-                    Nest(self._memory, nest).write()
+                    Nest(self._memory, nest, self._layout.fetched.get(nest[0], [])).write()
 
     def _restarts(self, statement: Statement) -> bool:
         """Whether its target starts afresh with each block, and not once before the sweep."""
@@ -207,6 +214,18 @@ class CpuKernel(Kernel):
         if buffer in self._layout.blocked:
             return str(self._layout.entries[buffer])
         return self._memory.size((buffer, "size"), "size", buffer.size, buffer.shape)
+
+
+def _filled_by_rows(sweep: Sweep, layout: Layout) -> dict[Buffer, Statement]:
+    """The arrays of totals whose rows can be cleared a block at a time, each with a writer."""
+    inside = {each for each in sweep.statements if each.fold and not is_product(each)}
+    return {
+        buffer: each
+        for each in sweep.statements
+        if len((buffer := each.target.buffer).shape) > 1
+        and buffer not in layout.blocked
+        and all(writer in inside and fills(writer, 0) for writer in buffer.writers)
+    }
 
 
 def _cost(sweep: Sweep) -> float:

@@ -16,6 +16,10 @@ from .native import elementary
 from .native.vectors import REGISTER_BYTES
 
 BLOCK_BYTES = 128 << 10
+LARGEST_BLOCK_BYTES = 256 << 10  # with a matrix and a vector, which gain little from long blocks
+# Data that is larger than this, with no more than so many bytes in an example, is fetched a block
+# ahead. With wider examples, little time goes on anything but reading them.
+FETCH_ABOVE, NARROW = 16 << 20, 512
 GRAIN = 32  # a block is a multiple of this many examples, and so of any number of lanes
 WIDE = 16  # rows with this many entries are worth running lanes along
 
@@ -55,6 +59,8 @@ class Layout:
         self.entries: dict[Buffer, int] = {}  # the room that each of those takes
         self.capacity: dict[Sweep, int] = {}  # the most examples in a block
         self.lanes: dict[Statement, Lanes | None] = {}  # by the first statement of the nest
+        # The data whose next block a nest fetches while it computes, by its first statement.
+        self.fetched: dict[Statement, list[tuple[Statement, Ref]]] = {}
         self._classify(sweeps)
         for sweep in sweeps:
             self.capacity[sweep] = self._capacity(sweep)
@@ -63,6 +69,9 @@ class Layout:
                 for statement in nest:
                     if statement.target.buffer in self.blocked:
                         self._lay_out(statement, lanes.loop if lanes else 0, self.capacity[sweep])
+            slow = (nest[0] for nest in sweep.nests if any(map(is_slow, nest)))
+            if first := next((each for each in slow if len(each.order) == 1), None):
+                self.fetched[first] = _narrow_data(sweep)
 
     def _classify(self, sweeps: list[Sweep]) -> None:
         users: dict[Buffer, set[tuple[Sweep, Statement]]] = defaultdict(set)
@@ -95,7 +104,10 @@ class Layout:
                     widths[ref.buffer] = inner * ref.buffer.dtype.itemsize
                     if ref.buffer.strides and inner > 1 and stride_along(statement, ref, 0) == 1:
                         least = 4 * GRAIN
-        fitting = BLOCK_BYTES // max(sum(widths.values()), 1) // GRAIN * GRAIN
+        grain_bytes = max(sum(widths.values()), 1) * GRAIN
+        if all(len(each.order) < 3 for each in sweep.statements):
+            least = min(least, max(LARGEST_BLOCK_BYTES // grain_bytes, 1) * GRAIN)
+        fitting = BLOCK_BYTES // (4 if _narrow_data(sweep) else 1) // grain_bytes * GRAIN
         return min(max(fitting, least), 32 * GRAIN)
 
     def _choose_lanes(self, nest: list[Statement]) -> Lanes | None:
@@ -154,6 +166,19 @@ class Layout:
         strides = dict(zip(axes, c_strides(shape), strict=True))
         buffer.strides = tuple(strides[at] for at in range(len(index)))
         self.entries[buffer] = math.prod(shape)
+
+
+def _narrow_data(sweep: Sweep) -> list[tuple[Statement, Ref]]:
+    """The matrices in products that are worth fetching ahead, each with a product that reads it."""
+    found = {
+        ref.buffer: (each, ref)
+        for each in sweep.statements
+        if is_product(each) and len(each.order) == 2
+        for ref in each.reads
+        if ref.buffer.external and len(loops_of(each, ref)) == 2 and not ref.buffer.writers
+        if FETCH_ABOVE < ref.buffer.size * ref.buffer.dtype.itemsize <= NARROW * sweep.length
+    }
+    return list(found.values())
 
 
 def is_slow(statement: Statement) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import re
 from collections import Counter
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 
 import numpy as np
 
@@ -14,8 +14,9 @@ from ..schedule import lengths, place
 from ..statements import Buffer, Ref, Statement
 from .addresses import COUNTERS, Memory
 from .arena import type_name
-from .layout import loops_of
+from .layout import loops_of, stride_along
 
+CACHE_LINE = 64  # bytes
 # How each fold joins two values, and the value that it starts from.
 FOLDS = {
     "sum": ("{} + {}", 0),
@@ -56,8 +57,13 @@ def _length(memory: Memory, statement: Statement, loop: int) -> str:
 class Nest:
     """Writes statements that share their loops. Each line goes as far out as it can."""
 
-    def __init__(self, memory: Memory, statements: list[Statement]) -> None:
-        self.memory, self.statements = memory, statements
+    def __init__(
+        self,
+        memory: Memory,
+        statements: list[Statement],
+        fetched: Sequence[tuple[Statement, Ref]] = (),
+    ) -> None:
+        self.memory, self.statements, self.fetched = memory, statements, fetched
         lanes = memory.layout.lanes[statements[0]]
         self.loop, self.width = lanes.loop if lanes else None, lanes.width if lanes else 1
         count = len(statements[0].order)
@@ -77,6 +83,8 @@ class Nest:
         """Add the nest to the source."""
         source = self.memory.source
         headers = [self._header(loop) for loop in self.loops]
+        for product, ref in self.fetched:
+            self._fetch_next_block(product, ref)
         for statement in self.statements:
             self._compute(statement)
         with contextlib.ExitStack() as loops:
@@ -96,6 +104,18 @@ class Nest:
         remaining = "" if whole else f", {stop} - {counter}"
         self.before[-1].append(f"{self.mask} = lanes({self.width}{remaining})")
         return f"for {counter} in range({start}, {stop}, {self.width}):"
+
+    def _fetch_next_block(self, product: Statement, ref: Ref) -> None:
+        """Ask for the examples that are a block ahead of these, so that memory is never idle."""
+        memory, line = self.memory, CACHE_LINE // ref.buffer.dtype.itemsize
+        steps = [max(line // max(abs(stride_along(product, ref, at)), 1), 1) for at in (0, 1)]
+        down, across = (memory.stride(product, ref, at) for at in (0, 1))
+        first = f"{memory.offset(product, ref)} + (i + stop - 2 * start + j) * {down}"
+        self.before[-1] += [
+            f"for k in range(0, {_length(memory, product, 1)}, {steps[1]}):",
+            f"    for j in range(0, {self.width}, {steps[0]}):",
+            f"        prefetch({memory.pointer(ref.buffer)}, {first} + k * {across})",
+        ]
 
     def _compute(self, statement: Statement) -> None:
         operands = [

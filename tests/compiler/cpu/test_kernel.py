@@ -186,3 +186,26 @@ def test_a_function_that_names_an_empty_tuple_is_compiled():
         return np.sum(x * x).reshape(shape)
 
     assert_fused_equals_eager(f, (np.arange(70.0),))
+
+
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("features, examples", [(5000, 70), (700, 333), (7, 400_001)])
+def test_wide_and_narrow_data(features, examples, order):
+    random = np.random.default_rng(0)
+    X = np.asarray(random.normal(size=(features, examples)), order=order)
+    w, Y = random.normal(size=features) / features**0.5, 1.0 * (X[0] > 0)
+    step = mg.compile(mg.grad(lambda w, X, Y: np.sum(mg.softplus(w @ X) - Y * (w @ X))))
+    np.testing.assert_allclose(step(w, X, Y), X @ (mg.sigmoid(w @ X) - Y), 1e-10, 1e-10)
+    assert ("prefetch" in step.source) == (features == 7)
+
+
+def test_a_large_hessian_is_cleared_filled_and_checked_a_block_at_a_time(monkeypatch):
+    monkeypatch.setenv("MICROGRID_THREADS", "2")
+    hessian = mg.hessian(lambda x: np.sum((x[1:] - x[:-1] ** 2) ** 2) + np.sum(np.sqrt(x)))
+    compiled, x = mg.compile(hessian), np.linspace(1, 2, 500)
+    for point in x, x[::-1].copy():  # the second may be given the first's memory
+        np.testing.assert_allclose(compiled(point), hessian(point), 1e-12, 1e-12)
+    assert "250,000 entries" not in compiled.source
+    x[-1] = 1e-250  # only the second derivative overflows
+    with pytest.warns(mg.NonFiniteWarning):
+        assert not np.isfinite(compiled(x)[-1, -1])

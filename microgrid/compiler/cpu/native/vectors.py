@@ -263,9 +263,9 @@ def _sweep(p: Operand, count: Operand, emit: Callable[[Operand, Operand], None])
 
 
 @inline
-def fill(p: Operand, count: Operand, value: Operand) -> None:
-    """Set p[:count] to `value`."""
-    _sweep(p, count, lambda index, mask: store(p, index, value, mask))
+def fill(p: Operand, count: Operand, value: Operand, start: Operand | None = None) -> None:
+    """Set `count` entries of `p` to `value`, from the first or from `start`."""
+    _sweep(p, count, lambda at, mask: store(p, at if start is None else start + at, value, mask))
 
 
 @inline
