@@ -49,10 +49,11 @@ print(f"2. dz = a - y held in all {len(errors)} cases; the largest error was {ma
 rows, labels = load_breast_cancer(return_X_y=True)
 ours, theirs, seconds = 0, 0, []
 for train, test in StratifiedKFold(5).split(rows, labels):
+    X = StandardScaler().fit(rows[train]).transform(rows).T
     start = time.perf_counter()
-    model = mg.logistic.fit(rows[train].T, labels[train])
+    model = mg.logistic.fit(X[:, train], labels[train], learning_rate=0.5, l2=1)
     seconds.append(time.perf_counter() - start)
-    ours += np.sum(model.predict(rows[test].T) == labels[test])
+    ours += np.sum(model.predict(X[:, test]) == labels[test])
     peer = make_pipeline(StandardScaler(), LogisticRegression()).fit(rows[train], labels[train])
     theirs += np.sum(peer.predict(rows[test]) == labels[test])
 ours, theirs = ours / len(labels), theirs / len(labels)

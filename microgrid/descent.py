@@ -203,7 +203,7 @@ def gradient_descent(
     few = min(done // 2, NOISY_COSTS) if batches else 1
     if done >= (FEWEST_NOISY_COSTS if batches else 1):
         first, last = max(costs[:few]), sum(costs[-few:]) / few
-        if last - first > abs(first) + LEAST_RISE:
+        if last - first > abs(first) * (1 if batches else SAME_COST) + LEAST_RISE:
             rise = f"it rose from {costs[0]:.6g} to {last:.6g} by step {done - 1}"
             cause = _LIKELY_CAUSE.format(learning_rate)
             warn(RuntimeWarning(f"The cost is diverging: {rise}. {cause}"))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -10,15 +11,15 @@ import numpy as np
 
 from .arraylike.node import Node, constant
 from .arraylike.operands import floating, is_chunked
-from .compiler import compile
 from .descent import Descent, checked_number, gradient_descent
-from .graph.arrays import Array, Operand, shape_of
+from .graph.arrays import Array, DType, Operand, shape_of
 from .graph.errors import InputError
 from .graph.level import Reverse
+from .newton import newton_steps, over
 from .ops.exponential import log, log_sigmoid, sigmoid
 from .origins.ground import GROUND
 from .origins.quiet import quietly
-from .origins.sites import here
+from .origins.sites import here, warn
 from .transforms.function import Function
 
 if TYPE_CHECKING:
@@ -26,11 +27,7 @@ if TYPE_CHECKING:
 
 Weights = tuple[Array, Operand]  # w and b
 
-MOST_WHITENED = 512  # features. Their correlations take time as the square of this
-WHITENED_RATE = 7.0  # any rate below 8, twice 1 over the curvature, lowers the cost at every step
-POWER_STEPS = 10  # enough to find the curvature within a factor of 2, which is all the rate needs
-ROUNDINGS = 16  # a feature that varies by fewer roundings of its mean than this is constant
-BLOCK_ENTRIES = 2**16  # a temporary of this size stays in the processor's cache
+NO_COST = 1e-12  # only a plane that separates the classes brings the cost this near to 0
 
 
 def loss(w: Array, b: Operand, x: Array, y: Operand) -> Array:
@@ -118,12 +115,12 @@ class Model:
 def fit(
     X: Array, Y: Array, learning_rate: float | None = None, steps: int = 1000, l2: float = 0.0
 ) -> Model:
-    """Train by gradient descent from zeros. `Y` is `(m,)` or `(1, m)`, with labels in [0, 1].
+    """Train from zeros. `Y` is `(m,)` or `(1, m)`, with labels in [0, 1].
 
-    With a `learning_rate`, this is the course's plain descent. Without one, it descends as if the
-    features were standardised, at a rate set by the cost's curvature, so their units do not matter.
-    Either way, `w` and `b` are for `X` as it was given, and `l2` adds `l2 / (2 * m) * sum(w**2)`
-    to the cost.
+    With a `learning_rate`, this is `steps` steps of the course's plain descent. Without one, it is
+    Newton's method, to which the features' units do not matter. That stops at the minimum, or
+    warns that it found none within `steps`. Either way, `w` and `b` are for `X` as it was given,
+    and `l2` adds `l2 / (2 * m) * sum(w**2)` to the cost.
     """
     l2 = checked_number(l2, "l2")
     if is_chunked(X) or is_chunked(Y):
@@ -136,30 +133,48 @@ def fit(
         dtype = X.dtype
     _require_finite(X, "X")
     _require_finite(Y, "Y")
-    low, high = _over(_extremes, Y)
+    low, high = (each.item() for each in over(_extremes, Y.reshape(1, -1)))
     if low < 0 or high > 1:
         raise InputError(
             f"Labels must be in [0, 1], and Y runs from {low} to {high} ({here()}). "
             "To tell one class from the rest, pass Y == that class."
         )
-    zeros = np.zeros((len(X), 1), dtype), dtype.type(0)
-    decay = l2 / X.shape[1] or None
-    if learning_rate is not None:
-        descent = gradient_descent(
-            _plain, zeros, X, Y, decay, learning_rate=learning_rate, steps=steps
+    decay = l2 / X.shape[1]
+    if learning_rate is None:
+        return quietly(
+            _optimum,
+            X,
+            Y.reshape(1, -1),
+            decay,
+            int(checked_number(steps, "steps", whole=True)),
+            dtype,
         )
-        return Model(descent.params[0], float(descent.params[1]), descent.costs)
-    mean, scale = quietly(_units, X, decay)
-    # Without a penalty there may be no minimum, and racing towards it would only overfit.
-    if decay and len(X) <= MOST_WHITENED:
-        scale, rate = _whitening(X, mean, scale, decay), WHITENED_RATE
-    else:
-        rate = 1 / _curvature(X, mean, scale, decay or 0.0)
+    zeros = np.zeros((len(X), 1), dtype), dtype.type(0)
     descent = gradient_descent(
-        _standard, zeros, X, Y, decay, mean, scale, learning_rate=rate, steps=steps
+        _plain, zeros, X, Y, decay or None, learning_rate=learning_rate, steps=steps
     )
-    w, b = _in_given_units(descent.params, mean, scale)
-    return Model(w, float(b), descent.costs)
+    return Model(descent.params[0], float(descent.params[1]), descent.costs)
+
+
+def _optimum(X: Array, Y: Array, decay: float, steps: int, dtype: DType) -> Model:
+    """The model with the least cost, or the best one found and a warning."""
+    size = np.maximum(*map(abs, over(_extremes, X))).astype(np.float64)
+    if not np.isfinite(X.shape[1] * size).all():
+        raise InputError(f"Sums of X overflow float64 ({here()}). Scale X down.")
+    costs, params, best = [], np.zeros_like(size, shape=len(X) + 1), False
+    advice = "Allow more steps, or pass a larger l2."
+    try:
+        for found in itertools.islice(newton_steps(X, Y, decay, size), steps):
+            cost, params, best = found
+            costs.append(cost)
+            if cost < NO_COST:
+                advice = "A plane separates the classes: pass l2=1 to keep the weights finite."
+                break
+    except KeyboardInterrupt:
+        advice = "It was interrupted."
+    if not best:
+        warn(RuntimeWarning(f"fit found no minimum of the cost in {len(costs)} steps. {advice}"))
+    return Model(params[:-1, None].astype(dtype), float(params[-1]), np.array(costs))
 
 
 def _plain(params: Weights, X: Array, Y: Array, decay: float | None) -> Array:
@@ -168,105 +183,18 @@ def _plain(params: Weights, X: Array, Y: Array, decay: float | None) -> Array:
     return J if decay is None else J + decay / 2 * np.sum(w * w)
 
 
-def _standard(
-    params: Weights, X: Array, Y: Array, decay: float | None, mean: Array, scale: Array
-) -> Array:
-    """The cost on `(X - mean) * scale`. It changes `w` and `b` instead, so `X` is not copied."""
-    return _plain(_in_given_units(params, mean, scale), X, Y, decay)
-
-
-def _in_given_units(params: Weights, mean: Array, scale: Array) -> tuple[Array, Array]:
-    """`scale` is a column with a factor for each feature, or a matrix that also mixes them."""
-    w = params[0] * scale if scale.shape[1] == 1 else scale @ params[0]
-    return w, params[1] - np.sum(w * mean)
-
-
-_compiled = functools.cache(compile)
-
-
-def _over(function: Function, X: Array, *rest: Array) -> Array:
-    """`function(X, *rest)`, a chunk at a time where `X` is a Dask array."""
-    return (_compiled(function) if is_chunked(X) else function)(X, *rest)
-
-
 def _extremes(values: Array) -> tuple[Array, Array]:
     values = _number(values)
-    return values.min(), values.max()
-
-
-def _mean_and_span(X: Array) -> tuple[Array, Array]:
-    X = _number(X)
-    span = X.max(axis=1, keepdims=True) - X.min(axis=1, keepdims=True)
-    return X.mean(axis=1, keepdims=True, dtype=np.float64), span
-
-
-def _squares(X: Array, mean: Array, span: Array) -> Array:
-    """Dividing by the span first keeps the squares from overflowing or vanishing."""
-    deviations = (X - mean) / np.where(span == 0, 1, span)
-    return np.sum(deviations * deviations, axis=1, keepdims=True)
-
-
-def _correlated(X: Array, w: Array, b: Operand, mean: Array) -> Array:
-    X = _number(X)
-    Z = (w.T @ X + b) / X.shape[1]
-    return X @ Z.T - mean * Z.sum()
+    return values.min(axis=1), values.max(axis=1)
 
 
 def _count_nonfinite(values: Array) -> Array:
     return np.sum(np.where(np.isfinite(values), 0.0, 1.0))
 
 
-def _products(X: Array, mean: Array, scale: Array) -> Array:
-    deviations = (X - mean) * scale
-    return deviations @ deviations.T
-
-
-def _blocks(X: Array) -> list[Array]:
-    """`X` a few columns at a time, for small temporaries. A Dask array has its own chunks."""
-    width = max(16, BLOCK_ENTRIES // max(len(X), 1))
-    return [X] if is_chunked(X) else [X[:, at : at + width] for at in range(0, X.shape[1], width)]
-
-
-def _units(X: Array, decay: float | None) -> tuple[np.ndarray, np.ndarray]:
-    """Each feature's mean, and 1 over its standard deviation (0 where it never varies)."""
-    m = X.shape[1]
-    mean, span = _over(_mean_and_span, X)
-    if not np.isfinite(m * span + mean).all():
-        raise InputError(f"Sums of X overflow {X.dtype} ({here()}). Scale X down.")
-    variance = sum(_over(_squares, block, mean, span) for block in _blocks(X)) / m
-    scale = (1 / (span * np.sqrt(variance))).astype(span.dtype)
-    varies = np.isfinite(scale) & (span > ROUNDINGS * np.finfo(span.dtype).eps * np.abs(mean))
-    scale = np.where(varies, scale, 0)
-    if decay:  # the penalty curves the cost as a variance of 4 * decay would
-        scale = 1 / np.hypot(1 / scale, 2 * decay**0.5)
-    return mean.astype(span.dtype), scale
-
-
-def _whitening(X: np.ndarray, mean: np.ndarray, scale: np.ndarray, decay: float) -> np.ndarray:
-    """A matrix to use as `scale`, under which `_standard` curves by at most 1/4 every way."""
-    wide = scale.astype(np.float64)
-    curves = sum(_over(_products, block, mean, wide) for block in _blocks(X)) / X.shape[1]
-    values, vectors = np.linalg.eigh(curves + np.diagflat(4 * decay * wide**2))
-    floor = np.finfo(scale.dtype).eps ** 0.5  # features that repeat must not magnify rounding
-    return (wide * vectors / np.sqrt(np.maximum(values, floor))).astype(scale.dtype)
-
-
-def _curvature(X: np.ndarray, mean: np.ndarray, scale: np.ndarray, decay: float) -> float:
-    """About the most that `_standard` curves, by power iteration on the features' correlations.
-
-    That is their top eigenvalue (1 for the bias), times the sigmoid's greatest slope, 1/4.
-    The penalty adds `decay` to the curvature along each weight.
-    """
-    direction = np.random.default_rng(0).standard_normal(mean.shape).astype(mean.dtype)
-    for _ in range(POWER_STEPS):
-        w, b = _in_given_units((direction / (np.linalg.norm(direction) or 1), 0), mean, scale)
-        direction = (_over(_correlated, X, w, b, mean) + 4 * decay * w) * scale
-    return max(float(np.linalg.norm(direction)), 1) / 4
-
-
 def _require_finite(values: np.ndarray, name: str) -> None:
     if is_chunked(values):
-        if count := _over(_count_nonfinite, values):
+        if count := over(_count_nonfinite, values):
             raise InputError(
                 f"{name} holds NaN or inf in {count:.0f} of its entries ({here()}). "
                 "Fill them in, or drop those examples."

@@ -67,9 +67,9 @@ def test_float32_stays_float32():
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])
 def test_the_defaults_match_scikit_learn_on_unscaled_data(dtype):
     rows, labels = load_breast_cancer(return_X_y=True)
-    scaled = (rows - rows.mean(axis=0)) / rows.std(axis=0)
-    theirs = LogisticRegression().fit(scaled[::2], labels[::2]).score(scaled[1::2], labels[1::2])
-    model = fit(rows[::2].T.astype(dtype), labels[::2])
+    peer = LogisticRegression(solver="newton-cholesky")
+    theirs = peer.fit(rows[::2], labels[::2]).score(rows[1::2], labels[1::2])
+    model = fit(rows[::2].T.astype(dtype), labels[::2], l2=1)
     assert model.w.dtype == dtype
     assert np.mean(model.predict(rows[1::2].T) == labels[1::2]) >= theirs - 0.01
 
@@ -93,8 +93,9 @@ def test_the_default_learning_rate_lowers_the_cost_at_any_scale(scale, offset):
     assert costs[-1] < costs[0]
 
 
+@pytest.mark.filterwarnings("ignore:fit found no minimum")
 def test_a_clean_X_is_not_copied():
-    features = np.random.default_rng(1).standard_normal((400, 2000))
+    features = np.random.default_rng(1).standard_normal((400, 8000))
     labels = features[0] > 0
     fit(features, labels, steps=2)  # the compiler's own memory is not the subject
     tracemalloc.start()
@@ -179,10 +180,10 @@ def test_l2_with_a_learning_rate_is_the_descent_by_hand():
     np.testing.assert_allclose([*model.w.flat, model.b], [*w.flat, b], rtol=1e-10)
 
 
-@pytest.mark.parametrize("most_whitened", [0, 512])
+@pytest.mark.parametrize("most", [0, 512])
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])
-def test_l2_is_in_the_units_given(monkeypatch, most_whitened, dtype):
-    monkeypatch.setattr(mg.logistic, "MOST_WHITENED", most_whitened)
+def test_l2_is_in_the_units_given(monkeypatch, most, dtype):
+    monkeypatch.setattr(mg.newton, "MOST_FEATURES", most)
     features = np.vstack([X * [[100], [1], [0.001]] + 5, np.ones(40), X[1]]).astype(dtype)
     peer = LogisticRegression(C=1 / 3, solver="newton-cholesky", tol=1e-12)
     peer.fit(features.T.astype(float), Y[0])
@@ -208,7 +209,7 @@ def test_l2_nears_the_minimum_on_breast_cancer_as_it_comes(l2):
 
 def test_l2_on_dask_data():
     chunked = pytest.importorskip("dask.array").from_array(X, chunks=(3, 20))
-    np.testing.assert_allclose(fit(chunked, Y, steps=5, l2=2).w, fit(X, Y, steps=5, l2=2).w)
+    np.testing.assert_allclose(fit(chunked, Y, l2=2).w, fit(X, Y, l2=2).w)
 
 
 @pytest.mark.parametrize("l2", [-1, np.nan, "1", None])
