@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
+import re
+import string
 from collections import Counter, deque
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
@@ -150,19 +153,17 @@ def _evaluate(formula: Formula, memory: np.ndarray, addresses: Iterator[int]) ->
 
 
 def _describe(instruction: Instruction) -> str:
-    """An instruction for `.source`, with each array shown as its shape."""
+    """An instruction for `.source`. Each array is a letter and its shape."""
+    letters = itertools.cycle(string.ascii_lowercase)
 
     def text(formula: Formula) -> str:
         op, parts = formula.op, [text(part) for part in formula.parts]
-        if not parts:
-            return (
-                repr(formula.spec.numbers)
-                if op is CONSTANT
-                else f"x{list(formula.spec.shape) or ''}"
-            )
+        if op is INPUT:
+            return f"{next(letters)}{list(formula.spec.shape) or ''}"
         if op.sign and len(parts) == 2:
             return f"({parts[0]} {op.sign} {parts[1]})"
-        return f"{op.sign or op.name!r}({', '.join(parts)})".replace("'", "")
+        name = re.sub(r"\s", " ", op.sign or op.name)  # a user's name must not end the comment
+        return f"{name}({', '.join(parts)})" if parts else repr(formula.spec.numbers)
 
     target, formula, adds, check = instruction
     return f"{'check' if check else text(target) + (' +=' if adds else ' =')} {text(formula)}"
