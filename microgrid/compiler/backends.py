@@ -5,10 +5,13 @@ must not need the library that it is for.
 """
 
 from .cpu import Cpu
+from .cuda import Cuda, Cupy
 from .kernels import Backend
 from .loops import Loops
 
 BACKENDS: list[Backend] = [
+    Cuda(),
+    Cupy(),
     Loops(),
     Cpu(),
 ]

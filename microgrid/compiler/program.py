@@ -22,6 +22,7 @@ from ..transforms.function import Function
 from ..transforms.trees import Tree
 from . import backends
 from .arguments import Arguments, instance
+from .cuda import library_of
 from .kernels import Backend, Declined, Kernel
 from .outcomes import Untraceable
 from .recording import REDUCTIONS, Recording, base, is_view, is_work, sources
@@ -147,6 +148,7 @@ class _Writer:
         self.late_checks = [each for each in self.checks if not is_work(each)]
         self.outputs = [leaf for leaf in trees.flatten(result) if isinstance(leaf, Vertex)]
         self.vertices = ancestors([*self.outputs, *self.checks, *recording.needed])[::-1]
+        self.cupy = library_of(self.vertices)  # None unless some array is on a GPU
         self.fresh: set[Vertex] = set()  # held in new arrays, which can be returned as they are
         self.unfused: Counter[str] = Counter()
         self.reasons: list[str] = []  # why back ends declined
@@ -237,7 +239,10 @@ class _Writer:
             self._name(view)
         op, spec = vertex.op, vertex.value
         operands = [self._name(source) for source in sources(vertex)]
-        if op.sign in _INFIX:
+        settings = [f"{key}={self.source.literal(each)}" for key, each in vertex.settings.items()]
+        if self.cupy and not spec.weak:  # the record's own call moves constants and checks indices
+            call = f"{self.source.bind(op, op.name)}({', '.join(operands + settings)})"
+        elif op.sign in _INFIX:
             call = f" {op.sign} ".join(operands) if len(operands) > 1 else op.sign + operands[0]
         elif op in REDUCTIONS:
             keep = ", keepdims=True" * vertex.settings["keepdims"]
@@ -247,9 +252,6 @@ class _Writer:
         else:
             numpy = getattr(np, op.name, None) is op.forward
             function = f"np.{op.name}" if numpy else self.source.bind(op.forward, op.name)
-            settings = [
-                f"{key}={self.source.literal(value)}" for key, value in vertex.settings.items()
-            ]
             call = f"{function}({', '.join(operands + settings)})"
             call = f"float({call})" if spec.weak else call
         name = self.names[vertex] = self.source.name(name_of(vertex))
@@ -270,15 +272,15 @@ class _Writer:
 
     def _expression(self, tree: Tree) -> str:
         if isinstance(tree, Vertex):
-            name = self._name(tree)
+            name, library = self._name(tree), self.source.bind(self.cupy) if self.cupy else "np"
             if not tree.value.shape:
                 scalar = tree.value.weak or tree in self.fresh
-                return name if scalar else f"np.array({name})[()]"
+                return name if scalar else f"{library}.array({name})[()]"
             owner = tree
             while owner.op in (reshape, transpose):
                 owner = sources(owner)[0]
             if owner not in self.fresh:
-                return f"np.array({name})"
+                return f"{library}.array({name})"
             self.fresh.remove(owner)
             return name
         if type(tree) is Instance:

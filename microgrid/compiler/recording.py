@@ -28,10 +28,11 @@ from ..graph.arrays import (
     Shape,
     is_array,
     is_number,
+    is_on_device,
 )
 from ..graph.backward import Gradients
 from ..graph.level import Level
-from ..graph.node import Handle, detach, is_weak, node_at
+from ..graph.node import Handle, concrete, detach, is_weak, node_at
 from ..graph.operation import CONSTANT, Operation
 from ..graph.vertex import Vertex, ancestors
 from ..ops.arithmetic import absolute, add, div, mul, neg, positive, power, sub
@@ -76,7 +77,7 @@ class Spec:
     def of(value: Operand, varies: bool = False) -> Spec:
         """The spec of a known value."""
         weak = type(value) in (float, int, bool)
-        return Spec(np.shape(value), np.asarray(value).dtype, weak, value, varies)
+        return Spec(np.shape(value), np.result_type(value), weak, value, varies)
 
     def one(self) -> Operand:
         """The number 1, of this kind."""
@@ -249,7 +250,7 @@ class Recording(Level):
             weak = op in _PYTHONS_OWN and all(spec.weak for spec in specs)
             found = self._specs[key] = axes.shape, _result_dtype(op, specs, settings), weak
             return Spec(*found)
-        value = op.forward(*map(self._evaluate, inputs), **settings)
+        value = _forward(op, [*map(self._evaluate, inputs)], settings)
         if not (is_array(value) or is_number(value)) or type(value) in (int, bool):
             raise Untraceable(f"{op.name} does not give an array")
         return Spec.of(np.float64(value) if type(value) is float else value, varies=True)
@@ -308,7 +309,7 @@ class Recording(Level):
         for step in reversed(pending):
             if step.value.numbers is None:
                 operands = [source.value.numbers for source in step.inputs if source]
-                value = step.op.forward(*operands, **step.settings)
+                value = _forward(step.op, operands, step.settings)
                 step.value.numbers = value.item() if step.value.weak else value
         return vertex.value.numbers
 
@@ -327,7 +328,7 @@ class Recording(Level):
 
     def _assume(self, vertex: Vertex) -> Operand:
         """The value in this call. The program checks that it is the same in each later one."""
-        value, node = self._evaluate(vertex), node_at(vertex)
+        value, node = concrete(self._evaluate(vertex)), node_at(vertex)
         node = cast(node, dtype=FLOAT64) if vertex.value.weak else node
         self.checks[self.vertex(node == value)] = Miss.STALE
         if vertex.value.weak and value == 0:  # 0.0 equals -0.0
@@ -371,6 +372,11 @@ class Recording(Level):
         results = [root.value, *(g for vertex, g in gradients.items() if not vertex.inputs)]
         for result in results if strict else ():
             self.require_finite(result)
+
+
+def _forward(op: Operation, operands: list[Operand], settings: Settings) -> Operand:
+    """On a GPU, only the record's own call moves constants over and checks indices."""
+    return (op if any(map(is_on_device, operands)) else op.forward)(*operands, **settings)
 
 
 def _result_dtype(op: Operation, specs: list[Spec], settings: Settings) -> DType:
