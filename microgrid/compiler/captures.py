@@ -166,7 +166,8 @@ class Captures:
         self._guard(f"{name}.__code__ is not {self._bind(code, 'code')}")
         for part in ("__defaults__", "__kwdefaults__", "__dict__"):
             if getattr(function, part):
-                self._watch(f"{name}.{part}", getattr(function, part), title)
+                value = getattr(function, part)
+                self._watch(f"{name}.{part}", value, f"{function.__name__}.{part}")
         cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
         steps = [*_instructions(code)]
         actions = [step.opname for step in steps]

@@ -1,8 +1,9 @@
 """Recording `np.asarray(data)`, for which NumPy gives a stand-in no hook.
 
 What is recorded is a private copy of the function, to which `np` is NumPy with two functions that
-let data through. The user's modules are not touched. The function has been proved pure, and so only
-reads attributes from `np`, and cannot tell. Methods are not copied, and there the recording fails.
+let data through. The user's modules are not touched. The function has been proved pure, so it has
+no `is` and only reads attributes from `np`, and it cannot tell. Methods are not copied: if one
+converts a stand-in, the recording fails and the function runs.
 """
 
 from __future__ import annotations
@@ -21,6 +22,27 @@ from ..transforms.function import Function, Transformed
 from ..transforms.trees import Tree
 from .captures import Wrapper
 
+CONVERSIONS = "array", "asarray"
+
+
+class _Copy:
+    """Calls `copy`. It equals `original`, and has its attributes."""
+
+    def __init__(self, original: Function, copy: Function) -> None:
+        self._original, self._copy = original, copy
+
+    def __call__(self, /, *args: Tree, **kwargs: Tree) -> Tree:
+        return self._copy(*args, **kwargs)
+
+    def __getattr__(self, name: str) -> object:
+        return getattr(self._original, name)
+
+    def __eq__(self, other: object) -> bool:
+        return other == self._original
+
+    def __hash__(self) -> int:
+        return hash(self._original)
+
 
 def _convert(function: Function, a: Tree, /, dtype: Tree = None, **options: Tree) -> Array:
     data = holds_nodes(a) and not any(map(carries_gradient, trees.flatten(a)))
@@ -30,31 +52,33 @@ def _convert(function: Function, a: Tree, /, dtype: Tree = None, **options: Tree
     return np.copy(x) if function is np.array else x
 
 
+def _from_numpy(name: str) -> object:
+    found = getattr(np, name)
+    return _Copy(found, functools.partial(_convert, found)) if name in CONVERSIONS else found
+
+
 _NUMPY = ModuleType("numpy")
-vars(_NUMPY).update(
-    {name: functools.partial(_convert, getattr(np, name)) for name in ("array", "asarray")}
-)
-vars(_NUMPY)["__getattr__"] = functools.partial(getattr, np)
+vars(_NUMPY)["__getattr__"] = _from_numpy
 
 
 def letting_data_through(value: Tree, copies: dict[FunctionType, FunctionType]) -> Tree:
     """`value`, or a copy in which it and its helpers have that `np`. `copies` has those so far."""
     again = functools.partial(letting_data_through, copies=copies)
     if type(value) is Transformed:
-        return Transformed(value.run, again(value.f), *value.options)
+        return _Copy(value, Transformed(value.run, again(value.f), *value.options))
     if type(value) is functools.partial:
-        return functools.partial(again(value.func), *map(again, value.args), **value.keywords)
+        args = map(again, (value.func, *value.args))
+        return _Copy(value, functools.partial(*args, **value.keywords))
     if issubclass(type(value), Wrapper) and value.f:
-        return again(value.f)
+        return _Copy(value, again(value.f))
     if type(value) is not FunctionType or is_library(value.__code__):
         return _NUMPY if value is np else value
     if value not in copies:
         scope, cells = dict(value.__globals__), tuple(CellType() for _ in value.__closure__ or ())
-        copy = copies[value] = FunctionType(value.__code__, scope, None, value.__defaults__, cells)
-        copy.__kwdefaults__, copy.__dict__ = value.__kwdefaults__, value.__dict__
+        copies[value] = FunctionType(value.__code__, scope, None, value.__defaults__, cells)
+        copies[value].__kwdefaults__ = value.__kwdefaults__
         for cell, original in zip(cells, value.__closure__ or (), strict=True):
             cell.cell_contents = again(original.cell_contents)
-        scope |= {
-            name: again(scope[name]) for name in ("np", *value.__code__.co_names) if name in scope
-        }
-    return copies[value]
+        for name in scope.keys() & {"np", *value.__code__.co_names}:
+            scope[name] = again(scope[name])
+    return _Copy(value, copies[value])

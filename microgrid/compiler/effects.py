@@ -18,7 +18,7 @@ import numpy as np
 from ..arraylike.labelled import Labelled
 from ..arraylike.running import within
 from ..graph.arrays import Array, Operand, shape_of
-from ..graph.node import Handle, concrete
+from ..graph.node import Handle, concrete, node_at
 from ..transforms import trees
 from ..transforms.function import Function, Transformed, positions, split_aux
 from ..transforms.gradients import grad, value_and_grad
@@ -49,6 +49,7 @@ class Effects(Wrapper):
         self._compile = compile
         self._latest: Any = None  # the compiled replay that served the last call, if one did
         self._reason = ""  # why none did
+        self._likely: Replay | None = None  # the last to serve any call
         self._start, self._remembered = Step(DATA), 0
         self._built = self._failures = 0
         # Calls to take with no tape, and why. Data of another order of size is judged afresh.
@@ -59,7 +60,12 @@ class Effects(Wrapper):
             return self.f(*args, **kwargs)
         context = copy_context()  # so that there is nothing to undo
         context.run(_running.set, self)
-        return context.run(self.f, *args, **kwargs)
+        try:
+            return context.run(self.f, *args, **kwargs)
+        finally:  # to set a context variable, as `np.seterr` does, is an effect too
+            for variable, value in context.items():
+                if variable is not _running and variable.get(context) is not value:
+                    variable.set(value)
 
     def source(self, cause: str) -> str:
         """What `Compiled.source` shows of a call that ran the function itself, for this `cause`."""
@@ -114,6 +120,7 @@ class Effects(Wrapper):
         try:
             returned = within(tape, function.f, *given, **kwargs)
             result, aux = split_aux(returned, bool(has_aux))
+            aux = trees.transform(_up_to_date, aux)
             transform = _TRANSFORMS[function.run]
             leaves = [result] if transform is grad else trees.flatten(result, objects=True)
             found = self._derivatives(tape, count, transform, leaves)
@@ -146,25 +153,27 @@ class Effects(Wrapper):
         if self._reason:
             return None
         roots = tuple(leaf._vertex.value.position for leaf in leaves)
-        job = _Job(transform, roots, tuple(at for at in tape.kept() if at >= count))
+        outputs = sorted(at for at in {*tape.kept(), *tape.served} if at >= count)
+        job = _Job(transform, roots, tuple(outputs))
         if (program := self._program(tape, count, job)) is None:
             self._reason, self._failures = _CHANGING, self._failures + 1
             return None
         found, numbers = tape.ahead.get(program) or program.compiled(*program.inputs(tape))
         tape.finish_with(dict(zip(job.outputs, numbers, strict=True)))
-        self._latest, self._failures = program.compiled, 0
+        self._latest, self._likely, self._failures = program.compiled, program, 0
         return found
 
     def _numbers(self, count: int, tape: Tape, position: int) -> Operand:
         """The value at `position`, from a kernel, or None."""
-        # A cost is often read just before it is returned. If an earlier call ended here, one pass
-        # gives the derivatives as well. It must not warn, as this call may yet go on.
-        for job, program in list(tape.last.programs.items()):
-            if job.roots and position in job.outputs and isinstance(program, Replay):
-                found = program.fits(tape) and program.compiled.attempt(*program.inputs(tape))
-                if type(found) is tuple:
-                    tape.ahead[program] = found
-                    return found[1][job.outputs.index(position)]
+        # A cost is often read just before it is returned. If the call is going as the last did, and
+        # has used all its data, one pass gives the derivatives too. It may go otherwise, so no
+        # warning is given.
+        likely = self._likely
+        if likely and position in likely.job.outputs and likely.fits(tape):
+            found = tape.ahead.get(likely) or likely.compiled.attempt(*likely.inputs(tape))
+            if type(found) is tuple:
+                tape.ahead[likely] = found
+                return found[1][likely.job.outputs.index(position)]
         program = self._program(tape, count, _Job(_values, (), (position,)))
         return program and program.compiled(*program.inputs(tape))[0]
 
@@ -206,7 +215,7 @@ class Replay(Wrapper):
     compiled: Any
 
     def __init__(self, tape: Tape, count: int, job: _Job, before: Replay | None) -> None:
-        self._steps, self._count, self._job = list(tape.steps), count, job
+        self._steps, self._count, self.job = list(tape.steps), count, job
         data = [step.position for step in tape.steps if step.op is DATA]
         self._fixed: dict[int, str] = {
             at: filling
@@ -218,8 +227,11 @@ class Replay(Wrapper):
         self._data = [at for at in data if at not in self._fixed]
 
     def fits(self, tape: Tape) -> bool:
-        """Whether a tape with these steps also has these constants."""
-        return all(_filling(tape.values[at]) == filling for at, filling in self._fixed.items())
+        """Whether a tape has these steps and constants so far, and all the data."""
+        end = len(tape.steps)
+        fixed = (_filling(tape.values[at]) == each for at, each in self._fixed.items() if at < end)
+        has_data = not self._data or self._data[-1] < end
+        return self._steps[end - 1 : end] == [tape.last] and has_data and all(fixed)
 
     def inputs(self, tape: Tape) -> tuple[list[Operand], list[Operand]]:
         """The arguments for this call."""
@@ -231,8 +243,8 @@ class Replay(Wrapper):
         given = self._constants | dict(zip(self._data, data, strict=True))
         for step in self._steps[self._count :]:
             values.append(given[step.position] if step.op is DATA else step.run(values))
-        roots, outputs = ([values[at] for at in part] for part in self._job[1:])
-        return roots[0] if self._job.transform is grad else roots, outputs
+        roots, outputs = ([values[at] for at in part] for part in self.job[1:])
+        return roots[0] if self.job.transform is grad else roots, outputs
 
 
 def run_with_effects(function: Function, args: Tree, kwargs: Tree) -> Tree:
@@ -240,7 +252,8 @@ def run_with_effects(function: Function, args: Tree, kwargs: Tree) -> Tree:
     effects = _running.get()
     if effects is None or type(function) is not Transformed or function.run not in _TRANSFORMS:
         return NotImplemented
-    return NotImplemented if recorder.get() else effects.transform(function, args, kwargs)
+    ours = recorder.get() or type(function.f) is Replay
+    return NotImplemented if ours else effects.transform(function, args, kwargs)
 
 
 def _values(replay: Replay, has_aux: bool) -> Function:
@@ -250,6 +263,11 @@ def _values(replay: Replay, has_aux: bool) -> Function:
 
 def _outputs(replay: Replay, args: Tree, kwargs: Tree) -> list[Operand]:
     return on_new_level(lambda run: list(map(run.plain, replay(*run.args)[1])), args, 0)
+
+
+def _up_to_date(leaf: Tree) -> Tree:
+    """A node with its pending writes done, while those can still be steps on the tape."""
+    return node_at(leaf._vertex) if isinstance(leaf, Handle) else leaf
 
 
 def _comment(text: str) -> str:

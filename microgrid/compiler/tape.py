@@ -90,7 +90,7 @@ class Tape(Reverse):
         self.obstacle = ""  # why no kernel can be used. From then on, nothing waits
         self.ahead: dict[object, Any] = {}  # the results of programs that were run before the end
         self._vertices: list[weakref.ref[Vertex]] = []
-        self._served: dict[int, Operand] = {}
+        self.served: dict[int, Operand] = {}  # what Python asked for, and a kernel may give
         self._data: dict[int, int] = {}  # positions, by the id of an array
         self._lock = threading.RLock()  # the function may have threads of its own
 
@@ -223,17 +223,17 @@ class Tape(Reverse):
     def _numbers(self, position: int, by_kernel: bool = True) -> Array:
         """The value at `position`, for Python to use."""
         with self._lock:
-            if by_kernel and position not in self._served and len(self._served) < MOST_REQUESTS:
+            if by_kernel and position not in self.served and len(self.served) < MOST_REQUESTS:
                 large = (
                     self.work(self._behind([position], self.forced.__contains__)) > SMALL_REQUEST
                 )
                 if large and not self.obstacle:
                     value = self.values[position]
-                    self._served[position] = self._serve(self, position) if value is None else value
-            if not by_kernel or self._served.get(position) is None:
+                    self.served[position] = self._serve(self, position) if value is None else value
+            if not by_kernel or self.served.get(position) is None:
                 self._force([position], "Python")
                 return detach(self.values[position])
-            return detach(self._served[position])
+            return detach(self.served[position])
 
     def detach(self, node: Handle) -> Array:
         return self._numbers(node._vertex.value.position)

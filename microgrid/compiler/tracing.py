@@ -14,7 +14,7 @@ from ..transforms.run import recorder
 from ..transforms.trees import Tree
 from .arguments import BY_VALUE, Arguments, is_input, is_plain_object
 from .captures import Captures
-from .conversions import letting_data_through
+from .conversions import CONVERSIONS, letting_data_through
 from .outcomes import Miss, Untraceable
 from .recording import Recording
 from .source import Source
@@ -44,7 +44,7 @@ def trace(f: Function, args: Tree, kwargs: Tree, recording: Recording, source: S
         args, kwargs = arguments.take(f, args, kwargs)
         captures = Captures({"f": f, **arguments.others}, arguments.classes, source)
         recording.may_make_text = captures.makes_text
-        if not captures.names.isdisjoint(("array", "asarray")):
+        if not captures.names.isdisjoint(CONVERSIONS):
             f = letting_data_through(f, {})
         result = record(f, args, kwargs, recording)
         if arguments.changed():

@@ -177,6 +177,17 @@ def test_asarray_gives_the_plain_answer(numpy_only, twins):
         f.recorded(2.0, data)
 
 
+def test_functions_keep_their_identity_beside_asarray(numpy_only, twins):
+    def double(x):
+        return 2 * x
+
+    def f(x, activation):
+        return np.asarray(x) * (activation == double) + {double: 1.0, np.sin: 2.0}[activation]
+
+    f = twins(f)
+    f.recorded(x, double), f.recorded(x, np.sin)
+
+
 def test_a_sparse_matrix_stays_sparse(numpy_only, twins):
     matrix = pytest.importorskip("scipy.sparse").eye_array(100_000, 4, format="csr")
     passed = twins(mg.grad(lambda w, X: np.sum((X @ w) ** 2)))

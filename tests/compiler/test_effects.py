@@ -1,6 +1,7 @@
 """A function with effects runs once on each call, and a program still does its array work."""
 
 import concurrent.futures
+import copy
 import dataclasses
 import functools
 import gc
@@ -86,7 +87,7 @@ def decay(rows):
 
 
 def written_in_place(w, X, y):
-    out = np.zeros_like(X @ w)
+    out = np.zeros_like(X @ copy.deepcopy(w))
     out[1:] += (X @ w)[:-1]
     for row in range(3):
         out[row] = w[row]
@@ -270,6 +271,34 @@ def test_errors_name_the_users_line(numpy_only):
     with pytest.raises(mg.UnsupportedError, match=r"drop the gradient.*\(test_effects.py"):
         compiled(W, X[:5])
     assert counted.calls == 3
+    with pytest.raises(mg.InputError, match=r"need a scalar result.*test_effects.py"):
+        mg.compile(mg.grad(with_effect(lambda w: X @ w)))(W)
+
+
+def test_a_setting_of_numpys_outlives_the_call(numpy_only):
+    with np.errstate():
+        mg.compile(lambda: np.seterr(under="raise"))()
+        assert np.geterr()["under"] == "raise"
+
+
+def test_a_call_that_goes_otherwise_after_its_cost_is_read(numpy_only):
+    def f(w):
+        J = cost(w, X, Y)
+        penalty = 2.0 if J > 0.9 else 3.0 if J > 0.8 else None
+        return J if penalty is None else J + penalty * np.sum(w**2)
+
+    assert is_served(check(f, points=[W * scale for scale in (2, 2, 2, 1, 1, 0.1, 2, 0.1, 1)]))
+
+
+def test_aux_with_writes_pending(numpy_only):
+    def f(w):
+        out = np.zeros_like(X @ w)
+        head = out[:5]
+        for row in range(3):
+            out[row] = w[row]
+        return cost(w, X, Y), (out, head)
+
+    assert is_served(check(f, transform=functools.partial(mg.grad, has_aux=True)))
 
 
 def test_one_warning_at_the_line_where_nan_began(backend):
