@@ -15,7 +15,7 @@ import functools
 import itertools
 import types
 from collections import OrderedDict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -41,7 +41,7 @@ _PURE_BUILTINS = """abs all any bool callable dict divmod enumerate filter float
 # Attributes that read by a name in a string, reach past an object, write to it, or draw numbers.
 _BACK_DOORS = ("format", "format_map", "base", "ctypes", "tofile", "dump", "at", "rvs")
 _CONSTANTS = int | float | complex | str | bytes | range | np.number | np.bool_ | np.dtype | None
-_ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD")
+_IMMUTABLE_TYPE = 1 << 8  # a flag of CPython's
 _TEXT_METHODS = {"__repr__", "__str__", "__format__"}
 _CONSTRUCTORS = {"__new__", "__init__", "__post_init__"}
 # What each of these is made of.
@@ -97,13 +97,13 @@ class Captures:
         if len(self.guards) > MOST_GUARDS:
             raise Untraceable(f"it reaches over {MOST_GUARDS} objects")
 
-    def _watch(self, code: str, value: object, title: str, path: tuple[str, ...] = ()) -> None:
+    def _watch(self, code: str, value: object, title: str, path: Sequence[str] = ()) -> None:
         """Guard that `code` still gives `value`. `path` is the attributes read straight from it."""
         self._guard(f"{code} is not {self._bind(value, title + '_then')}")
         if path and type(value) is types.ModuleType:  # as in `np.linalg.norm`
             name, *rest = path
             code = f"{self._bind(value, 'library')}.{name}"
-            self._watch(code, getattr(value, name, None), f"{title}.{name}", tuple(rest))
+            self._watch(code, getattr(value, name, None), f"{title}.{name}", rest)
         else:
             self._visit(value, title)
 
@@ -165,12 +165,12 @@ class Captures:
         code, name = function.__code__, self._bind(function, function.__name__)
         self._guard(f"{name}.__code__ is not {self._bind(code, 'code')}")
         for part in ("__defaults__", "__kwdefaults__", "__dict__"):
-            if getattr(function, part):
-                value = getattr(function, part)
+            if value := getattr(function, part):
                 self._watch(f"{name}.{part}", value, f"{function.__name__}.{part}")
         cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
         steps = [*_instructions(code)]
         actions = [step.opname for step in steps]
+        # A `with` block has a handler too. Only NumPy's `errstate` can be its subject.
         if actions.count("PUSH_EXC_INFO") > actions.count("WITH_EXCEPT_START"):
             raise Untraceable(f"{function.__name__} has a try")
         for at, step in enumerate(steps):
@@ -180,11 +180,8 @@ class Captures:
             if "FORMAT" in action or target == "str" or step.argrepr in ("%", "%="):
                 self.makes_text = True
                 self.names |= _TEXT_METHODS
-            reads = itertools.takewhile(
-                lambda x: x.opname in _ATTRIBUTE_LOADS, steps[at + 1 : at + 9]
-            )
-            path = tuple(each.argval for each in reads)
-            if action in _ATTRIBUTE_LOADS:
+            path = [each.argval for each in itertools.takewhile(_reads_attribute, steps[at + 1 :])]
+            if _reads_attribute(step):
                 self.names.add(target)
             elif action.endswith("DEREF") and target in cells:
                 cell = cells[target]
@@ -194,9 +191,8 @@ class Captures:
                 if target not in table:
                     self._guard(f"{target!r} in {self._bind(table, 'module')}")
                     table = vars(builtins)
-                self._watch(
-                    f"{self._bind(table, 'module')}[{target!r}]", table[target], target, path
-                )
+                entry = f"{self._bind(table, 'module')}[{target!r}]"
+                self._watch(entry, table[target], target, path)
 
     def _visit_instance(self, value: Tree, title: str) -> None:
         kind, name = type(value), self._bind(value, title)
@@ -216,10 +212,12 @@ class Captures:
             if base in (object, tuple, types.SimpleNamespace, abc.ABC) and kind is not object:
                 continue
             table = vars(base)
-            in_c = base.__flags__ & (1 << 8) or type(table.get("__new__")) is type(len)
+            # A type that is written in C is immutable, or has a `__new__` that is built in.
+            in_c = base.__flags__ & _IMMUTABLE_TYPE or type(table.get("__new__")) is type(len)
             hidden = table.get("__slots__") or "__exit__" in table or "__del__" in table
-            ours = f"{base.__module__}.".startswith((*_LIBRARIES, "logging.", "pandas.", "scipy."))
-            if in_c or hidden or ours or type(base) not in (type, abc.ABCMeta):
+            # A library's objects are refused by their own name, and not for what is deep in them.
+            library = f"{base.__module__}.".startswith((*_LIBRARIES, "logging.", "pandas."))
+            if in_c or hidden or library or type(base) not in (type, abc.ABCMeta):
                 raise Untraceable(f"it uses {title}")
             self._add_table(f"{self._bind(base, base.__name__)}.__dict__", table, base.__name__)
             # Operators call these without naming them. Only a named tuple is ever constructed.
@@ -235,16 +233,19 @@ class Captures:
 def _objection(code: types.CodeType, step: dis.Instruction, before: dis.Instruction) -> str | None:
     """What an instruction does that a recording cannot stand in for, if anything."""
     action, target = step.opname, step.argval
-    if action in _ATTRIBUTE_LOADS and (target in _BACK_DOORS or target.endswith("__")):
+    if _reads_attribute(step) and (target in _BACK_DOORS or target.endswith("__")):
         return f"uses .{target}"
     if action in ("IMPORT_NAME", "MATCH_CLASS", "MATCH_SEQUENCE", "LOAD_BUILD_CLASS"):
         return "has an import, a match or a class statement"
     if action == "IS_OP" and (before.argrepr != "None" or step.is_jump_target):
         return "uses `is`"  # which can tell a stand-in from its value
-    outer = action.endswith(("ATTR", "GLOBAL")) or (
-        "DEREF" in action and target in code.co_freevars
-    )
+    captured = action.endswith("DEREF") and target in code.co_freevars
+    outer = captured or action.endswith(("ATTR", "GLOBAL"))
     return f"assigns to {target}" if outer and action.startswith(("STORE", "DELETE")) else None
+
+
+def _reads_attribute(step: dis.Instruction) -> bool:
+    return step.opname in ("LOAD_ATTR", "LOAD_METHOD")
 
 
 def _instructions(code: types.CodeType) -> Iterator[dis.Instruction]:

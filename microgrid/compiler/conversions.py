@@ -2,14 +2,14 @@
 
 What is recorded is a private copy of the function, to which `np` is NumPy with two functions that
 let data through. The user's modules are not touched. The function has been proved pure, so it has
-no `is` and only reads attributes from `np`, and it cannot tell. Methods are not copied: if one
-converts a stand-in, the recording fails and the function runs.
+no `is` or `type` by which to tell. Methods are not copied: if one converts a stand-in, the
+recording fails and the function runs.
 """
 
 from __future__ import annotations
 
 import functools
-from types import CellType, FunctionType, ModuleType
+from types import CellType, FunctionType
 
 import numpy as np
 
@@ -28,7 +28,7 @@ CONVERSIONS = "array", "asarray"
 class _Copy:
     """Calls `copy`. It equals `original`, and has its attributes."""
 
-    def __init__(self, original: Function, copy: Function) -> None:
+    def __init__(self, original: Tree, copy: Tree) -> None:
         self._original, self._copy = original, copy
 
     def __call__(self, /, *args: Tree, **kwargs: Tree) -> Tree:
@@ -52,13 +52,10 @@ def _convert(function: Function, a: Tree, /, dtype: Tree = None, **options: Tree
     return np.copy(x) if function is np.array else x
 
 
-def _from_numpy(name: str) -> object:
-    found = getattr(np, name)
-    return _Copy(found, functools.partial(_convert, found)) if name in CONVERSIONS else found
-
-
-_NUMPY = ModuleType("numpy")
-vars(_NUMPY)["__getattr__"] = _from_numpy
+_NUMPY = _Copy(np, None)
+for _name in CONVERSIONS:
+    _function = getattr(np, _name)
+    setattr(_NUMPY, _name, _Copy(_function, functools.partial(_convert, _function)))
 
 
 def letting_data_through(value: Tree, copies: dict[FunctionType, FunctionType]) -> Tree:

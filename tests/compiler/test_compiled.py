@@ -181,8 +181,9 @@ def test_functions_keep_their_identity_beside_asarray(numpy_only, twins):
     def double(x):
         return 2 * x
 
-    def f(x, activation):
-        return np.asarray(x) * (activation == double) + {double: 1.0, np.sin: 2.0}[activation]
+    def f(x, activation, xp=np):
+        same = activation == double and xp == np
+        return np.asarray(x) * same + {double: 1.0, np.sin: 2.0}[activation]
 
     f = twins(f)
     f.recorded(x, double), f.recorded(x, np.sin)
