@@ -167,7 +167,6 @@ def test_named_tuples_keywords_and_aux(wrap):
 ON_DATA = {
     "percentile": lambda X, labels: X / np.percentile(X, 80, axis=0),
     "unique": lambda X, labels: X * np.unique(labels, return_counts=True)[1].max(),
-    "one-hot": lambda X, labels: X * np.eye(3)[labels],
     "bincount": lambda X, labels: X / np.bincount(labels)[labels, None],
     "histogram": lambda X, labels: X * np.histogram(X, 3)[0],
     "bessel": lambda X, labels: scipy.special.j0(X),

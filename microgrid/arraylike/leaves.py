@@ -26,7 +26,7 @@ def own(value: object, user: str) -> Operand:
 
 def is_settable(vertex: Vertex) -> bool:
     """Whether this is a leaf of a graph built by hand, or a copy of one."""
-    while vertex.op.name == "copy" and vertex.inputs:
+    while vertex.op.name == "copy":
         vertex = vertex.inputs[0] or vertex
     return vertex.level is GROUND and not vertex.inputs
 

@@ -99,8 +99,6 @@ class View(Node):
         vertex, move = self._vertex, self._moves[1]
         if vertex.op.name != "reshape":
             return True
-        if not vertex.inputs:  # a stand-in that keeps no link to what it came from
-            return False
         source: Vertex = vertex.inputs[0]  # type: ignore[assignment]
         before = detach(vertex.operands[0] if vertex.operands else node_at(source))
         recorded = isinstance(before, Handle)

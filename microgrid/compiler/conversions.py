@@ -64,8 +64,8 @@ def letting_data_through(value: Tree, copies: dict[FunctionType, FunctionType]) 
     if type(value) is Transformed:
         return _Copy(value, Transformed(value.run, again(value.f), *value.options))
     if type(value) is functools.partial:
-        args = map(again, (value.func, *value.args))
-        return _Copy(value, functools.partial(*args, **value.keywords))
+        args = map(again, value.args)
+        return _Copy(value, functools.partial(again(value.func), *args, **value.keywords))
     if issubclass(type(value), Wrapper) and value.f:
         return _Copy(value, again(value.f))
     if type(value) is not FunctionType or is_library(value.__code__):

@@ -21,11 +21,12 @@ import numpy as np
 
 from ..arraylike.snapshots import SHARE_ABOVE, snapshot
 from ..graph.arrays import FLOAT64, NO_SETTINGS, Array, DType, Operand, Settings, Shape, shape_of
-from ..graph.level import Reverse
+from ..graph.level import Level, Reverse
 from ..graph.node import Handle, carries_gradient, concrete, detach, node_at
 from ..graph.operation import CONSTANT, VARIABLE, Operation
 from ..graph.vertex import Vertex, clock
 from ..ops.arithmetic import positive
+from ..ops.axes import Form
 from ..ops.indexing import getitem, scatter, setitem
 from ..ops.products import matmul
 from ..origins.quiet import quietly
@@ -38,6 +39,7 @@ SMALL_REQUEST = 4000  # entries. NumPy is through fewer before a kernel has been
 DATA = Operation("data", lambda value: value)
 ENDED = Reverse(math.inf)  # the level of nodes that are only their values
 ENDED.finished = True
+_NO_NUMBERS = Level(-1)
 _QUIET = quietly(np.geterr)
 
 
@@ -63,8 +65,9 @@ class Step:
     is_node: bool = False  # with no compiler. The result of `z > 0` is a plain array
     active: bool = False
     work: int = 0  # the entries in the largest array that it reads or writes
-    # Its nodes show this record, which has the name of `op` but matches no stable form.
-    shown: Operation = DATA
+    # What its stand-ins show of their history: names and shapes, which match no stable form. They
+    # do not refer to one another, so each is freed as soon as the function drops it.
+    shown: Any = None
     after: dict[object, Step] = field(default_factory=dict)  # what has come next
     programs: dict[Any, Any] = field(default_factory=dict)  # for the tape that ends here
 
@@ -177,7 +180,9 @@ class Tape(Reverse):
             shape, dtype = shape_of(value), getattr(value, "dtype", FLOAT64)
             step = Step(op, sources, settings, site and Frame(*site), len(self.steps), shape, dtype)
             step.is_node, step.active = isinstance(value, Handle), carries_gradient(value)
-            step.shown = Operation(op.name, op.forward)
+            inputs = tuple(self.steps[at].shown for at in sources if op is not CONSTANT)
+            named, form = Operation(op.name, op.forward), Form(shape, dtype, False)
+            step.shown = Vertex(named, inputs, (), settings, form, _NO_NUMBERS, False, None)
             shapes = [shape, *(self.steps[at].shape for at in sources)] if sources else []
             step.work = max(map(math.prod, shapes), default=0)
             if not self.obstacle:
@@ -189,7 +194,8 @@ class Tape(Reverse):
         return step
 
     def _stand_in(self, step: Step, site: Any) -> Array:
-        vertex = Vertex(step.shown, (), (), NO_SETTINGS, step, self, step.active, site)
+        shown = step.shown
+        vertex = Vertex(shown.op, shown.inputs, (), NO_SETTINGS, step, self, step.active, site)
         self._vertices.append(weakref.ref(vertex))
         return node_at(vertex)
 

@@ -163,7 +163,10 @@ class Passing(Distant):
         try:
             return self._evaluate(vertex)
         except PerExample:
-            raise refusal("Making a plain array", here()) from None
+            raise UnsupportedError(
+                f"np.asarray or an index into a plain array would gather a Dask array ({here()}). "
+                "Use the array as it is, or write `import microgrid.numpy as np`."
+            ) from None
 
     def record(self, f: Function, args: Tree, kwargs: Tree) -> Tree:
         """Call `f`. Returns its result, with vertices as leaves."""
