@@ -77,7 +77,7 @@ class Captures:
             for code, name in due:
                 table, title = self._tables[code]
                 if isinstance(table, types.ModuleType):  # `np.random` is not in its dict at first
-                    if hasattr(table, name):
+                    if not name.endswith("__") and hasattr(table, name):
                         self._watch(f"{code}.{name}", getattr(table, name), f"{title}.{name}")
                 elif name in table and not _is_generated(table[name]):
                     self._watch(f"{code}[{name!r}]", table[name], f"{title}.{name}")

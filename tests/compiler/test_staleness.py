@@ -600,11 +600,11 @@ def test_a_model_with_a_random_start_is_compiled(numpy_only, twins):
 
 def test_numpy_as_an_argument_is_pure_but_for_its_random_numbers():
     def cost(xp, x):
-        return xp.linalg.norm(xp.exp(x))
+        return xp.linalg.norm(xp.exp(x)) + len(x) % 2
 
     def noisy(xp, x):
         return xp.sum(x) + xp.random.rand()
 
     step, draw = (mg.compile(functools.partial(f, np)) for f in (cost, noisy))
-    assert step(np.zeros(4)) == 2 and "runs on each call" not in step.source
+    assert step(np.zeros(4)) == 2 and "it uses" not in step.source
     assert len({draw(np.zeros(4)) for _ in range(3)}) == 3

@@ -47,7 +47,7 @@ def test_the_benchmarks_run_wholly_as_machine_code(twins, name):
     step.recorded(*params, *data)
     step.recorded(*(0.9 * each for each in params), *data)
     assert "as a loop" in step.compiled.source and "NumPy" not in step.compiled.source
-    assert "runs on each call" not in step.compiled.source
+    assert step.compiled.source.startswith("# Fused")
 
 
 def filling(p, xs, tokens):
