@@ -1,10 +1,10 @@
-# Each target makes .venv if it is missing, and installs what it needs there.
+# Each target makes .venv if it is missing, and installs what it needs there. Those for a GPU do not.
 PYTHON ?= python3
 BIN := .venv/bin
 WORKERS ?= auto
 
-.PHONY: demo test test-browser test-install test-pythons test-versions lint docs
-.PHONY: bench bench-compiled bench-checkers bench-cluster pictures
+.PHONY: demo test test-browser test-gpu test-install test-pythons test-versions lint docs
+.PHONY: bench bench-compiled bench-checkers bench-cluster bench-gpu pictures
 
 demo: .venv/installed-all
 	$(BIN)/python examples/demo.py
@@ -14,6 +14,14 @@ test: .venv/installed-dev .venv/installed-dask
 
 test-browser: .venv/installed-browser
 	$(BIN)/python -m pytest -q tests/browser $(ARGS)
+
+# These two install nothing. They use PYTHON as it is, which must have CuPy and a card.
+test-gpu:
+	$(PYTHON) -c 'import cupy; cupy.zeros(1)'
+	$(PYTHON) -m pytest -q tests/gpu $(ARGS)
+
+bench-gpu:
+	$(PYTHON) -m benchmarks.gpu $(ARGS)
 
 test-install: .venv/installed-dev
 	$(BIN)/python -m pytest -q tests/install $(ARGS)
@@ -54,6 +62,10 @@ docs: .venv/installed-docs
 bench: bench-compiled
 	$(BIN)/python -m benchmarks.eager
 	$(BIN)/python -m benchmarks.interfaces
+	$(BIN)/python -m benchmarks.loops
+	$(BIN)/python -m benchmarks.effects
+	$(BIN)/python -m benchmarks.transforms
+	$(BIN)/python -m benchmarks.fit
 
 bench-compiled: .venv/installed-bench
 	$(BIN)/python -m benchmarks $(ARGS)
