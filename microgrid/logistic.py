@@ -12,11 +12,13 @@ import numpy as np
 from .arraylike.node import Node, constant
 from .arraylike.operands import floating, is_chunked
 from .descent import Descent, checked_number, gradient_descent
-from .graph.arrays import Array, DType, Operand, shape_of
+from .graph.arrays import Array, DType, Operand, is_on_device, namespace, shape_of, together
 from .graph.errors import InputError
 from .graph.level import Reverse
+from .graph.node import concrete
 from .newton import newton_steps, over
 from .ops.exponential import log, log_sigmoid, sigmoid
+from .ops.products import matmul
 from .origins.ground import GROUND
 from .origins.quiet import quietly
 from .origins.sites import here, warn
@@ -89,7 +91,7 @@ class Model:
 
     def _on_scores(self, function: Function, X: Array) -> Array:
         """`function` of the scores. For a Dask array, that is another, not yet computed."""
-        X, n_x = X if is_chunked(X) else np.asarray(_number(X)), len(self.w)
+        X, n_x = X if is_chunked(X) else _array(X), len(self.w)
         if X.ndim != 2 or len(X) != n_x:
             advice = ""
             if X.shape == (n_x,):
@@ -105,7 +107,7 @@ class Model:
             kind = on_chunk(np.empty((n_x, 0), X.dtype))
             return X.rechunk({0: -1}).map_blocks(on_chunk, chunks=(1, X.chunks[1]), meta=kind)
         _require_finite(X, "X")
-        return function(self.w.T @ X + self.b)
+        return function(matmul(self.w.T, X) + self.b)
 
     def __repr__(self) -> str:
         last = f", cost={self.costs[-1]:.6g}" if len(self.costs) else ""
@@ -124,12 +126,12 @@ def fit(
     """
     l2 = checked_number(l2, "l2")
     if is_chunked(X) or is_chunked(Y):
-        X, Y = (each if is_chunked(each) else np.asarray(_number(each)) for each in (X, Y))
+        X, Y = (each if is_chunked(each) else _array(each) for each in (X, Y))
         dtype = X.dtype if X.dtype.kind == "f" else np.dtype(np.float64)
         if not np.isnan(X.size + Y.size):  # chunks of unknown size are refused below
             _examples(*(np.broadcast_to(dtype.type(0), each.shape) for each in (X, Y)))
     else:
-        X, Y = map(np.asarray, _examples(X, Y))
+        X, Y = together(*map(_array, _examples(X, Y)))
         dtype = X.dtype
     _require_finite(X, "X")
     _require_finite(Y, "Y")
@@ -149,7 +151,7 @@ def fit(
             int(checked_number(steps, "steps", whole=True)),
             dtype,
         )
-    zeros = np.zeros((len(X), 1), dtype), dtype.type(0)
+    zeros = namespace(X).zeros((len(X), 1), dtype), namespace(X).zeros((), dtype)[()]
     descent = gradient_descent(
         _plain, zeros, X, Y, decay or None, learning_rate=learning_rate, steps=steps
     )
@@ -158,7 +160,7 @@ def fit(
 
 def _optimum(X: Array, Y: Array, decay: float, steps: int, dtype: DType) -> Model:
     """The model with the least cost, or the best one found and a warning."""
-    size = np.maximum(*map(abs, over(_extremes, X))).astype(np.float64)
+    size = concrete(np.maximum(*map(abs, over(_extremes, X)))).astype(np.float64)
     if not np.isfinite(X.shape[1] * size).all():
         raise InputError(f"Sums of X overflow float64 ({here()}). Scale X down.")
     costs, params, best = [], np.zeros_like(size, shape=len(X) + 1), False
@@ -174,7 +176,7 @@ def _optimum(X: Array, Y: Array, decay: float, steps: int, dtype: DType) -> Mode
         advice = "It was interrupted."
     if not best:
         warn(RuntimeWarning(f"fit found no minimum of the cost in {len(costs)} steps. {advice}"))
-    return Model(params[:-1, None].astype(dtype), float(params[-1]), np.array(costs))
+    return Model(namespace(X).array(params[:-1, None], dtype), float(params[-1]), np.array(costs))
 
 
 def _plain(params: Weights, X: Array, Y: Array, decay: float | None) -> Array:
@@ -200,7 +202,8 @@ def _require_finite(values: np.ndarray, name: str) -> None:
                 "Fill them in, or drop those examples."
             )
     # NaN carries through min and max, which need no temporary as large as the data.
-    elif not (np.isfinite(values.min(initial=0)) and np.isfinite(values.max(initial=0))):
+    elif values.size and not (np.isfinite(values.min()) and np.isfinite(values.max())):
+        values = concrete(values)
         row, column = np.unravel_index(np.argmin(np.isfinite(values)), values.shape)
         found = "NaN" if np.isnan(values[row, column]) else values[row, column]
         raise InputError(
@@ -229,6 +232,11 @@ def _leaf(value: Operand, name: str, beside: Operand = None) -> Array:
     if isinstance(beside, Node) and beside._vertex.level is GROUND:
         return constant(beside.dtype.type(value) if type(value) is float else value, name)
     return value
+
+
+def _array(value: Operand) -> Array:
+    value = _number(value)
+    return value if is_on_device(value) else np.asarray(value)
 
 
 def _number(value: Operand) -> Array:

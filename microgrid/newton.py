@@ -5,6 +5,7 @@ every few steps, and L-BFGS corrects it in between from how the gradient changes
 features only its diagonal is measured, and L-BFGS does the rest.
 
 The data is read a block at a time, and all sums are in float64. `params` is `w` and then `b`.
+If the data is on a GPU then so are the sums, and the small algebra between them is on the host.
 """
 
 from __future__ import annotations
@@ -17,7 +18,8 @@ import numpy as np
 
 from .arraylike.operands import is_chunked
 from .compiler import compile
-from .graph.arrays import Array
+from .graph.arrays import Array, is_on_device, together
+from .graph.node import concrete
 from .transforms.function import Function
 
 MOST_FEATURES = 512  # for a whole Hessian, which takes time as the square of this
@@ -25,6 +27,7 @@ FEATURES_PER_PASS = 16  # a Hessian costs about one gradient for each this many 
 MEMORY = 30  # steps that L-BFGS remembers
 HALVINGS = 60  # a step cut in half this often is lost in rounding
 BLOCK_ENTRIES = 2**16  # a temporary of this size stays in the processor's cache
+DEVICE_BLOCK_ENTRIES = 2**26  # on a GPU, one must take far longer than the launch that makes it
 
 LEAST_GAIN = 1e-13  # a step that promises less than this fraction of the cost is near its rounding
 LEAST_MOVE = 1e-3  # well below 1/36, the least that a step moves the score of an outlier
@@ -54,13 +57,15 @@ def newton_steps(
     def mean(function: Function, params: Array, *rest: Array) -> list[Array]:
         # A Dask array has its own chunks. The slopes of float64 data need no copy of a block.
         copies = function is not _slopes or X.dtype != np.float64
-        width = m if is_chunked(X) else max(16 if copies else 1024, BLOCK_ENTRIES // (n_x + 1))
+        entries = DEVICE_BLOCK_ENTRIES if is_on_device(X) else BLOCK_ENTRIES
+        width = m if is_chunked(X) else max(16 if copies else 1024, entries // (n_x + 1))
+        _, *small = together(X, params[:-1], params[-1], *rest)
         totals = None
         for at in range(0, m, width):
             block = (X, Y) if width >= m else (X[:, at : at + width], Y[:, at : at + width])
-            sums = over(function, *block, params[:-1], params[-1], *rest)
+            sums = over(function, *block, *small)
             totals = list(map(np.add, totals, sums)) if totals else sums
-        return [total / m for total in totals or ()]
+        return [concrete(total) / m for total in totals or ()]
 
     def evaluate(params: Array) -> tuple[float, Array]:
         (cost, dw, db), w = mean(_slopes, params), params[:-1]
