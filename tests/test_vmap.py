@@ -65,7 +65,7 @@ def test_reading_and_writing_at_an_index(index, in_axes, shape):
         return np.sum(np.sin(y * np.arange(5)))
 
     def read(x, i):
-        return (mg.constant(x) if type(x) is np.ndarray and type(i) is mg.Node else x)[index(i)]
+        return (mg.constant(x) if type(x) is np.ndarray and isinstance(i, mg.Node) else x)[index(i)]
 
     x, i = random.normal(size=(6, 3, 4, 5)), random.integers(3, size=(6, *shape))
     args = [a[0] if axis is None else a for a, axis in zip((x, i), in_axes, strict=True)]

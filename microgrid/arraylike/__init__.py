@@ -17,10 +17,10 @@ references      the two places where reference counts are read
 
 from ..graph.hooks import hooks
 from .dispatch import explain_forward
-from .node import Node
+from .node import ArrayNode, Node
 from .operands import clean, floating
 from .snapshots import snapshot
 
-hooks.node_type = Node
+hooks.scalar_type, hooks.array_type = Node, ArrayNode
 hooks.clean, hooks.floating, hooks.snapshot = clean, floating, snapshot
 hooks.explain = explain_forward

@@ -161,13 +161,13 @@ class ArrayLike(Handle):
         self._vertex = result._vertex
         return self
 
-    def __len__(self) -> int:
-        if not self.shape:
-            raise UnsupportedError(f"A scalar node has no length and no rows ({here()}).")
-        return self.shape[0]
+    if TYPE_CHECKING:
 
-    def __iter__(self) -> Iterator[Node]:
-        return (self[row] for row in range(len(self)))
+        def __len__(self) -> int: ...
+        def __iter__(self) -> Iterator[Node]: ...
+
+    else:  # only an `ArrayNode` has them. Without this, Python would iterate by indexing
+        __iter__ = None
 
     __add__, __radd__ = binary(np.add), binary(np.add, True)
     __sub__, __rsub__ = binary(np.subtract), binary(np.subtract, True)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import sys
+from collections.abc import Iterator
 from types import FrameType
 from typing import Any
 
@@ -149,7 +150,21 @@ class Node(ArrayLike):
         return f"Node({', '.join(parts)}, op={self.op.name})"
 
 
-class Leaf(Node):
+class ArrayNode(Node):
+    """A node with axes. Code may tell it from a scalar by `hasattr(x, "__len__")` or `Iterable`."""
+
+    __slots__ = ()
+
+    def __len__(self) -> int:
+        if not self.shape:  # as `x[...]` of a scalar
+            raise UnsupportedError(f"A node with no axes has no length and no rows ({here()}).")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Node]:
+        return (self[row] for row in range(len(self)))
+
+
+class Leaf(ArrayNode):
     """An array leaf. It watches the copy that `.value` last gave, so `w.value[0] = 1` counts."""
 
     __slots__ = ("_current", "_lent")

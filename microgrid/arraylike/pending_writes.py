@@ -18,7 +18,7 @@ from ..graph.node import Handle, is_weak, node_at
 from ..graph.vertex import Vertex
 from ..origins.ground import GROUND
 from ..origins.notes import notes_of
-from .node import Node
+from .node import ArrayNode, Node
 
 Assign = Callable[[Array, Any, Array], Array]  # what an array holds after `array[index] = value`
 DEFER_ABOVE = 256  # entries. A smaller array is copied faster than a write is listed
@@ -85,7 +85,7 @@ class Writes:
         return self.assign(self.base, written, values)
 
 
-class Pending(Node):
+class Pending(ArrayNode):
     """What a node is while it has writes pending, which it keeps where its vertex was."""
 
     __slots__ = ()
@@ -106,7 +106,7 @@ class Pending(Node):
     @_vertex.setter
     def _vertex(self, vertex: Vertex) -> None:
         _slot.__set__(self, vertex)
-        _set_class(self, Node)
+        _set_class(self, ArrayNode)
 
     def _value_type(self) -> type:
         return self.writes.base._value_type()
@@ -127,7 +127,7 @@ def defer_write(node: Node, index: Any, value: Operand, assign: Assign) -> bool:
     value = node_at(value._vertex) if isinstance(value, Handle) else value  # it may view `node`
     if type(node) is Pending:
         writes = node.writes
-    elif type(node) is Node and _is_being_filled(node):
+    elif type(node) is ArrayNode and _is_being_filled(node):
         writes = Writes(node_at(node._vertex), assign)
     else:
         return False

@@ -12,7 +12,7 @@ from ..graph.errors import InputError
 from ..graph.node import Handle, concrete, detach, node_at
 from ..graph.vertex import Vertex
 from ..origins.sites import here
-from .node import Node
+from .node import ArrayNode, Node
 from .operands import as_array
 from .pending_writes import Pending
 
@@ -26,7 +26,7 @@ def view(base: Array, move: Move) -> Array:
     return View(base, move, result._vertex) if tied else result
 
 
-class View(Node):
+class View(ArrayNode):
     """A node that follows another: it is made again when that one changes."""
 
     __slots__ = ("_base", "_current", "_moves", "_seen")
@@ -35,7 +35,7 @@ class View(Node):
     _moves: tuple[Any, Move]  # a linked list, so that a view of a view is made in constant time
 
     def __init__(self, base: Node, move: Move, vertex: Vertex) -> None:
-        if type(base) is not Node and isinstance(base, View) and base._can_be_skipped():
+        if type(base) is not ArrayNode and isinstance(base, View) and base._can_be_skipped():
             self._base, self._moves = base._base, (base._moves, move)
         else:
             self._base, self._moves = base, (None, move)
@@ -141,7 +141,7 @@ def sliced(base: Array, key: Any, move: Move) -> Array:
     result = base.writes.read(key) if type(base) is Pending else move(base)
     if not isinstance(result, Node):  # `base` has outlived its transform
         return result
-    if type(base) is not Node and isinstance(base, View) and result.shape:
+    if type(base) is not ArrayNode and isinstance(base, View) and result.shape:
         return View(base, move, result._vertex)
     tied = result.shape or ... in key
     return Slice(base, key, move, result._vertex) if tied else result

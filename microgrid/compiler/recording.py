@@ -16,7 +16,7 @@ from typing import NoReturn
 
 import numpy as np
 
-from ..arraylike.node import Node
+from ..arraylike.node import ArrayNode, Node
 from ..arraylike.operands import floating
 from ..graph.arrays import (
     FLOAT64,
@@ -102,7 +102,7 @@ class PythonFloat(Node):
         return super().__array_function__(function, kinds, _for_numpy(args), kwargs)
 
 
-class ArrayWithNoAxes(Node):
+class ArrayWithNoAxes(ArrayNode):
     """Stands in for an argument that `+=` would change, where it would rebind a scalar."""
 
     __slots__ = ()

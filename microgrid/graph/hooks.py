@@ -18,9 +18,10 @@ if TYPE_CHECKING:
 
 
 class Hooks:
-    """`arraylike` sets the first five, `ops` the next, and `stable` the last three."""
+    """`arraylike` sets the first six, `ops` the next, and `stable` the last three."""
 
-    node_type: type[Handle]
+    scalar_type: type[Handle]  # the classes of nodes
+    array_type: type[Handle]
 
     def __init__(self) -> None:
         # A list or other data as an array of real numbers. The text says who needs it.

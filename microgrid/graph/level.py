@@ -170,12 +170,12 @@ class Reverse(Level):
         if (first.op in triggers or last.op in triggers) and (stable := hooks.stabilise(vertex)):
             return node_at(stable)
         try:
-            vertex.value = compute(*values)
+            value = vertex.value = compute(*values)
         except (ArithmeticError, ValueError, TypeError):
             return None
         if self.tape is not None:
             self.tape.append(vertex)
-        node = hooks.node_type()  # `node_at`, without the call
+        node = hooks.array_type() if type(value) is ndarray else hooks.scalar_type()  # `node_at`
         node._vertex = vertex
         return node
 

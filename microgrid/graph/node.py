@@ -25,12 +25,12 @@ class Handle:
     _vertex: Vertex
 
 
-hooks.node_type = Handle
+hooks.scalar_type = hooks.array_type = Handle
 
 
 def node_at(vertex: Vertex) -> Array:
     """A new node that points at `vertex`."""
-    node = hooks.node_type()
+    node = hooks.array_type() if getattr(vertex.value, "shape", ()) else hooks.scalar_type()
     node._vertex = vertex
     return node
 

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from ..arraylike.labelled import is_labelled, with_labels
-from ..arraylike.node import Node, constant, variable
+from ..arraylike.node import ArrayNode, Node, constant, variable
 from ..arraylike.operands import clean, refuse_chunks
 from ..arraylike.running import within
 from ..graph.node import Handle, node_at
@@ -54,7 +54,8 @@ def build(
                 make = variable if position in chosen else _data
                 vertex = (leaf if isinstance(leaf, Node) else make(leaf, trees.title(path)))._vertex
                 variables.get(position, []).append(vertex)
-                watched.append(_Watched(vertex, frames, sys._getframe()))
+                kind = _WatchedArray if np.ndim(vertex.value) else _Watched
+                watched.append(kind(vertex, frames, sys._getframe()))
                 leaf = with_labels(watched[-1], tuple(leaf.axes) if is_labelled(leaf) else ())
             nodes.append(leaf)
         given.append(trees.refill(argument, nodes, objects))
@@ -126,6 +127,10 @@ class _Watched(Node):
     @_vertex.setter
     def _vertex(self, vertex: Vertex) -> None:
         self._current = vertex
+
+
+class _WatchedArray(_Watched, ArrayNode):
+    __slots__ = ()
 
 
 def _name_after_locals(frames: list[FrameType]) -> None:

@@ -1,5 +1,6 @@
 """Under a transform a function means what it means in plain NumPy, and leaves nothing behind."""
 
+import collections.abc
 import dataclasses
 import functools
 import gc
@@ -239,3 +240,24 @@ def test_trace_keeps_labels_and_takes_objects():
     assert mg.trace(f, Line(1.5), TABLE.x, TABLE).value == pytest.approx(
         f(Line(1.5), TABLE.x, TABLE)
     )
+
+
+@pytest.mark.parametrize(
+    "has_entries",
+    [
+        lambda x: hasattr(x, "__len__"),
+        lambda x: isinstance(x, collections.abc.Iterable),
+        lambda x: isinstance(x, collections.abc.Sized),
+        np.iterable,
+    ],
+)
+def test_a_scalar_has_no_entries_and_an_array_has(has_entries):
+    def f(x, s):
+        values = x, 2 * x, x[1:], x[0], np.sum(x), s, 2 * s
+        return s * sum(2**at for at, value in enumerate(values) if has_entries(value))
+
+    x, slope = np.ones(3), mg.grad(f, 1)
+    assert f(x, 1.0) == 7
+    assert mg.grad(f, (0, 1))(x, 1.0)[1] == mg.compile(slope)(x, 1.0) == 7
+    assert mg.trace(f, x, 1.0, argnums=(0, 1)).value == 7
+    assert mg.vmap(slope)(np.ones((2, 3)), np.ones(2)).tolist() == [7, 7]
