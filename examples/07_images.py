@@ -67,8 +67,8 @@ print(f"{len(train_x)} images of shape {train_x.shape[1:]} make X of shape (n_x,
 # 2. Train. The course's rate is 0.005 for 64 × 64 × 3 pixels; fewer pixels allow a longer step.
 model = mg.logistic.fit(X, train_y, learning_rate=0.005 * (64 * 64 * 3 / len(X)), steps=2000)
 if np.diff(model.costs[-100:]).max() > 1e-9:
-    print("The cost still bounces at that learning rate, so fit will choose its own")
-    model = mg.logistic.fit(X, train_y, steps=2000)
+    print("The cost still bounces at that learning rate, so fit will find the minimum")
+    model = mg.logistic.fit(X, train_y, l2=1)
 print(f"The cost fell from {model.costs[0]:.6f} to {model.costs[-1]:.6f}")
 
 # 3. Test, on images that training never saw. The score to beat is that of ignoring the image.

@@ -28,7 +28,7 @@ step = mg.compile(mg.grad(cost))
 np.testing.assert_allclose(step(*arguments), backward(*arguments))
 Path("compiled.txt").write_text(step.source, encoding="utf-8")
 
-assert np.mean(mg.logistic.fit(X, Y).predict(X) == Y) > 0.95
+assert np.mean(mg.logistic.fit(X, Y, l2=0.1).predict(X) == Y) > 0.95
 
 J = mg.trace(cost, *arguments, argnums=(0, 1))
 for suffix in ("svg", "png", "html"):

@@ -111,7 +111,7 @@ def test_mapped_compiled_and_explained(function, sample, data):
 
     gradient = mg.grad(total, tuple(range(len(first))))
     result = total(*(mg.variable(value, f"x{at}") for at, value in enumerate(first)))
-    if type(result) is mg.Node:  # a function with no gradient may give plain numbers
+    if isinstance(result, mg.Node):  # a function with no gradient may give plain numbers
         assert "x0" in str(mg.explain(result)) or not np.any(gradient(*first)[0])
     with pytest.MonkeyPatch.context() as patch:
         if function not in (np.logaddexp, np.take):  # a fused kernel takes a second to build

@@ -1,0 +1,53 @@
+"""`logistic.fit` with no learning rate finds the minimum in any units, or warns."""
+
+import numpy as np
+import pytest
+
+import microgrid as mg
+
+random = np.random.default_rng(1)
+X = random.normal(size=(3, 500))
+Y = 1.0 * (2 * X[0] - X[1] + random.logistic(size=500) > 0)
+YEAR = random.uniform(1950, 2000, 500)
+FAR = 1.0 * (abs(YEAR - 1975) + random.normal(size=500) > 12)
+
+
+def assert_is_the_minimum(model, X, Y, l2=0):
+    """Each slope is 0, beside the terms that it is a sum of."""
+    dz = model.predict_proba(X)[0] - Y
+    terms = np.vstack([X, np.ones(len(Y))]) * dz
+    slopes = terms.sum(axis=1) + l2 * np.append(model.w, 0)
+    assert np.all(abs(slopes) <= 1e-7 * abs(terms).sum(axis=1))
+
+
+@pytest.mark.parametrize("l2", [0, 1])
+@pytest.mark.parametrize("degree", [2, 3])
+def test_powers_of_a_year(degree, l2):
+    powers = YEAR ** np.arange(1, degree + 1)[:, None]
+    model = mg.logistic.fit(powers, FAR, l2=l2)
+    assert_is_the_minimum(model, powers, FAR, l2)
+    assert np.mean(model.predict(powers) == FAR) > 0.9
+
+
+@pytest.mark.parametrize("size", [1e3, 1e6, 1e12])
+def test_an_outlier_on_its_own_side_changes_nothing(size):
+    model = mg.logistic.fit(np.c_[X, [size, 0, 0]], np.r_[Y, 1])
+    np.testing.assert_allclose(model.w, mg.logistic.fit(X, Y).w, 1e-6)
+
+
+def test_repeated_and_constant_features_change_no_prediction():
+    more = np.vstack([X, X[0], X[0] + X[1], np.full(500, 0.1), np.zeros(500)])
+    found = mg.logistic.fit(more, Y).predict_proba(more)
+    np.testing.assert_allclose(found, mg.logistic.fit(X, Y).predict_proba(X), 1e-6)
+
+
+def test_more_features_than_examples():
+    wide = np.vstack([X, np.random.default_rng(2).normal(size=(600, 500))])
+    assert_is_the_minimum(mg.logistic.fit(wide, Y, l2=10), wide, Y, 10)
+
+
+def test_it_warns_where_there_is_no_minimum_or_no_time():
+    with pytest.warns(RuntimeWarning, match="A plane separates"):
+        assert np.all(mg.logistic.fit(X, X[0] > 0).predict(X) == (X[0] > 0))
+    with pytest.warns(RuntimeWarning, match="Allow more steps"):
+        mg.logistic.fit(X, Y, steps=2)
