@@ -153,6 +153,6 @@ def _version(node: Node) -> Any:
 
 
 def _layouts(shape: Shape) -> list[np.ndarray]:
-    """Arrays in C order, in Fortran order, and with gaps between their rows."""
-    padded = np.empty([size + 1 for size in shape[:4]] + list(shape[4:]), bool)
+    """Arrays in C order, in Fortran order, and with gaps between their rows and their entries."""
+    padded = np.empty([size + 1 for size in shape[:4]] + [*shape[4:], 2], bool)[..., 0]
     return [np.empty(shape, bool), np.empty(shape, bool, "F"), padded[tuple(map(slice, shape))]]

@@ -31,6 +31,7 @@ from ..ops.indexing import getitem, scatter, setitem
 from ..ops.products import matmul
 from ..origins.quiet import quietly
 from ..origins.sites import here, instruction_of, user_frame
+from .recording import identity_of
 
 MOST_STEPS = 20_000  # in one call. A longer tape is mostly small steps, which gain little
 MOST_REQUESTS = 3  # for numbers that kernels serve in one call. Each starts again from the data
@@ -64,6 +65,7 @@ class Step:
     dtype: DType = FLOAT64
     is_node: bool = False  # with no compiler. The result of `z > 0` is a plain array
     active: bool = False
+    in_c_order: bool = False
     work: int = 0  # the entries in the largest array that it reads or writes
     # What its stand-ins show of their history: names and shapes, which match no stable form. They
     # do not refer to one another, so each is freed as soon as the function drops it.
@@ -99,7 +101,7 @@ class Tape(Reverse):
 
     def variable(self, node: Array) -> Array:
         """The stand-in for a variable of the transform."""
-        return self._stand_in(self._note((node.shape, node.dtype), VARIABLE, value=node), None)
+        return self._stand_in(self._note(_layout(detach(node)), VARIABLE, value=node), None)
 
     def constant(self, value: Operand) -> Array:
         return self.apply(CONSTANT, (value,), NO_SETTINGS, sys._getframe(1))
@@ -119,7 +121,7 @@ class Tape(Reverse):
             elif len(self.steps) > MOST_STEPS:
                 self._obstruct(f"it has over {MOST_STEPS:,} operations")
             form = None if self.obstacle else self._form(op, sources, settings)
-            key: object = op, sources, repr(settings), id(site[0]) + site[1], form
+            key: object = op, sources, identity_of(op, settings), id(site[0]) + site[1], form
             value = None
             if form is None:
                 self._force(sources, op.name)
@@ -132,12 +134,14 @@ class Tape(Reverse):
                 self.forced.add(step.position)
             if step.is_node or step.shape:
                 return self._stand_in(step, site)
-            return self._numbers(step.position)  # Python is about to branch on it, or show it
+            return self._numbers(step)  # Python is about to branch on it, or show it
 
     def _form(self, op: Operation, sources: Sequence[int], settings: Settings) -> Shape | None:
         """The shape that index arrays give, or (). None if it may raise, and so cannot wait."""
         first = 2 if op is setitem else 1
         if (op is getitem or op is setitem or op is scatter) and len(sources) > first:
+            if any(self.steps[at].op is not DATA for at in sources[first:]):
+                return None
             indices = [self.values[at] for at in sources[first:]]
             blank = np.broadcast_to(False, settings.get("shape", self.steps[sources[0]].shape))
             try:
@@ -160,10 +164,10 @@ class Tape(Reverse):
         small = copy.nbytes <= SHARE_ABOVE
         identity = id(operand if small else copy)
         at = self._data.get(identity)
-        if at is None or (small and _contents(self.values[at]) != _contents(copy)):
-            key = type(copy), copy.shape, copy.dtype
-            at = self._data[identity] = self._note(key, DATA, value=copy).position
-        return at
+        earlier = None if at is None else self.values[at]
+        if earlier is not copy and not (small and _are_same(earlier, copy)):
+            self._data[identity] = self._note(_layout(copy), DATA, value=copy).position
+        return self._data[identity]
 
     def _note(
         self,
@@ -180,6 +184,7 @@ class Tape(Reverse):
             shape, dtype = shape_of(value), getattr(value, "dtype", FLOAT64)
             step = Step(op, sources, settings, site and Frame(*site), len(self.steps), shape, dtype)
             step.is_node, step.active = isinstance(value, Handle), carries_gradient(value)
+            step.in_c_order = not self.obstacle and (not shape or detach(value).flags.c_contiguous)
             inputs = tuple(self.steps[at].shown for at in sources if op is not CONSTANT)
             named, form = Operation(op.name, op.forward), Form(shape, dtype, False)
             step.shown = Vertex(named, inputs, (), settings, form, _NO_NUMBERS, False, None)
@@ -212,8 +217,11 @@ class Tape(Reverse):
         for at in self._behind(positions, lambda at: self.values[at] is not None):
             self.values[at] = quietly(self.steps[at].run, self.values)
 
+    def _unforced(self, positions: Sequence[int]) -> list[int]:
+        return self._behind(positions, self.forced.__contains__)
+
     def _force(self, positions: Sequence[int], cause: str) -> None:
-        behind = self._behind(positions, self.forced.__contains__)
+        behind = self._unforced(positions)
         if self.work(behind) > SMALL_REQUEST:
             self.cause = f"{cause} ({here()})"
         self.forced.update(behind)
@@ -226,28 +234,26 @@ class Tape(Reverse):
         """A measure of the time that these steps take."""
         return sum(self.steps[at].work for at in positions)
 
-    def _numbers(self, position: int, by_kernel: bool = True) -> Array:
-        """The value at `position`, for Python to use."""
+    def _numbers(self, step: Step) -> Array:
+        """The value of a step, for Python to use."""
+        at = step.position
         with self._lock:
-            if by_kernel and position not in self.served and len(self.served) < MOST_REQUESTS:
-                large = (
-                    self.work(self._behind([position], self.forced.__contains__)) > SMALL_REQUEST
-                )
-                if large and not self.obstacle:
-                    value = self.values[position]
-                    self.served[position] = self._serve(self, position) if value is None else value
-            if not by_kernel or self.served.get(position) is None:
-                self._force([position], "Python")
-                return detach(self.values[position])
-            return detach(self.served[position])
+            fresh = at not in self.served and len(self.served) < MOST_REQUESTS and not self.obstacle
+            # Whether a reshape is a view depends on the memory order, so that must be NumPy's.
+            if fresh and step.in_c_order and self.work(self._unforced([at])) > SMALL_REQUEST:
+                known = self.values[at]
+                self.served[at] = self._serve(self, at) if known is None else known
+            if self.served.get(at) is None:
+                self._force([at], "Python")
+                return detach(self.values[at])
+            value = detach(self.served[at])
+            return value.astype(step.dtype, "C", copy=False) if step.shape else value
 
     def detach(self, node: Handle) -> Array:
-        return self._numbers(node._vertex.value.position)
+        return self._numbers(node._vertex.value)
 
     def reveal(self, vertex: Vertex) -> Operand:
-        # Whether a reshape is a view depends on the memory order, in which a kernel may differ.
-        step = vertex.value
-        return concrete(self._numbers(step.position, by_kernel=len(step.shape) < 2))
+        return self._numbers(vertex.value)
 
     def carries_gradient(self, vertex: Vertex) -> bool:
         return vertex.active and not self.values[0]._vertex.level.finished
@@ -286,5 +292,9 @@ class Tape(Reverse):
                     tape.append(vertex)
 
 
-def _contents(array: Array) -> object:
-    return type(array), array.shape, array.dtype, array.tobytes()
+def _layout(array: Array) -> object:
+    return type(array), array.shape, array.dtype, array.strides
+
+
+def _are_same(one: Array | None, other: Array) -> bool:
+    return one is not None and _layout(one) == _layout(other) and one.tobytes() == other.tobytes()

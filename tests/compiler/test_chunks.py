@@ -276,6 +276,7 @@ def test_dask_is_not_imported():
         lambda X, Y: logistic.fit(X, Y, steps=2).w,
     ],
 )
+@pytest.mark.filterwarnings("ignore:fit found no minimum")
 def test_a_memmap_is_not_copied(tmp_path, use):
     pytest.importorskip("numba")
     x = np.random.default_rng(1).normal(size=(40, 50_000))

@@ -115,6 +115,7 @@ def masked(w, X, y):
         (lambda w, X, y: cost(w, X, y) + np.linalg.slogdet(np.eye(3) + np.outer(w, w))[1], Y),
         (lambda w, X, y: cost(w, X, y) * np.max(np.tanh(X @ w).value), Y),
         (lambda w, X, y: np.sum(np.tanh(X * w).reshape(-1, 6).T[0]), Y),
+        (lambda w, X, y: np.sum(np.take_along_axis(X * w, np.argsort(X * w), 1)[:, 0] ** 2), Y),
         (written_in_place, Y),
         (masked, Y),
     ],
@@ -288,6 +289,21 @@ def test_a_call_that_goes_otherwise_after_its_cost_is_read(numpy_only):
         return J if penalty is None else J + penalty * np.sum(w**2)
 
     assert is_served(check(f, points=[W * scale for scale in (2, 2, 2, 1, 1, 0.1, 2, 0.1, 1)]))
+
+
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("through", [lambda y: y.reshape(-1), lambda y: y[::2, 0].ravel()])
+def test_a_reshape_is_a_view_where_numpys_is(numpy_only, order, through):
+    def f(w, X):
+        y = np.tanh(X * w)
+        flat = through(y)
+        rest = flat[1:]
+        flat[-1] = 7 * w[0]
+        y[:] = 0.5
+        return np.sum(rest)
+
+    data = X.copy(order)
+    assert_same(check(f, data)(W, data)[0], f(W, data))
 
 
 def test_aux_with_writes_pending(numpy_only):
