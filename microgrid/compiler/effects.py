@@ -17,11 +17,12 @@ import numpy as np
 
 from ..arraylike.labelled import Labelled
 from ..arraylike.running import within
-from ..graph.arrays import Array, Operand, shape_of
+from ..graph.arrays import DEVICES, Array, Operand, shape_of
 from ..graph.node import Handle, concrete, node_at
 from ..transforms import trees
 from ..transforms.function import Function, Transformed, positions, split_aux
 from ..transforms.gradients import grad, value_and_grad
+from ..transforms.hosting import device_of
 from ..transforms.jacobians import hessian, jacobian
 from ..transforms.run import Run, on_new_level, recorder
 from ..transforms.trees import Tree
@@ -90,6 +91,9 @@ class Effects(Wrapper):
         chosen = [args[at] for at in positions(function.options[0], len(args))]  # type: ignore[arg-type]
         leaves = trees.flatten(chosen, objects=True)
         if not leaves or any(isinstance(leaf, Handle) or type(leaf) is Labelled for leaf in leaves):
+            return NotImplemented
+        if DEVICES and device_of(args):
+            self._reason = "its arrays are on a GPU"
             return NotImplemented
         if self._remembered > MOST_REMEMBERED:
             self._start, self._remembered = Step(DATA), 0
