@@ -1,15 +1,19 @@
 """Checking gradients: at one point, or over many. Hypothesis is imported on first use.
 
-checking            `gradcheck`, which calls the next three in turn
-problem             the function at one point, and the gradients claimed for it
+checking            `gradcheck`, which calls the next four in turn
+conventions         a pair, a layer or a method, as a cost and a gradient function
+problem, keys       the function at one point, and the gradients claimed for it
+closures            what a function holds beside its arguments
 verdicts            whether each claim is right
 blame, causes       which wrong claim comes first, and what mistake would explain it
+watching, lines     record the user's backward pass, and find the line where it went wrong
 
 finite_differences  compares a gradient vector with measured slopes
 extrapolation       measures one slope, with an error bar
 replay, rounding    run the graph again, with a value moved or with imitated rounding
 
-asserting           `assert_gradients`, with `strategies` for points and `reproducing` for code
+asserting           `assert_gradients`, with `points` to try and `reproducing` for code
+strategies          for users' own Hypothesis tests
 """
 
 from __future__ import annotations

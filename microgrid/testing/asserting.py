@@ -9,7 +9,13 @@ import sys
 import tempfile
 import threading
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
+from dataclasses import replace
+from functools import partial
+from itertools import islice
 from random import Random
+from typing import Any
 
 import numpy as np
 
@@ -18,12 +24,14 @@ from ..origins.quiet import quietly
 from ..transforms import gradients, trees
 from ..transforms.function import Argnums, Function, checked_argnums, positions, require_function
 from ..transforms.trees import Tree
-from .checking import gradcheck, silently
+from .checking import SYMMETRIC, gradcheck, silently
+from .conventions import Subject
+from .points import MOST_SIZES, Point, resized, varied
 from .problem import as_floats, as_leaf, copied
-from .report import Report
+from .report import Report, listed
 from .reproducing import LONG, reproduction
 
-Point = tuple[Tree, ...]  # all the arguments of f
+__tracebackhide__ = True  # pytest then shows the user's frames alone
 _SCALES = -1, 0, 4, -4, 0.1, 30, -30, 1e-4, 1e3, -1e3, 1e6  # of the example, tried first
 _NEAR_POINTS, _FAR_POINTS = 8, 20
 _ENOUGH = 5  # decided points: fewer say too little to pass a test on
@@ -33,21 +41,24 @@ _home_lock = threading.RLock()
 
 
 def assert_gradients(
-    f: Function, *args: Tree, grad: Function | None = None, argnums: Argnums = 0
+    f: Function,
+    *args: Tree,
+    grad: Function | None = None,
+    backward: Function | None = None,
+    argnums: Argnums | None = None,
 ) -> None:
     """Raise `AssertionError` unless `mg.gradcheck` agrees at `args` and at inputs like them.
 
-    The arguments at `argnums` vary in sign and scale, and keep their structure, shapes and dtypes.
-    Any argument may be a Hypothesis strategy instead. Points outside the domain of `f` are skipped,
-    and it is a failure if too few are left. The search is seeded, so each run is the same.
+    The differentiated arguments vary in sign and scale, and arrays vary in size where `f` accepts
+    that. Any argument may be a Hypothesis strategy instead. Points outside the domain of `f` are
+    skipped, and it is a failure if too few are left. The search is seeded, so each run is the same.
     """
-    __tracebackhide__ = True  # pytest then shows the caller's line
-    search = _Search(f, args, grad, argnums)
-    silently(search.run)
+    options = {"grad": grad, "backward": backward, "argnums": argnums}
+    search = silently(lambda: _Search(f, args, options).run())
     if search.failure:
         point, report = search.failure
         caller = sys._getframe(1)
-        code = reproduction(f, point, grad, argnums, caller.f_globals | dict(caller.f_locals))
+        code = reproduction(f, point, args, options, caller.f_globals | dict(caller.f_locals))
         raise AssertionError(f"{report}\n\nTo reproduce:\n\n{code}")
     if search.decided < min(_ENOUGH, search.tried):
         raise AssertionError(
@@ -59,84 +70,119 @@ def assert_gradients(
 class _Search:
     """The points tried, and the simplest failure among them."""
 
-    def __init__(self, f: Function, args: Point, grad: Function | None, argnums: Argnums) -> None:
-        from hypothesis.strategies import SearchStrategy
-
+    def __init__(self, f: Function, args: Point, options: dict[str, Any]) -> None:
         require_function(f)
-        self.f, self.grad, self.argnums = f, grad, checked_argnums(argnums)
-        self.chosen = positions(self.argnums, len(args))
-        self.drawn = {
-            at
-            for at, argument in enumerate(args)
-            if not trees.is_table(argument)
-            and any(isinstance(leaf, SearchStrategy) for leaf in trees.flatten(argument))
-        }
+        self.f, self.options = f, options
+        self.drawn = [at for at, x in enumerate(args) if any(map(_is_strategy, trees.flatten(x)))]
+        if self.drawn:
+            self.chosen = positions(checked_argnums(options["argnums"] or 0), len(args))
+        else:
+            subject = self.subject(args)
+            chosen = positions(subject.argnums, len(subject.args))
+            self.chosen = [at - subject.first for at in chosen if at >= subject.first]
         self.varied = [at for at in self.chosen if at not in self.drawn]
         self.example = tuple(
-            trees.transform(_varied, argument) if at in self.varied else argument
-            for at, argument in enumerate(args)
+            trees.transform(_varied, x) if at in self.varied else x for at, x in enumerate(args)
         )
         self.tried = self.decided = 0
         self.undecided = ""
+        self.symmetric = False  # whether the gradient is for symmetric matrices only
         self.failure: tuple[Point, Report] | None = None
 
-    def run(self) -> None:
-        """Try the example, multiples of it, points near it and points far off, until one fails."""
-        if self.drawn or not self.fails(self.example):
-            for factor in () if self.drawn else _SCALES:
-                if self.fails(self.scaled(factor)):
-                    break
-            for near, count in (True, _NEAR_POINTS), (False, _FAR_POINTS * (1 + bool(self.drawn))):
+    def subject(self, point: Point) -> Subject:
+        """The cost and the gradient function."""
+        return Subject(self.f, point, **self.options)
+
+    def run(self) -> _Search:
+        """Try the example, its multiples, points near and far, and other sizes, until one fails."""
+        if self.drawn:
+            for near, count in (True, _NEAR_POINTS), (False, 2 * _FAR_POINTS):
                 if not self.failure:
                     self.explore(near, count)
+        elif not any(map(self.fails, self.points())):
+            self.resize()
+            return self
         if self.failure:
             self.simplify()
+        return self
 
-    def scaled(self, factor: float) -> Point:
-        """The example times `factor`. Zeros, the usual start for weights, are filled in first."""
-        random = np.random.default_rng(0)
+    def points(self) -> Iterator[Point]:
+        """The example, and others of its shape."""
+        yield self.example
+        random, pick = np.random.default_rng(0), Random(0).choice
 
-        def scale(leaf: Operand) -> Operand:
+        def scaled(leaf: Operand, factor: float) -> Operand:
+            # Zeros, the usual start for weights, are filled in first.
             values = leaf if np.any(leaf) else random.uniform(0.5, 1, np.shape(leaf))
             return as_leaf(np.multiply(values, factor) + 0.0, leaf)
 
+        for factor in _SCALES:
+            yield self.changed(self.example, partial(scaled, factor=factor))
+        for near in [True] * _NEAR_POINTS + [False] * _FAR_POINTS:
+            yield self.changed(self.example, partial(varied, pick=pick, near=near))
+
+    def changed(self, point: Point, change: Callable[[Operand], Operand]) -> Point:
+        """A point with each varied leaf changed. An object's lone numbers are its settings."""
+
+        def leaf(old: Operand) -> Operand:
+            if trees.is_object(old):
+                return trees.transform(lambda x: leaf(x) if np.ndim(x) else x, old, objects=True)
+            new = change(old)
+            mirror = self.symmetric and np.ndim(old) == 2 and np.array_equal(old, old.T)
+            return np.tril(new) + np.tril(new, -1).T if mirror else new
+
         return tuple(
-            trees.transform(scale, argument) if at in self.varied else argument
-            for at, argument in enumerate(self.example)
+            trees.transform(leaf, x) if at in self.varied else x for at, x in enumerate(point)
         )
 
+    def resize(self) -> None:
+        """Try other sizes. What `f` accepts, its gradient must accept too."""
+        for point in islice(resized(self.example, lambda x: not self.excuse(x)), MOST_SIZES):
+            pairs = zip(
+                *(trees.leaves(x, objects=True) for x in (self.example, point)), strict=True
+            )
+            shapes = [(x.shape, y.shape) for (_, x), (_, y) in pairs if x is not y]
+            note = "f takes other sizes than the example's, so here " + listed(
+                [f"{old} became {new}" for old, new in dict.fromkeys(shapes)]
+            )
+            try:
+                self.fails(point)
+            except (ValueError, IndexError) as error:
+                self.failure = point, Report("fail", f"the gradient raised {error!r}.")
+            if self.failure:
+                report = self.failure[1]
+                self.failure = point, replace(report, notes=(f"{note}.", *report.notes))
+                return
+
     def explore(self, near: bool, count: int) -> None:
-        """Let Hypothesis look for a failure, and shrink it."""
+        """Let Hypothesis draw from the user's strategies to look for a failure, and shrink it."""
         import hypothesis
         from hypothesis import errors
         from hypothesis import strategies as st
 
-        from .strategies import like
-
         @st.composite
         def points(draw: st.DrawFn) -> Point:
-            def fill(leaf: Operand) -> Operand:
-                return draw(leaf) if isinstance(leaf, st.SearchStrategy) else leaf
-
-            point = list(self.example)
-            for at in sorted(self.drawn):
-                point[at] = trees.transform(fill, point[at])
-            for at in self.varied:
-                point[at] = draw(like(point[at], near=near))
-            return tuple(point)
+            point = trees.transform(lambda x: draw(x) if _is_strategy(x) else x, self.example)
+            change = partial(varied, pick=lambda options: draw(st.sampled_from(options)), near=near)
+            return self.changed(point, change)
 
         budget = iter(range(_SHRINKS))
 
         def fails(point: Point) -> bool:
             return (not self.failure or next(budget, None) is not None) and self.fails(point)
 
-        phases = [hypothesis.Phase.generate, hypothesis.Phase.shrink]
-        settings = hypothesis.settings(
-            max_examples=count, database=None, deadline=None, phases=phases
-        )
-        # Once the budget is spent, nothing fails any more, which Hypothesis reports as flaky.
-        with _temporary_home(), contextlib.suppress(errors.NoSuchExample, errors.Flaky):
-            hypothesis.find(points(), fails, settings=settings, random=Random(0))
+        def find() -> None:
+            phases = [hypothesis.Phase.generate, hypothesis.Phase.shrink]
+            settings = hypothesis.settings(
+                max_examples=count, database=None, deadline=None, phases=phases
+            )
+            # Once the budget is spent, nothing fails any more, which Hypothesis reports as flaky.
+            with _temporary_home(), contextlib.suppress(errors.NoSuchExample, errors.Flaky):
+                hypothesis.find(points(), fails, settings=settings, random=Random(0))
+
+        # Hypothesis refuses a search inside the user's own `@given`, unless it is in another thread.
+        with ThreadPoolExecutor(1) as thread:
+            thread.submit(copy_context().run, find).result()
 
     def fails(self, point: Point) -> bool:
         """Check one point, and keep count."""
@@ -150,21 +196,26 @@ class _Search:
             self.failure = point, report
         return not report
 
+    def excuse(self, point: Point) -> str | None:
+        """Why a point is outside the domain of `f`, if it is."""
+        try:
+            subject = Subject(self.f, point, **self.options, choose=False)
+            return None if _finite(subject.cost(*copied(subject.args))) else "f is NaN or infinite."
+        except Exception as error:  # f may guard its domain with any exception
+            return f"f raised {error!r}."
+
     def check(self, point: Point) -> Report | str:
         """The report on a point, or why there is no verdict."""
         given = point is self.example
-        if not given:
-            try:
-                if not _finite(self.f(*copied(point))):
-                    return "f is NaN or infinite."
-            except Exception as error:  # f may guard its domain with any exception
-                return f"f raised {error!r}."
+        if not given and (excuse := self.excuse(point)):
+            return excuse
         try:
-            report = gradcheck(self.f, *point, grad=self.grad, argnums=self.argnums)
+            report = gradcheck(self.f, *point, **self.options)
         except (ArithmeticError, np.linalg.LinAlgError) as error:
             if given:
                 raise
             return f"the gradient raised {error!r}."
+        self.symmetric |= any(SYMMETRIC in note for note in report.notes)
         if report.verdict == "inconclusive":
             return str(report)
         if not report and not given and self.is_extreme(point) and self.overflows(point):
@@ -174,8 +225,8 @@ class _Search:
     def is_extreme(self, point: Point) -> bool:
         """Whether some argument is far from the example's size, or from 1 where it has none."""
         for at in self.chosen:
-            leaves = trees.flatten(point[at])
-            usual = [1] * len(leaves) if at in self.drawn else trees.flatten(self.example[at])
+            leaves = trees.flatten(point[at], True)
+            usual = [1] * len(leaves) if at in self.drawn else trees.flatten(self.example[at], True)
             for leaf, other in zip(leaves, usual, strict=True):
                 if not _SMALL < _size(leaf) / (_size(other) or 1) < _LARGE:
                     return True
@@ -183,12 +234,13 @@ class _Search:
 
     def overflows(self, point: Point) -> bool:
         """Whether a failure is only an overflow, as in `exp(z) / (1 + exp(z))` at 800."""
-        ours, log = gradients.grad(self.f, self.argnums), io.StringIO()
+        subject, log = self.subject(point), io.StringIO()
+        grad = subject.grad or gradients.grad(subject.cost, subject.argnums)
 
         def logged() -> Tree:
             np.seterr(all="log")  # `quietly` confines both settings to this call
             np.seterrcall(log)
-            return (self.grad or ours)(*copied(point))
+            return grad(*copied(subject.args))
 
         found, events = quietly(logged), log.getvalue()
         if not _finite(found):  # but the root or log of a negative number is a mistake
@@ -198,18 +250,18 @@ class _Search:
     def simplify(self) -> None:
         """Undo what the failure does not need, and drop digits, while the blame stays the same."""
         assert self.failure
-        budget = _SHRINKS
+        budget = 0 if self.symmetric else _SHRINKS  # a simpler matrix may not be symmetric
         for at in self.varied:
-            for index, usual in enumerate(trees.flatten(self.example[at])[:_SHRINKS]):
+            for index, usual in enumerate(trees.flatten(self.example[at], True)[:_SHRINKS]):
                 for change in _simplifications(np.asarray(usual)):
                     point, report = self.failure
-                    leaves = trees.flatten(point[at])
+                    leaves = trees.flatten(point[at], True)
                     simpler = as_leaf(change(np.asarray(leaves[index])), usual)
                     if not budget or np.array_equal(simpler, leaves[index]):
                         continue
                     budget -= 1
                     leaves[index] = simpler
-                    point = (*point[:at], trees.refill(point[at], leaves), *point[at + 1 :])
+                    point = (*point[:at], trees.refill(point[at], leaves, True), *point[at + 1 :])
                     new = self.check(point)
                     if not isinstance(new, str) and not new and new.blame == report.blame:
                         self.failure = point, new
@@ -245,7 +297,15 @@ def _simplifications(usual: Array) -> Iterator[Callable[[Array], Array]]:
 
 def _varied(leaf: Operand) -> Operand:
     """Integers are differentiated as floats, so they vary as floats."""
+    if trees.is_object(leaf):
+        return leaf
     return float(leaf) if type(leaf) in (bool, int, float) else as_floats(leaf)
+
+
+def _is_strategy(leaf: object) -> bool:
+    """Hypothesis is not imported to find out."""
+    module = sys.modules.get("hypothesis.strategies")
+    return isinstance(leaf, getattr(module, "SearchStrategy", ()))
 
 
 def _size(values: Operand) -> float:
@@ -253,4 +313,4 @@ def _size(values: Operand) -> float:
 
 
 def _finite(tree: Tree) -> bool:
-    return all(np.all(np.isfinite(leaf)) for leaf in trees.flatten(tree))
+    return all(np.all(np.isfinite(leaf)) for leaf in trees.flatten(tree, True))

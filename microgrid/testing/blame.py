@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections import Counter
 from collections.abc import Iterator
 
@@ -12,18 +13,21 @@ from ..graph.operation import Operation
 from ..graph.vertex import Vertex, ancestors
 from ..ops.custom import Custom
 from ..origins.notes import as_written, is_bypassed, name_of, title_of, written_inputs
-from .causes import Named, causes, mismatch
+from ..transforms.function import Function
+from .causes import Named, TrueGradient, causes, mismatch
+from .lines import Lines, Source
 from .problem import Claim, Problem
 from .replay import Replay, altered
 from .report import Report, listed
-from .rounding import MATERIAL
-from .verdicts import MOST_USES, Finding, checkable_inputs, cotangent, judge_rule
+from .rounding import MATERIAL, cotangent, tolerance
+from .verdicts import MOST_USES, Finding, checkable_inputs, judge_rule
 
 MOST_FACTORS = 200  # values to try as the missing factor, so that a long graph stays quick
+MOST_LINES = 6  # to list as suspects
 PROPAGATED = 10  # how much the rounding in a wrong gradient may grow in the steps after it
 
 
-def blame_step(problem: Problem, findings: list[Finding]) -> Report:
+def blame_step(problem: Problem, findings: list[Finding], grad: Function | None) -> Report:
     """Name the first wrong line of a backward pass, and account for the others."""
     graph = problem.graph
     first_use: dict[Vertex | None, Vertex] = {}
@@ -38,7 +42,15 @@ def blame_step(problem: Problem, findings: list[Finding]) -> Report:
         return vertex.age if vertex else 0
 
     findings = sorted(findings, key=turn)
+    missing = [x.claim.name for x in findings if x.verdict == "fail" and x.claim.returned is None]
+    findings = [each for each in findings if each.claim.returned is not None]
     wrong = [each for each in findings if each.verdict == "fail"]
+    if not wrong:
+        reason = listed(missing, "is missing.", "are missing.")
+        return Report("fail", reason, missing[0], tuple(_others(findings)))
+    lines = None
+    with contextlib.suppress(Exception):  # the verdicts stand without it
+        lines = grad and Lines(problem, grad, findings)
     inherited: dict[str, list[str]] = {}
     after: dict[Vertex | None, Finding] = {}  # the first wrong step that leads to each vertex
     own: list[Finding] = []
@@ -52,22 +64,58 @@ def blame_step(problem: Problem, findings: list[Finding]) -> Report:
             for vertex in ancestors([finding.claim.vertex], written_inputs):
                 after.setdefault(vertex, finding)
     scale = max(each.scale for each in findings)
-    first, *others = (_describe(problem, each, scale) for each in own[:4])
-    details = [
+    blamed: list[tuple[Finding, list[str]]] = []  # each with its sentence, and then its lines
+    while own and len(blamed) < 4:
+        source = lines.source(own[0]) if lines else Source()
+        finding = _local(problem, source.local, wrong) if source.local else own[0]
+        # What follows from a returned gradient was settled above, and by its values.
+        reached = [] if finding in wrong else source.reaches
+        heirs = [each for each in own if each in reached or each is own[0]]
+        own = [each for each in own if each not in heirs and each is not finding]
+        names = [each.claim.name for each in heirs if each is not finding]
+        for each in heirs:
+            names += inherited.pop(each.claim.name, [])
+        if names := [name for name in names if name != finding.claim.name]:
+            inherited[finding.claim.name] = names + inherited.get(finding.claim.name, [])
+        shown = [f"  {source.line}"] if source.line else []
+        if source.others:
+            shown += [
+                "The mistake may also be in:",
+                *(f"  {x}" for x in source.others[:MOST_LINES]),
+            ]
+        blamed.append((finding, [_describe(problem, finding, scale), *shown]))
+    (first, (reason, *details)), *others = blamed
+    details += [
         listed(names, "inherits", "inherit") + f" the error from {origin}."
         for origin, names in inherited.items()
     ]
-    details += [f"Also, {text}" for text in others]
-    if own[4:]:
-        details.append(listed([each.claim.name for each in own[4:]], "is", "are") + " wrong too.")
-    right = [each for each in findings if each.verdict == "pass"]
-    before = [each for each in right if not each.claim.part and turn(each) < turn(own[0])][-1:]
-    first += "".join(f" {each.claim.name} is right." for each in before)
-    if rest := [each.claim.name for each in right if each not in before]:
-        details.append(listed(rest, "is right.", "are right."))
+    for _, (text, *shown) in others:
+        details += [f"Also, {text}", *(line for line in shown[:1] if line not in details)]
+    if own:
+        details.append(listed([each.claim.name for each in own], "is", "are") + " wrong too.")
+    if missing:
+        details.append(listed(missing, "is missing.", "are missing."))
+    inner = [each for each in findings if each.verdict == "pass" and not each.claim.part]
+    before = [each for each in inner if turn(each) < turn(first)][-1:]
+    reason += "".join(f" {each.claim.name} is right." for each in before)
+    details += _others([each for each in findings if each not in before])
+    return Report("fail", reason, first.claim.name, tuple(details))
+
+
+def _others(findings: list[Finding]) -> Iterator[str]:
+    if right := [each.claim.name for each in findings if each.verdict == "pass"]:
+        yield listed(right, "is right.", "are right.")
     if undecided := [each.claim.name for each in findings if each.verdict == "inconclusive"]:
-        details.append(f"{listed(undecided)} could not be decided.")
-    return Report("fail", first, own[0].claim.name, tuple(details))
+        yield f"{listed(undecided)} could not be decided."
+
+
+def _local(problem: Problem, claim: Claim, wrong: list[Finding]) -> Finding:
+    """The finding on a variable of the backward pass, which may also have been returned."""
+    truth = None
+    if problem.graph and claim.reference is not None:
+        floor = tolerance(problem.graph.epsilon)
+        truth = TrueGradient(claim.reference, floor * np.max(abs(claim.reference)), floor)
+    return next((x for x in wrong if x.claim is claim), Finding(claim, "fail", truth=truth))
 
 
 def _inherits(graph: Replay | None, finding: Finding, wrong: list[Finding]) -> bool:
@@ -92,7 +140,8 @@ def _inherits(graph: Replay | None, finding: Finding, wrong: list[Finding]) -> b
 def _describe(problem: Problem, finding: Finding, scale: int) -> str:
     """How a claim is wrong. `scale` is m if the right intermediates are m times the true ones."""
     claim, truth, graph = finding.claim, finding.truth, problem.graph
-    assert truth
+    if not truth:
+        return f"{claim.name} seems to be wrong: it leads to wrong gradients, and to no right one."
     counts = graph.counts if graph else _examples(problem)
     scales = [1]
     if not claim.part:  # it may be meant as the course's dZ, m times the true one
@@ -151,7 +200,7 @@ def blame_operation(graph: Replay) -> Report | None:
 
 def _faults(vertex: Vertex, precision: float) -> Iterator[str]:
     """What is wrong with each derivative of one operation."""
-    g = cotangent(vertex)
+    g = cotangent(shape_of(vertex.value))
     for at in checkable_inputs(vertex):
         source = vertex.inputs[at]
         which = f" by input {at}" if len(vertex.inputs) > 1 else ""

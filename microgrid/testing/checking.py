@@ -2,22 +2,24 @@
 
 from __future__ import annotations
 
+import contextlib
+import difflib
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 import numpy as np
 
 from ..arraylike.running import within
-from ..graph.errors import MicrogridError, UnsupportedError
-from ..origins.sites import here
+from ..graph.errors import MicrogridError
 from ..show.outline import outer_broadcast
 from ..transforms import gradients
 from ..transforms.function import Argnums, Function
 from ..transforms.run import Result, Run, on_new_level
 from ..transforms.trees import Tree
 from .blame import blame_operation, blame_step
-from .problem import AlsoClaimed, Problem
-from .report import NOT_FINITE, Report, listed
+from .conventions import Subject
+from .problem import Problem
+from .report import NOT_FINITE, Report, Results, listed
 from .verdicts import Checker, Finding
 
 __all__ = ["Report", "gradcheck"]
@@ -26,26 +28,47 @@ DIVERGES = (
     "f gives another value on microgrid's nodes than on plain arrays. Is it random, or does it "
     "test type(x)? The plain call was checked, without intermediates."
 )
+COST_LAST = "f returns two numbers. They agree with the second as the cost, and so were read."
+IGNORED = (
+    "Each call gets a copy, so f must read the weights from there, and not from a model that it "
+    "holds: write lambda model: model.loss(X, y)."
+)
+SYMMETRIC = (
+    "is checked for changes that keep the matrix symmetric, since f reads only one triangle of it."
+)
+__tracebackhide__ = True  # pytest then shows the user's frames alone
 
 
 def gradcheck(
-    f: Function, *args: Tree, grad: Function | None = None, argnums: Argnums = 0
+    f: Function,
+    *args: Tree,
+    grad: Function | None = None,
+    backward: Function | None = None,
+    argnums: Argnums | None = None,
 ) -> Report:
     """Check the gradient of `f` at `args` against finite differences. Print the result to see why.
 
-    `grad(*args)` is a gradient written by hand. It returns what `mg.grad(f, argnums)` would, or a
-    dict with keys such as `"dw"` and `"db"`, and `"dZ"` for an intermediate that `f` calls `Z`.
-    Without it, microgrid's own gradient is checked, and with it each `mg.operation` in `f`.
+    A gradient written by hand comes in one of three ways:
+
+    - `f` returns it beside the cost, in either order.
+    - `grad(*args)` returns it.
+    - `f` is a layer that returns `out, cache`, and `backward(dout, cache)` returns it.
+
+    It is one array, a tuple in the order of the arguments, or a dict with keys such as `"dw"`, and
+    `"dZ"` for an intermediate that `f` calls `Z`. The arguments at `argnums`, by default the first,
+    must have one. With none, microgrid's own gradient is checked, and each `mg.operation` in `f`.
     """
-    if grad is not None and not callable(grad):
-        raise UnsupportedError(
-            f"grad is a function of the same arguments as f, not {type(grad).__name__} ({here()}). "
-            "For a gradient already worked out, pass grad=lambda *args: gradient."
-        )
-    try:
-        return silently(lambda: _check(Problem(f, args, argnums).follow(), grad))
-    except AlsoClaimed as claimed:
-        return gradcheck(f, *args, grad=grad, argnums=claimed.args)
+
+    def check() -> Report:
+        subject = Subject(f, args, grad, backward, argnums)
+        report = _check(subject)
+        if subject.ambiguous and not report:
+            with contextlib.suppress(MicrogridError):
+                if other := _check(Subject(f, args, grad, backward, argnums, cost_last=True)):
+                    return replace(other, notes=(COST_LAST, *other.notes))
+        return report
+
+    return silently(check)
 
 
 def silently(function: Callable[[], Result]) -> Result:
@@ -62,28 +85,42 @@ def silently(function: Callable[[], Result]) -> Result:
     return on_new_level(body, [0.0], 0)
 
 
-def _check(problem: Problem, grad: Function | None) -> Report:
+def _check(subject: Subject) -> Report:
+    grad = subject.grad
+    problem = Problem(subject.cost, subject.args, subject.argnums).follow(by_hand=bool(grad))
     value = problem.result(problem.point)
     if not np.isfinite(value):
         origins = (f"In {step.name}, {step.origin}." for step in problem.steps if step.origin)
-        return Report("inconclusive", f"{NOT_FINITE}. It is {value}.", None, tuple(origins))
+        return _undecided(problem, f"{NOT_FINITE}. It is {value}.", *origins)
+    if grad and problem.ignores_arguments():
+        names = listed([problem.names[at] for at in problem.chosen])
+        return _undecided(problem, f"f ignores its argument {names}. {IGNORED}")
     if grad is None and problem.obstacle and not (problem.graph or problem.diverges):
         problem.obstacle.add_note("To check a function that microgrid cannot follow, pass grad=.")
         raise problem.obstacle
     graph = problem.graph if grad is None else None  # whose operations are under test
+    grad = grad or gradients.grad(problem.f, problem.argnums)
     try:
-        findings = Checker(problem, grad or gradients.grad(problem.f, problem.argnums)).findings()
+        findings = Checker(problem, grad).findings()
     except MicrogridError:
         if graph and (report := blame_operation(graph)) is not None:
             return report
         raise
+    notes = *_notes(problem, findings), *_broadcasts(problem)
     if not (wrong := [each.claim.name for each in findings if each.verdict == "fail"]):
         report = _without_fault(findings)
     elif graph and (report := blame_operation(graph)) is not None:
         report = replace(report, details=(f"That makes {listed(wrong)} wrong.",))
     else:
-        report = blame_step(problem, findings)
-    return replace(report, notes=(*_notes(problem, findings), *_broadcasts(problem)))
+        report = blame_step(problem, findings, subject.grad)
+    results = {x.claim.name: "missing" if x.claim.returned is None else x.verdict for x in findings}
+    return replace(report, notes=notes, results=Results(results))
+
+
+def _undecided(problem: Problem, reason: str, *details: str) -> Report:
+    names = (f"d{problem.keys.names[path]}" for path in problem.keys.owed([]))
+    results = Results.fromkeys(names, "inconclusive")
+    return Report("inconclusive", reason, None, details, results=results)
 
 
 def _notes(problem: Problem, findings: list[Finding]) -> Iterator[str]:
@@ -98,17 +135,38 @@ def _notes(problem: Problem, findings: list[Finding]) -> Iterator[str]:
                 f"{each.claim.name} holds NaN or inf where its value has rounded to 0 or 1. Those "
                 "entries are not checked."
             )
+        if each.symmetric:
+            yield f"{each.claim.name} {SYMMETRIC}"
+        if each.verdict == "pass" and each.claim.returned is None:
+            yield f"{each.claim.name} is missing, and its true value is zero."
     if problem.diverges:
         yield DIVERGES
+    checked = [each.claim.part for each in findings]
+    parts = zip(problem.paths, problem.parts, strict=True)
+    keys = problem.keys
+    if left := [keys.names[x] for x, part in parts if x in keys.in_objects and part not in checked]:
+        yield f"no gradient was given for {listed(left)}, taken for settings or data."
+    known = [f"d{name}" for name in (*keys.paths, *problem.named)]
+    for key in problem.unknown[:3]:
+        guesses = difflib.get_close_matches(key, known, n=1, cutoff=0.5)
+        advice = "".join(f" Is it {each}?" for each in guesses)
+        if not (problem.graph or problem.diverges):
+            advice += f" Intermediates are unknown, as f cannot be followed: {problem.obstacle}"
+        yield f"{key!r} names nothing that is differentiated, and is not checked.{advice}"
+    if problem.unknown[3:]:
+        yield f"nor {'are' if problem.unknown[4:] else 'is'} {listed(problem.unknown[3:])}."
 
 
 def _without_fault(findings: list[Finding]) -> Report:
-    right = [each.claim.name for each in findings if each.verdict == "pass"]
+    given = [each for each in findings if each.claim.returned is not None]
+    right = [each.claim.name for each in given if each.verdict == "pass"]
     agreed = [listed(right, "is right.", "are right.")] if right else []
     undecided: dict[str, list[str]] = {}
     for each in findings:
         if each.verdict == "inconclusive":
             undecided.setdefault(each.reason.rstrip("."), []).append(each.claim.name)
+    if not (undecided or right):
+        return Report("inconclusive", "no gradient was returned that could be checked.")
     if not undecided:
         return Report("pass", agreed[0])
     first, *others = (

@@ -31,6 +31,7 @@ AS_ZERO = 1e-30  # an input this small says nothing of the scale of the others
 
 RANDOM = "The function is random: it gives different values at the same point."
 KINK = "The function has a kink here, and the gradient lies between its one-sided slopes."
+KINKS = "Several kinks meet here, so there is no slope. A little way off, no fault is found."
 EDGE = "The function is not finite on both sides of this point, so it has no slope to measure."
 ROUGH = "The function jumps here, or is too noisy or too coarsely rounded to expose a 0.05% error."
 ROUNDED = "The gradient's own rounding error may be too large to tell from a mistake."
@@ -54,6 +55,7 @@ class Differences:
         self.value = 0.0
         self.value = self.rise(point.copy())
         self.slopes, self.errors = np.full((2, point.size), np.nan)
+        self.kinks = np.zeros(point.size, bool)
 
     def rise(self, moved: Array) -> float:
         """`f(moved) - f(point)`."""
@@ -90,6 +92,7 @@ class Differences:
         step, reach = FIRST_STEP * (abs(origin) or 1), LONGEST_STEP * max(abs(origin), 1)
         slope = line.measure(step * stretch, reach * stretch, float(claim), patience)
         self.slopes[index], self.errors[index] = slope.value, slope.error
+        self.kinks[index] = slope.kink
         return slope
 
     def along(self, direction: Array, claimed: Array) -> Slope:
@@ -281,6 +284,7 @@ class _Comparison:
         part = Differences(restricted(whole.f, whole.point, group), whole.point[group])
         evidence = examine(part, self.claimed[group], self.precision, self.slack[group])
         whole.slopes[group], whole.errors[group] = part.slopes, part.errors
+        whole.kinks[group] = part.kinks
         return evidence
 
     def _disagreement(self, direction: Array) -> tuple[Slope, float]:

@@ -5,30 +5,38 @@ from __future__ import annotations
 import contextlib
 import copy
 import functools
-from collections import Counter
+import traceback
 from collections.abc import Sequence
 from dataclasses import dataclass
+from string import digits
+from typing import Any
 
 import numpy as np
 
 from ..arraylike.labelled import is_labelled, with_labels
-from ..arraylike.operands import floating, refuse_chunks
-from ..graph.arrays import Array, Operand, shape_of
-from ..graph.errors import InputError, UnsupportedError
+from ..arraylike.node import Node
+from ..arraylike.operands import floating
+from ..graph.arrays import Array, Operand
+from ..graph.errors import InputError
 from ..graph.node import Handle, concrete, node_at
 from ..graph.vertex import Vertex
 from ..ops.indexing import getitem
 from ..origins.notes import name_of
-from ..origins.sites import here
+from ..origins.sites import here, resolved
 from ..show.outline import Outline, Step
 from ..transforms import trees
-from ..transforms.function import Argnums, Function, checked_argnums, positions, require_function
+from ..transforms.function import Argnums, Function, positions
 from ..transforms.run import on_new_level
 from ..transforms.tracing import build, is_data_table, parameters
 from ..transforms.trees import Tree
+from .closures import for_nodes
 from .finite_differences import ScalarFunction, restricted
+from .keys import Keys
 from .replay import Replay
+from .rounding import DOUBLE, MATERIAL, PRECISE, ULPS
 
+__tracebackhide__ = True  # pytest then shows the user's frames alone
+LONG = 300  # vertices in a graph that is too slow to build again for each difference
 NEARBY = 1e-3  # a relative move that is far beyond rounding, and changes a smooth gradient little
 
 
@@ -42,10 +50,7 @@ class Claim:
     vertex: Vertex | None
     part: slice | None = None
     reference: Array = None  # microgrid's own gradient, if it has one
-
-
-class AlsoClaimed(Exception):
-    """A gradient was given for an argument outside `argnums`. `args` has the wider `argnums`."""
+    returned: Tree = None  # the very object that `value` was read from. None if it is missing
 
 
 def as_leaf(values: Operand, leaf: Operand, dtype: type | None = None) -> Operand:
@@ -64,9 +69,21 @@ def as_floats(leaf: Operand) -> Operand:
     return as_leaf(values, leaf, values.dtype) if is_labelled(leaf) else values[()]
 
 
+def differentiable(argument: Tree) -> Tree:
+    """A copy of an argument at `argnums`, with tables as arrays and integers as floats."""
+    return trees.transform(
+        lambda x: x if trees.is_object(x) else as_floats(x), argument, trees.is_table
+    )
+
+
 def copied(tree: Tree) -> Tree:
-    """The same, with arrays of its own for the user's code to write in."""
-    return trees.transform(lambda x: copy.copy(x) if hasattr(x, "__array__") else x, tree)
+    """The same, with containers, objects, arrays and random generators of its own to change."""
+
+    def changes(value: object) -> bool:
+        random = isinstance(value, np.random.Generator | np.random.RandomState)
+        return random or (hasattr(value, "__array__") and not isinstance(value, Handle | type))
+
+    return trees.transform(lambda x: copy.deepcopy(x) if changes(x) else x, tree, changes, True)
 
 
 def _numbers(value: Operand, user: str) -> Array:
@@ -78,7 +95,8 @@ def _widened(leaf: Operand) -> Operand:
     return leaf.astype(np.float64) if narrow else leaf
 
 
-def _data(argument: Tree) -> Tree:
+def as_data(argument: Tree) -> Tree:
+    """An argument outside `argnums`, with a node or a table of floats as an array."""
     as_array = isinstance(argument, Handle) or is_data_table(argument)
     return np.asarray(concrete(argument)) if as_array else argument
 
@@ -90,19 +108,15 @@ class Problem:
     """
 
     def __init__(self, f: Function, args: Sequence[Tree], argnums: Argnums) -> None:
-        refuse_chunks(args, "gradcheck")
-        require_function(f)
-        self.f, self.argnums = f, checked_argnums(argnums)
-        self.chosen = positions(self.argnums, len(args))
+        self.f, self.argnums, self.chosen = f, argnums, positions(argnums, len(args))
         self.args = [
-            trees.transform(as_floats, each, trees.is_table) if at in self.chosen else _data(each)
-            for at, each in enumerate(args)
+            trees.transform(as_floats, differentiable(x), None, True) if at in self.chosen else x
+            for at, x in enumerate(args)
         ]
-        self.wide = trees.transform(_widened, self.args)
-        self.names = names = parameters(f, args)
-        self.other_keys = {f"d{x}": at for at, x in enumerate(names) if at not in self.chosen}
-        found = [each for at in self.chosen for each in trees.leaves(self.args[at], (names[at],))]
-        self.paths, self.leaves = [path for path, _ in found], [leaf for _, leaf in found]
+        self.wide = trees.transform(_widened, self.args, objects=True)
+        self.names = parameters(f, args)
+        self.keys = Keys({self.names[at]: self.args[at] for at in self.chosen})
+        self.paths, self.leaves = list(self.keys.leaves), list(self.keys.leaves.values())
         if not sum(leaf.size for leaf in self.leaves):
             raise InputError(f"The arguments at argnums hold no numbers to check ({here()}).")
         ends = np.cumsum([leaf.size for leaf in self.leaves])
@@ -112,46 +126,74 @@ class Problem:
         self.variables: Sequence[Vertex | None] = [None] * len(self.leaves)
         self.obstacle: Exception | None = None  # what following f raised
         self.diverges = False  # whether following f gave another value than calling it
+        self.on_nodes = False  # whether differences are taken of microgrid's values
+        self.unknown: list[str] = []  # the keys of gradients that name nothing
 
-    def follow(self) -> Problem:
-        """Build the graph with the data as named nodes, or else with the data left plain."""
+    def follow(self, by_hand: bool = True) -> Problem:
+        """Build the graph with the data as named nodes, or else with the data left plain.
 
-        @functools.wraps(self.f, updated=())  # for the names of its parameters
-        def on_plain_data(*given: Tree) -> Operand:
-            fresh = self.arguments(self.point)
-            return self.f(*(given[at] if at in self.chosen else x for at, x in enumerate(fresh)))
-
-        for f in (self.f, on_plain_data):
+        Where the gradient is `by_hand`, the graph is only evidence. So it is enough that `f` gets
+        as far as its cost on nodes, or that a copy of it does with `microgrid.numpy` for `np`.
+        """
+        ways = [(False, False), (True, False), *[(False, True)] * by_hand]
+        for way in ways:
             try:
-                result, variables = build(f, self.arguments(self.point), self.argnums)
+                graph, variables, whole = self._build(self.point, by_hand, *way)
             except Exception as error:  # if the fault is f's own, it will recur on plain arrays
-                self.obstacle = error
+                self.obstacle = error if way == ways[1] else self.obstacle or error
                 continue
-            graph = Replay(result._vertex)
-            self.diverges = self._diverges(f, graph)
+            self.diverges, quick = False, False
+            # Where f needs nodes, or raises off the point, there is no plain value to compare with.
+            with contextlib.suppress(Exception):
+                plain = self.result(self.point)
+                close = abs(plain - np.sum(graph.root.value)) <= ULPS * DOUBLE * abs(plain)
+                quick = close and len(graph.vertices) > LONG and graph.epsilon == DOUBLE
+                # A test of `type(x)` can take another branch, and two may cross at the point.
+                self.diverges = not graph.could_give(plain) or not self._build(
+                    self.nearby, by_hand, *way
+                )[0].could_give(self.result(self.nearby))
             if not self.diverges:
                 self.graph, self.variables = graph, variables
+                self.on_nodes = whole and not quick
+                try:
+                    self.result(self.point)
+                except Exception:  # it needs the data as nodes too, as for `X.dot(W)`
+                    self.on_nodes = False
                 break
         return self
 
-    def _diverges(self, f: Function, graph: Replay) -> bool:
-        """Whether the plain call gives another value, as `type(x) is np.ndarray` can make it.
+    def _build(
+        self, point: Array, salvage: bool, plain_data: bool, as_copy: bool
+    ) -> tuple[Replay, list[Vertex], bool]:
+        """The graph, its variables, and whether `f` itself ran to its end."""
+        salvaged: list[Operand] = []
 
-        Two branches may cross at the point, so they are compared at a second point too.
-        """
-        # Where f needs nodes, or raises off the point, there is no plain value to compare with.
-        with contextlib.suppress(Exception):
-            if not graph.could_give(self.result(self.point)):
-                return True
-            root = build(f, self.arguments(self.nearby), self.argnums)[0]._vertex
-            return not Replay(root).could_give(self.result(self.nearby))
-        return False
+        @functools.wraps(self.f, updated=())  # for the names of its parameters
+        def f(*given: Tree) -> Operand:
+            fresh = enumerate(self.arguments(point) if plain_data else given)
+            try:
+                function = for_nodes(self.f) if as_copy else self.f
+                return function(*(given[at] if at in self.chosen else x for at, x in fresh))
+            except Exception as error:
+                # `float(cost)` refuses a node, and so may a backward pass that follows the cost.
+                salvaged.extend(_nodes_worth(self.result(point), error) if salvage else ())
+                if not salvaged:
+                    raise
+                return salvaged[-1]
+
+        result, variables = build(f, self.arguments(point), self.argnums)
+        return Replay(result._vertex), variables, not (salvaged or as_copy)
 
     @functools.cached_property
     def nearby(self) -> Array:
         """A point a little way off, with no exact zeros or ties."""
         moves = np.random.default_rng(0).uniform(-NEARBY, NEARBY, self.point.size)
         return self.point + moves * np.where(self.point == 0, 1, self.point)
+
+    @functools.cached_property
+    def moved(self) -> Problem:
+        """The same problem at the point `nearby`."""
+        return Problem(self.f, self.arguments(self.nearby), self.argnums).follow()
 
     @functools.cached_property
     def steps(self) -> list[Step]:
@@ -164,25 +206,29 @@ class Problem:
             as_leaf(point[part].reshape(leaf.shape), leaf, np.float64 if wide else None)
             for part, leaf in zip(self.parts, self.leaves, strict=True)
         )
-        chosen = {at: trees.refill(self.args[at], moved) for at in self.chosen}
+        chosen = {at: trees.refill(copied(self.args[at]), moved, True) for at in self.chosen}
         args = enumerate(self.wide if wide else self.args)
         return [chosen[at] if at in chosen else copied(each) for at, each in args]
 
     def result(self, point: Array) -> float:
         """`f` at `point`, by stable forms if it can be followed. It runs anew, branches and all."""
         args = self.arguments(point)
-        if self.graph is None:
+        if not self.on_nodes:
             value = self.f(*args)
         else:
             value = on_new_level(lambda run: run.root(self.f(*run.args)).value, args, self.argnums)
         if type(value) is float:
             return value
-        if isinstance(value, tuple | dict) or np.size(value) != 1:
+        if isinstance(value, tuple | dict | None) or np.size(value) != 1:
             kind = type(value).__name__
-            what = f"a {kind}" if isinstance(value, tuple | dict) else f"shape {np.shape(value)}"
+            what = (
+                f"a {kind}"
+                if isinstance(value, tuple | dict | None)
+                else f"shape {np.shape(value)}"
+            )
             raise InputError(
                 f"gradcheck needs a function with a scalar result, and this one returns {what} "
-                f"({here()}). Return the cost alone, or take np.sum or np.mean."
+                f"({here()}). Take np.sum or np.mean, or for a layer pass backward=."
             )
         return float(_numbers(value, "The function's result").item())
 
@@ -192,112 +238,114 @@ class Problem:
             return self.graph.function_of(claim.vertex)
         return restricted(self.result, self.point, claim.part)
 
-    def claims(self, gradient: Tree) -> list[Claim]:
-        """Sort what a gradient function returned into one claim for each thing that it names."""
-        nesting = tuple(self.args[at] for at in self.chosen)
-        bare = len(nesting) == 1 and not isinstance(gradient, tuple | list)
-        nesting = nesting[0] if bare or isinstance(self.argnums, int) else nesting
-        if isinstance(gradient, dict) and not (
-            isinstance(nesting, dict) and gradient and gradient.keys() <= nesting.keys()
-        ):
-            return self._keyed(dict(gradient))
-        names = [aliases[0] for aliases in self._keys]
-        return list(map(self._input, range(len(names)), names, _matched(nesting, gradient, names)))
+    def ignores_arguments(self) -> bool:
+        """Whether `f` makes no use of what is differentiated, as if it read a model of its own."""
+        if not self.graph or self.graph.root.active or self.graph.stops:
+            return False
+        with contextlib.suppress(Exception):  # a step function is constant too, but not far off
+            far = (self.point, *(k * (abs(self.nearby) + 1) for k in (-1e3, -1, 1, 1e3)))
+            return len(set(map(self.result, far))) == 1
+        return False
 
     @functools.cached_property
-    def _keys(self) -> list[list[str]]:
-        """The keys by which each input's gradient may go, the preferred one first."""
-        titles = Counter(map(trees.title, self.paths))
-        keys = []
-        for vertex, path in zip(self.variables, self.paths, strict=True):
-            names = [vertex and name_of(vertex), trees.title(path)]
-            if titles[trees.title(path)] > 1:
-                names = [path[0] + "".join(f"[{key!r}]" for key in path[1:])]
-            keys.append([f"d{name}" for name in dict.fromkeys(names) if name])
-        return keys
+    def named(self) -> dict[str, list[Vertex]]:
+        """The differentiated values that went by each name, oldest first."""
+        found: dict[str, list[Vertex]] = {}
+        for step in self.steps:
+            if step.vertex.active and not step.invented:
+                site = resolved(step.vertex.site)
+                for name in {step.name, name_of(step.vertex), site and site.name} - {None}:
+                    found.setdefault(str(name), []).append(step.vertex)
+        return found
 
-    def _input(self, index: int, name: str, value: Operand) -> Claim:
-        at = self.point[self.parts[index]].reshape(self.leaves[index].shape)
-        return self._claim(Claim(name, value, at, self.variables[index], self.parts[index]))
+    def called(self, name: str) -> list[Vertex]:
+        """The values that a name may stand for. `A2` may be any `A` of a loop."""
+        return self.named.get(name) or self.named.get(name.rstrip(digits), [])
 
-    def _claim(self, claim: Claim) -> Claim:
-        """The claim with its value as an array, and with its reference."""
-        if claim.value is None:
-            raise UnsupportedError(
-                f"grad returned None for {claim.name} ({here()}). Is a return missing?"
-            )
-        claim.value = _numbers(claim.value, f"The gradient {claim.name}")
-        if claim.value.size == claim.at.size == 1:  # keepdims leaves a number as (1, 1)
-            claim.value = claim.value.reshape(claim.at.shape)
-        if self.graph and self.graph.gradients and claim.vertex:
-            claim.reference = np.asarray(
-                self.graph.gradients.get(claim.vertex, np.zeros_like(claim.at))
-            )
+    def claims(self, gradient: Tree) -> list[Claim]:
+        """One claim for each gradient that was returned, and one of zero for each that is owed."""
+        keys, indices = self.keys, {path: at for at, path in enumerate(self.paths)}
+        for path, vertex in zip(self.paths, self.variables, strict=True):
+            if vertex and (name := name_of(vertex)):  # as after `w, b = params`
+                keys.paths.setdefault(name, path)
+        bare = len(self.chosen) == 1 and not isinstance(gradient, tuple | list)
+        start = (self.names[self.chosen[0]],) if bare or isinstance(self.argnums, int) else ()
+        entries = list(keys.entries(gradient, start))
+        inner = self._intermediates({name: value for name, path, value in entries if not path})
+        given = {path: (name, value) for name, path, value in entries if path}
+        for path in keys.owed(list(given)):
+            if path not in given and not self._is_unpacked(self.variables[indices[path]], inner):
+                given[path] = f"d{keys.names[path]}", None
+        inputs = [
+            self.claim(name, value, self.variables[indices[path]], indices[path])
+            for path, (name, value) in given.items()
+        ]
+        return inputs + inner
+
+    def claim(self, name: str, value: Tree, vertex: Any, index: int | None = None) -> Claim:
+        """The claim that `value` is the gradient of a vertex, which may be the leaf at `index`."""
+        part = None if index is None else self.parts[index]
+        if index is None:
+            at = np.array(vertex.value, float)
+        else:
+            at = self.point[part].reshape(self.leaves[index].shape)
+        numbers = np.zeros_like(at) if value is None else _numbers(value, f"The gradient {name}")
+        if numbers.size == at.size == 1:  # keepdims leaves a number as (1, 1)
+            numbers = numbers.reshape(at.shape)
+        claim = Claim(name, numbers, at, vertex, part, returned=value)
+        if self.graph and self.graph.gradients and vertex:
+            claim.reference = np.asarray(self.graph.gradients.get(vertex, np.zeros_like(at)))
         return claim
 
-    def _keyed(self, given: dict[str, Tree]) -> list[Claim]:
-        """The claims in a dict with keys such as `dw` and `dZ`."""
-        for at in self.chosen:  # "dparams" may stand for all the leaves of params
-            key = f"d{self.names[at]}"
-            if key in given and isinstance(self.args[at], dict | list | tuple):
-                pairs = zip(self._keys, self.paths, strict=True)
-                own = [names[0] for names, path in pairs if path[0] == self.names[at]]
-                given.update(zip(own, _matched(self.args[at], given.pop(key), own), strict=True))
-        inner = {
-            f"d{step.name}": step.vertex
-            for step in self.steps
-            if step.kind in ("result", "output") and step.vertex.active and not step.invented
-        }
-        indices = {name: index for index, names in enumerate(self._keys) for name in names}
-        known = ", ".join(dict.fromkeys([*(names[0] for names in self._keys), *reversed(inner)]))
-        advice = f"({here()}). The known names are {known}."
-        claims = []
-        for key, value in given.items():
-            if key in indices:
-                claims.append(self._input(indices[key], key, value))
-            elif key in inner:
-                vertex = inner[key]
-                claims.append(self._claim(Claim(key, value, np.array(vertex.value, float), vertex)))
-            elif key in self.other_keys:
-                raise AlsoClaimed(*self.chosen, self.other_keys[key])
-            elif not self.diverges:  # if it does, the report says that intermediates are left out
-                if self.graph is None:
-                    advice += (
-                        f" Intermediates are unknown, as f cannot be followed: {self.obstacle}"
-                    )
-                raise InputError(
-                    f"grad returned {key!r}, which names nothing that is differentiated {advice}"
-                )
-        missing = [
-            names[0]
-            for names, vertex in zip(self._keys, self.variables, strict=True)
-            if given.keys().isdisjoint(names) and not self._is_unpacked(vertex, claims)
-        ]
-        if missing:
-            raise InputError(f"grad returned no {', '.join(missing)} {advice}")
+    def _intermediates(self, given: dict[str, Tree]) -> list[Claim]:
+        """The claims under keys such as `dZ`. Those that name nothing are left in `unknown`."""
+        readings = []
+        # One edition of the course stores the gradient of a layer's input under the layer's number.
+        for shift in 0, 1:
+            options = (
+                [self.claim(key, value, vertex) for vertex in self._meanings(key, shift)]
+                for key, value in given.items()
+                if not isinstance(value, dict | list | tuple) or trees.is_table(value)
+            )
+            readings.append([min(each, key=_misfit) for each in options if each])
+        claims = max(readings, key=lambda each: sum(_misfit(x)[0] < PRECISE for x in each))
+        self.unknown = [key for key in given if all(each.name != key for each in claims)]
         return claims
+
+    def _meanings(self, key: str, shift: int) -> list[Vertex]:
+        """The values that a key may be the gradient of. `dA1` is for `A1`, or the first `A`."""
+        name = key[1:] if key.startswith("d") else ""
+        if name in self.named or name == name.rstrip(digits):
+            return self.named.get(name, [])
+        number, every = int(name[len(name.rstrip(digits)) :]) - shift, self.called(name)
+        # A loop may assign the name on several lines, so each line has a count of its own too.
+        runs = [
+            [x for x in every if x.site == site] for site in dict.fromkeys(x.site for x in every)
+        ]
+        return [run[number - 1] for run in (every, *runs) if 0 < number <= len(run)]
 
     def _is_unpacked(self, variable: Vertex | None, claims: list[Claim]) -> bool:
         """Whether `f` takes this input apart, as in `w, b = params`, and each part is claimed."""
         claimed = {claim.vertex for claim in claims}
-        vertices = self.graph.vertices if self.graph else []
-        users = [each for each in vertices if variable in each.inputs]
+        users = self.graph.users.get(variable, []) if self.graph else []
         return bool(users) and all(each.op is getitem and each in claimed for each in users)
 
 
-def _matched(nesting: Tree, gradient: Tree, names: list[str]) -> list[Operand]:
-    """The branch of `gradient` for each leaf of `nesting`."""
-    if not isinstance(nesting, dict | list | tuple):
-        return [] if nesting is None else [gradient]
-    keys = list(nesting) if isinstance(nesting, dict) else list(range(len(nesting)))
-    if isinstance(nesting, dict):
-        fits = isinstance(gradient, dict) and gradient.keys() == nesting.keys()
-    else:
-        ordered = isinstance(gradient, list | tuple) or bool(shape_of(gradient))
-        fits = ordered and len(gradient) == len(nesting)
-    if not fits:
-        raise InputError(
-            f"grad must return one gradient for each of {', '.join(names)}, nested as the "
-            f"arguments are or in a dict with those keys ({here()})."
-        )
-    return [leaf for key in keys for leaf in _matched(nesting[key], gradient[key], names)]
+def _misfit(claim: Claim) -> tuple[float, float]:
+    """How far a claim is from its reference: in direction, and then from a whole multiple of it."""
+    if claim.reference is None or claim.value.shape != claim.at.shape:
+        return np.inf, np.inf
+    ours, theirs = claim.reference.ravel(), claim.value.ravel()
+    ratio = theirs @ ours / (ours @ ours)
+    angle = np.nan_to_num(np.linalg.norm(theirs - ratio * ours) / np.linalg.norm(theirs), nan=1)
+    return float(angle if angle > MATERIAL else 0), float(abs(ratio - np.round(ratio)))
+
+
+def _nodes_worth(value: float, error: Exception) -> list[Operand]:
+    """The nodes with about this value that the code held when it raised, oldest first."""
+    held = (
+        x for frame, _ in traceback.walk_tb(error.__traceback__) for x in frame.f_locals.values()
+    )
+    nodes = [x for x in held if isinstance(x, Node) and x.size == 1 and x._vertex.active]
+    near = [x for x in nodes if abs(np.sum(concrete(x)) - value) <= PRECISE * abs(value)]
+    return sorted(near, key=lambda each: -each._vertex.age)

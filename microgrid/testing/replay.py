@@ -125,11 +125,21 @@ class Replay:
         """What each use of `target` adds to its gradient."""
         return [
             (user, fit(step.op.derive(altered(step, {}), at, self.gradients[user]), target.value))
-            for user in self.vertices
+            for user in self.users.get(target, ())
             for step in [as_written(user) if is_bypassed(target) else user]
             for at, source in enumerate(step.inputs)
             if source is target and user in self.gradients and step.op.has_derivative(at)
         ]
+
+    @functools.cached_property
+    def users(self) -> dict[Vertex | None, list[Vertex]]:
+        """The steps that use each active vertex, as written or as stabilised, newest first."""
+        found: dict[Vertex | None, list[Vertex]] = {}
+        for vertex in self.vertices:
+            for source in {*vertex.inputs, *written_inputs(vertex)}:
+                if source and source.active:
+                    found.setdefault(source, []).append(vertex)
+        return found
 
     def _run(self, noise: Noise, written: bool = False) -> tuple[dict, dict[Vertex, Vertex]]:
         """The forward pass with noise in each result: each vertex's value, and its altered step."""

@@ -3,12 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 Verdict = Literal["pass", "fail", "inconclusive"]
 NOT_FINITE = "f is not finite at this point, so it has no slope here"
 _HEADINGS = {"pass": "passed", "fail": "failed", "inconclusive": "is inconclusive"}
+
+
+class Results(dict[str, str]):
+    """Each gradient's verdict, by its name. `results["W1"]` finds `"dW1"` too."""
+
+    def __missing__(self, key: str) -> str:
+        if f"d{key}" not in self:
+            raise KeyError(key)
+        return self[f"d{key}"]
 
 
 @dataclass(frozen=True, repr=False)
@@ -20,6 +29,8 @@ class Report:
     blame: str | None = None  # the first wrong step, such as "dZ", or an operation's name
     details: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()  # what is worth a look, whatever the verdict
+    # Each gradient that was returned or owed: "pass", "fail", "inconclusive" or "missing".
+    results: dict[str, str] = field(default_factory=Results, hash=False)
 
     @property
     def outside_domain(self) -> bool:

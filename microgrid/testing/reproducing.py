@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import inspect
 import linecache
 import re
 import sys
@@ -10,15 +11,14 @@ import sys
 import numpy as np
 
 from ..graph.arrays import is_array, is_number
-from ..transforms.function import Argnums, Function
+from ..transforms import trees
+from ..transforms.function import Function
 from ..transforms.tracing import parameters
 
 LONG = 200  # entries in an array that is too long to read
 
 
-def reproduction(
-    f: Function, point: tuple, grad: Function | None, argnums: Argnums, scope: dict
-) -> str:
+def reproduction(f: Function, point: tuple, example: tuple, options: dict, scope: dict) -> str:
     """Code for the failing check, to paste where `assert_gradients` was called."""
 
     def known(value: object) -> str | None:
@@ -31,6 +31,8 @@ def reproduction(
             otherwise = f"{holder}.{name}"
         elif module == "microgrid.logistic":
             otherwise = f"mg.logistic.{name}"
+        elif inspect.ismethod(value) and (holder := known(value.__self__)):
+            otherwise = f"{holder}.{name}"
         return known(value) or _lambda(value) or otherwise
 
     def literal(value: object) -> str:
@@ -58,14 +60,19 @@ def reproduction(
             return f"np.array({text}{dtype})"
         return f"np.{array.dtype}({text})" if isinstance(value, np.generic) else text
 
-    names = parameters(f, point)
-    lines = [function(f, "f") + ","]
-    lines += [f"{literal(value)},  # {name}" for name, value in zip(names, point, strict=True)]
-    if grad:
-        lines.append(f"grad={function(grad, 'grad')},")
-    lines.append(f"argnums={argnums},")
+    lines, imports = [function(f, "f") + ","], "import numpy as np\nimport microgrid as mg\n"
+    for name, value, given in zip(parameters(f, point), point, example, strict=True):
+        text = literal(value)
+        if trees.is_object(value) and not known(value):  # the user's object, with other weights
+            weights = literal(trees.flatten(value, objects=True))
+            text = f"refill({known(given) or name}, {weights}, objects=True)"
+            imports += "from microgrid.transforms.trees import refill\n" * ("refill" not in imports)
+        lines.append(f"{text},  # {name}")
+    for key, value in options.items():
+        if value is not None:
+            lines.append(f"{key}={function(value, key) if callable(value) else value},")
     call = "\n    ".join(["report = mg.gradcheck(", *lines])
-    return f"import numpy as np\nimport microgrid as mg\n\n{call}\n)\nassert report, str(report)"
+    return f"{imports}\n{call}\n)\nassert report, str(report)"
 
 
 def _lambda(function: Function) -> str | None:

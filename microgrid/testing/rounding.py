@@ -8,7 +8,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from ..graph.arrays import Array, Operand, dtype_of
+from ..graph.arrays import Array, Operand, Shape, dtype_of
 
 Noise: TypeAlias = Callable[[Operand], Operand]  # from a value to an error in it
 
@@ -50,3 +50,9 @@ def spread(runs: Iterable[Operand], centre: Operand) -> Array:
 def tolerance(epsilon: float) -> float:
     """The relative error of a right gradient that was computed with this machine epsilon."""
     return max(AGREEMENT, MARGIN * ULPS * epsilon)
+
+
+def cotangent(shape: Shape, seed: int = 0) -> Operand:
+    """A seeded gradient for a result, with both signs and no small entry. A float32 holds it."""
+    values = np.random.default_rng(seed).uniform(-1, 1, shape)
+    return np.array(values + np.copysign(0.5, values), np.float32).astype(float)[()]

@@ -18,7 +18,7 @@ from ..graph.errors import InputError
 from ..origins.quiet import quietly
 from ..transforms import trees
 from ..transforms.function import Function
-from .problem import as_leaf
+from .points import varied
 
 _SEEDS = st.integers(0, 2**16 - 1)
 
@@ -57,29 +57,7 @@ def like(draw: st.DrawFn, example: trees.Tree, *, near: bool = False) -> trees.T
     """
 
     def vary(leaf: Operand) -> Operand:
-        values = np.asarray(leaf)
-        if values.dtype.kind not in "fiub" or not values.size:
-            return leaf
-        dtype, values = values.dtype, values.astype(float)
-        random = np.random.default_rng(draw(_SEEDS))
-        noise = random.uniform(-1, 1, values.shape)
-        if near:
-            spread = draw(st.sampled_from([0, 0.05, 1e-3, 1e-6]))
-            values = values + spread * noise * (values if values.any() else 1)
-        else:
-            size = np.max(abs(values), where=np.isfinite(values), initial=0) or 1
-            fresh = size * noise
-            kinds = [values, fresh, -values, abs(fresh), -abs(fresh), 3 * noise]
-            values = kinds[draw(st.integers(0, len(kinds) - 1))]
-            values = values * draw(st.sampled_from([1, 1, 1, 3, 10, 0.1, 100, 1e-3, 1e4]))
-            zeros = draw(st.sampled_from([0, 0, 0, 0, 0.3, 0.3, 1]))
-            values = np.where(random.random(values.shape) < zeros, 0, values)
-        if dtype.kind != "b":
-            limits = np.finfo(dtype) if dtype.kind == "f" else np.iinfo(dtype)
-            values = np.clip(
-                values if dtype.kind == "f" else values.round(), limits.min, limits.max
-            )
-        return as_leaf(values, leaf)
+        return varied(leaf, lambda options: draw(st.sampled_from(options)), near)
 
     return trees.transform(
         lambda leaf: vary(np.array(leaf)).tolist() if trees.is_table(leaf) else vary(leaf),

@@ -18,19 +18,42 @@ from ..graph.backward import Gradients, fit
 from ..graph.vertex import Vertex
 from ..ops.custom import Custom
 from ..ops.indexing import getitem
-from ..origins.notes import is_bypassed
+from ..origins.notes import is_bypassed, title_of
 from ..transforms import trees
 from ..transforms.function import Function
 from .causes import TrueGradient
-from .finite_differences import ROUGH, ROUNDED, UNSEEN, Differences, ScalarFunction, examine
+from .finite_differences import (
+    KINK,
+    KINKS,
+    ROUGH,
+    ROUNDED,
+    UNSEEN,
+    Differences,
+    ScalarFunction,
+    examine,
+    restricted,
+)
 from .problem import Claim, Problem
 from .replay import altered, cancellation, forward
 from .report import Verdict
-from .rounding import DOUBLE, MARGIN, MATERIAL, PRECISE, ULPS, epsilon_of, noises, spread, tolerance
+from .rounding import (
+    DOUBLE,
+    MARGIN,
+    MATERIAL,
+    PRECISE,
+    ULPS,
+    cotangent,
+    epsilon_of,
+    noises,
+    spread,
+    tolerance,
+)
 
+__tracebackhide__ = True  # pytest then shows the user's frames alone
 MOST_MEASURED = 64  # entries of a large wrong gradient, to tell how it is wrong
 UNDERFLOWS = 5  # this power of its epsilon is about the least normal float32
 MOST_USES = 200  # of users' operations, to check one by one
+_ONE_TRIANGLE = "cholesky", "eigh", "eigvalsh"
 
 
 @dataclass(eq=False)
@@ -42,6 +65,8 @@ class Finding:
     reason: str = ""  # why it is inconclusive
     truth: TrueGradient | None = None  # if it fails
     scale: int = 1  # m if it is yet to be divided by m, or 0 if it is right either way
+    at_kinks: bool = False  # whether it fails only in entries where f has a kink
+    symmetric: bool = False  # whether it is right only among symmetric matrices
 
 
 def judge(
@@ -62,7 +87,9 @@ def judge(
     truth = TrueGradient(differences.slopes.reshape(shape), allowed, tolerance(precision))
     if reference is not None and np.isfinite(reference).all() and truth.matches(reference):
         truth = replace(truth, values=reference, allowed=slack)  # it has every entry, and exactly
-    return Finding(claim, "fail", truth=truth)
+    wrong = truth.differs(claim.value).ravel() if claim.value.shape == shape else []
+    at_kinks = bool(np.any(wrong) and differences.kinks[wrong].all())
+    return Finding(claim, "fail", truth=truth, at_kinks=at_kinks and np.isfinite(claimed).all())
 
 
 def judge_rule(vertex: Vertex, at: int, g: Operand, precision: float) -> Finding:
@@ -83,12 +110,6 @@ def judge_rule(vertex: Vertex, at: int, g: Operand, precision: float) -> Finding
     return judge(Claim(vertex.op.name, share, operand, vertex.inputs[at]), f, precision, slack)
 
 
-def cotangent(vertex: Vertex) -> Operand:
-    """A seeded gradient for the result of a step, with both signs and no small entry."""
-    random, shape = np.random.default_rng(0), shape_of(vertex.value)
-    return (random.uniform(0.5, 1.5, shape) * random.choice([-1, 1], shape))[()]
-
-
 def checkable_inputs(vertex: Vertex) -> list[int]:
     """The positions of the inputs by which a step should have a derivative."""
     active = [at for at, source in enumerate(vertex.inputs) if source and source.active]
@@ -102,6 +123,10 @@ def _is_steady(claim: Claim, nearby: Array, reference_nearby: Array) -> Array:
     return same & (abs(ratio - 1) > MATERIAL)
 
 
+def _is_symmetric(matrix: Array) -> bool:
+    return bool(np.all(abs(matrix - matrix.T) <= PRECISE * np.max(abs(matrix), initial=0)))
+
+
 class Checker:
     """Judges what `grad` returns for a problem.
 
@@ -113,7 +138,7 @@ class Checker:
         self.problem, self.graph, self.grad, self.wide = problem, problem.graph, grad, False
         self.claims = self._claimed(problem.point)
         inside = self.graph.epsilon if self.graph else DOUBLE
-        arrays = [each for each in trees.flatten(problem.args) if hasattr(each, "__array__")]
+        arrays = [each for each in trees.flatten(problem.args, True) if hasattr(each, "__array__")]
         given = epsilon_of([*arrays, *(each.value for each in self.claims)])
         self.precision = self.epsilon = max(inside, given)
         if self.precision > inside == DOUBLE:
@@ -153,17 +178,55 @@ class Checker:
             if found[-1].verdict == "pass" and claim.at.size > 1 and found[-1].scale:
                 # The first step settles whether the division by m is left for later.
                 counts = [found[-1].scale] if found[-1].scale > 1 else []
-        return found
+        return [self._excused(each) if each.verdict == "fail" else each for each in found]
+
+    def _excused(self, finding: Finding) -> Finding:
+        """Undo a failure that comes of where the slopes were measured, and of no mistake."""
+        claim, truth = finding.claim, finding.truth
+        assert truth
+        if claim.at.ndim == 2 and claim.value.shape == claim.at.shape == claim.at.T.shape:
+            # These read one triangle, so the slopes in the other are 0. The textbook's gradient
+            # is for changes that keep the matrix symmetric.
+            if self.graph:
+                halved = any(title_of(each) in _ONE_TRIANGLE for each in self.graph.vertices)
+            else:
+                seen = abs(truth.values) > truth.allowed
+                halved = not (np.triu(seen, 1).any() and np.tril(seen, -1).any())
+            if halved and all(map(_is_symmetric, (claim.at, claim.value))):
+                f, shape = self.problem.function_of(claim), claim.at.shape
+
+                def mirrored(entries: Array) -> float:
+                    return f((entries + entries.reshape(shape).T.ravel()) / 2)
+
+                halves = claim.reference is not None and (claim.reference + claim.reference.T) / 2
+                again = replace(claim, reference=None if halves is False else halves)
+                found = judge(again, mirrored, self.precision, self.slack(claim), not self._trusted)
+                return replace(found, claim=claim, symmetric=True)
+        # Where several kinks meet, as behind a layer of dead ReLUs, each may be taken from another
+        # side, and the sum need not lie between the one-sided slopes.
+        if finding.at_kinks and self.problem.point.size > 1 and claim.name in self._right_nearby:
+            return Finding(claim, "inconclusive", KINKS)
+        return finding
+
+    @functools.cached_property
+    def _right_nearby(self) -> list[str]:
+        """The gradients in which no fault is found a little way off, clear of the kinks."""
+        with contextlib.suppress(Exception):  # that point may be outside the domain
+            checker = Checker(self.problem.moved, self.grad)
+            checker._right_nearby = [each.name for each in self.claims]  # it looks no further
+            return [each.claim.name for each in checker.findings() if each.verdict != "fail"]
+        return []
 
     def _all_pass(self, inputs: list[Claim]) -> bool:
         """The short cut for right gradients: all the inputs at once, with no slack."""
         problem = self.problem
-        if len(inputs) != len(problem.leaves) or any(c.value.shape != c.at.shape for c in inputs):
+        if not inputs or any(claim.value.shape != claim.at.shape for claim in inputs):
             return False
-        joined = np.empty_like(problem.point)
+        joined, claimed = np.empty_like(problem.point), np.zeros(problem.point.size, bool)
         for claim in inputs:
-            joined[claim.part] = claim.value.ravel()
-        differences = Differences(problem.result, problem.point)
+            joined[claim.part], claimed[claim.part] = claim.value.ravel(), True
+        f, joined = restricted(problem.result, problem.point, claimed), joined[claimed]
+        differences = Differences(f, problem.point[claimed])
         return examine(differences, joined, self.precision, 0, not self._trusted).verdict == "pass"
 
     def _judge(self, claim: Claim, slack: Operand) -> Finding:
@@ -203,8 +266,12 @@ class Checker:
         if truth and finding.verdict == "inconclusive" and is_bypassed(vertex):
             return Finding(claim, "fail", truth=truth)  # stable forms are smooth: it is no kink
         for m in counts if finding.truth else ():
-            if self._judge(replace(claim, value=claim.value / m), slack).verdict == "pass":
+            scaled = self._judge(replace(claim, value=claim.value / m), slack)
+            if scaled.verdict == "pass":
                 return self._by_reference(Finding(claim, "pass", scale=m))
+            if scaled.reason == KINK:
+                return Finding(claim, "inconclusive", KINK)
+            finding.at_kinks |= scaled.at_kinks
         return self._by_reference(finding, counts)
 
     def _by_reference(self, finding: Finding, counts: Sequence[int] = ()) -> Finding:
@@ -244,7 +311,8 @@ class Checker:
         if not (graph and graph.gradients) or graph.stops or len(graph.custom) > MOST_USES:
             return False
         return all(
-            judge_rule(vertex, at, cotangent(vertex), graph.epsilon).verdict == "pass"
+            judge_rule(vertex, at, cotangent(shape_of(vertex.value)), graph.epsilon).verdict
+            == "pass"
             for vertex in graph.custom
             if vertex in graph.gradients
             for at in checkable_inputs(vertex)
@@ -254,8 +322,7 @@ class Checker:
         """The claim and the reference a little way off, or NaN where they cannot be had."""
         problem = self.problem
         with contextlib.suppress(Exception):  # that point may be outside the domain
-            there = Problem(problem.f, problem.arguments(problem.nearby), problem.argnums).follow()
-            claims = there.claims(self.grad(*problem.arguments(problem.nearby, self.wide)))
+            claims = problem.moved.claims(self.grad(*problem.arguments(problem.nearby, self.wide)))
             other = next(each for each in claims if each.name == claim.name)
             if other.value.shape == other.reference.shape == claim.at.shape:
                 # A value that has not moved, as the 0 of a ReLU, may be at the same kink there.

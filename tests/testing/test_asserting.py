@@ -152,8 +152,8 @@ def test_too_few_decided_points_fail():
 
 
 def test_mistakes_in_the_call_are_raised():
-    with pytest.raises(mg.MicrogridError, match="dq"):
-        assert_gradients(squares, x, grad=lambda x: {"dx": 2 * x, "dq": 1})
+    with pytest.raises(mg.MicrogridError, match="each of dx, dy"):
+        assert_gradients(lambda x, y: x * y, 1, 2, grad=lambda x, y: (y,), argnums=(0, 1))
     with pytest.raises(ZeroDivisionError):
         assert_gradients(lambda x: 1 / 0, x)
 

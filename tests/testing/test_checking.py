@@ -162,18 +162,20 @@ def test_arguments_are_never_changed():
     assert (data == 1).all()
 
 
-@pytest.mark.parametrize(
-    ("gradient", "message"),
-    [
-        ({"dw": 0, "db": 0, "dQ": 0}, "'dQ'.*dw, db, dJ, dA, dZ"),
-        ({"dw": 0}, "no db.*dw, db, dJ, dA, dZ"),
-        ((0,), "each of dw, db"),
-        ({"dw": 0, "db": None}, "None for db"),
-    ],
-)
-def test_unknown_and_missing_gradients_are_errors(gradient, message):
-    with pytest.raises(mg.MicrogridError, match=message):
-        mg.gradcheck(cost, *problem(), grad=lambda *_: gradient, argnums=(0, 1))
+def test_a_key_that_names_nothing_gets_a_note_and_a_suggestion():
+    report = mg.gradcheck(squares, x, grad=lambda x: {"dx": 2 * x, "dxx": 1})
+    assert report.results == {"dx": "pass"}
+    assert report and "'dxx' names nothing" in report.notes[0] and "Is it dx?" in report.notes[0]
+
+
+@pytest.mark.parametrize("rest", [{}, {"db": None}])
+def test_a_missing_gradient_fails_unless_the_true_one_is_zero(rest):
+    for k, verdict in (1, "fail"), (0, "pass"):
+        report = mg.gradcheck(
+            lambda w, b, k=k: w * w + k * b, 2, 3, grad=lambda w, b: {"dw": 2 * w} | rest,
+            argnums=(0, 1),
+        )  # fmt: skip
+        assert (report.verdict, report.results) == (verdict, {"dw": "pass", "db": "missing"})
 
 
 def test_the_result_must_be_a_scalar():

@@ -1,0 +1,76 @@
+"""Other points to check a gradient at: the example with other values, or with other sizes."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..graph.arrays import Array, Operand, is_array
+from ..transforms import trees
+from ..transforms.trees import Tree
+from .problem import as_leaf
+
+Point = tuple[Tree, ...]  # all the arguments of f
+MOST_SUBSETS = 150  # of the axes of one length, to try resizing together
+MOST_SIZES = 12  # resized points
+
+
+def varied(leaf: Operand, pick: Callable[[Sequence[Any]], Any], near: bool) -> Operand:
+    """A leaf with other values. `pick` makes each choice, of which the first changes nothing."""
+    values = np.asarray(leaf)
+    if values.dtype.kind not in "fiub" or not values.size:
+        return leaf
+    dtype, values = values.dtype, values.astype(float)
+    random = np.random.default_rng(pick(range(2**16)))
+    noise = random.uniform(-1, 1, values.shape)
+    if near:
+        values = values + pick([0, 0.05, 1e-3, 1e-6]) * noise * (values if values.any() else 1)
+    else:
+        fresh = (np.max(abs(values), where=np.isfinite(values), initial=0) or 1) * noise
+        values = [values, fresh, -values, abs(fresh), -abs(fresh), 3 * noise][pick(range(6))]
+        values = values * pick([1, 1, 1, 3, 10, 0.1, 100, 1e-3, 1e4])
+        values = np.where(random.random(values.shape) < pick([0, 0, 0, 0, 0.3, 0.3, 1]), 0, values)
+    if dtype.kind != "b":
+        limits = np.finfo(dtype) if dtype.kind == "f" else np.iinfo(dtype)
+        values = np.clip(values if dtype.kind == "f" else values.round(), limits.min, limits.max)
+    return as_leaf(values, leaf)
+
+
+def resized(example: Point, accepts: Callable[[Point], bool]) -> Iterator[Point]:
+    """The example with one of its sizes changed, in each way that `accepts` takes.
+
+    Which axes of equal length must stay equal is found by trial, the fewest first. An axis loses
+    its last entry. One of length 2 gains an entry instead, as one of length 1 would broadcast.
+    """
+    leaves = trees.flatten(example, objects=True)
+    axes: dict[int, list[tuple[int, int]]] = {}
+    for at, leaf in enumerate(leaves):
+        for axis, size in enumerate(leaf.shape if is_array(leaf) else ()):
+            axes.setdefault(size, []).append((at, axis))
+    for size, places in axes.items():
+        # An integer argument of the same value may be that size, passed for the gradient's use.
+        if size < 2 or any(type(each) is int and each == size for each in example):
+            continue
+        # One-hot labels, and probabilities, would no longer add up to 1.
+        places = [x for x in places if not _adds_to_one(leaves[x[0]], x[1])]
+        counts = range(1, len(places))
+        fewer = itertools.chain.from_iterable(itertools.combinations(places, n) for n in counts)
+        found: list[set[tuple[int, int]]] = []
+        for subset in map(set, [*itertools.islice(fewer, MOST_SUBSETS), places]):
+            # A pair such as (x, y) has no third entry.
+            pairs = size == 2 and all(leaves[at].ndim == 1 for at, _ in subset)
+            if pairs or not subset or any(each <= subset for each in found):
+                continue
+            changed = list(leaves)
+            for at, axis in subset:
+                changed[at] = changed[at].take([0, 1, 0] if size == 2 else range(size - 1), axis)
+            if accepts(point := trees.refill(example, changed, objects=True)):
+                found.append(subset)
+                yield point
+
+
+def _adds_to_one(leaf: Array, axis: int) -> bool:
+    return leaf.dtype.kind in "fiub" and leaf.min() >= 0 and np.allclose(leaf.sum(axis), 1)

@@ -1,0 +1,212 @@
+"""Records a backward pass as it runs: each float that it assigns, where, and from which others.
+
+Values are followed by identity, so they keep their history through calls, caches and dicts.
+"""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+import functools
+import linecache
+import os
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from types import FrameType
+from typing import Any
+
+import numpy as np
+
+from ..graph.arrays import Array
+from ..origins.sites import is_library
+from ..transforms import trees
+from ..transforms.function import Function
+from ..transforms.trees import Tree
+
+# Past either limit the record is given up, to bound its time and its memory.
+MOST_STATEMENTS, MOST_ENTRIES = 100_000, 20_000_000
+_SIMPLE = ast.Assign, ast.AugAssign, ast.AnnAssign, ast.Return, ast.Expr
+_PLACES = ast.Name, ast.Attribute, ast.Subscript
+
+
+def traced(tracer: Callable[..., Any], function: Function, args: Sequence[Tree]) -> Tree:
+    """`function(*args)` under `tracer`. A debugger's or coverage's tracer is put back after.
+
+    Those miss this one call only, and the checker makes others of the same function.
+    """
+    before = sys.gettrace()
+    try:
+        sys.settrace(tracer)
+        return sys.call_tracing(function, tuple(args))  # which works at a debugger's prompt too
+    finally:
+        sys.settrace(before)
+
+
+@dataclass(eq=False)
+class Statement:
+    """A statement of the user's, with the variables, attributes and items that it mentions."""
+
+    node: ast.stmt
+    line: str  # as in "model.py:12: dZ = dA * A"
+    places: list[ast.expr]
+
+
+@dataclass(eq=False)
+class Assignment:
+    """A value, and the statement that made it. What the function was given has no statement."""
+
+    value: Array
+    statement: Statement | None
+    sources: set[Assignment] = field(default_factory=set)
+    names: list[str] = field(default_factory=list)  # the first is the one in the statement
+
+
+class Record:
+    """The `assignments` of one call, oldest first, and its `result`."""
+
+    def __init__(self, function: Function, args: Sequence[Tree]) -> None:
+        self.assignments: list[Assignment] = []
+        self._latest: dict[int, tuple[object, Assignment]] = {}  # it keeps each id from reuse
+        self._written: dict[tuple[int, Statement], Assignment] = {}
+        self._running: list[tuple[Statement | None, set[Assignment]]] = [(None, set())]
+        self._statements = self._entries = 0
+        self.result = traced(self._enter, function, args)
+        if self._is_full():
+            self._latest.clear()
+
+    def of(self, value: object) -> Assignment | None:
+        """The assignment that last made or changed `value`, or the array that it is a view of."""
+        found = self._latest.get(id(value)) or self._latest.get(id(getattr(value, "base", None)))
+        return found[1] if found else None
+
+    def _is_full(self) -> bool:
+        return self._statements > MOST_STATEMENTS or self._entries > MOST_ENTRIES
+
+    def _enter(self, frame: FrameType, event: str, _: object) -> Callable[..., Any] | None:
+        code = frame.f_code
+        # A lambda or a comprehension is part of the statement that holds it.
+        if is_library(code) or code.co_name.startswith("<") or self._is_full():
+            return None
+        for name in code.co_varnames[: code.co_argcount]:  # an argument may be an expression
+            for value in _floats(frame.f_locals.get(name)):
+                if id(value) not in self._latest:
+                    self._assign(value).names.append(name)
+        source = "".join(linecache.getlines(code.co_filename, frame.f_globals))
+        statements = _statements(source, os.path.basename(code.co_filename))
+        self._running.append((None, set()))
+
+        def step(frame: FrameType, event: str, result: Tree) -> Callable[..., Any]:
+            statement = statements.get(frame.f_lineno)
+            if event == "return":
+                self._finish(frame)
+                returned = [self._known(x) or self._assign(x) for x in _floats(result)]
+                self._running.pop()
+                self._running[-1][1].update(returned)
+            elif event == "line" and statement is not self._running[-1][0]:
+                self._finish(frame)
+                self._running[-1] = None, set()
+                if statement and not self._is_full():
+                    self._running[-1] = statement, set(self._reads(statement, frame))
+            return step
+
+        return step
+
+    def _known(self, value: object) -> Assignment | None:
+        return self.of(value) if id(value) in self._latest else None
+
+    def _reads(self, statement: Statement, frame: FrameType) -> Iterator[Assignment]:
+        self._statements += 1
+        for place in statement.places:
+            if not _is_target(place) or isinstance(statement.node, ast.AugAssign):
+                for value in _floats(_look_up(place, frame)[0]):
+                    yield self.of(value) or self._assign(value)
+
+    def _finish(self, frame: FrameType) -> None:
+        """Note what the statement that has just run has made or changed."""
+        statement = self._running[-1][0]
+        node = statement and statement.node
+        for place in statement.places if statement else ():
+            if not (_is_target(place) or isinstance(node, ast.Expr)):
+                continue
+            found, name, partly = _look_up(place, frame)
+            for value in _floats(found):
+                known = self._known(value)
+                if isinstance(node, ast.Expr):  # such as np.add.at(dW, ...) or grads.append(...)
+                    changed = known and not np.array_equal(known.value, value, equal_nan=True)
+                else:  # `dZ = dA` is a step of its own, if a wrong one
+                    copies = isinstance(place, ast.Name) and isinstance(node.value, ast.Name)  # type: ignore[union-attr]
+                    copies = (
+                        copies and node.targets == [place] if type(node) is ast.Assign else False
+                    )
+                    changed = partly or copies or isinstance(node, ast.AugAssign)
+                if changed and self._known(base := getattr(value, "base", None)):
+                    self._assign(base).names.append(name)
+                if changed or not known:
+                    known = self._assign(value)
+                if name not in known.names and (value is found or not known.names):
+                    known.names.append(name)
+
+    def _assign(self, value: Any) -> Assignment:
+        """A value made by the running statement. A loop's writes into one array count as one."""
+        statement, reads = self._running[-1]
+        before, new = self._known(value), Assignment(np.array(value), statement)
+        made = self._written.setdefault((id(value), statement), new) if statement else new
+        if made is new:
+            self.assignments.append(new)
+            self._entries += new.value.size
+        made.value = new.value
+        made.sources |= reads | ({before} if before else set())
+        self._latest[id(value)] = value, made
+        return made
+
+
+@functools.lru_cache(maxsize=16)
+def _statements(source: str, filename: str) -> dict[int, Statement]:
+    """The statement on each line of a file. There are none if its source cannot be read."""
+    found: dict[int, Statement] = {}
+    with contextlib.suppress(SyntaxError):
+        lines = source.split("\n")
+        for node in ast.walk(ast.parse(source)):
+            if isinstance(node, _SIMPLE):
+                span = range(node.lineno, (node.end_lineno or node.lineno) + 1)
+                text = " ".join(lines[number - 1].strip() for number in span)
+                places = [each for each in ast.walk(node) if isinstance(each, _PLACES)]
+                inner = {getattr(each, "value", None) for each in places}
+                outer: list[ast.expr] = [each for each in places if each not in inner]
+                statement = Statement(node, f"{filename}:{node.lineno}: {text}", outer)
+                found |= dict.fromkeys(span, statement)
+    return found
+
+
+def _is_target(place: ast.expr) -> bool:
+    return isinstance(getattr(place, "ctx", None), ast.Store)
+
+
+def _look_up(place: ast.expr, frame: FrameType) -> tuple[Any, str, bool]:
+    """What a place holds, its name, and whether it is only a part of that, as `dW[0]` is."""
+    if isinstance(place, ast.Name):
+        return frame.f_locals.get(place.id, frame.f_globals.get(place.id)), place.id, False
+    if not isinstance(place, ast.Attribute | ast.Subscript):
+        return None, "", False
+    holder, name, _ = _look_up(place.value, frame)
+    if isinstance(place, ast.Attribute):
+        if place.attr in ("shape", "size", "ndim", "dtype"):
+            return None, "", False
+        if trees.is_object(holder):
+            return getattr(holder, "__dict__", {}).get(place.attr), place.attr, False
+    elif type(holder) in (dict, list, tuple):
+        with contextlib.suppress(Exception):  # the index may be a comprehension's variable
+            key = eval(ast.unparse(place.slice), frame.f_globals, frame.f_locals)
+            return holder[key], key if isinstance(key, str) else name, False
+    return holder, name, isinstance(holder, np.ndarray)
+
+
+def _floats(tree: Tree) -> list[Any]:
+    """The floats and arrays of floats in nested containers."""
+    leaves = trees.flatten(tree) if type(tree) in (dict, list, tuple) else [tree]
+    return [x for x in leaves if isinstance(x, float | np.ndarray | np.floating) and _is_real(x)]
+
+
+def _is_real(value: Any) -> bool:
+    return np.asarray(value).dtype.kind == "f"
