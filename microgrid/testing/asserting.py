@@ -180,7 +180,7 @@ class _Search:
             with _temporary_home(), contextlib.suppress(errors.NoSuchExample, errors.Flaky):
                 hypothesis.find(points(), fails, settings=settings, random=Random(0))
 
-        # Hypothesis refuses a search inside the user's own `@given`, unless it is in another thread.
+        # Hypothesis refuses a search inside the user's own `@given`, unless on another thread.
         with ThreadPoolExecutor(1) as thread:
             thread.submit(copy_context().run, find).result()
 

@@ -63,13 +63,13 @@ def blame_step(problem: Problem, findings: list[Finding], grad: Function | None)
         if finding.claim.vertex and not finding.claim.part:
             for vertex in ancestors([finding.claim.vertex], written_inputs):
                 after.setdefault(vertex, finding)
-    scale = max(each.scale for each in findings)
+    scale = max(lines.scale if lines else 1, *(each.scale for each in findings))
     blamed: list[tuple[Finding, list[str]]] = []  # each with its sentence, and then its lines
     while own and len(blamed) < 4:
         source = lines.source(own[0]) if lines else Source()
         finding = _local(problem, source.local, wrong) if source.local else own[0]
-        # What follows from a returned gradient was settled above, and by its values.
-        reached = [] if finding in wrong else source.reaches
+        # What follows from a returned intermediate was settled above, and by its values.
+        reached = [] if finding in wrong and not finding.claim.part else source.reaches
         heirs = [each for each in own if each in reached or each is own[0]]
         own = [each for each in own if each not in heirs and each is not finding]
         names = [each.claim.name for each in heirs if each is not finding]

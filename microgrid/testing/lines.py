@@ -10,18 +10,20 @@ from __future__ import annotations
 
 import functools
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from ..graph.arrays import Array, Operand, shape_of
+from ..graph.arrays import Operand, shape_of
 from ..graph.vertex import Vertex
 from ..transforms.function import Function
 from .problem import Claim, Problem
-from .rounding import PRECISE, cotangent, tolerance
+from .rounding import PRECISE, tolerance
 from .verdicts import Finding
-from .watching import Assignment, Record
+from .watching import Assignment, Record, fingerprint
+
+MOST_LAST = 200  # of a vertex's uses, or of the vertices, for the searches that are quadratic
 
 
 @dataclass
@@ -46,30 +48,50 @@ class Lines:
         self.made = {each: found for each in findings if (found := made.get(each.claim.name))}
         self.wrong = {x: each for each, x in self.made.items() if each.verdict == "fail"}
         right = {x for each, x in self.made.items() if each.verdict == "pass"}
-        self.scales = [1, *(self.graph.counts if self.graph else ())]
+        self.scales: list[int] = [1, *(self.graph.counts if self.graph else ())]
         self.relative = max(PRECISE, tolerance(self.graph.epsilon if self.graph else 0))
-        truths: dict[int, list[float]] = defaultdict(list)
-        for truth in (problem.result(problem.point), *self._truths()):
-            truths[np.size(truth)].append(_fingerprint(truth))
-        tables = defaultdict(list, {size: np.array(each) for size, each in truths.items()})
-        unjudged = (each for each in record.assignments if each not in self.wrong)
-        self.confirmed = {x for x in unjudged if self._matches(x.value, tables[x.value.size])}
+        unjudged = [each for each in record.assignments if each not in self.wrong]
+        self.confirmed = self._among(unjudged, [problem.result(problem.point), *self._truths()])
+        inner = [x for x in self.graph.gradients if x.inputs] if self.graph else []
+        named = [each for each in self.confirmed if _name(each)]
+        self.confirmed -= self._among(named, self._lone_shares(inner)) - self._stages - right
         # If a right input's gradient divides by m itself, no intermediate may have done so.
-        inputs = (x for each, x in self.made.items() if x in right and each.claim.part)
-        if any(self._is_own(x, self.scales[1:]) for each in inputs for x in each.sources - {each}):
-            self.confirmed -= {x for x in self.confirmed if self._is_own(x, [1])}
+        gradients = [g for each in inner for g in self._gradients(each)[:1] if np.any(g)]
+        inputs = [x for each, x in self.made.items() if x in right and each.claim.part]
+        used = [x for each in inputs for x in each.sources if _name(x)]
+        self.scale = next((m for m in self.scales[1:] if self._among(used, gradients, [m])), 1)
+        if self.scale > 1:
+            self.confirmed -= self._among(named, gradients, [1]) - {*inputs}
         # A zero is right from any source, so it says nothing of its sources.
         sources = [x for each in right | self.confirmed if each.value.any() for x in each.sources]
         self.cleared = _reached(sources, lambda each: each not in self.wrong) | right
 
     def _truths(self) -> Iterator[Operand]:
+        """All that a right backward pass may compute on its way."""
         graph = self.graph
-        for vertex in graph.vertices if graph else ():
-            yield vertex.value
-            yield from self._gradients(vertex)
-            for user, share in graph.shares(vertex):  # type: ignore[union-attr]
+        if graph is None:
+            return
+        for vertex in graph.vertices:
+            yield from (vertex.value, *self._gradients(vertex))
+            by_use: dict[Vertex, Operand] = defaultdict(float)
+            for user, share in graph.shares(vertex):
+                by_use[user] = by_use[user] + share
                 if shape_of(user.value) == shape_of(share):
-                    yield np.divide(share, graph.gradients[user])  # type: ignore[union-attr]
+                    yield np.divide(share, graph.gradients[user])  # the local derivative
+            if len(by_use) > 1:  # all but one use, as before the penalty is added to dW
+                yield from (sum(by_use.values(), -x) for x in [*by_use.values()][:MOST_LAST])
+
+    def _lone_shares(self, vertices: list[Vertex]) -> Iterator[Operand]:
+        """Shares that seem to be taken for the whole gradient, which is a branch left out."""
+        made = [each for each in self.record.assignments if each.statement]
+        unconfirmed = [each for each in made if each not in self.confirmed]
+        attempted = {vertex for each in unconfirmed for vertex in self._meanings(each)}
+        for vertex in vertices[:MOST_LAST]:
+            whole, *shares = self._gradients(vertex)
+            if len(shares) < 2 or vertex in attempted or self._among(made, [whole]):
+                continue
+            if len(found := [each for each in shares if self._among(made, [each])]) == 1:
+                yield found[0]
 
     def _gradients(self, vertex: Vertex) -> list[Operand]:
         """A vertex's gradient, and each use's share of it."""
@@ -77,16 +99,20 @@ class Lines:
         whole = [self.graph.gradients[vertex]] if vertex in self.graph.gradients else []
         return whole + [share for _, share in self.graph.shares(vertex)]
 
-    def _matches(self, value: Array, fingerprints: Array, scales: list[int] | None = None) -> bool:
-        """Whether a value is one of these, or m times one as the course has it."""
-        multiples = np.multiply.outer(self.scales if scales is None else scales, fingerprints)
-        allowed = self.relative * np.linalg.norm(value.ravel())
-        return bool(np.any(abs(multiples - _fingerprint(value)) <= allowed))
-
-    def _is_own(self, made: Assignment, scales: list[int]) -> bool:
-        """Whether it is the gradient of an intermediate that it is named after, at such a scale."""
-        own = [g for each in self._meanings(made) if each.inputs for g in self._gradients(each)]
-        return made.value.any() and self._matches(made.value, [*map(_fingerprint, own)], scales)
+    def _among(
+        self, made: Iterable[Assignment], truths: Iterable[Operand], scales: Sequence[float] = ()
+    ) -> set[Assignment]:
+        """Those that equal one of `truths`, or m times one as the course has it."""
+        found: dict[int, list[float]] = defaultdict(list)
+        for truth in truths:
+            found[np.size(truth)].append(fingerprint(truth))
+        tables = {size: np.outer(scales or self.scales, each) for size, each in found.items()}
+        return {
+            each
+            for each in made
+            if each.value.size in tables
+            and np.any(abs(tables[each.value.size] - each.fingerprint) <= self.relative * each.norm)
+        }
 
     def _meanings(self, made: Assignment) -> list[Vertex]:
         """The values of the forward pass that it is named after, and has the shape of."""
@@ -94,27 +120,26 @@ class Lines:
         return [each for each in named if shape_of(each.value) == made.value.shape]
 
     def _is_suspect(self, made: Assignment) -> bool:
-        if made in self.wrong:
-            return True
+        if made in self.wrong:  # a returned intermediate is blamed on its own account
+            return bool(self.wrong[made].claim.part)
         if not made.statement:
             return False
         if not made.value.any() and not any(x.statement for x in made.sources - {made}):
             return False  # the zeros that a total starts from
         if made not in self.confirmed:
             # An error can cancel in a sum, as batchnorm's do in dmu, so a gradient stays a suspect.
-            whole = self.graph and _name(made) and made not in self._stages
-            return bool(whole) or made not in self.cleared
+            return bool(self.graph and _name(made)) or made not in self.cleared
         # `dZ = dA` is some true gradient, but not Z's. It may be the first stage of that, though.
-        own = [_fingerprint(g) for each in self._meanings(made) for g in self._gradients(each)]
-        misnamed = bool(own) and not self._matches(made.value, own)
-        return misnamed and made not in self._stages and made not in self.cleared
+        misnamed = self._own(made) and not self._among([made], self._own(made))
+        return bool(misnamed) and made not in self._stages and made not in self.cleared
+
+    def _own(self, made: Assignment) -> list[Operand]:
+        return [g for each in self._meanings(made) for g in self._gradients(each)]
 
     def _awaits_a_factor(self, made: Assignment) -> bool:
         """Whether it is a stage that is right but for a factor, as before `dA /= keep_prob`."""
-        own = [g for each in self._meanings(made) for g in self._gradients(each)]
-        units = [_fingerprint(g / np.linalg.norm(g)) for g in own]
-        unit = made.value / np.linalg.norm(made.value)
-        return made in self._stages and self._matches(unit, units, [1])
+        stretched = (g * made.norm / np.linalg.norm(g) for g in self._own(made))
+        return made in self._stages and bool(self._among([made], stretched, [1]))
 
     @functools.cached_property
     def _stages(self) -> set[Assignment]:
@@ -129,18 +154,25 @@ class Lines:
             return Source()
         is_suspect = functools.cache(self._is_suspect)
         leads = {
-            each: _reached([x], is_suspect) for each, x in self.made.items() if x in self.wrong
+            each: {x} | _reached(x.sources, is_suspect)
+            for each, x in self.made.items()
+            if x in self.wrong
         }
         shared = leads[finding]
-        for each in leads.values():
-            shared = shared & each or shared
+        for lead in leads.values():
+            shared = shared & lead or shared
         suspects = [x for x in self.record.assignments if x in shared and x.statement]
         known = [x for x in suspects if x in self.wrong or self._meanings(x)]
         known = [x for x in known if not self._awaits_a_factor(x)]
-        gradients = [x for x in suspects if _name(x) and x not in self.cleared]
-        # With no graph nothing is confirmed, so only the last line left can be singled out.
-        alone = self.graph or len({each.statement for each in gradients}) == 1
-        first = last = (known or (gradients if alone else []) or [made])[0]
+        gradients = [x for x in suspects if _name(x) and not self._awaits_a_factor(x)]
+        # A local that names nothing is blamed only for more than one wrong value. With no graph
+        # nothing is confirmed, so only the last line left can be singled out.
+        if self.graph and known[:1] != [made]:
+            unconfirmed = set(gradients) - self.confirmed
+            known = [x for x in suspects if x in known or x in unconfirmed]
+        elif not known and len({each.statement for each in gradients}) == 1:
+            known = gradients
+        first = last = (known or [made])[0]
         at = suspects.index(first) if first in suspects else len(suspects)
         stages = [first]  # it is described as it stands after the later ones to its name
         for each in suspects[at:]:
@@ -156,11 +188,10 @@ class Lines:
 
     def _claim(self, made: Assignment) -> Claim:
         """A local variable as the gradient of the last value of its name that no other has."""
-        others = [x.value for x in self.confirmed - {made} if x.value.shape == made.value.shape]
+        others = self.confirmed - {made}
         for vertex in sorted(self._meanings(made), key=lambda each: each.age):
-            for gradient in self._gradients(vertex)[:1]:
-                if not any(self._matches(each, [_fingerprint(gradient)]) for each in others):
-                    return self.problem.claim(_name(made), made.value, vertex)
+            if not self._among(others, self._gradients(vertex)[:1]):
+                return self.problem.claim(_name(made), made.value, vertex)
         return Claim(_name(made), made.value, made.value, None)
 
 
@@ -174,11 +205,6 @@ def _is_tied(vertex: Vertex) -> bool:
         return False
     first, second, *_ = *vertex.operands, 0
     return bool(np.any(first == second))
-
-
-def _fingerprint(value: Operand) -> float:
-    """One number that stands for an array, so that a long loop's values are quick to search."""
-    return float(np.ravel(value) @ cotangent((np.size(value),)))
 
 
 def _reached(starts: Iterable[Assignment], passes: Callable[[Assignment], bool]) -> set[Assignment]:

@@ -36,7 +36,6 @@ from .replay import Replay
 from .rounding import DOUBLE, MATERIAL, PRECISE, ULPS
 
 __tracebackhide__ = True  # pytest then shows the user's frames alone
-LONG = 300  # vertices in a graph that is too slow to build again for each difference
 NEARBY = 1e-3  # a relative move that is far beyond rounding, and changes a smooth gradient little
 
 
@@ -147,7 +146,7 @@ class Problem:
             with contextlib.suppress(Exception):
                 plain = self.result(self.point)
                 close = abs(plain - np.sum(graph.root.value)) <= ULPS * DOUBLE * abs(plain)
-                quick = close and len(graph.vertices) > LONG and graph.epsilon == DOUBLE
+                quick = close and graph.epsilon == DOUBLE  # the plain call loses no digits here
                 # A test of `type(x)` can take another branch, and two may cross at the point.
                 self.diverges = not graph.could_give(plain) or not self._build(
                     self.nearby, by_hand, *way
@@ -211,7 +210,7 @@ class Problem:
         return [chosen[at] if at in chosen else copied(each) for at, each in args]
 
     def result(self, point: Array) -> float:
-        """`f` at `point`, by stable forms if it can be followed. It runs anew, branches and all."""
+        """`f` at `point`, by stable forms if it needs them. It runs anew, branches and all."""
         args = self.arguments(point)
         if not self.on_nodes:
             value = self.f(*args)
@@ -308,7 +307,9 @@ class Problem:
                 if not isinstance(value, dict | list | tuple) or trees.is_table(value)
             )
             readings.append([min(each, key=_misfit) for each in options if each])
-        claims = max(readings, key=lambda each: sum(_misfit(x)[0] < PRECISE for x in each))
+        angles = [np.array([_misfit(claim)[0] for claim in each]) for each in readings]
+        fits = [(np.sum(each == 0), np.sum(each < np.inf)) for each in angles]
+        claims = readings[fits.index(max(fits))]
         self.unknown = [key for key in given if all(each.name != key for each in claims)]
         return claims
 

@@ -87,7 +87,7 @@ def judge(
     truth = TrueGradient(differences.slopes.reshape(shape), allowed, tolerance(precision))
     if reference is not None and np.isfinite(reference).all() and truth.matches(reference):
         truth = replace(truth, values=reference, allowed=slack)  # it has every entry, and exactly
-    wrong = truth.differs(claim.value).ravel() if claim.value.shape == shape else []
+    wrong: Array = truth.differs(claim.value).ravel() if claim.value.shape == shape else []
     at_kinks = bool(np.any(wrong) and differences.kinks[wrong].all())
     return Finding(claim, "fail", truth=truth, at_kinks=at_kinks and np.isfinite(claimed).all())
 

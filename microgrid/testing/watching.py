@@ -18,14 +18,16 @@ from typing import Any
 
 import numpy as np
 
-from ..graph.arrays import Array
+from ..graph.arrays import Array, Operand
 from ..origins.sites import is_library
 from ..transforms import trees
 from ..transforms.function import Function
 from ..transforms.trees import Tree
+from .rounding import cotangent
 
 # Past either limit the record is given up, to bound its time and its memory.
 MOST_STATEMENTS, MOST_ENTRIES = 100_000, 20_000_000
+_weights = functools.lru_cache(maxsize=8)(lambda size: cotangent((size,)))
 _SIMPLE = ast.Assign, ast.AugAssign, ast.AnnAssign, ast.Return, ast.Expr
 _PLACES = ast.Name, ast.Attribute, ast.Subscript
 
@@ -60,6 +62,21 @@ class Assignment:
     statement: Statement | None
     sources: set[Assignment] = field(default_factory=set)
     names: list[str] = field(default_factory=list)  # the first is the one in the statement
+
+    @functools.cached_property
+    def fingerprint(self) -> float:
+        """That of its final value."""
+        return fingerprint(self.value)
+
+    @functools.cached_property
+    def norm(self) -> float:
+        """The size that the rounding in its fingerprint is relative to."""
+        return float(np.linalg.norm(self.value))
+
+
+def fingerprint(value: Operand) -> float:
+    """One number that stands for an array, so that a long loop's values are quick to search."""
+    return float(np.ravel(value) @ _weights(np.size(value)))
 
 
 class Record:
@@ -100,7 +117,7 @@ class Record:
             statement = statements.get(frame.f_lineno)
             if event == "return":
                 self._finish(frame)
-                returned = [self._known(x) or self._assign(x) for x in _floats(result)]
+                returned = [self.of(x) or self._assign(x) for x in _floats(result)]
                 self._running.pop()
                 self._running[-1][1].update(returned)
             elif event == "line" and statement is not self._running[-1][0]:

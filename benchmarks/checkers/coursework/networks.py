@@ -1,5 +1,7 @@
 """Whole networks: a pair of cost and gradients, layers with caches, and a class with lists."""
 
+import itertools
+
 import numpy as np
 
 
@@ -25,10 +27,7 @@ def logistic(normal, labels):
 
 def layer_forward(A_prev, W, b, activation):
     Z = W.dot(A_prev) + b
-    if activation == "relu":
-        A = np.maximum(0, Z)
-    else:
-        A = sigmoid(Z)
+    A = np.maximum(0, Z) if activation == "relu" else sigmoid(Z)
     assert A.shape == (W.shape[0], A_prev.shape[1])
     return A, ((A_prev, W), Z)
 
@@ -146,7 +145,7 @@ class Network:
     def __init__(self, sizes, normal):
         self.sizes = sizes
         self.biases = [normal(n, 1) for n in sizes[1:]]
-        self.weights = [normal(n, k) for k, n in zip(sizes, sizes[1:], strict=False)]
+        self.weights = [normal(n, k) for k, n in itertools.pairwise(sizes)]
 
     def cost(self, x, y):
         for b, w in zip(self.biases, self.weights, strict=True):
@@ -166,9 +165,8 @@ class Network:
                 back = self.weights[1 - k].T
                 delta = back @ delta * slopes[-k]  # slip: delta = back @ delta * outputs[-k]
             nabla_b[-k] = delta
-            nabla_w[-k] = (
-                delta @ outputs[-k - 1].T
-            )  # slip: nabla_w[-k] = delta @ -outputs[-k - 1].T
+            before = outputs[-k - 1]
+            nabla_w[-k] = delta @ before.T  # slip: nabla_w[-k] = delta @ -before.T
         return nabla_b, nabla_w
 
 

@@ -1,0 +1,14 @@
+import numpy as np
+
+
+def propagate(parameters, X, Y):
+    m = X.shape[1]
+    Z1 = parameters["W1"] @ X + parameters["b1"]
+    A1 = np.tanh(Z1)
+    Z2 = parameters["W2"] @ A1 + parameters["b2"]
+    cost = np.sum((Z2 - Y) ** 2) / (2 * m)
+
+    dZ2 = (Z2 - Y) / m
+    grads = {"dW2": dZ2 @ A1.T, "db2": dZ2.sum(axis=1, keepdims=True)}
+    grads["dW1"] = grads["db1"] = None
+    return cost, grads

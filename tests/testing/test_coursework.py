@@ -1,0 +1,175 @@
+"""Backward passes as students write them: taken as they are, and blamed by the line."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import microgrid as mg
+from benchmarks.checkers.coursework import Exercise, layers, loops, networks
+from microgrid.testing import assert_gradients
+
+normal = np.random.default_rng(0).standard_normal
+X, W = normal((3, 5)), normal((2, 3))
+CASES = {case.__name__: module for module in (networks, layers, loops) for case in module.CASES}
+
+
+def exercise(name, slip=""):
+    path = Path(CASES[name].__file__)
+    lines = enumerate(path.read_text().split("\n"), 1)
+    found = (at for at, line in lines if slip in line.partition("# slip: ")[2].split(" | "))
+    return Exercise(path, name, next(found), slip)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_right_code_passes(name):
+    report = exercise(name).check(0)
+    assert report or (name == "deep_with_zero_biases" and "kink" in report.reason), report
+
+
+@pytest.mark.parametrize(
+    ("name", "slip", "blame"),
+    [
+        ("logistic", "dZ = Y - A", "dZ"),
+        ("logistic", "dw = np.dot(X, dZ.T)", "dw"),
+        ("deep", "dZ = dA", "dZ"),
+        ("deep", "dA_prev = -np.dot(W.T, dZ)", "dA_prev"),
+        ("deep", "dA_prev = np.dot(W.T, dZ) / m", "dA_prev"),
+        ("deep_with_dA", "dA_prev = -np.dot(W.T, dZ)", "dA2"),
+        ("deep_with_zero_biases", "dW = np.dot(dZ, A_prev.T)", "dW3"),
+        ("dropout_and_decay", "dA1 = dA1 * keep", "dA1"),
+        ("dropout_and_decay", "dZ1 = dA1 * 1", "dZ1"),
+        ("lists_of_weights", "nabla_w[-k] = delta @ -before.T", "dweights[2]"),
+        ("batchnorm", "dvar = -0.5 * total / std**2", "dvar"),
+        ("layernorm", "dcentred = dxhat / std", "dcentred"),
+        ("hinge", "dW += reg * W", "dW"),
+        ("model", "da = dh * (a < 0)", "da"),
+        ("convolution", "db[..., c] = g", "db"),
+        ("rnn", "dtanh = (1 - a_next) * da_next", "dtanh"),
+        ("lstm_cell", "dc = da_next * ot * (1 - squashed**2)", "dc"),
+    ],
+)
+def test_the_spoiled_line_is_named(name, slip, blame):
+    spoiled = exercise(name, slip)
+    report = spoiled.check(0)
+    assert (report.blame, spoiled.lines_named(report)[0]) == (blame, True), report
+
+
+def cost(W):
+    Z = W @ X
+    A = np.tanh(Z)
+    return np.sum(A**2)
+
+
+def reusing(W, factor=1):
+    A = np.tanh(W @ X)
+    dZ = A**3
+    dZ = 2 * (A - dZ)
+    dA = 7.0
+    dtotal = 0 * W
+    for column in range(5):
+        dtotal = dtotal + np.outer(dZ[:, column], X[:, column])
+    dW = factor * dtotal * dA / 7
+    return {"dW": dW}
+
+
+def test_locals_that_mean_something_else_neither_fail_nor_take_the_blame():
+    assert mg.gradcheck(cost, W, grad=reusing)
+    report = mg.gradcheck(cost, W, grad=lambda W: reusing(W, 3))
+    assert report.blame == "dW" and "dW = factor" in report.details[0]
+
+
+def test_another_tracer_is_kept_and_sees_the_backward_pass():
+    seen, before = set(), sys.gettrace()
+
+    def tracer(frame, event, _):
+        seen.add(frame.f_code.co_name)
+
+    sys.settrace(tracer)
+    try:
+        report = mg.gradcheck(cost, W, grad=lambda W: reusing(W, 3))
+        after = sys.gettrace()
+    finally:
+        sys.settrace(before)
+    assert after is tracer and "reusing" in seen and "dW = factor" in str(report)
+
+
+def test_state_is_untouched_as_an_argument_or_in_a_closure():
+    state, args = {"axis": 0}, (normal((4, 3)), normal(3), normal(3))
+    assert mg.gradcheck(layers.norm_forward, *args, state, backward=layers.norm_backward)
+    assert mg.gradcheck(
+        lambda *args: layers.norm_forward(*args, state), *args, backward=layers.norm_backward
+    ).results == {"dx": "pass", "dgamma": "pass", "dbeta": "pass"}
+    assert state == {"axis": 0}
+
+
+def test_a_model_is_untouched_and_an_ignored_argument_is_said():
+    net, y = layers.TwoLayers(lambda *shape: normal(shape)), np.array([0, 2, 1])
+    data, W1 = normal((3, 4)), net.params["W1"]
+
+    def assigning(W):
+        net.params["W1"] = W
+        loss, grads = net.loss(data, y)
+        return loss, grads["W1"]
+
+    assert mg.gradcheck(assigning, W1) and net.params["W1"] is W1
+    report = mg.gradcheck(lambda W: net.loss(data, y), W1)
+    assert not report and "ignores its argument W" in report.reason
+    results = mg.gradcheck(net.loss, data, y).results
+    assert len(results) == 4 and results["W1"] == results["dW1"] == "pass"
+
+
+def test_two_numbers_may_come_in_either_order():
+    assert mg.gradcheck(lambda w: (w**3, 3 * w**2), 0.7)
+    assert mg.gradcheck(lambda w: (3 * w**2, w**3), 0.7)
+    assert not mg.gradcheck(lambda w: (w**3, w**2), 0.7)
+
+
+@pytest.mark.parametrize(
+    "factor", [np.linalg.cholesky, lambda K: np.diag(np.linalg.eigh(K)[0] ** 0.5)]
+)
+def test_a_symmetric_gradient_is_recognised(factor):
+    def f(K):
+        return 2 * np.sum(np.log(np.diag(factor(K))))
+
+    K = np.array([[2.0, 0.5], [0.5, 1.0]])
+    assert_gradients(f, K, grad=np.linalg.inv)
+    assert mg.gradcheck(f, K, grad=lambda K: np.linalg.inv(K) * [[1, 2], [2, 1]]).blame == "dK"
+
+
+def test_other_sizes_expose_a_wrong_m():
+    def f(w, X):
+        return np.mean((w @ X) ** 2)
+
+    w, square = normal(3), normal((3, 3))
+    assert_gradients(f, w, square, grad=lambda w, X: 2 * X @ (w @ X) / X.shape[1])
+    for m in len, lambda X: 3:
+        with pytest.raises(AssertionError, match=r"\(3, 3\) became"):
+            assert_gradients(f, w, square, grad=lambda w, X, m=m: 2 * X @ (w @ X) / m(X))
+
+
+def test_other_sizes_keep_labels_one_hot():
+    def f(Z, Y):
+        A = np.exp(Z) / np.exp(Z).sum(axis=0)
+        return -np.sum(Y * np.log(A)), A - Y
+
+    assert_gradients(f, normal((3, 3)), np.eye(3)[:, [0, 2, 2]])
+
+
+@settings(max_examples=2, deadline=None)
+@given(st.floats(1, 2))
+def test_strategies_work_inside_given(k):
+    assert_gradients(lambda x: k * x * x, st.floats(1, 2), grad=lambda x: 2 * k * x)
+
+
+def test_the_grading_example_gives_partial_credit_without_our_frames():
+    folder = Path(__file__).parents[2] / "examples" / "grading"
+    command = [sys.executable, "-B", "-m", "pytest", "-p", "no:cacheprovider", "grade.py"]
+    output = subprocess.run(command, cwd=folder, capture_output=True, text=True).stdout
+    for mark in "finished: 10 of 10", "half_done: 4 of 10", "one_slip: 4 of 10":
+        assert mark in output
+    assert "one_slip.py:14: dZ1 =" in output and "asserting.py" not in output
