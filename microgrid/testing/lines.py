@@ -62,9 +62,14 @@ class Lines:
         self.scale = next((m for m in self.scales[1:] if self._among(used, gradients, [m])), 1)
         if self.scale > 1:
             self.confirmed -= self._among(named, gradients, [1]) - {*inputs}
-        # A zero is right from any source, so it says nothing of its sources.
-        sources = [x for each in right | self.confirmed if each.value.any() for x in each.sources]
-        self.cleared = _reached(sources, lambda each: each not in self.wrong) | right
+
+        # A zero is right from any source, and one of several values uses only some of them.
+        def vouches(made: Assignment) -> bool:
+            several = made.statement and made.statement.makes_several
+            return made not in self.wrong and made.value.any() and not several
+
+        clean = _reached(right | self.confirmed, vouches)
+        self.cleared = right | {x for each in clean for x in each.sources if x is not each}
 
     def _truths(self) -> Iterator[Operand]:
         """All that a right backward pass may compute on its way."""

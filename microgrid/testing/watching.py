@@ -53,6 +53,11 @@ class Statement:
     line: str  # as in "model.py:12: dZ = dA * A"
     places: list[ast.expr]
 
+    @property
+    def makes_several(self) -> bool:
+        """Whether its value is a tuple, a list or a dict that is written out."""
+        return isinstance(getattr(self.node, "value", None), ast.Tuple | ast.List | ast.Dict)
+
 
 @dataclass(eq=False)
 class Assignment:
