@@ -20,7 +20,7 @@ import numpy as np
 
 CALLS, WARM_UP = 30, 3
 CLASSES = 10
-WRONG_ABOVE = 1e-3  # error in the gradient, as a share of its largest entry
+WRONG_ABOVE = 1e-2  # of the gradient's largest entry. JAX multiplies matrices with only 11 bits
 PATIENCE = 600  # seconds for one contender to run all the cases
 CASES = [
     ("logistic", 30, 569),

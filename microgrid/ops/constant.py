@@ -88,7 +88,6 @@ def argsort(a: Array, axis: int | None = -1, kind: str | None = None, **method: 
 
 _counting(np.any, np.logical_or)
 _counting(np.all, np.logical_and)
-_counting(np.count_nonzero, np.add)
 for _extreme in (np.argmax, np.argmin, np.nanargmax, np.nanargmin):
     _locating(_extreme)
 for _search in (np.argwhere, np.flatnonzero, np.argpartition):
@@ -105,6 +104,11 @@ close = Operation("isclose", np.isclose, elementwise=True)
 positions = Operation("nonzero", lambda a: np.stack(np.nonzero(a)))
 
 stop_gradient = Operation("stop_gradient", lambda x: x, (None,), elementwise=True)
+
+
+@implements(np.count_nonzero)
+def count_nonzero(a: Array, axis: Axis = None, *, keepdims: bool = False) -> Array:
+    return np.sum(as_array(a, "np.count_nonzero") != 0, axis, keepdims=keepdims)
 
 
 @implements(np.isclose)

@@ -19,7 +19,7 @@ from ..graph.operation import Operation
 from ..origins.sites import here
 from .axes import ARRAY, Key
 from .factorisations import cholesky
-from .indexing import getitem, scatter, setitem
+from .indexing import getitem, setitem
 from .linalg import inv, solve
 from .reducing import reduce_max, reduce_min
 from .special import polygamma
@@ -55,19 +55,22 @@ def _check_index(shape: Sequence[int], key: Key, arrays: Sequence[Array]) -> Non
     axis = 0
     for part, count in zip(parts, counts, strict=True):
         if hasattr(part, "dtype") and part.dtype != bool and axis < len(shape):
-            size = shape[axis]
+            size, part = shape[axis], part.astype(np.int64, copy=False)
             problem = f"An index is out of bounds for axis {axis} with size {size} ({here()})."
             require(((part >= -size) & (part < size)).all(), OutOfRangeError(problem))
         axis += len(shape) - sum(counts) + 1 if part is ... else count
 
 
 def _assign(x: Array, value: Operand, *arrays: Array, key: Key) -> Array:
-    """Of several values for one entry NumPy keeps the last, and CuPy any."""
+    """Of the values for one entry NumPy keeps the last, and CuPy any. So make all the last."""
     if np.ndim(value) and any(array.dtype != bool for array in arrays):
-        ones = np.ones_like(getitem.forward(x, *arrays, key=key), np.float64)
-        writes = scatter.forward(ones, *arrays, key=key, shape=x.shape)
-        problem = f"On a GPU, one assignment cannot write an entry twice ({here()})."
-        require((writes <= 1).all(), UnsupportedError(problem))
+        library = namespace(x)
+        places = getitem.forward(library.arange(x.size).reshape(x.shape), *arrays, key=key)
+        last = library.zeros(x.size, np.int64)
+        np.maximum.at(last, places.ravel(), library.arange(places.size))
+        values = np.empty_like(places, value.dtype, "C")
+        values[...] = value
+        value = values.ravel()[last[places]]
     return setitem.forward(x, value, *arrays, key=key)
 
 

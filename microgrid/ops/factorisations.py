@@ -13,7 +13,7 @@ import numpy as np
 
 from ..arraylike.dispatch import implements
 from ..arraylike.operands import floating
-from ..graph.arrays import Array
+from ..graph.arrays import Array, is_on_device
 from ..graph.node import is_finite
 from ..graph.operation import Operation
 from .axes import stacked
@@ -128,7 +128,9 @@ def _unpacked(packed: Array, *shapes: tuple[int, int]) -> list[Array]:
 
 
 def _svd(a: Array, full: bool, hermitian: bool, used: bool) -> Array:
-    u, s, vh = np.linalg.svd(a, full, True, hermitian)
+    u, s, vh = (
+        np.linalg.svd(a, full) if is_on_device(a) else np.linalg.svd(a, full, True, hermitian)
+    )
     return _packed(u, s[..., None, :], vh)
 
 

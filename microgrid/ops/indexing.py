@@ -80,7 +80,7 @@ def _add_into(total: Array, g: Array, *arrays: Array, key: Key) -> None:
         # would lose digits with each: add those up in float64.
         narrow = total.dtype.kind == "f" and total.itemsize < 8 and np.size(g) > FEW_TERMS
         wide = total.astype(np.float64) if narrow else total
-        np.add.at(wide, whole(key, arrays), g.astype(np.float64) if narrow else g)
+        namespace(wide).add.at(wide, whole(key, arrays), g.astype(np.float64) if narrow else g)
         if narrow:
             total[...] = wide
     else:
