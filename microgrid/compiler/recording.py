@@ -11,6 +11,7 @@ import sys
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
+from operator import attrgetter
 from types import FrameType
 from typing import NoReturn
 
@@ -59,6 +60,7 @@ _PYTHONS_OWN = (add, sub, mul, div, neg, positive, power, absolute)  # of floats
 _ARITHMETIC, _SIMPLE = (add, sub, mul, div), (CONSTANT, broadcast)
 _COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
 _DIVISIONS = ("div", "power", "remainder", "floor_divide")  # Python raises where NumPy gives inf
+_kind = attrgetter("shape", "dtype", "weak")
 _set_class = vars(object)["__class__"].__set__  # a node's own `__class__` is that of its value
 
 
@@ -205,6 +207,8 @@ class Recording(Level):
             if op is mul and inputs[0].value.dtype is not inputs[1].value.dtype:
                 _refuse_repeated_list(inputs)
             result = self._apply(op, inputs, settings)
+            if not inputs[0].value.weak:
+                return node_at(result)
         if not all(map(_is_pythons_number, operands)):
             return node_at(result)
         # The rest follows Python's own arithmetic on floats.
@@ -239,11 +243,7 @@ class Recording(Level):
 
     def _infer(self, op: Operation, inputs: tuple[Vertex, ...], settings: Settings) -> Spec:
         specs: list[Spec] = [source.value for source in inputs]
-        key = (
-            op,
-            identity_of(op, settings),
-            *[(spec.shape, spec.dtype, spec.weak) for spec in specs],
-        )
+        key = op, identity_of(op, settings), *map(_kind, specs)
         if found := self._specs.get(key):
             return Spec(*found)
         if axes := line_up(op, specs, settings):

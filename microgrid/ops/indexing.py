@@ -107,7 +107,11 @@ def _add_up(x: Array, pieces: list[tuple[Operand, Any, Key]], total: Array) -> A
         flat = [np.ravel(places[whole(key, arrays)]) for _, arrays, key in pieces]
         index = np.unravel_index(np.concatenate(flat), shape)
         pieces = [(np.concatenate([g for g, _, _ in pieces], None), index, (ARRAY,) * len(index))]
-    for g, arrays, key in pieces:
+    merged: dict[object, tuple[Operand, Any, Key]] = {}  # a loop reads `p[0]` at every step
+    for at, (g, arrays, key) in enumerate(pieces):
+        place = at if arrays else repr(key)
+        merged[place] = merged[place][0] + g if place in merged else g, arrays, key
+    for g, arrays, key in merged.values():
         share = fit(scatter(g, *arrays, key=key, shape=shape), x)
         total = share if total is None else total + share
     return total
