@@ -19,9 +19,9 @@ from .arraylike.labelled import is_labelled, with_labels
 from .arraylike.leaves import own
 from .arraylike.operands import clean
 from .compiler import Compiled, compile
-from .graph.arrays import Array, Operand, is_array
+from .graph.arrays import Array, Operand, is_array, namespace
 from .graph.errors import DivergenceError, InputError, NonFiniteWarning, UnsupportedError
-from .graph.node import is_finite
+from .graph.node import concrete, is_finite
 from .minibatches import minibatches
 from .origins.quiet import quietly
 from .origins.sites import here, warn
@@ -30,6 +30,7 @@ from .show.progress import Progress
 from .transforms import trees
 from .transforms.function import Function, Transformed, require_function
 from .transforms.gradients import value_and_grad
+from .transforms.hosting import device_of, moved_to
 from .transforms.run import on_new_level
 from .transforms.tracing import parameters
 from .transforms.trees import Tree
@@ -122,6 +123,8 @@ def gradient_descent(
     )
     data = trees.transform(_data, data, trees.is_table)
     leaves = [_parameter(leaf) for leaf in trees.flatten(start, objects=True)]
+    if library := device_of((leaves, data)):  # a step returns its params on the GPU
+        leaves = moved_to(library, leaves)
     if not leaves:
         raise InputError(f"params holds nothing to learn: it is {params!r} ({here()}).")
     # A compiled step takes and returns arrays in dicts, lists and tuples. Objects and labels are
@@ -233,7 +236,8 @@ class _Trail(NamedTuple):
             rest = iter(point)
             at = [np.fromiter(rest, x.dtype, x.size).reshape(x.shape)[()] for _, x in leaves]
             try:
-                return np.asarray(value(at, *self.data)).item()
+                library = device_of((self.start, self.data))
+                return value(moved_to(library, at) if library else at, *self.data).item()
             except (ArithmeticError, ValueError):  # the cost is not defined there
                 return math.nan
 
@@ -251,7 +255,7 @@ def _value(f: Function, args: Sequence[Tree], kwargs: dict[str, Any]) -> Operand
 
 
 def _entries(params: Tree) -> list[float]:
-    return [entry for leaf in trees.flatten(params) for entry in np.asarray(leaf).flat]
+    return [entry for leaf in trees.flatten(params) for entry in np.asarray(concrete(leaf)).flat]
 
 
 def _count(params: Tree) -> int:
@@ -296,7 +300,8 @@ def checked_number(value: Operand, name: str, least: int = 0, whole: bool = Fals
 
 def _parameter(value: object) -> Array:
     """A copy in the form that a step returns, so that one program serves every step."""
-    return np.asarray(own(value, "gradient_descent"), order="C")[()]
+    value = own(value, "gradient_descent")
+    return namespace(value).asarray(value, order="C")[()]
 
 
 def _is_wrapped(value: object) -> bool:
@@ -336,4 +341,8 @@ def _as_given(given: Tree, params: Tree) -> Tree:
 
 
 def _brief(value: Any) -> object:
-    return value if np.size(value) <= 6 else f"{np.asarray(value).dtype}{list(np.shape(value))}"
+    return (
+        value
+        if np.size(value) <= 6
+        else f"{np.asarray(concrete(value)).dtype}{list(np.shape(value))}"
+    )
