@@ -96,7 +96,7 @@ def set_grads(root: Vertex, seed: Operand) -> None:
         report(root, seed)
     for vertex, gradient in gradients.items():
         vertex.grad = gradient
-    for vertex in vertices if len(gradients) < len(vertices) else ():
+    for vertex in vertices:
         if vertex.active and vertex not in gradients:  # it is behind a stop_gradient
             vertex.grad = np.zeros_like(vertex.value)
     if any(map(_notes, vertices)):

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ..graph.arrays import is_number, shape_of
+from ..graph.arrays import is_number, shape_of, together
 from ..graph.node import detach
 from ..graph.vertex import Vertex, ancestors
 
@@ -40,6 +40,7 @@ def kinks(vertex: Vertex, paces: Paces) -> Any:
     for each in reversed(ancestors([under], unknown)):
         if each not in known:
             pace = np.where(_pace(each, known, degree) != 0, 1.0, 0.0)
+            pace = together(pace, vertex.value)[0]
             known[each] = np.broadcast_to(pace, shape_of(each.value))
     return (detach(under.value) == 0) & (known[under] == 0)
 
@@ -59,11 +60,12 @@ def _pace(vertex: Vertex, known: dict[Vertex, Any], degree: float) -> Any:
         return 1.0
     if op.name == "var":  # a mean of squares
         return detach(vertex.value) != 0 if degree <= 2 else 1.0
-    values = [detach(operand) for operand in vertex.operands]
+    *values, _ = together(*map(detach, vertex.operands), vertex.value)
     paces = [
         known[source] if source and source.active else np.zeros(shape_of(value))
         for source, value in zip(vertex.inputs, values, strict=True)
     ]
+    paces = together(*paces, vertex.value)[:-1]
     if op.name in _TERMWISE:
         return sum(paces)
     if op.name in _ROUTING:

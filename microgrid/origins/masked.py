@@ -14,7 +14,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..graph.arrays import Array, Operand, dtype_of, shape_of
+from ..graph.arrays import Array, Operand, dtype_of, shape_of, together
 from ..graph.backward import Share, backward, fit, unbroadcast
 from ..graph.node import carries_gradient, detach
 from ..graph.vertex import Vertex, ancestors
@@ -37,7 +37,8 @@ def masked_share(vertex: Vertex, position: int, given: Masked) -> Masked | None:
     op, source, live = vertex.op, vertex.inputs[position], given.live
     if source is None or not op.has_derivative(position):
         return None
-    step, g = _altered(vertex, _as_numpy), _as_numpy(given.gradient)
+    g = _as_numpy(given.gradient)
+    step = _altered(vertex, lambda value: together(_as_numpy(value), g)[0])
     if op.selects:
         share, used = op.derive(step, position, g), _used(_altered(step, detach), position, live)
     elif op.elementwise:
@@ -109,7 +110,7 @@ def _harmless(value: Operand, kept: Array | bool) -> Operand:
     shape, dtype = shape_of(value), dtype_of(value)
     square = len(shape) > 1 and shape[-1] == shape[-2]
     filler = 1 + np.eye(shape[-1], dtype=dtype) * math.pi if square else dtype.type(1)
-    return np.where(kept | np.isfinite(value), value, filler)
+    return np.where(*together(kept | np.isfinite(value), value, filler))
 
 
 def _is_integral(value: Operand) -> bool:

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from ..graph.arrays import Array, Operand
+from ..graph.arrays import Array, Operand, together
 from ..graph.backward import Gradients, backward
 from ..graph.errors import NonFiniteWarning
 from ..graph.node import detach, is_finite
@@ -86,7 +86,7 @@ def _origin_of_value(root: Vertex, found: dict[Vertex, Masked]) -> tuple[Vertex,
 
 def _trouble(value: Operand, live: Array = True) -> str:
     """Whether the `live` entries hold "NaN", "inf" or neither."""
-    value = np.where(live, detach(value), 0)
+    value = np.where(*together(live, detach(value), 0))
     return (
         ""
         if is_finite(value)

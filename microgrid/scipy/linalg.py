@@ -15,7 +15,7 @@ from ..graph.operation import Operation
 from ..ops.axes import stacked
 from ..ops.linalg import as_matrices, in_lower, on_diagonal, symmetrised
 from ..ops.products import flipped
-from .overloads import overload
+from .overloads import as_float64, overload
 
 __all__ = _scipy.__all__
 
@@ -122,7 +122,7 @@ def inv(a: Array, overwrite_a: bool = False, check_finite: bool = True) -> Array
 
 @overload(_scipy.det)
 def det(a: Array, overwrite_a: bool = False, check_finite: bool = True) -> Array:
-    return np.linalg.det(as_matrices(a))
+    return np.linalg.det(as_float64(as_matrices(a)))
 
 
 def _exponential_slope(g: Array, out: Array, a: Array) -> Array:

@@ -24,6 +24,7 @@ from ..graph.level import Reverse
 from ..graph.node import Handle, detach, node_at
 from ..graph.operation import Operation
 from ..graph.vertex import Vertex, clock
+from ..ops import reducing
 from ..ops.arithmetic import absolute, copysign, fabs, heaviside, hypot, power, sign, sqrt, sub
 from ..ops.factorisations import eigh, svd
 from ..ops.indexing import getitem, setitem
@@ -58,14 +59,14 @@ def _tied_eigenvalues(out: Array, a: Array, **settings: object) -> Array:
 
 
 def _tied_singular_values(out: Array, a: Array, **settings: object) -> Array:
-    values = np.linalg.svdvals(a)
+    values = np.linalg.svd(a, compute_uv=False)
     return _are_close(np.concatenate([values, 0 * values[..., :1]], -1))  # 0 is a kink as well
 
 
 def _are_close(values: Array) -> Array:
     """Whether neighbours in sorted rows are so close that their vectors are in doubt."""
     eps, size = np.finfo(values.dtype).eps, abs(values)
-    noise = EQUAL_WITHIN * eps * np.max(size, -1, keepdims=True, initial=0)
+    noise = EQUAL_WITHIN * eps * reducing.max(size, -1, keepdims=True, initial=0)
     return abs(np.diff(values)) <= noise + eps**CLOSE_POWER * size[..., 1:]
 
 
@@ -137,7 +138,7 @@ def gap(
     """How far `vertex` is to the comparison's side of what it was compared with."""
     other = comparison.other
     other = value_of(other) if type(other) is Vertex else other
-    return comparison.side * (detach(value_of(vertex)) - detach(other))
+    return comparison.side * sub(detach(value_of(vertex)), detach(other))
 
 
 def comparisons_beside(kinks: list[Vertex], vertices: list[Vertex]) -> Beside:

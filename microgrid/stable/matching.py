@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ..graph.arrays import Array, Operand, dtype_of, is_number, shape_of
+from ..graph.arrays import Array, Operand, dtype_of, is_number, shape_of, together
 from ..graph.level import Reverse
 from ..graph.node import Handle, node_at
 from ..graph.operation import Operation
@@ -128,7 +128,7 @@ def same_formula(x: Operand, y: Operand, depth: int = 4) -> bool:
     """Whether two operands are one formula, as in `np.exp(-z) / (1 + np.exp(-z))`."""
     if not isinstance(x, Handle) or not isinstance(y, Handle):
         plain = not isinstance(x, Handle) and not isinstance(y, Handle)
-        return plain and np.array_equal(x, y)
+        return plain and np.array_equal(*together(x, y, numbers=True))
     u, v = x._vertex, y._vertex
     if u is v:
         return True

@@ -13,6 +13,8 @@ from ..graph.level import Reverse
 from ..graph.node import Handle, detach, node_at
 from ..graph.operation import VARIABLE, Operation
 from ..graph.vertex import Vertex, ancestors, clock
+from ..ops import reducing
+from ..ops.arithmetic import mul
 from ..ops.shape import cast
 
 Copies = dict[Vertex, Vertex]  # each vertex of a graph, and the one that stands for it in a replay
@@ -101,6 +103,6 @@ def _direction(x: Array, side: Side, unit: Operand, random: np.random.Generator)
     if side.direction:  # neither along the first direction nor against it
         signs = signs * np.resize([1, -1], shape)
     size = np.where(np.isfinite(x), abs(_in_float64(x)), 0)
-    largest = np.max(size, initial=0)
+    largest = reducing.max(size, initial=0)
     size = np.where(size > 0, size, unit * np.where(largest > 0, largest, 1))
-    return (signs * lengths[side.direction] * size)[()]
+    return mul(signs * lengths[side.direction], size)[()]

@@ -16,10 +16,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..graph.arrays import Array, Operand, Rule, dtype_of, is_number, shape_of
+from ..graph.arrays import Array, Operand, Rule, dtype_of, is_number, namespace, shape_of, together
 from ..graph.node import Handle, detach, is_finite, node_at
 from ..graph.operation import Operation
 from ..graph.vertex import Vertex, ancestors
+from ..ops import reducing
 from ..ops.arithmetic import add, div, mul, neg, positive, power, sqrt, sub
 from ..ops.exponential import exp, exp2, expm1, log, sigmoid, softplus
 from ..ops.indexing import concatenate, setitem, stack
@@ -132,6 +133,7 @@ def _remember(vertex: Vertex, parts: Scaled) -> Scaled:
     """Keep the parts of `vertex` as nodes, so that a loop over its entries takes linear time."""
 
     def kept(name: str, part: Array) -> Array:
+        part = together(part, vertex.value)[0]
         is_own = isinstance(part, Handle) and part._vertex.level is vertex.level
         return once(vertex, name, lambda: part if is_own else vertex.level.constant(part))
 
@@ -175,7 +177,7 @@ def _combined(vertex: Vertex, known: dict[Vertex, Scaled]) -> Scaled:
 
 def _split(x: Operand, dtype: np.dtype | None = None) -> Scaled:
     """Any number in two parts. The gradient flows through the mantissa, so it is right at 0."""
-    x = x if isinstance(x, Handle) else np.asarray(x, dtype)[()]
+    x = x if isinstance(x, Handle) else namespace(x).asarray(x, dtype)[()]
     size = np.abs(detach(x))
     size = np.where((size > 0) & (size < np.inf), size, 1)
     return Scaled(unmatched(x) / size, np.log(size))
@@ -184,15 +186,16 @@ def _split(x: Operand, dtype: np.dtype | None = None) -> Scaled:
 def _sum(terms: list[Scaled]) -> Scaled:
     shape = np.broadcast_shapes(*(shape_of(part) for term in terms for part in term))
     parts = (
-        np.stack([np.broadcast_to(x, shape) for x in each]) for each in zip(*terms, strict=True)
+        np.stack(together(*(np.broadcast_to(x, shape) for x in each)))
+        for each in zip(*terms, strict=True)
     )
-    return _total(Scaled(*parts), (0,), False)
+    return _total(Scaled(*together(*parts)), (0,), False)
 
 
 def _total(x: Scaled, axis: tuple[int, ...], keepdims: bool) -> Scaled:
     """A sum over axes. Terms that are 0 have no say in which exponent is taken out."""
     absent = x.mantissa == 0
-    top = np.max(
+    top = reducing.max(
         np.where(absent, -np.inf, detach(x.exponent)), axis, keepdims=True, initial=-np.inf
     )
     top = np.where(np.isfinite(top), top, 0)

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ..graph.arrays import Array, Operand, Rule
+from ..graph.arrays import Array, Operand, Rule, namespace
 from ..graph.node import Handle, detach, is_finite, node_at
 from ..graph.operation import Operation
 from ..ops.arithmetic import add, div, mul, neg, positive, power, sqrt, sub
@@ -183,7 +183,10 @@ def _power(x: Operand, y: Operand) -> Array:
 def _times_log(x: Operand, y: Operand) -> Array:
     """`0 * log(0)` is 0, where the first 0 is data or a probability that has been masked."""
     for factor, other in (x, y), (y, x):
-        if not Match(other, *_LOGARITHMS, sub) or is_finite(detach(other)):
+        # On a GPU, to ask whether it is finite would be to wait for the device.
+        if not Match(other, *_LOGARITHMS, sub) or (
+            namespace(other) is np and is_finite(detach(other))
+        ):
             continue
         if not (isinstance(factor, Handle) and factor._vertex.active) or Match(
             factor, softmax, sigmoid, exp

@@ -18,6 +18,7 @@ from ..graph.arrays import Array, Operand
 from ..graph.backward import fit
 from ..graph.node import carries_gradient, detach
 from ..graph.vertex import Vertex
+from ..ops import reducing
 from .kinks import (
     ENTRYWISE,
     KINKS,
@@ -108,7 +109,7 @@ def _chosen(step: float, by_rule: Operand, *sides: Operand) -> Operand:
 
 
 def _largest(x: Array) -> Array:
-    return np.max(x, initial=0)
+    return reducing.max(x, initial=0)
 
 
 class Probe:
