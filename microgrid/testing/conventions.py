@@ -14,7 +14,7 @@ from types import FrameType
 import numpy as np
 
 from ..arraylike.operands import refuse_chunks
-from ..graph.arrays import Operand, dtype_of, shape_of
+from ..graph.arrays import Operand, dtype_of, is_array, shape_of
 from ..graph.errors import InputError, UnsupportedError
 from ..graph.node import Handle
 from ..origins.sites import here, is_library
@@ -126,15 +126,16 @@ class Subject:
         result = None
         with contextlib.suppress(Exception):  # f may need nodes, and any other error will recur
             result = self._restoring(f)(*copied(self.args))
-        ends = [at for at in (0, -1) if isinstance(result, tuple) and _is_number(result[at])]
-        if not ends or len(result) < 2:  # type: ignore[arg-type]
+        several = isinstance(result, tuple | list) and len(result) > 1
+        ends = [at for at in (0, -1) if several and _is_number(result[at])]  # type: ignore[index]
+        if not ends:
             return f, grad
         self.ambiguous = len(ends) == 2 and not grad
         at = ends[-1] if cost_last else ends[0]
 
         def gradients(*args: Tree) -> Tree:
             rest = f(*args)[slice(-1) if at else slice(1, None)]
-            return rest if len(rest) > 1 else rest[0]
+            return tuple(rest) if len(rest) > 1 else rest[0]
 
         return lambda *args: f(*args)[at], grad or gradients
 
@@ -178,15 +179,18 @@ class Subject:
         grad = self.grad
         assert grad
         gradient = grad(*copied(self.args))
-        in_order = isinstance(gradient, tuple | list) and 1 < len(gradient) <= len(self.args)
+        first = self.args[chosen[0]]
+        count = len(gradient) if isinstance(gradient, tuple | list) else 0
+        if self.first and by_default and count and _depth(gradient) > 1 + _depth(first):
+            self.argnums = 0  # lists of gradients, as a model's lists of weights have
+            return
+        in_order = 1 < count <= len(self.args) - self.first
         if in_order and isinstance(self.argnums, int):
-            in_order = _depth(gradient) > _depth(self.args[chosen[0]])
-            in_order &= layer or by_default
             # The entries of one vector may come in a list, too.
-            entries = all(map(_is_number, gradient)) and np.ndim(self.args[chosen[0]]) == 1
-            in_order &= not entries
+            entries = all(map(_is_number, gradient)) and getattr(first, "shape", ()) == (count,)
+            in_order = (layer or by_default) and _depth(gradient) > _depth(first) and not entries
         elif in_order:
-            in_order = layer and len(gradient) > len(chosen)
+            in_order = layer and count > len(chosen)
         if in_order:
 
             def keyed(*args: Tree) -> dict[str, Tree]:
@@ -203,6 +207,8 @@ class Subject:
             # In cost(X, Y, parameters), gradients for the parameters leave none owed for X.
             if by_default and not layer and named and all(_depth(self.args[at]) for at in named):
                 chosen = []
+            if by_default and layer and not in_order:  # its arrays of floats are all owed one
+                named += [at for at, x in enumerate(self.args) if is_array(x) and _is_real(x)]
             chosen = list(dict.fromkeys(chosen + named))
             if chosen != positions(self.argnums, len(self.args)):
                 self.argnums = tuple(chosen)

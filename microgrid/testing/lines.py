@@ -58,7 +58,8 @@ class Lines:
         # If a right input's gradient divides by m itself, no intermediate may have done so.
         gradients = [g for each in inner for g in self._gradients(each)[:1] if np.any(g)]
         inputs = [x for each, x in self.made.items() if x in right and each.claim.part]
-        used = [x for each in inputs for x in each.sources if _name(x)]
+        used = {x for each in inputs for x in each.sources if _name(x)}
+        used -= self._among(used, gradients, [1])
         self.scale = next((m for m in self.scales[1:] if self._among(used, gradients, [m])), 1)
         if self.scale > 1:
             self.confirmed -= self._among(named, gradients, [1]) - {*inputs}
@@ -66,6 +67,7 @@ class Lines:
         # A zero is right from any source, and one of several values uses only some of them.
         def vouches(made: Assignment) -> bool:
             several = made.statement and made.statement.makes_several
+            several = several and not (self.graph and made in right)
             return made not in self.wrong and made.value.any() and not several
 
         clean = _reached(right | self.confirmed, vouches)

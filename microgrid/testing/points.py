@@ -58,18 +58,22 @@ def resized(example: Point, accepts: Callable[[Point], bool]) -> Iterator[Point]
         places = [x for x in places if not _adds_to_one(leaves[x[0]], x[1])]
         counts = range(1, len(places))
         fewer = itertools.chain.from_iterable(itertools.combinations(places, n) for n in counts)
-        found: list[set[tuple[int, int]]] = []
-        for subset in map(set, [*itertools.islice(fewer, MOST_SUBSETS), places]):
+        found: dict[frozenset[tuple[int, int]], Point] = {}
+        for subset in map(frozenset, [*itertools.islice(fewer, MOST_SUBSETS), places]):
             # A pair such as (x, y) has no third entry.
             pairs = size == 2 and all(leaves[at].ndim == 1 for at, _ in subset)
-            if pairs or not subset or any(each <= subset for each in found):
+            whole = len(subset) == len(places)
+            if pairs or not subset or (not whole and any(each <= subset for each in found)):
                 continue
             changed = list(leaves)
             for at, axis in subset:
                 changed[at] = changed[at].take([0, 1, 0] if size == 2 else range(size - 1), axis)
             if accepts(point := trees.refill(example, changed, objects=True)):
-                found.append(subset)
-                yield point
+                found[subset] = point
+        # Sizes are equal by chance only if all of them can change. An LSTM cell runs with a new
+        # state that is shorter than its old one, but its backward pass need not allow for that.
+        if frozenset().union(*found) == set(places):
+            yield from found.values()
 
 
 def _adds_to_one(leaf: Array, axis: int) -> bool:

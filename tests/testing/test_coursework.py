@@ -152,6 +152,30 @@ def test_other_sizes_expose_a_wrong_m():
             assert_gradients(f, w, square, grad=lambda w, X, m=m: 2 * X @ (w @ X) / m(X))
 
 
+def test_other_sizes_keep_a_cells_two_states_alike():
+    def forward(x, state, W):
+        both = np.concatenate([state, x])
+        return W @ both, (both, W)
+
+    def backward(dnew, cache):
+        both, W = cache
+        dboth = W.T @ dnew
+        return dboth[len(dnew) :], dboth[: len(dnew)], np.outer(dnew, both)
+
+    assert_gradients(forward, normal(4), normal(3), normal((3, 7)), backward=backward)
+
+
+def test_a_layers_dict_owes_a_gradient_for_each_array():
+    args = normal((4, 3)), normal((3, 2)), normal(2)
+    report = mg.gradcheck(layers.affine_forward, *args, backward=lambda g, c: {"dx": g @ c[1].T})
+    assert report.results == {"dx": "pass", "dw": "missing", "db": "missing"}
+
+
+def test_two_methods_of_one_model():
+    net = networks.Network([3, 4, 2], lambda *shape: normal(shape))
+    assert "dweights[1]" in mg.gradcheck(net.cost, X[:, :1], W[:, :1], grad=net.backprop).results
+
+
 def test_other_sizes_keep_labels_one_hot():
     def f(Z, Y):
         A = np.exp(Z) / np.exp(Z).sum(axis=0)
