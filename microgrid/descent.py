@@ -129,14 +129,12 @@ def gradient_descent(
         raise InputError(f"params holds nothing to learn: it is {params!r} ({here()}).")
     # A compiled step takes and returns arrays in dicts, lists and tuples. Objects and labels are
     # taken off here, once, and put back within the function.
-    objective: Function
-    if any(map(_is_wrapped, trees.flatten(start))):
-        now, objective = leaves, functools.partial(_on_leaves, f, start)
-    else:
-        now, objective = trees.refill(start, leaves), f
+    wrapped = any(map(_is_wrapped, trees.flatten(start)))
+    now = leaves if wrapped else trees.refill(start, leaves)
+    fixed = {"learning_rate": learning_rate} | ({"start": start} if wrapped else {})
     # Other callables may be unhashable, or equal to one that computes something else.
     known = isinstance(f, FunctionType | MethodType | functools.partial | Compiled)
-    step = (_compiled_step if known and objective is f else _compiled_step.__wrapped__)(objective)
+    step = (_compiled_step if known else _compiled_step.__wrapped__)(f)
 
     batches = None
     if batch_size is not None:
@@ -153,7 +151,7 @@ def gradient_descent(
         filled = _filled(start, trees.flatten(end))
         return Descent(_as_given(params, filled), np.array(costs[:done]), _trail=trail)
 
-    costs, rate = array.array("d"), {"learning_rate": learning_rate}
+    costs = array.array("d")
     before, done, cost, ceiling = now, 0, math.nan, math.inf
     next_burst = steps if batches else 0  # a burst sees the same data at every step
     progress = Progress(steps)
@@ -163,7 +161,7 @@ def gradient_descent(
             if done and started >= progress.due:
                 progress.show(done, cost)
                 started = time.perf_counter()
-            cost, after = step(now, *next(feed), **rate)
+            cost, after = step(now, *next(feed), **fixed)
             cost = float(cost)
             if not -math.inf < cost < ceiling:
                 break
@@ -179,7 +177,7 @@ def gradient_descent(
             count = int(min(steps - done, BURST_SECONDS / seconds))
             if count >= SHORTEST_BURST:
                 # It stops short of a step that is out of the ordinary, which the loop then takes.
-                burst = step.repeat((now, *data), rate, ceiling, count, path is not None)
+                burst = step.repeat((now, *data), fixed, ceiling, count, path is not None)
                 if burst:
                     costs.frombytes(burst[0].tobytes())
                     if path is not None:
@@ -269,6 +267,7 @@ def _compiled_step(f: Function) -> Compiled:
 
 def _step(f: Function, args: Sequence[Tree], kwargs: dict[str, Any]) -> tuple[Array, Tree]:
     """The cost at `args[0]`, and those params after one update."""
+    f = functools.partial(_on_leaves, f, kwargs["start"]) if "start" in kwargs else f
     cost, gradient = value_and_grad(f)(*args)
     slopes, learning_rate = iter(trees.flatten(gradient)), kwargs["learning_rate"]
     params = quietly(trees.transform, lambda param: param - learning_rate * next(slopes), args[0])

@@ -421,3 +421,14 @@ def test_the_result_lets_go_of_data_that_it_cannot_plot():
     del data
     gc.collect()
     assert alive() is None and len(result.costs) == 2
+
+
+def test_one_cost_serves_params_with_other_labels():
+    pd = pytest.importorskip("pandas")
+
+    def cost(w):
+        return (w["a"] - 1) ** 2
+
+    for labels in (["a", "b"], ["b", "a"], ["a", "b"]):
+        result = gradient_descent(cost, pd.Series(0.0, labels), learning_rate=0.5, steps=3)
+        assert result.params.to_dict() == {"a": 1, "b": 0}
