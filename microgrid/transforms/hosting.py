@@ -1,4 +1,4 @@
-"""Checking a function of a GPU's arrays with a checker that works on the host."""
+"""Moving arguments to a GPU and back, as the checker must: it works on the host."""
 
 from __future__ import annotations
 
@@ -60,7 +60,7 @@ def check_from_host(check: Function, f: Function, args: Sequence[Tree], **option
         if any(map(callable, options.values())):
             raise
     # With no graph, the checker must be handed microgrid's gradient.
-    options["grad"] = hosted(grad(f, options["argnums"]))
+    options["grad"] = hosted(grad(f, options["argnums"] or 0))
     return check(hosted(f), *_on_host(args), **options)
 
 
