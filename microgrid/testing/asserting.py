@@ -27,7 +27,7 @@ from ..transforms.trees import Tree
 from .checking import SYMMETRIC, gradcheck, silently
 from .conventions import Subject
 from .points import MOST_SIZES, Point, resized, varied
-from .problem import as_floats, as_leaf, copied
+from .problem import Problem, as_floats, as_leaf, copied
 from .report import Report, listed
 from .reproducing import LONG, reproduction
 
@@ -136,8 +136,12 @@ class _Search:
         )
 
     def resize(self) -> None:
-        """Try other sizes. What `f` accepts, its gradient must accept too."""
-        for point in islice(resized(self.example, lambda x: not self.excuse(x)), MOST_SIZES):
+        """Try other sizes. Where those are all free, the gradient must accept what `f` does.
+
+        Elsewhere it may know better. An LSTM cell runs with a new state that is shorter than its
+        old one, but its backward pass need not allow for that.
+        """
+        for point, free in islice(resized(self.example, lambda x: not self.excuse(x)), MOST_SIZES):
             pairs = zip(
                 *(trees.leaves(x, objects=True) for x in (self.example, point)), strict=True
             )
@@ -146,13 +150,22 @@ class _Search:
                 [f"{old} became {new}" for old, new in dict.fromkeys(shapes)]
             )
             try:
-                self.fails(point)
-            except (ValueError, IndexError) as error:
-                self.failure = point, Report("fail", f"the gradient raised {error!r}.")
+                if free or self.fits(point):
+                    self.fails(point)
+            except (ValueError, IndexError, AssertionError) as error:
+                if free:
+                    self.failure = point, Report("fail", f"the gradient raised {error!r}.")
             if self.failure:
                 report = self.failure[1]
                 self.failure = point, replace(report, notes=(f"{note}.", *report.notes))
                 return
+
+    def fits(self, point: Point) -> bool:
+        """Whether the gradients have the right shapes."""
+        subject = self.subject(point)
+        problem = Problem(subject.cost, subject.args, subject.argnums)
+        claims = problem.claims(subject.grad(*copied(subject.args))) if subject.grad else []
+        return all(each.value.shape == each.at.shape for each in claims)
 
     def explore(self, near: bool, count: int) -> None:
         """Let Hypothesis draw from the user's strategies to look for a failure, and shrink it."""

@@ -149,7 +149,9 @@ def _notes(problem: Problem, findings: list[Finding]) -> Iterator[str]:
     known = [f"d{name}" for name in (*keys.paths, *problem.named)]
     for key in problem.unknown[:3]:
         guesses = difflib.get_close_matches(key, known, n=1, cutoff=0.5)
-        advice = "".join(f" Is it {each}?" for each in guesses)
+        advice = "".join(
+            f" Is it {each}?" for each in guesses if key != f"{each}0"
+        )  # dA0 is for data
         if not (problem.graph or problem.diverges):
             advice += f" Intermediates are unknown, as f cannot be followed: {problem.obstacle}"
         yield f"{key!r} names nothing that is differentiated, and is not checked.{advice}"

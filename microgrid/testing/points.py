@@ -39,11 +39,12 @@ def varied(leaf: Operand, pick: Callable[[Sequence[Any]], Any], near: bool) -> O
     return as_leaf(values, leaf)
 
 
-def resized(example: Point, accepts: Callable[[Point], bool]) -> Iterator[Point]:
+def resized(example: Point, accepts: Callable[[Point], bool]) -> Iterator[tuple[Point, bool]]:
     """The example with one of its sizes changed, in each way that `accepts` takes.
 
     Which axes of equal length must stay equal is found by trial, the fewest first. An axis loses
     its last entry. One of length 2 gains an entry instead, as one of length 1 would broadcast.
+    With each point comes whether every axis of that length can change, in one way or another.
     """
     leaves = trees.flatten(example, objects=True)
     axes: dict[int, list[tuple[int, int]]] = {}
@@ -70,10 +71,8 @@ def resized(example: Point, accepts: Callable[[Point], bool]) -> Iterator[Point]
                 changed[at] = changed[at].take([0, 1, 0] if size == 2 else range(size - 1), axis)
             if accepts(point := trees.refill(example, changed, objects=True)):
                 found[subset] = point
-        # Sizes are equal by chance only if all of them can change. An LSTM cell runs with a new
-        # state that is shorter than its old one, but its backward pass need not allow for that.
-        if frozenset().union(*found) == set(places):
-            yield from found.values()
+        free = frozenset().union(*found) == set(places)
+        yield from ((point, free) for point in found.values())
 
 
 def _adds_to_one(leaf: Array, axis: int) -> bool:

@@ -37,12 +37,16 @@ def traced(tracer: Callable[..., Any], function: Function, args: Sequence[Tree])
 
     Those miss this one call only, and the checker makes others of the same function.
     """
-    before = sys.gettrace()
-    try:
-        sys.settrace(tracer)
-        return sys.call_tracing(function, tuple(args))  # which works at a debugger's prompt too
-    finally:
-        sys.settrace(before)
+
+    def call() -> Tree:
+        before = sys.gettrace()
+        try:
+            sys.settrace(tracer)
+            return function(*args)
+        finally:
+            sys.settrace(before)
+
+    return sys.call_tracing(call, ())  # at a debugger's prompt, tracing is otherwise off
 
 
 @dataclass(eq=False)

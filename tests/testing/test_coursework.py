@@ -177,11 +177,14 @@ def test_two_methods_of_one_model():
 
 
 def test_other_sizes_keep_labels_one_hot():
-    def f(Z, Y):
+    def f(Z, Y, axis):
         A = np.exp(Z) / np.exp(Z).sum(axis=0)
-        return -np.sum(Y * np.log(A)), A - Y
+        return -np.sum(Y * np.log(A)) / Y.shape[1], (A - Y) / Y.shape[axis]
 
-    assert_gradients(f, normal((3, 3)), np.eye(3)[:, [0, 2, 2]])
+    args = normal((3, 3)), np.eye(3)[:, [0, 2, 2]]
+    assert_gradients(f, *args, 1)
+    with pytest.raises(AssertionError, match="became"):
+        assert_gradients(f, *args, 0)
 
 
 @settings(max_examples=2, deadline=None)
