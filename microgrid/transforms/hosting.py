@@ -11,7 +11,7 @@ import numpy as np
 
 from ..graph.arrays import is_on_device, namespace
 from ..graph.errors import UnsupportedError
-from ..graph.node import Handle, concrete, detach
+from ..graph.node import Handle, concrete
 from ..origins.sites import here
 from . import trees
 from .function import Function
@@ -39,28 +39,27 @@ def check_from_host(check: Function, f: Function, args: Sequence[Tree], **option
     The checker gets host copies. Each plain call that it makes of the user's functions runs on the
     device. It follows `f` on the host, which it cannot do if `f` has device arrays of its own.
     """
-    library = device_of(args)
+    library: Any = device_of(args)
+    try:
+        can_follow = not device_of(f(*_on_host(args)))
+    except TypeError:  # CuPy's, on meeting an array of the host. Any other will recur
+        can_follow = False
 
     def hosted(function: Function) -> Function:
         @functools.wraps(function, updated=())
         def call(*given: Tree) -> Tree:
             if not any(isinstance(leaf, Handle) for leaf in trees.flatten(given, objects=True)):
-                return _on_host(function(*moved_to(library, given)))  # type: ignore[arg-type]
-            result = function(*given)
-            if device_of(trees.transform(detach, result)):
-                raise UnsupportedError(f"It uses an array on a GPU that is no argument ({here()}).")
-            return result
+                return _on_host(function(*moved_to(library, given)))
+            if not can_follow:
+                raise UnsupportedError(f"It runs only on a GPU ({here()}).")
+            return function(*given)
 
         return call
 
+    by_hand = options["grad"] or options["backward"]
+    if not (can_follow or by_hand or isinstance(hosted(f)(*_on_host(args)), tuple | list)):
+        options["grad"] = grad(f, options["argnums"] or 0)  # with no graph, the checker has none
     options = {name: hosted(each) if callable(each) else each for name, each in options.items()}
-    try:
-        return check(hosted(f), *_on_host(args), **options)
-    except TypeError:
-        if any(map(callable, options.values())):
-            raise
-    # With no graph, the checker must be handed microgrid's gradient.
-    options["grad"] = hosted(grad(f, options["argnums"] or 0))
     return check(hosted(f), *_on_host(args), **options)
 
 
