@@ -42,7 +42,7 @@ def check_from_host(check: Function, f: Function, args: Sequence[Tree], **option
     library: Any = device_of(args)
     try:
         can_follow = not device_of(f(*_on_host(args)))
-    except TypeError:  # CuPy's, on meeting an array of the host. Any other will recur
+    except Exception:  # CuPy refuses the host's arrays. If the fault is f's own, it will recur
         can_follow = False
 
     def hosted(function: Function) -> Function:
