@@ -424,8 +424,6 @@ def test_the_result_lets_go_of_data_that_it_cannot_plot():
 
 
 def test_one_cost_serves_params_with_other_labels():
-    pd = pytest.importorskip("pandas")
-
     def cost(w):
         return (w["a"] - 1) ** 2
 

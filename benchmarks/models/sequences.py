@@ -188,19 +188,31 @@ def control_inputs(rng, steps):
     return [rng.normal(size=steps)], [[1.0, 0.0]]
 
 
-def gaussian_process(p, X, y, xp=np):
+def gaussian_process(p, X, y, xp=np, solve=None):
     """The marginal likelihood, with a length scale for each feature."""
     Z = X / xp.exp(p[2:])
     distances = xp.sum((Z[:, None] - Z[None]) ** 2, axis=-1)
     L = xp.linalg.cholesky(xp.exp(p[0]) * xp.exp(-0.5 * distances) + xp.exp(p[1]) * xp.eye(len(X)))
-    a = xp.linalg.solve(L, y)
+    a = solve(L, y) if solve else xp.linalg.solve(L, y)
     return 0.5 * a @ a + xp.sum(xp.log(xp.diag(L)))
+
+
+def jax_gaussian_process(p, X, y, xp):
+    from jax.scipy.linalg import solve_triangular
+
+    return gaussian_process(p, X, y, xp, partial(solve_triangular, lower=True))
 
 
 def gaussian_process_inputs(rng, m):
     return [0.1 * rng.normal(size=5)], [rng.normal(size=(m, 3)), rng.normal(size=m)]
 
 
+GAUSSIAN_PROCESS = Model(
+    "gaussian process",
+    gaussian_process_inputs,
+    gaussian_process,
+    {"jax": [gaussian_process, jax_gaussian_process]},
+)
 LOOPS = [
     Case(loop_model(garch, garch_inputs, (1, 4, 16)), (1000,)),
     Case(loop_model(hmm, hmm_inputs, (1, 4, 16)), (500,)),
@@ -213,5 +225,5 @@ LOOPS = [
     Case(loop_model(language, language_inputs), (200, 32, 50)),
     Case(loop_model(bodies, bodies_inputs), (16,)),
     Case(loop_model(control, control_inputs, (1, 4, 16)), (1000,)),
-    Case(Model("gaussian process", gaussian_process_inputs, gaussian_process), (300,)),
+    Case(GAUSSIAN_PROCESS, (300,)),
 ]
