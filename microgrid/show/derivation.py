@@ -15,7 +15,7 @@ from ..graph.arrays import Array
 from ..graph.errors import InputError, UnsupportedError
 from ..graph.vertex import Vertex, ancestors
 from ..origins.ground import GROUND
-from ..origins.notes import written_inputs
+from ..origins.notes import is_bypassed, written_inputs
 from ..origins.sites import here
 from .algebra import WORTHWHILE, Expression, arranged, length, mentions, simplify
 from .latex import latex_number, latex_text
@@ -27,6 +27,7 @@ from .symbolic import TOKEN, Symbolic
 NAME_COLUMN, NOTE_COLUMN = 12, 48  # printed lines are aligned up to these widths
 FIRST_ENTRIES = 3  # how many of an array's entries are printed
 MOST_OPERATIONS = 2_000  # a larger graph takes too long to explain, and to read
+SHORT = 7  # names, numbers and operators, as in (1 - k/mu)/m
 MOST_SIMPLIFIED = 200  # lines. Later ones give their chain-rule step as the formula
 
 
@@ -93,6 +94,13 @@ class Derivation:
                     ways = [spelt[vertex], [] if outline.folded else straight[vertex]]
                     collapsed = [simplify(sympy.Add(*shares)) for shares in ways if shares]
                     formula = _best(formula, min(collapsed, key=length), formulas)
+                    # Nothing can cancel through `t1 = 1 - a`, which a picture of every operation
+                    # names. So a short formula that went around it is taken in any case.
+                    hidden = any(is_bypassed(user.vertex) for user in step.users) or (
+                        not step.invented and invented and any(u.invented for u in step.users)
+                    )
+                    if hidden and straight[vertex] and length(collapsed[-1]) <= SHORT:
+                        formula = collapsed[-1]
             formulas[name] = formula
             if vertex in outline.gradients and written_inputs(vertex):
                 # Nobody writes the factor dL = 1.

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import contextlib
 import importlib
 import threading
 from types import ModuleType
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -19,9 +18,10 @@ SLIDE = 960, 540  # points, which is 1280 by 720 pixels
 LARGE_ENOUGH = 14 / 16  # 12-point type is 16 pixels, and 14 can be read from the back of a room
 PER_ROW = 0, 4, 3, 2, 1  # the layouts to try, as results to a row. 0 is one row of them all
 # Graphviz keeps an arrow the shorter and straighter, the more weight it has.
-IN_ROW, ALIGNED, NEAR = 100, 12, 4
+IN_ROW, ALIGNED, NEAR = "100", "12", "4"
 ARCHED = 0.8  # an arrow that arches over its row is as bad as type this much smaller
 MOST_WRAPPED = 50  # more boxes than this fit no slide, and each layout of them takes a while
+Twins: TypeAlias = dict[tuple[str, str], dict[str, str]]  # forward arrows' attributes, by ends
 
 _engine = threading.Lock()  # Graphviz keeps its state in globals
 
@@ -40,22 +40,36 @@ def library(name: str) -> ModuleType:
 
 def render(source: str, format: str) -> bytes:
     """Lay out `source` to fit a slide, and return it in one of Graphviz's output formats."""
-    with _engine, contextlib.ExitStack() as graphs:
+    with _engine:
         scales = {}
         for per_row in PER_ROW:
-            graph = graphs.enter_context(library("pygraphviz").AGraph(string=source))
-            if per_row:
-                _wrap(graph, per_row)
-            _lay_out(graph)
-            size = _point(graph.graph_attr["bb"]) + 2 * MARGIN * (1 + 1j)
-            scale = min(SLIDE[0] / size.real, SLIDE[1] / size.imag)
-            scales[per_row] = scale * (ARCHED if any(map(_arches, graph.edges())) else 1), graph
-            if scales[per_row][0] >= LARGE_ENOUGH or len(graph) > MOST_WRAPPED:
+            with _roads(source, per_row)[0] as trial:
+                scales[per_row] = _scale(trial) if len(trial) <= MOST_WRAPPED else LARGE_ENOUGH
+            if scales[per_row] >= LARGE_ENOUGH:
                 break
-        graph = max(scales.values(), key=lambda each: each[0])[1]
-        if format == "png":
-            graph.graph_attr.update(dpi=DOTS_PER_INCH, size=MOST_INCHES)
-        return graph.draw(format=format, prog="nop2")
+        graph, twins = _roads(source, max(scales, key=scales.__getitem__))
+        with graph:
+            graph.layout(prog="dot")
+            _split(graph, twins)
+            if format == "png":
+                graph.graph_attr.update(dpi=DOTS_PER_INCH, size=MOST_INCHES)
+            return graph.draw(format=format, prog="nop2")
+
+
+def _scale(graph: Any) -> float:
+    """How large a layout can be on a slide. Only its boxes are placed, which is quick."""
+    graph.graph_attr["splines"] = "none"
+    graph.layout(prog="dot")
+    size = _point(graph.graph_attr["bb"]) + 2 * MARGIN * (1 + 1j)
+    scale = min(SLIDE[0] / size.real, SLIDE[1] / size.imag)
+    at = {box: _point(box.attr["pos"]) for box in graph}
+    along = [(at[edge[0]], at[edge[1]]) for edge in graph.edges() if edge.attr["weight"] == IN_ROW]
+    arches = any(
+        box.imag == tail.imag and (box - tail).real * (box - head).real < 0
+        for tail, head in along
+        for box in at.values()
+    )
+    return scale * ARCHED if arches else scale
 
 
 def _wrap(graph: Any, per_row: int) -> None:
@@ -73,7 +87,7 @@ def _wrap(graph: Any, per_row: int) -> None:
             rows[box].append(box)
     for edge in graph.edges():
         tail, head = edge
-        edge.attr["weight"] = IN_ROW if tail in rows[head] else 1 if tail in shared else NEAR
+        edge.attr["weight"] = IN_ROW if tail in rows[head] else "1" if tail in shared else NEAR
         if tail not in rows[head] and head != rows[head][-1]:
             edge.attr["headport"] = "n"  # clear of the label on the row's next arrow
     for box, row in rows.items():
@@ -87,25 +101,23 @@ def _wrap(graph: Any, per_row: int) -> None:
     graph.graph_attr.update(rankdir="TB", ranksep="0.35")
 
 
-def _arches(edge: Any) -> bool:
-    """Whether an arrow along a row has to go over a box that Graphviz has put in its way."""
-    if edge.attr["weight"] != str(IN_ROW):
-        return False
-    return bool(np.ptp([_point(each).imag for each in edge.attr["pos"].split()]) > 4 * LANE)
-
-
-def _lay_out(graph: Any) -> None:
-    """Route each backward arrow and its forward twin as one road, and give each a lane of it.
+def _roads(source: str, per_row: int) -> tuple[Any, Twins]:
+    """A graph in which each backward arrow and its forward twin are one road, and those twins.
 
     Left to itself, Graphviz draws the two on top of each other, or sends them different ways.
     """
-    backward = [(tail, head) for tail, head, key in graph.edges(keys=True) if key == "backward"]
-    twins = {}
-    for ends in backward:
+    graph, twins = library("pygraphviz").AGraph(string=source), {}
+    for ends in [(tail, head) for tail, head, key in graph.edges(keys=True) if key == "backward"]:
         twins[ends] = dict(graph.get_edge(*ends, key="forward").attr)
         graph.delete_edge(*ends, key="forward")
         graph.get_edge(*ends, key="backward").attr.update(dir="both", arrowsize=1)
-    graph.layout(prog="dot")
+    if per_row:
+        _wrap(graph, per_row)
+    return graph, twins
+
+
+def _split(graph: Any, twins: Twins) -> None:
+    """Give each arrow a lane of its road."""
     for ends, twin in twins.items():
         edge = graph.get_edge(*ends, key="backward")
         start, end, *curve = map(_point, edge.attr["pos"].split())

@@ -7,25 +7,28 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
 from types import FrameType
 from typing import Any
 
 import numpy as np
 import sympy
 
-from ..graph.arrays import Array, Operand, Settings, Shape
+from ..arraylike.dispatch import FUNCTIONS
+from ..graph.arrays import Array, Operand, Settings, Shape, is_number
 from ..graph.backward import fit
 from ..graph.node import concrete
 from ..graph.operation import Operation
 from ..graph.vertex import Vertex
 from ..ops.arithmetic import div, mul, neg, positive, power, sqrt, sub
-from ..ops.exponential import exp, log_sigmoid, sigmoid, softplus, tanh, tanh_slope
+from ..ops.exponential import log_sigmoid, sigmoid, softplus, tanh, tanh_slope
 from ..ops.indexing import getitem, scatter
 from ..ops.products import matmul
 from ..ops.reducing import log_softmax, logsumexp, reduce_max, reduce_sum, softmax
 from ..ops.selecting import choose, maximum, minimum
 from ..ops.shape import cast, reshape, transpose
 from ..origins.notes import call_of, is_bypassed, written_inputs
+from ..origins.sites import resolved
 from .algebra import Expression, Word, arranged, depth, length, shape_when_run, simplify, word
 from .constants import Constants
 from .formulas import public_call, syntax
@@ -43,7 +46,7 @@ ONE_HOT = 1e-14  # labels that sum to 1 do so to within a few roundings
 # That is 4e-10 in float64: above accumulated rounding, and below what is shown.
 NO_EFFECT = 0.6
 # A stable form that is made of these alone is a function that textbooks have a name for.
-TEXTBOOK = {sigmoid, log_sigmoid, softplus, tanh, exp, softmax, log_softmax, logsumexp}
+TEXTBOOK = {sigmoid, log_sigmoid, softplus, tanh, softmax, log_softmax, logsumexp}
 TEXTBOOK |= {positive, neg, mul, getitem, reshape, transpose}
 _OPPOSITE = {"<=": ">", "<": ">=", ">": "<=", ">=": "<", "==": "!=", "!=": "=="}
 
@@ -76,8 +79,23 @@ class Symbolic(StandIns):
             if step.grad is not None:
                 shown, code = Gradient(outline.result.name, step.name), code and f"d{code}"
                 self.gradients[vertex] = _name(shown, code, step.grad, "gradient").expression
+            if step.invented and invented and step.kind == "data":
+                self.words[_key(step.value)] = self.values[vertex].expression
+        for step in (step for step in self.steps if np.size(step.value) > 1):
+            self._name_masks(step.vertex)
         self.ends = set(self.values)
         self._define(spelt_out=lambda step: step.invented and not invented)
+
+    def _name_masks(self, vertex: Vertex) -> None:
+        """The user's `Z > 0` is a plain array, which only a note on `Z` connects with `Z`."""
+        noted = (vertex.notes and vertex.notes.comparisons) or ()
+        tests = {(each.side, each.other) for each in noted if is_number(each.other) and not each.part}
+        for side, number in sorted(tests):
+            own, other = self.values[vertex], self.literal(number)
+            for compare in (np.greater_equal, np.less) if side > 0 else (np.greater, np.less_equal):
+                mask = self._computed(FUNCTIONS[compare], own, other)
+                self.words[_key(mask.numbers)] = mask.expression
+                self.words[_key(mask.numbers.astype(own.dtype))] = self._real(mask)
 
     def direct(self) -> Symbolic:
         """The same formulas, but for a gradient that goes straight through `log(sigmoid(z))`.
@@ -88,6 +106,7 @@ class Symbolic(StandIns):
         other = copy.copy(self)
         other.values = {vertex: self.values[vertex] for vertex in self.ends}
         other.ends, other.named = {each for each in self.ends if not is_bypassed(each)}, {}
+        other.definitions = {}
         other._define(spelt_out=lambda step: step.invented)
         return other
 
@@ -100,7 +119,7 @@ class Symbolic(StandIns):
             name, term = self.values[step.vertex].expression, self.evaluate(step.vertex, form)
             if spelt_out(step):
                 self.values[step.vertex] = term
-            elif shape_when_run(term.expression) == name.shape:
+            elif _same_shape(term.expression, name):
                 self.definitions[name] = term.expression
                 if made_by(term.expression)[0] is form.op:
                     self.named.setdefault(term.expression, name)
@@ -121,19 +140,31 @@ class Symbolic(StandIns):
         return tuple(operands)
 
     def pull_back(self, step: Step, gradient: Term) -> dict[Vertex, Term]:
-        shares, name = super().pull_back(step, gradient), self.values[step.vertex].expression
-        if isinstance(product := self.definitions.get(name), sympy.Mul):
-            # Where `mu = t*exp(eta)`, the slope `t*exp(eta)` is `mu`.
-            for vertex, share in shares.items():
-                best = min(share.expression, share.expression.subs(product, name), key=length)
-                if shape_when_run(best) == shape_when_run(share.expression):
-                    shares[vertex] = Term(best, share.numbers, share.size)
-        return shares
+        shares = super().pull_back(step, gradient)
+        return {each: replace(t, expression=self._shortened(t)) for each, t in shares.items()}
+
+    def _shortened(self, term: Term) -> Expression:
+        """Where `mu = t*exp(eta)`, the slope `t*exp(eta)` is `mu`."""
+        x, words = term.expression, term.expression.free_symbols
+        for name, product in self.definitions.items():
+            if product.is_Mul and len(product.args) <= len(words) and set(product.args) <= words:
+                other = x.subs(product, name)
+                x = other if length(other) < length(x) and _same_shape(other, x) else x
+        return x
 
     def local_shares(self, step: Step, numbers: Array) -> dict[Step, Term]:
         """What `step` gives each source: a formula in its `d` name, which has these numbers."""
         shares = self.pull_back(step, Term(self.gradients[step.vertex], numbers))
         return {each: shares[each.vertex] for each in step.sources if each.vertex in shares}
+
+    def evaluate(self, vertex: Vertex, form: Vertex) -> Term:
+        term = super().evaluate(vertex, form)
+        # Inside np.var and its like, a second subtraction of the mean only mends rounding.
+        if form.op is sub and vertex not in self.written and form.inputs[0]:
+            first = self.values[form.inputs[0]]
+            if form.inputs[0].op is sub and _is_negligible(form.operands[1], first.numbers):
+                return first
+        return term
 
     def share(self, twin: Vertex, position: int, g: Array) -> Array:
         self.deriving = twin.op
@@ -146,11 +177,13 @@ class Symbolic(StandIns):
         self.deriving = None
         share = fit(self.node(self.term(share)), concrete(twin.operands[position]))
         # A softmax is the same whatever is taken off its inputs, so their `max` gets nothing.
+        # Nor does the mean that is taken off inside a call such as np.var.
         source = twin.inputs[position]
         while source and source.op in (reshape, getitem, transpose):
             source = source.inputs[0]
-        shift = twin.op is sub and source and source.op is reduce_max
-        if shift and _is_negligible(concrete(share), concrete(g)):
+        site = resolved(twin.site)
+        shift = twin.op is sub and source and (source.op is reduce_max or (site and site.is_call))
+        if shift and position and _is_negligible(concrete(share), concrete(g)):
             return self.constant(np.zeros_like(concrete(share)))
         return share
 
@@ -161,14 +194,13 @@ class Symbolic(StandIns):
             number = float(array.flat[0])
             if number.is_integer() and abs(number) < LARGEST_WHOLE:
                 return Term(sympy.Integer(int(number)), value)
-            small = 1 / LARGEST_WHOLE < abs(number) < 1 and "." in repr(number)  # but not 1e-05
+            small = 1 / LARGEST_WHOLE < abs(number) < 1 and np.log10(abs(number)) % 1  # not 0.01
             if small and 1 / round(1 / number) == number:
                 return Term(sympy.Rational(1, round(1 / number)), value)
             size = self._word(abs(number), abs(number), (), role="number")
             return Term(-size if number < 0 else size, value)
-        key = array.shape, array.dtype, array.tobytes()
-        found = self._word(key, array, array.shape, role="data")
-        found.numbers = array
+        found = self._word(_key(array), array, array.shape, role="data")
+        found.numbers = array if found.role == "data" else found.numbers
         return Term(found, value)
 
     def _word(
@@ -238,13 +270,17 @@ class Symbolic(StandIns):
             return self._test(op, terms, numbers)
         if op in (reshape, transpose, getitem) and not shape_when_run(x) and kind == "f":
             return x  # all its entries are equal
-        if op is reshape and self.deriving is reduce_sum:
+        if op is reshape and made_by(x)[0] is reshape and x.made_by[1].shape == numbers.shape:
+            return x.made_by[1].expression
+        if op is reshape and self.deriving in (reduce_sum, reshape):
             # Broadcasting puts back the leading axes that a sum took away.
             return (
                 x if np.broadcast_shapes(terms[0].shape, numbers.shape) == numbers.shape else None
             )
         if op is reduce_sum:
             return self._total(terms[0], settings, numbers)
+        if op is scatter and set(map(repr, settings["key"])) <= {repr(slice(None)), "None"}:
+            return self._computed(reshape, terms[0], shape=settings["shape"]).expression
         if op is scatter:
             return self._one_hot(terms, settings)
         if op is matmul and self.deriving and [len(term.shape) for term in terms] == [1, 2]:
@@ -337,8 +373,9 @@ class Symbolic(StandIns):
         """The gradient of `P[np.arange(m), labels]`, as a multiple of the one-hot labels."""
         g, *index = terms
         shape, places = settings["shape"], [each.numbers for each in index]
-        counts = [np.array_equal(at, range(n)) for at, n in zip(places, shape, strict=False)]
-        one_each = len(shape) == len(index) == 2 and g.shape == (shape[not counts[0]],)
+        counts = [np.array_equal(np.ravel(at), range(n)) for at, n in zip(places, shape, strict=False)]
+        one_each = len(shape) == len(index) == 2 and g.shape[:1] == (shape[not counts[0]],)
+        one_each &= g.shape[1:] in ((), (1,) * counts[0])
         if not (one_each and any(counts) and np.isfinite(g.numbers).all()):
             return None
         spread = {}
@@ -350,7 +387,7 @@ class Symbolic(StandIns):
             ]
             if picked and parts[0].shape == shape and _is_regular(parts[0].numbers):
                 spread[each] = parts[0].expression
-            elif counts[0]:
+            elif counts[0] and len(g.shape) == 1:
                 column = Term(each, np.zeros(each.shape))
                 spread[each] = self._computed(getitem, column, key=(slice(None), None)).expression
         labels = scatter.forward(np.ones(g.shape), *places, **settings)
@@ -387,7 +424,7 @@ class Symbolic(StandIns):
         values = [term.numbers for term in terms]
         # A simpler operand will do, unless the array that gave it its shape has cancelled.
         shown = [
-            arranged(new if shape_when_run(new) == shape_when_run(old) else old)
+            arranged(new if _same_shape(new, old) else old)
             for new, old in zip(map(simplify, operands), operands, strict=True)
         ]
         formula = syntax(op, shown, settings, np.ndim(values[0]))
@@ -413,6 +450,14 @@ def _name(shown: Formula, identifier: str | None, value: Operand, role: str = "n
     )
     found.numbers = value if role == "data" else None
     return Term(found, as_numbers(value))
+
+
+def _key(array: Array) -> Hashable:
+    return np.shape(array), np.asarray(array).dtype, np.asarray(array).tobytes()
+
+
+def _same_shape(x: Expression, y: Expression) -> bool:
+    return shape_when_run(x) == shape_when_run(y)
 
 
 def _is_regular(numbers: Array) -> bool:

@@ -5,7 +5,7 @@ import sys
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 
 import microgrid as mg
 from microgrid.graph.operation import Operation
@@ -130,7 +130,7 @@ STEPS = (
 )
 
 
-@settings(max_examples=60)
+@settings(max_examples=60, phases=[Phase.generate])  # to shrink a graph takes minutes
 @given(strategies.graphs(min_steps=4, steps=STEPS, names={"cube": cube, "opaque": opaque, "W": W}))
 def test_formulas_evaluate_to_the_gradients(graph):
     checked(mg.trace(graph.f, *graph.args, argnums=graph.argnums))
