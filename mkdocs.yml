@@ -6,16 +6,20 @@ exclude_docs: |
   __pycache__/
 
 theme:
-  name: readthedocs
-  highlightjs: false # it would come from the network, so Pygments colours the code
-  navigation_depth: 2
+  name: material
+  font: false # which would come from the network
+  palette: { primary: white, accent: blue }
+  features: [navigation.sections, navigation.footer, content.code.copy, search.highlight]
 extra_css: [style.css]
+extra:
+  generator: false
+  polyfills: [iframe-worker.js] # in place of the offline plugin's, which is on the network
 
 nav:
   - microgrid: index.md
   - tutorial.md
-  - Switching: switching.md
-  - Guides: [drawing.md, checking.md, training.md, compiling.md, scale.md]
+  - Coming from autograd, JAX, PyTorch or micrograd: switching.md
+  - Guides: [drawing.md, checking.md, training.md, compiling.md, scale.md, gpu.md]
   - Look-up: [reference.md, functions.md, numerics.md, performance.md]
   - Inside: [how-it-works.md, compiler.md, development.md]
 
@@ -26,13 +30,14 @@ validation:
   anchors: warn
 
 markdown_extensions:
-  - pymdownx.highlight:
-      noclasses: true
-      pygments_style: default
+  - pymdownx.highlight
   - pymdownx.superfences
 
 plugins:
-  - search
+  - search:
+      # Also split at brackets and dots, so that `mg.draw` is found inside `mg.draw(J, "a.svg")`.
+      separator: '[\s\-,:=\[\]()"`/]+|\.(?!\d)'
+  - offline
   - mkdocstrings:
       handlers:
         python:

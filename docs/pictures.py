@@ -40,16 +40,21 @@ def cost():
     return J.named("J")
 
 
-def two_layers():
+def three_layers():
     X, Y = examples()
-    rng = np.random.default_rng(1)
-    W1, b1 = mg.variable(rng.standard_normal((4, 3))), mg.variable(np.zeros((4, 1)))
-    W2, b2 = mg.variable(rng.standard_normal((1, 4))), mg.variable(0)
+    m, lambd, normal = 200, 0.7, np.random.default_rng(1).standard_normal
+    W1, b1 = mg.variable(normal((7, 3))), mg.variable(normal((7, 1)))
+    W2, b2 = mg.variable(normal((5, 7)) / 3), mg.variable(normal((5, 1)))
+    W3, b3 = mg.variable(normal((1, 5)) / 2), mg.variable(0)
     Z1 = W1 @ X + b1
-    A1 = np.tanh(Z1)
+    A1 = mg.relu(Z1)
     Z2 = W2 @ A1 + b2
-    A2 = mg.sigmoid(Z2)
-    J = -np.mean(Y * np.log(A2) + (1 - Y) * np.log(1 - A2))
+    A2 = mg.relu(Z2)
+    Z3 = W3 @ A2 + b3
+    A3 = mg.sigmoid(Z3)
+    loss = -np.sum(Y * np.log(A3) + (1 - Y) * np.log(1 - A3)) / m
+    L2 = lambd / (2 * m) * (np.sum(W1**2) + np.sum(W2**2) + np.sum(W3**2))
+    J = loss + L2
     return J.named("J")
 
 
@@ -79,12 +84,15 @@ def mistakes():
 
 
 def main(folder=Path(__file__).parent / "pictures", suffix="svg"):
-    for build in (first_graph, lesson, cost, two_layers, used_twice, recurrent):
+    for build in (first_graph, lesson, cost, three_layers, used_twice, recurrent):
         result = build()
         result.backward()
         mg.draw(result, Path(folder, f"{build.__name__}.{suffix}"))
         if build is lesson:
             mg.draw(result, Path(folder, f"lesson_ops.{suffix}"), detail="ops")
+            mg.draw(result, Path(folder, "lesson.html"))
+        if build is cost:
+            mg.draw(result, Path(folder, f"cost_shapes.{suffix}"), numbers=False)
     with np.errstate(invalid="ignore"):
         mg.draw(mistakes(), Path(folder, f"mistakes.{suffix}"))
 

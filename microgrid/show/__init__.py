@@ -3,13 +3,17 @@
 Each module imports only from those above it.
 
     summaries   a number or an array as short text
+    latex       names, numbers and functions as a textbook sets them
     printer     a formula as Python, as a picture's text or as LaTeX
     outline     a graph as a list of named steps, with their gradients
-    formulas    the formula of an operation, and of a step as the user wrote it
     algebra     SymPy's simplification, and the order in which terms are written
-    symbolic    the derivative rules, run on formulas in place of numbers
+    constants   the names of plain numbers, such as `m` and `eps`
+    standins    the derivative rules, run on expressions in place of numbers
+    formulas    the formula of an operation, and of a step as the user wrote it
+    symbolic    stand-ins that hold formulas, and the identities that make those the textbook's
+    script      stand-ins that write JavaScript, for a page whose numbers move
     derivation  `mg.explain`
-    rendering   Graphviz's layout and output formats
+    rendering   Graphviz's layout, wrapped to fit a slide, and its output formats
     dot         an outline as boxes and arrows, in Graphviz's language
     page        the step-through page
     diagram     `mg.draw`

@@ -19,7 +19,7 @@ LARGE_ENOUGH = 14 / 16  # 12-point type is 16 pixels, and 14 can be read from th
 PER_ROW = 0, 4, 3, 2, 1  # the layouts to try, as results to a row. 0 is one row of them all
 # Graphviz keeps an arrow the shorter and straighter, the more weight it has.
 IN_ROW, ALIGNED, NEAR = "100", "12", "4"
-ARCHED = 0.8  # an arrow that arches over its row is as bad as type this much smaller
+ARCHED = 0.7  # an arrow that arches over its row is as bad as type this much smaller
 MOST_WRAPPED = 50  # more boxes than this fit no slide, and each layout of them takes a while
 Twins: TypeAlias = dict[tuple[str, str], dict[str, str]]  # forward arrows' attributes, by ends
 

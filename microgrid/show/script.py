@@ -14,7 +14,7 @@ import sympy
 from ..graph.arrays import Array, Operand, Rule, Settings, shape_of
 from ..graph.errors import UnsupportedError
 from ..graph.operation import Operation
-from ..graph.vertex import Vertex
+from ..graph.vertex import Vertex, by_age
 from ..ops.custom import Custom
 from ..ops.selecting import choose
 from ..origins.notes import is_bypassed, written_inputs
@@ -56,8 +56,8 @@ class Script(StandIns):
         self.statements: list[str] = []
         for at, step in enumerate(self.inputs):
             self.values[step.vertex] = self._assign(f"inputs[{at}]", as_numbers(step.value))
-        for step in outline.steps:
-            self.evaluate_all(step)
+        for vertex in sorted(outline.written, key=by_age, reverse=True):
+            self.evaluate_all(vertex)
         shown: dict[Hashable, Term] = {vertex: self.values[vertex] for vertex in steps}
         # As in the backward pass, a step that a stable form goes around gets its gradient from
         # the steps as written, and passes nothing on to the others.

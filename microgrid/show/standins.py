@@ -87,15 +87,22 @@ class StandIns(Level):
         """Whether a stable form may be followed, as far as this vertex inside it goes."""
         raise NotImplementedError
 
-    def stretch(self, step: Step) -> dict[Vertex, Vertex]:
-        """A step's vertices, newest first, with the form that each is read in."""
+    def evaluate_all(self, top: Vertex) -> dict[Vertex, Vertex]:
+        """Give a term to each vertex from `top` down to the ends.
+
+        Returns them newest first, with the form that each is read in.
+        """
         forms: dict[Vertex, Vertex] = {}
 
         def inputs(vertex: Vertex) -> set[Vertex | None]:
             forms[vertex] = self._reading(vertex)
             return set(forms[vertex].inputs) - self.ends
 
-        return {vertex: forms[vertex] for vertex in ancestors([step.vertex], inputs)}
+        found = ancestors([top], inputs)
+        for vertex in reversed(found):
+            if vertex not in self.values:
+                self.values[vertex] = self.evaluate(vertex, forms[vertex])
+        return {vertex: forms[vertex] for vertex in found}
 
     def _reading(self, vertex: Vertex) -> Vertex:
         """A stable form, if it is accepted and goes around no end. Else the step as written."""
@@ -113,19 +120,11 @@ class StandIns(Level):
         terms = [self.term(each) for each in self.operands(form)]
         return quietly(self.result, form.op, terms, form.settings, as_numbers(vertex.value))
 
-    def evaluate_all(self, step: Step) -> dict[Vertex, Vertex]:
-        """A step's stretch, once each of its vertices has a term."""
-        forms = self.stretch(step)
-        for vertex, form in reversed(forms.items()):
-            if vertex not in self.values:
-                self.values[vertex] = self.evaluate(vertex, form)
-        return forms
-
     def pull_back(self, step: Step, gradient: Term) -> dict[Vertex, Term]:
         """What `gradient`, that of `step`, gives to each end that it was computed from."""
         # The backward walk runs over twins of the step's vertices, which hold stand-ins.
         twins: dict[Vertex | None, Vertex] = {}
-        for vertex, form in reversed(self.evaluate_all(step).items()):
+        for vertex, form in reversed(self.evaluate_all(step.vertex).items()):
             twin = twins[vertex] = copy.copy(form)
             twin.inputs = tuple(twins.get(source, source) for source in form.inputs)
             twin.operands, twin.value = self.operands(form), self.node(self.values[vertex])

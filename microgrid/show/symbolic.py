@@ -28,7 +28,6 @@ from ..ops.reducing import log_softmax, logsumexp, reduce_max, reduce_sum, softm
 from ..ops.selecting import choose, maximum, minimum
 from ..ops.shape import cast, reshape, transpose
 from ..origins.notes import call_of, is_bypassed, written_inputs
-from ..origins.sites import resolved
 from .algebra import Expression, Word, arranged, depth, length, shape_when_run, simplify, word
 from .constants import Constants
 from .formulas import public_call, syntax
@@ -89,7 +88,9 @@ class Symbolic(StandIns):
     def _name_masks(self, vertex: Vertex) -> None:
         """The user's `Z > 0` is a plain array, which only a note on `Z` connects with `Z`."""
         noted = (vertex.notes and vertex.notes.comparisons) or ()
-        tests = {(each.side, each.other) for each in noted if is_number(each.other) and not each.part}
+        tests = {
+            (each.side, each.other) for each in noted if is_number(each.other) and not each.part
+        }
         for side, number in sorted(tests):
             own, other = self.values[vertex], self.literal(number)
             for compare in (np.greater_equal, np.less) if side > 0 else (np.greater, np.less_equal):
@@ -115,7 +116,7 @@ class Symbolic(StandIns):
         for step in self.steps:
             if not written_inputs(step.vertex):
                 continue
-            form = self.evaluate_all(step)[step.vertex]
+            form = self.evaluate_all(step.vertex)[step.vertex]
             name, term = self.values[step.vertex].expression, self.evaluate(step.vertex, form)
             if spelt_out(step):
                 self.values[step.vertex] = term
@@ -157,15 +158,6 @@ class Symbolic(StandIns):
         shares = self.pull_back(step, Term(self.gradients[step.vertex], numbers))
         return {each: shares[each.vertex] for each in step.sources if each.vertex in shares}
 
-    def evaluate(self, vertex: Vertex, form: Vertex) -> Term:
-        term = super().evaluate(vertex, form)
-        # Inside np.var and its like, a second subtraction of the mean only mends rounding.
-        if form.op is sub and vertex not in self.written and form.inputs[0]:
-            first = self.values[form.inputs[0]]
-            if form.inputs[0].op is sub and _is_negligible(form.operands[1], first.numbers):
-                return first
-        return term
-
     def share(self, twin: Vertex, position: int, g: Array) -> Array:
         self.deriving = twin.op
         try:
@@ -177,13 +169,11 @@ class Symbolic(StandIns):
         self.deriving = None
         share = fit(self.node(self.term(share)), concrete(twin.operands[position]))
         # A softmax is the same whatever is taken off its inputs, so their `max` gets nothing.
-        # Nor does the mean that is taken off inside a call such as np.var.
         source = twin.inputs[position]
         while source and source.op in (reshape, getitem, transpose):
             source = source.inputs[0]
-        site = resolved(twin.site)
-        shift = twin.op is sub and source and (source.op is reduce_max or (site and site.is_call))
-        if shift and position and _is_negligible(concrete(share), concrete(g)):
+        shift = twin.op is sub and source and source.op is reduce_max
+        if shift and _is_negligible(concrete(share), concrete(g)):
             return self.constant(np.zeros_like(concrete(share)))
         return share
 
@@ -256,6 +246,9 @@ class Symbolic(StandIns):
         """The result, where an identity gives it without a new call. Otherwise None."""
         x, y = terms[0].expression, terms[-1].expression
         kind = np.asarray(numbers).dtype.kind
+        again = op is sub and self.deriving and x.is_Add and y.free_symbols
+        if again and terms[0].shape == numbers.shape and _is_negligible(terms[1].numbers, numbers):
+            return x  # the rule of np.var takes the mean off twice, to mend rounding
         if op in ARITHMETIC and kind in "fi":
             return _without_roots(ARITHMETIC[op](*map(self._real, terms)))
         if op is cast and kind == "f":
@@ -373,7 +366,9 @@ class Symbolic(StandIns):
         """The gradient of `P[np.arange(m), labels]`, as a multiple of the one-hot labels."""
         g, *index = terms
         shape, places = settings["shape"], [each.numbers for each in index]
-        counts = [np.array_equal(np.ravel(at), range(n)) for at, n in zip(places, shape, strict=False)]
+        counts = [
+            np.array_equal(np.ravel(at), range(n)) for at, n in zip(places, shape, strict=False)
+        ]
         one_each = len(shape) == len(index) == 2 and g.shape[:1] == (shape[not counts[0]],)
         one_each &= g.shape[1:] in ((), (1,) * counts[0])
         if not (one_each and any(counts) and np.isfinite(g.numbers).all()):

@@ -31,7 +31,9 @@ def lit(page):
 
 
 def visible(page):
-    return page.each("svg text", "getComputedStyle(part).visibility == 'visible' && part.textContent")
+    return page.each(
+        "svg text", "getComputedStyle(part).visibility == 'visible' && part.textContent"
+    )
 
 
 def test_keys_walk_forward_and_then_backward(visit):

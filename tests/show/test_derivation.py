@@ -6,6 +6,7 @@ import sys
 import numpy as np
 import pytest
 from hypothesis import Phase, given, settings
+from show import models
 
 import microgrid as mg
 from microgrid.graph.operation import Operation
@@ -102,6 +103,69 @@ def test_softmax_cross_entropy(softmax):
         return -np.mean(np.sum(Y * np.log(A), axis=0))
 
     assert checked(mg.trace(cost, 3 * X, np.eye(3)[:, [0, 2, 1, 0]]))["dZ"] == "(A - Y)/4"
+
+
+TEXTBOOK = {
+    models.linear: {"dy_hat": "(y_hat - y)/m", "dw": "X.T @ dy_hat"},
+    models.ridge: {"dtheta": "X.T @ dr + lam*theta"},
+    models.logistic: {"dZ": "(A - Y)/m"},
+    models.softmax: {"dP": "-onehot/(m*P)", "dshifted": "(P - onehot)/m", "dZ": "dshifted"},
+    models.softmax_in_place: {"dscores": "(probs - onehot)/N"},
+    models.log_softmax: {"dS": "(mg.softmax(S, axis=1) - onehot)/m"},
+    models.one_hot: {"dZ": "(P - Y)/m"},
+    models.poisson: {"deta": "rate - k"},
+    models.three_layers: {"dZ1": "dA1*(Z1 > 0)", "dW2": "dZ2 @ A1.T + lambd*W2/m"},
+    models.dropout: {"dH1": "dA1*D1/keep_prob", "dZ1": "dH1*(Z1 > 0)"},
+    models.batchnorm: {"dvar": "-np.sum(x_hat*dx_hat, axis=0)/(2*(var + eps))"},
+}
+
+
+@pytest.mark.parametrize("model", TEXTBOOK)
+def test_a_first_course(model):
+    derivation = checked(model())
+    assert {name: derivation[name] for name in TEXTBOOK[model]} == TEXTBOOK[model]
+
+
+@pytest.mark.parametrize(
+    ("model", "name"),
+    [(models.logistic, "dZ"), (models.softmax, "dshifted"), (models.poisson, "deta")],
+)
+def test_the_chain_collapses_when_every_operation_has_a_name(model, name):
+    assert mg.Derivation(Outline(model(), "ops"))[name] == TEXTBOOK[model][name]
+
+
+def test_arrows_show_no_insides_of_a_stable_form():
+    Z = mg.variable(9 * X)
+    P = mg.softmax(Z, axis=0)
+    J = np.sum(P**0.5 * X) + np.sum(np.log(1 + np.tanh(Z)))
+    checked(J)
+    source = mg.draw(J).source
+    assert not [inside for inside in ("where", "0.75", "expit", "one_plus") if inside in source]
+
+
+def test_masks_ties_and_unselected_nan():
+    Z = mg.variable([0.0, 1, -1])
+    A = np.where(Z > 0, Z, 0.01 * Z)
+    assert checked(np.sum(A**2))["dZ"] == "0.01*dA*(Z <= 0) + dA*(Z > 0)"
+    assert checked(np.sum(-np.maximum(Z, 0)))["dZ"].endswith("(Z >= 0)")
+    checked(np.sum(np.sqrt(np.maximum(Z - 0.5, 0))))
+
+
+def test_a_plain_number_has_its_name_only_if_that_is_certain():
+    x, m, lambd, eps, p, q = mg.variable(3.0), 4, 0.7, 1e-12, 0.3, 0.7
+    derivation = checked(lambd / (2 * m) * x**2 - 1 / m * x + (1 - eps) * np.sin(x))
+    assert [derivation.values[name] for name in ("m", "lambd", "eps")] == [m, lambd, eps]
+    assert checked(p * q * x)["dx"] == repr(p * q)
+    assert checked(sum(k * x for k in (2, 3)))["dx"] == "5"
+    dx = 2
+    assert checked(dx * x)["dx"] == "2"
+
+
+def test_latex():
+    latex = mg.explain(models.three_layers()).latex + mg.explain(models.batchnorm()).latex
+    wanted = [r"\sum_{j}", r"\lambda", r"\hat{x}", r"{W_{3}}^\top", r"\epsilon", r"\sqrt{", r"\odot"]
+    assert [each for each in wanted if each not in latex] == []
+    assert r"\frac{\partial J}{\partial W_{1}} &=" in latex and "axis" not in latex
 
 
 def test_a_node_used_twice():

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from show import models
 
 import microgrid as mg
 from microgrid.show.dot import ALARM, BACKWARD, FORWARD
@@ -18,7 +19,7 @@ from microgrid.show.rendering import render
 
 DOCS = Path(__file__).parents[2] / "docs"
 GRAPHS = runpy.run_path(str(DOCS / "pictures.py"))
-TEXTBOOK = ["first_graph", "lesson", "cost", "two_layers", "used_twice", "recurrent"]
+TEXTBOOK = ["first_graph", "lesson", "cost", "three_layers", "used_twice", "recurrent"]
 
 
 def drawn(name, **options):
@@ -75,6 +76,40 @@ def test_the_lesson_fits_a_slide_in_twelve_point_type():
     assert width * 96 / 72 <= 1400 and height * 96 / 72 <= 800
     assert svg.find("{*}g").get("transform").startswith("scale(1 1)")
     assert {float(text.get("font-size")) for text in svg.iterfind(".//{*}text")} == {12}
+
+
+def type_on_a_slide(diagram):
+    """The size of its type in pixels, once it is scaled to fill 1280 by 720."""
+    _, _, width, height = map(float, ET.fromstring(diagram.svg).get("viewBox").split())
+    return 12 * min(1280 / width, 720 / height)
+
+
+def test_a_course_fits_on_slides():
+    diagrams = [*map(drawn, TEXTBOOK), *(mg.draw(model()) for model in models.MODELS)]
+    assert min(map(type_on_a_slide, diagrams)) >= 12
+
+
+def test_without_numbers_there_are_formulas_and_shapes():
+    found = boxes(drawn("cost", numbers=False))
+    assert found["w"] == ["w", "(3, 1)", "dw = X @ dZ.T"]
+    assert found["b"] == ["b", "db = sum(dZ)"]
+
+
+def test_several_results_show_the_gradients_of_one():
+    x, k = mg.variable(2), mg.variable(5)
+    first = x * x
+    second = x * k
+    assert BACKWARD not in mg.draw([first, second]).source
+    first.backward()
+    diagram = mg.draw([first, second])
+    assert (boxes(diagram)["x"][-1], boxes(diagram)["k"]) == ("dx = 2·x = 4", ["k", "5"])
+    assert "The gradients are those of first." in texts(diagram)["graph0"]
+    second.backward()
+    assert boxes(mg.draw((first, second)))["x"][-1] == "dx = k = 5"
+    assert "Backward, step 3 of 3" in mg.draw([first, second]).page
+    for bad in ([], [first, 1.0]):
+        with pytest.raises(mg.UnsupportedError, match="Expected a node"):
+            mg.draw(bad)
 
 
 @pytest.mark.parametrize("detail", ["named", "ops"])
