@@ -10,7 +10,8 @@ Each module imports only from those above it.
     constants   the names of plain numbers, such as `m` and `eps`
     standins    the derivative rules, run on expressions in place of numbers
     formulas    the formula of an operation, and of a step as the user wrote it
-    symbolic    stand-ins that hold formulas, and the identities that make those the textbook's
+    identities  from what a rule computes to what a textbook writes
+    symbolic    stand-ins that hold formulas
     script      stand-ins that write JavaScript, for a page whose numbers move
     derivation  `mg.explain`
     rendering   Graphviz's layout, wrapped to fit a slide, and its output formats

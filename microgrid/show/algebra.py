@@ -51,6 +51,11 @@ def word(formula: Formula, shape: Shape, *inside: Expression, role: str = "call"
     return new
 
 
+def made_by(x: Expression) -> tuple[Any, ...]:
+    """The operation of a call, and then its operands. Any other expression gives `(None,)`."""
+    return x.made_by if isinstance(x, Word) else (None,)
+
+
 def mentions(expression: Expression) -> frozenset[Word]:
     """Every word in an expression, at any depth."""
     return frozenset().union(*(each.mentions for each in expression.free_symbols))

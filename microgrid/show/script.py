@@ -17,7 +17,7 @@ from ..graph.operation import Operation
 from ..graph.vertex import Vertex, by_age
 from ..ops.custom import Custom
 from ..ops.selecting import choose
-from ..origins.notes import is_bypassed, written_inputs
+from ..origins.notes import as_written, is_bypassed, written_inputs
 from .outline import Outline, Step, seed_of
 from .standins import ARITHMETIC, StandIns, Term, as_numbers
 
@@ -52,6 +52,8 @@ class Script(StandIns):
         super().__init__(outline, {vertex for vertex in steps if not is_bypassed(vertex)})
         if outline.folded or any(shape_of(vertex.value) for vertex in outline.written):
             raise UnsupportedError("Only a whole graph of scalars has a script.")
+        if any(_is_branched_on(vertex, outline.steps[-1].vertex) for vertex in outline.written):
+            raise UnsupportedError("A comparison would keep its outcome when an input changes.")
         self.inputs = [step for step in outline.steps if not written_inputs(step.vertex)]
         self.statements: list[str] = []
         for at, step in enumerate(self.inputs):
@@ -114,3 +116,9 @@ class Script(StandIns):
 
     def reveal(self, vertex: Vertex) -> Array:
         raise UnsupportedError("A rule that branches on a value would not follow a new one.")
+
+
+def _is_branched_on(vertex: Vertex, last: Vertex) -> bool:
+    """Whether the user compared it, or chose it by a plain test, before `last` was made."""
+    noted = (vertex.notes and vertex.notes.comparisons) or ()
+    return as_written(vertex).op is choose or any(each.age > last.age for each in noted)

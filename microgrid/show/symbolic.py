@@ -9,7 +9,6 @@ import copy
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from types import FrameType
-from typing import Any
 
 import numpy as np
 import sympy
@@ -20,34 +19,37 @@ from ..graph.backward import fit
 from ..graph.node import concrete
 from ..graph.operation import Operation
 from ..graph.vertex import Vertex
-from ..ops.arithmetic import div, mul, neg, positive, power, sqrt, sub
-from ..ops.exponential import log_sigmoid, sigmoid, softplus, tanh, tanh_slope
-from ..ops.indexing import getitem, scatter
-from ..ops.products import matmul
-from ..ops.reducing import log_softmax, logsumexp, reduce_max, reduce_sum, softmax
-from ..ops.selecting import choose, maximum, minimum
-from ..ops.shape import cast, reshape, transpose
+from ..ops.arithmetic import div, mul, neg, positive, sub
+from ..ops.exponential import log_sigmoid, sigmoid, softplus, tanh
+from ..ops.indexing import getitem
+from ..ops.reducing import log_softmax, logsumexp, reduce_max, softmax
+from ..ops.shape import reshape, transpose
 from ..origins.notes import call_of, is_bypassed, written_inputs
-from .algebra import Expression, Word, arranged, depth, length, shape_when_run, simplify, word
+from .algebra import (
+    Expression,
+    Word,
+    arranged,
+    depth,
+    length,
+    made_by,
+    shape_when_run,
+    simplify,
+    word,
+)
 from .constants import Constants
 from .formulas import public_call, syntax
-from .outline import Outline, Step, claim
-from .printer import Alias, Call, Formula, Gradient, Infix, Name
+from .identities import by_identity, is_negligible
+from .outline import Outline, Step
+from .printer import Alias, Call, Formula, Gradient, Name
 from .standins import ARITHMETIC, StandIns, Term, as_numbers
 
 LONGEST = 1500  # characters, roughly. A longer part of a formula gives way to its numbers
 DEEPEST = 40  # and so does one with more calls nested in it, as the printer recurses into each
 TOKEN = 3  # characters, roughly, in a name or an operator
 LARGEST_WHOLE = 1e9  # a larger number, or the reciprocal of one, reads better with an exponent
-LARGEST_POWER = 100  # a larger exponent stays out of the algebra, which would multiply it out
-ONE_HOT = 1e-14  # labels that sum to 1 do so to within a few roundings
-# A term has no effect if it is below eps to this power, relative to the largest entry beside it.
-# That is 4e-10 in float64: above accumulated rounding, and below what is shown.
-NO_EFFECT = 0.6
 # A stable form that is made of these alone is a function that textbooks have a name for.
 TEXTBOOK = {sigmoid, log_sigmoid, softplus, tanh, softmax, log_softmax, logsumexp}
 TEXTBOOK |= {positive, neg, mul, getitem, reshape, transpose}
-_OPPOSITE = {"<=": ">", "<": ">=", ">": "<=", ">=": "<", "==": "!=", "!=": "=="}
 
 
 class Symbolic(StandIns):
@@ -94,9 +96,9 @@ class Symbolic(StandIns):
         for side, number in sorted(tests):
             own, other = self.values[vertex], self.literal(number)
             for compare in (np.greater_equal, np.less) if side > 0 else (np.greater, np.less_equal):
-                mask = self._computed(FUNCTIONS[compare], own, other)
+                mask = self.computed(FUNCTIONS[compare], own, other)
                 self.words[_key(mask.numbers)] = mask.expression
-                self.words[_key(mask.numbers.astype(own.dtype))] = self._real(mask)
+                self.words[_key(mask.numbers.astype(own.dtype))] = self.real(mask)
 
     def direct(self) -> Symbolic:
         """The same formulas, but for a gradient that goes straight through `log(sigmoid(z))`.
@@ -173,7 +175,7 @@ class Symbolic(StandIns):
         while source and source.op in (reshape, getitem, transpose):
             source = source.inputs[0]
         shift = twin.op is sub and source and source.op is reduce_max
-        if shift and _is_negligible(concrete(share), concrete(g)):
+        if shift and is_negligible(concrete(share), concrete(g)):
             return self.constant(np.zeros_like(concrete(share)))
         return share
 
@@ -187,13 +189,13 @@ class Symbolic(StandIns):
             small = 1 / LARGEST_WHOLE < abs(number) < 1 and np.log10(abs(number)) % 1  # not 0.01
             if small and 1 / round(1 / number) == number:
                 return Term(sympy.Rational(1, round(1 / number)), value)
-            size = self._word(abs(number), abs(number), (), role="number")
+            size = self.word(abs(number), abs(number), (), role="number")
             return Term(-size if number < 0 else size, value)
-        found = self._word(_key(array), array, array.shape, role="data")
+        found = self.word(_key(array), array, array.shape, role="data")
         found.numbers = array if found.role == "data" else found.numbers
         return Term(found, value)
 
-    def _word(
+    def word(
         self, key: Hashable, formula: Formula, shape: Shape, *inside: Expression, role: str = "call"
     ) -> Word:
         """The one word for `key`, so that SymPy can cancel its repeats."""
@@ -209,7 +211,7 @@ class Symbolic(StandIns):
         call = Call("np.broadcast_to", [arranged(x), term.shape])
         if not shape_when_run(x):
             call = Call("np.full", [term.shape, arranged(x)])
-        return self._word((x, term.shape), call, term.shape, x)
+        return self.word((x, term.shape), call, term.shape, x)
 
     def apply(
         self, op: Operation, operands: Sequence[Operand], settings: Settings, frame: FrameType
@@ -230,168 +232,18 @@ class Symbolic(StandIns):
         size = TOKEN + sum(term.size for term in terms)
         found = None
         if terms and size <= LONGEST and max(depth(term.expression) for term in terms) < DEEPEST:
-            found = self._algebra(op, terms, settings, numbers)
-            found = self._call(op, terms, settings, numbers) if found is None else found
+            found = by_identity(self, op, terms, settings, numbers)
+            found = self.call(op, terms, settings, numbers) if found is None else found
         if found is None or found.has(sympy.zoo, sympy.nan):
             return self.literal(numbers)
         return Term(found, numbers, len(found.text) if isinstance(found, Word) else size)
 
-    def _computed(self, op: Operation, *terms: Term, **settings: object) -> Term:
+    def computed(self, op: Operation, *terms: Term, **settings: object) -> Term:
+        """The term for `op` of these terms."""
         numbers = as_numbers(op.forward(*(term.numbers for term in terms), **settings))
         return self.result(op, list(terms), settings, numbers)
 
-    def _algebra(
-        self, op: Operation, terms: list[Term], settings: Settings, numbers: Array
-    ) -> Expression:
-        """The result, where an identity gives it without a new call. Otherwise None."""
-        x, y = terms[0].expression, terms[-1].expression
-        kind = np.asarray(numbers).dtype.kind
-        again = op is sub and self.deriving and x.is_Add and y.free_symbols
-        if again and terms[0].shape == numbers.shape and _is_negligible(terms[1].numbers, numbers):
-            return x  # the rule of np.var takes the mean off twice, to mend rounding
-        if op in ARITHMETIC and kind in "fi":
-            return _without_roots(ARITHMETIC[op](*map(self._real, terms)))
-        if op is cast and kind == "f":
-            return self._real(terms[0])
-        if op is tanh_slope:
-            return 1 - x**2
-        if op is power and y.is_Integer and abs(y) < LARGEST_POWER and not x.is_number:
-            return self._real(terms[0]) ** y
-        if op is choose and kind == "f":
-            return self._choice(terms, numbers)
-        if kind == "b" and self.deriving:
-            return self._test(op, terms, numbers)
-        if op in (reshape, transpose, getitem) and not shape_when_run(x) and kind == "f":
-            return x  # all its entries are equal
-        if op is reshape and made_by(x)[0] is reshape and x.made_by[1].shape == numbers.shape:
-            return x.made_by[1].expression
-        if op is reshape and self.deriving in (reduce_sum, reshape):
-            # Broadcasting puts back the leading axes that a sum took away.
-            return (
-                x if np.broadcast_shapes(terms[0].shape, numbers.shape) == numbers.shape else None
-            )
-        if op is reduce_sum:
-            return self._total(terms[0], settings, numbers)
-        if op is scatter and set(map(repr, settings["key"])) <= {repr(slice(None)), "None"}:
-            return self._computed(reshape, terms[0], shape=settings["shape"]).expression
-        if op is scatter:
-            return self._one_hot(terms, settings)
-        if op is matmul and self.deriving and [len(term.shape) for term in terms] == [1, 2]:
-            turned = self._computed(transpose, terms[1], axes=(1, 0))
-            return self._computed(matmul, turned, terms[0]).expression  # g @ X is X.T @ g
-        if op is transpose and settings["axes"] == (1, 0) and shape_when_run(x) == terms[0].shape:
-            # (A.T).T is A, and (A @ B).T is B.T @ A.T.
-            maker, *operands = made_by(x)
-            if maker is transpose:
-                return operands[0].expression
-            if maker is matmul and all(len(each.shape) == 2 for each in operands):
-                left, right = (self._computed(op, each, **settings) for each in operands)
-                return self._computed(matmul, right, left).expression
-        return None
-
-    def _test(self, op: Operation, terms: list[Term], numbers: Array) -> Expression:
-        """A rule's test, as a person would put it."""
-        x, y = terms[0].expression, terms[-1].expression
-        # Some rules test for NaN. Where there is none, the test and what it guards drop out.
-        never = self.literal(np.False_).expression
-        if op.name == "not_equal" and x == y and not np.any(numbers):
-            return never
-        if op.name == "bitwise_or" and y == never:
-            return x
-        if op.name == "bitwise_and" and never in (x, y):
-            return never
-        # `Z == maximum(Z, 0)` is `Z > 0`, or `Z >= 0` where they tie.
-        maker, *pair = made_by(self.definitions.get(y, y))
-        if op.name == "equal" and maker in (maximum, minimum):
-            own, other = pair if pair[0].expression == x else pair[::-1]
-            sign = ">" if maker is maximum else "<"
-            sign += "=" if np.any(own.numbers == other.numbers) else ""
-            if own.expression == x and not np.isnan(terms[1].numbers).any():
-                return self._compared(own, sign, other)
-        return None
-
-    def _compared(self, left: Term, sign: str, right: Term) -> Word:
-        sides = left.expression, right.expression
-        shape = np.broadcast_shapes(*map(shape_when_run, sides))
-        return self._word((sign, *sides), Infix([sign], [*map(arranged, sides)]), shape, *sides)
-
-    def _choice(self, terms: list[Term], numbers: Array) -> Expression:
-        """A `where` that only guards against ties or rounding drops out. One with 0 is a mask."""
-        test, chosen, other = terms
-        maker, *sides = made_by(test.expression)
-        tie = maker and maker.name == "equal" and not other.expression.is_number
-        if self.deriving in (softmax, log_softmax) or (
-            tie and chosen.expression != 0 and _is_negligible(numbers - other.numbers, numbers)
-        ):
-            return other.expression
-        # The mask's 0 times a NaN would not be 0.
-        plain = all(np.isfinite(each.numbers).all() for each in (chosen, other, *sides))
-        if not (self.deriving and plain and test.dtype == bool):
-            return None
-        if other.expression == 0:
-            return self._real(chosen) * self._real(test)
-        if chosen.expression == 0 and maker and maker.sign in _OPPOSITE:
-            opposite = self._compared(sides[0], _OPPOSITE[maker.sign], sides[1])
-            return self._real(other) * self._real(Term(opposite, ~test.numbers))
-        return None
-
-    def _total(self, term: Term, settings: Settings, numbers: Array) -> Expression:
-        """A sum. What is the same in all its terms comes out, as the 1/m of a mean does."""
-        x, axes, shape = simplify(term.expression), settings["axis"], term.shape
-        if not axes:
-            return x
-
-        def is_shared(factor: Expression) -> bool:
-            """Whether it is constant along the axes, and lines up with the result as it is."""
-            own = shape_when_run(factor)
-            full = (1,) * (len(shape) - len(own)) + own
-            lines_up = settings["keepdims"] or len(shape) - len(own) > max(axes)
-            return lines_up and all(full[axis] == 1 for axis in axes)
-
-        outside = sympy.Mul(*filter(is_shared, sympy.Mul.make_args(x)))
-        if outside == x:
-            count = np.size(term.numbers) // max(np.size(numbers), 1)
-            return x * self.constants.counts.get(count, count)
-        number, inside = (x / outside).as_content_primitive()
-        outside *= number
-        if isinstance(inside, Word) and inside.shape == shape and inside.numbers is not None:
-            ones = np.allclose(np.sum(inside.numbers, axes), 1, rtol=ONE_HOT, atol=0)
-            if ones:  # one-hot labels, or the place of a row's largest entry
-                return outside
-        if shape_when_run(inside) != shape:
-            return None
-        return outside * self._call(reduce_sum, [Term(inside, term.numbers)], settings, numbers)
-
-    def _one_hot(self, terms: list[Term], settings: Settings) -> Expression:
-        """The gradient of `P[np.arange(m), labels]`, as a multiple of the one-hot labels."""
-        g, *index = terms
-        shape, places = settings["shape"], [each.numbers for each in index]
-        counts = [
-            np.array_equal(np.ravel(at), range(n)) for at, n in zip(places, shape, strict=False)
-        ]
-        one_each = len(shape) == len(index) == 2 and g.shape[:1] == (shape[not counts[0]],)
-        one_each &= g.shape[1:] in ((), (1,) * counts[0])
-        if not (one_each and any(counts) and np.isfinite(g.numbers).all()):
-            return None
-        spread = {}
-        for each in (each for each in g.expression.free_symbols if each.shape):
-            # Where `onehot` is 1, `P[rows, labels]` is `P`. Elsewhere `P` must not divide by 0.
-            maker, *parts = made_by(self.definitions.get(each, each))
-            picked = maker is getitem and [p.expression for p in parts[1:]] == [
-                i.expression for i in index
-            ]
-            if picked and parts[0].shape == shape and _is_regular(parts[0].numbers):
-                spread[each] = parts[0].expression
-            elif counts[0] and len(g.shape) == 1:
-                column = Term(each, np.zeros(each.shape))
-                spread[each] = self._computed(getitem, column, key=(slice(None), None)).expression
-        labels = scatter.forward(np.ones(g.shape), *places, **settings)
-        if (key := (scatter, shape, labels.tobytes())) not in self.words:
-            name = claim("onehot", self.taken, False)
-            self.onehots[name] = self._word(key, Name(name), shape, role="data").numbers = labels
-        return self.words[key] * g.expression.xreplace(spread)
-
-    def _real(self, term: Term) -> Expression:
+    def real(self, term: Term) -> Expression:
         """A formula that is safe to subtract, as booleans and unsigned integers are not."""
         x = term.expression
         if term.dtype.kind not in "bu" or x.is_number:
@@ -399,16 +251,14 @@ class Symbolic(StandIns):
         call, shape = Call("np.float64", [arranged(x)]), shape_when_run(x)
         if set(shape) == {1}:  # in older NumPy, np.float64 turns an array of one entry to a scalar
             call = Call("np.asarray", [arranged(x), Name("float")])
-        found = self._word(
-            (float, x), call, shape, x, role="mask" if term.dtype == bool else "call"
-        )
+        found = self.word((float, x), call, shape, x, role="mask" if term.dtype == bool else "call")
         maker = made_by(x)[0]
         found.numbers = (
             term.numbers if maker and maker.name == "equal" else getattr(x, "numbers", None)
         )
         return found
 
-    def _call(
+    def call(
         self, op: Operation, terms: list[Term], settings: Settings, numbers: Array
     ) -> Expression:
         """The result as a call, or else as what `forward` does, or else None."""
@@ -428,14 +278,9 @@ class Symbolic(StandIns):
         shape = np.shape(numbers)
         if op.elementwise:
             shape = np.broadcast_shapes(*map(shape_when_run, operands))
-        found = self._word(key, formula, shape, *operands)
+        found = self.word(key, formula, shape, *operands)
         found.made_by = op, *terms
         return found
-
-
-def made_by(x: Expression) -> tuple[Any, ...]:
-    """The operation of a call, and then its operands. Any other expression gives `(None,)`."""
-    return x.made_by if isinstance(x, Word) else (None,)
 
 
 def _name(shown: Formula, identifier: str | None, value: Operand, role: str = "name") -> Term:
@@ -453,21 +298,3 @@ def _key(array: Array) -> Hashable:
 
 def _same_shape(x: Expression, y: Expression) -> bool:
     return shape_when_run(x) == shape_when_run(y)
-
-
-def _is_regular(numbers: Array) -> bool:
-    """Whether every entry is positive and finite, with a finite reciprocal."""
-    return bool(np.all((numbers > 0) & np.isfinite(numbers + 1 / numbers)))
-
-
-def _without_roots(x: Expression) -> Expression:
-    """A product, with `u` for `sqrt(u)**2`."""
-    squares = (each for each in sympy.Mul.make_args(x) if each.is_Pow and each.exp % 2 == 0)
-    roots = [each for each in squares if made_by(each.base)[0] is sqrt]
-    return x.xreplace({r: r.base.made_by[1].expression ** (r.exp // 2) for r in roots})
-
-
-def _is_negligible(part: Array, beside: Array) -> bool:
-    """Whether `part` is no more than rounding, beside the largest entry of `beside`."""
-    tolerance = np.finfo(np.asarray(beside).dtype).eps ** NO_EFFECT
-    return bool(np.all(np.abs(part) <= tolerance * np.max(np.abs(beside), initial=0)))

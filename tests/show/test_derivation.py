@@ -148,7 +148,8 @@ def test_masks_ties_and_unselected_nan():
     A = np.where(Z > 0, Z, 0.01 * Z)
     assert checked(np.sum(A**2))["dZ"] == "0.01*dA*(Z <= 0) + dA*(Z > 0)"
     assert checked(np.sum(-np.maximum(Z, 0)))["dZ"].endswith("(Z >= 0)")
-    checked(np.sum(np.sqrt(np.maximum(Z - 0.5, 0))))
+    with np.errstate(divide="ignore"):
+        checked(np.sum(np.sqrt(np.maximum(Z - 0.5, 0))))
 
 
 def test_a_plain_number_has_its_name_only_if_that_is_certain():
@@ -163,7 +164,15 @@ def test_a_plain_number_has_its_name_only_if_that_is_certain():
 
 def test_latex():
     latex = mg.explain(models.three_layers()).latex + mg.explain(models.batchnorm()).latex
-    wanted = [r"\sum_{j}", r"\lambda", r"\hat{x}", r"{W_{3}}^\top", r"\epsilon", r"\sqrt{", r"\odot"]
+    wanted = [
+        r"\sum_{j}",
+        r"\lambda",
+        r"\hat{x}",
+        r"{W_{3}}^\top",
+        r"\epsilon",
+        r"\sqrt{",
+        r"\odot",
+    ]
     assert [each for each in wanted if each not in latex] == []
     assert r"\frac{\partial J}{\partial W_{1}} &=" in latex and "axis" not in latex
 

@@ -1,6 +1,7 @@
 """What the step-through page says at each moment. tests/browser/ checks how it behaves."""
 
 import json
+import math
 import re
 
 import numpy as np
@@ -84,3 +85,17 @@ def test_a_name_stays_text(name):
         and walk["inputs"][0]["name"] == name
     )
     assert walk["moments"][3 + 1]["rows"][0][1].endswith(f"= {name}")
+
+
+def has_fields(node):
+    return '"inputs": []' not in mg.draw(node).page
+
+
+def test_numbers_are_fixed_where_they_could_not_follow_an_input():
+    x, y, z = mg.variable(2), mg.variable(3), mg.variable(4)
+    assert not has_fields(x * x if x > 0 else -x)
+    assert not has_fields(np.where(y == 3, y, 0))
+    assert not has_fields(mg.operation(math.erf, lambda g, out, x: g)(z))
+    assert not has_fields(np.sum(z * np.ones(2)))
+    J = mg.operation(lambda x: x**3, lambda g, out, x: 3 * g * x**2)(z)
+    assert J > 0 and has_fields(J)

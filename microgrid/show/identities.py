@@ -1,0 +1,213 @@
+"""Identities that turn what a derivative rule computes into what a textbook writes.
+
+Each gives a formula that has the same numbers at the point at hand, or None where it does not apply.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+import sympy
+
+from ..graph.arrays import Array, Settings
+from ..graph.operation import Operation
+from ..ops.arithmetic import power, sqrt, sub
+from ..ops.exponential import tanh_slope
+from ..ops.indexing import getitem, scatter
+from ..ops.products import matmul
+from ..ops.reducing import log_softmax, reduce_sum, softmax
+from ..ops.selecting import choose, maximum, minimum
+from ..ops.shape import cast, reshape, transpose
+from .algebra import (
+    Expression,
+    Word,
+    arranged,
+    made_by,
+    shape_when_run,
+    simplify,
+)
+from .outline import claim
+from .printer import Infix, Name
+from .standins import ARITHMETIC, Term
+
+if TYPE_CHECKING:
+    from .symbolic import Symbolic
+
+LARGEST_POWER = 100  # a larger exponent stays out of the algebra, which would multiply it out
+ONE_HOT = 1e-14  # labels that sum to 1 do so to within a few roundings
+# A term has no effect if it is below eps to this power, relative to the largest entry beside it.
+# That is 4e-10 in float64: above accumulated rounding, and below what is shown.
+NO_EFFECT = 0.6
+_OPPOSITE = {"<=": ">", "<": ">=", ">": "<=", ">=": "<", "==": "!=", "!=": "=="}
+
+
+def by_identity(
+    level: Symbolic, op: Operation, terms: list[Term], settings: Settings, numbers: Array
+) -> Expression:
+    """The result, where an identity gives it without a new call. Otherwise None."""
+    x, y = terms[0].expression, terms[-1].expression
+    kind = np.asarray(numbers).dtype.kind
+    again = op is sub and level.deriving and x.is_Add and y.free_symbols
+    if again and terms[0].shape == numbers.shape and is_negligible(terms[1].numbers, numbers):
+        return x  # the rule of np.var takes the mean off twice, to mend rounding
+    if op in ARITHMETIC and kind in "fi":
+        return _without_roots(ARITHMETIC[op](*map(level._real, terms)))
+    if op is cast and kind == "f":
+        return level.real(terms[0])
+    if op is tanh_slope:
+        return 1 - x**2
+    if op is power and y.is_Integer and abs(y) < LARGEST_POWER and not x.is_number:
+        return level.real(terms[0]) ** y
+    if op is choose and kind == "f":
+        return _choice(level, terms, numbers)
+    if kind == "b" and level.deriving:
+        return _test(level, op, terms, numbers)
+    if op in (reshape, transpose, getitem) and not shape_when_run(x) and kind == "f":
+        return x  # all its entries are equal
+    if op is reshape and made_by(x)[0] is reshape and x.made_by[1].shape == numbers.shape:
+        return x.made_by[1].expression
+    if op is reshape and level.deriving in (reduce_sum, reshape):
+        # Broadcasting puts back the leading axes that a sum took away.
+        return x if np.broadcast_shapes(terms[0].shape, numbers.shape) == numbers.shape else None
+    if op is reduce_sum:
+        return _total(level, terms[0], settings, numbers)
+    if op is scatter and set(map(repr, settings["key"])) <= {repr(slice(None)), "None"}:
+        return level.computed(reshape, terms[0], shape=settings["shape"]).expression
+    if op is scatter:
+        return _one_hot(level, terms, settings)
+    if op is matmul and level.deriving and [len(term.shape) for term in terms] == [1, 2]:
+        turned = level.computed(transpose, terms[1], axes=(1, 0))
+        return level.computed(matmul, turned, terms[0]).expression  # g @ X is X.T @ g
+    if op is transpose and settings["axes"] == (1, 0) and shape_when_run(x) == terms[0].shape:
+        # (A.T).T is A, and (A @ B).T is B.T @ A.T.
+        maker, *operands = made_by(x)
+        if maker is transpose:
+            return operands[0].expression
+        if maker is matmul and all(len(each.shape) == 2 for each in operands):
+            left, right = (level.computed(op, each, **settings) for each in operands)
+            return level.computed(matmul, right, left).expression
+    return None
+
+
+def _test(level: Symbolic, op: Operation, terms: list[Term], numbers: Array) -> Expression:
+    """A rule's test, as a person would put it."""
+    x, y = terms[0].expression, terms[-1].expression
+    # Some rules test for NaN. Where there is none, the test and what it guards drop out.
+    never = level.literal(np.False_).expression
+    if op.name == "not_equal" and x == y and not np.any(numbers):
+        return never
+    if op.name == "bitwise_or" and y == never:
+        return x
+    if op.name == "bitwise_and" and never in (x, y):
+        return never
+    # `Z == maximum(Z, 0)` is `Z > 0`, or `Z >= 0` where they tie.
+    maker, *pair = made_by(level.definitions.get(y, y))
+    if op.name == "equal" and maker in (maximum, minimum):
+        own, other = pair if pair[0].expression == x else pair[::-1]
+        sign = ">" if maker is maximum else "<"
+        sign += "=" if np.any(own.numbers == other.numbers) else ""
+        if own.expression == x and not np.isnan(terms[1].numbers).any():
+            return _compared(level, own, sign, other)
+    return None
+
+
+def _compared(level: Symbolic, left: Term, sign: str, right: Term) -> Word:
+    sides = left.expression, right.expression
+    shape = np.broadcast_shapes(*map(shape_when_run, sides))
+    return level.word((sign, *sides), Infix([sign], [*map(arranged, sides)]), shape, *sides)
+
+
+def _choice(level: Symbolic, terms: list[Term], numbers: Array) -> Expression:
+    """A `where` that only guards against ties or rounding drops out. One with 0 is a mask."""
+    test, chosen, other = terms
+    maker, *sides = made_by(test.expression)
+    tie = maker and maker.name == "equal" and not other.expression.is_number
+    if level.deriving in (softmax, log_softmax) or (
+        tie and chosen.expression != 0 and is_negligible(numbers - other.numbers, numbers)
+    ):
+        return other.expression
+    # The mask's 0 times a NaN would not be 0.
+    plain = all(np.isfinite(each.numbers).all() for each in (chosen, other, *sides))
+    if not (level.deriving and plain and test.dtype == bool):
+        return None
+    if other.expression == 0:
+        return level.real(chosen) * level.real(test)
+    if chosen.expression == 0 and maker and maker.sign in _OPPOSITE:
+        opposite = _compared(level, sides[0], _OPPOSITE[maker.sign], sides[1])
+        return level.real(other) * level.real(Term(opposite, ~test.numbers))
+    return None
+
+
+def _total(level: Symbolic, term: Term, settings: Settings, numbers: Array) -> Expression:
+    """A sum. What is the same in all its terms comes out, as the 1/m of a mean does."""
+    x, axes, shape = simplify(term.expression), settings["axis"], term.shape
+    if not axes:
+        return x
+
+    def is_shared(factor: Expression) -> bool:
+        """Whether it is constant along the axes, and lines up with the result as it is."""
+        own = shape_when_run(factor)
+        full = (1,) * (len(shape) - len(own)) + own
+        lines_up = settings["keepdims"] or len(shape) - len(own) > max(axes)
+        return lines_up and all(full[axis] == 1 for axis in axes)
+
+    outside = sympy.Mul(*filter(is_shared, sympy.Mul.make_args(x)))
+    if outside == x:
+        count = np.size(term.numbers) // max(np.size(numbers), 1)
+        return x * level.constants.counts.get(count, count)
+    number, inside = (x / outside).as_content_primitive()
+    outside *= number
+    if isinstance(inside, Word) and inside.shape == shape and inside.numbers is not None:
+        ones = np.allclose(np.sum(inside.numbers, axes), 1, rtol=ONE_HOT, atol=0)
+        if ones:  # one-hot labels, or the place of a row's largest entry
+            return outside
+    if shape_when_run(inside) != shape:
+        return None
+    return outside * level.call(reduce_sum, [Term(inside, term.numbers)], settings, numbers)
+
+
+def _one_hot(level: Symbolic, terms: list[Term], settings: Settings) -> Expression:
+    """The gradient of `P[np.arange(m), labels]`, as a multiple of the one-hot labels."""
+    g, *index = terms
+    shape, places = settings["shape"], [each.numbers for each in index]
+    counts = [np.array_equal(np.ravel(at), range(n)) for at, n in zip(places, shape, strict=False)]
+    one_each = len(shape) == len(index) == 2 and g.shape[:1] == (shape[not counts[0]],)
+    one_each &= g.shape[1:] in ((), (1,) * counts[0])
+    if not (one_each and any(counts) and np.isfinite(g.numbers).all()):
+        return None
+    spread = {}
+    for each in (each for each in g.expression.free_symbols if each.shape):
+        # Where `onehot` is 1, `P[rows, labels]` is `P`. Elsewhere `P` must not divide by 0.
+        maker, *parts = made_by(level.definitions.get(each, each))
+        picked = maker is getitem and [p.expression for p in parts[1:]] == [
+            i.expression for i in index
+        ]
+        if picked and parts[0].shape == shape and _is_regular(parts[0].numbers):
+            spread[each] = parts[0].expression
+        elif counts[0] and len(g.shape) == 1:
+            column = Term(each, np.zeros(each.shape))
+            spread[each] = level.computed(getitem, column, key=(slice(None), None)).expression
+    labels = scatter.forward(np.ones(g.shape), *places, **settings)
+    if (key := (scatter, shape, labels.tobytes())) not in level.words:
+        name = claim("onehot", level.taken, False)
+        level.onehots[name] = level.word(key, Name(name), shape, role="data").numbers = labels
+    return level.words[key] * g.expression.xreplace(spread)
+
+
+def _is_regular(numbers: Array) -> bool:
+    """Whether every entry is positive and finite, with a finite reciprocal."""
+    return bool(np.all((numbers > 0) & np.isfinite(numbers + 1 / numbers)))
+
+
+def _without_roots(x: Expression) -> Expression:
+    """A product, with `u` for `sqrt(u)**2`."""
+    squares = (each for each in sympy.Mul.make_args(x) if each.is_Pow and each.exp % 2 == 0)
+    roots = [each for each in squares if made_by(each.base)[0] is sqrt]
+    return x.xreplace({r: r.base.made_by[1].expression ** (r.exp // 2) for r in roots})
+
+
+def is_negligible(part: Array, beside: Array) -> bool:
+    """Whether `part` is no more than rounding, beside the largest entry of `beside`."""
+    tolerance = np.finfo(np.asarray(beside).dtype).eps ** NO_EFFECT
+    return bool(np.all(np.abs(part) <= tolerance * np.max(np.abs(beside), initial=0)))
