@@ -1,6 +1,6 @@
 """Identities that turn what a derivative rule computes into what a textbook writes.
 
-Each gives a formula that has the same numbers at the point at hand, or None where it does not apply.
+Each gives a formula that has the same numbers at the point at hand, or else None.
 """
 
 from __future__ import annotations
@@ -52,7 +52,7 @@ def by_identity(
     if again and terms[0].shape == numbers.shape and is_negligible(terms[1].numbers, numbers):
         return x  # the rule of np.var takes the mean off twice, to mend rounding
     if op in ARITHMETIC and kind in "fi":
-        return _without_roots(ARITHMETIC[op](*map(level._real, terms)))
+        return _without_roots(ARITHMETIC[op](*map(level.real, terms)))
     if op is cast and kind == "f":
         return level.real(terms[0])
     if op is tanh_slope:

@@ -11,6 +11,8 @@ import numpy as np
 
 ARROW = 0.7  # an arrowhead's size, against Graphviz's own
 LANE = 3.5  # points from the middle of a road to each of its arrows
+TIP = 10  # points, the length of Graphviz's own arrowhead
+HALF_INCH = 36  # points. Graphviz gives places in points, and sizes in inches
 DOTS_PER_INCH = 192
 MOST_INCHES = 32  # a larger PNG is scaled down, which bounds its memory
 MARGIN = 8  # points around a picture
@@ -19,9 +21,8 @@ LARGE_ENOUGH = 14 / 16  # 12-point type is 16 pixels, and 14 can be read from th
 PER_ROW = 0, 4, 3, 2, 1  # the layouts to try, as results to a row. 0 is one row of them all
 # Graphviz keeps an arrow the shorter and straighter, the more weight it has.
 IN_ROW, ALIGNED, NEAR = "100", "12", "4"
-ARCHED = 0.7  # an arrow that arches over its row is as bad as type this much smaller
 MOST_WRAPPED = 50  # more boxes than this fit no slide, and each layout of them takes a while
-Twins: TypeAlias = dict[tuple[str, str], dict[str, str]]  # forward arrows' attributes, by ends
+Arrows: TypeAlias = dict[tuple[str, str], dict[str, str]]  # attributes, by tail and head
 
 _engine = threading.Lock()  # Graphviz keeps its state in globals
 
@@ -44,32 +45,32 @@ def render(source: str, format: str) -> bytes:
         scales = {}
         for per_row in PER_ROW:
             with _roads(source, per_row)[0] as trial:
-                scales[per_row] = _scale(trial) if len(trial) <= MOST_WRAPPED else LARGE_ENOUGH
+                scales[per_row] = _scale(trial) if per_row or len(trial) <= MOST_WRAPPED else 1
             if scales[per_row] >= LARGE_ENOUGH:
                 break
-        graph, twins = _roads(source, max(scales, key=scales.__getitem__))
+        graph, *arrows = _roads(source, max(scales, key=scales.__getitem__))
         with graph:
             graph.layout(prog="dot")
-            _split(graph, twins)
+            _split(graph, *arrows)
             if format == "png":
                 graph.graph_attr.update(dpi=DOTS_PER_INCH, size=MOST_INCHES)
             return graph.draw(format=format, prog="nop2")
 
 
 def _scale(graph: Any) -> float:
-    """How large a layout can be on a slide. Only its boxes are placed, which is quick."""
-    graph.graph_attr["splines"] = "none"
+    """How large a layout can be on a slide. That is 0 if a box is in the way along a row."""
+    graph.graph_attr["splines"] = "none"  # only the boxes are placed, which is quick
     graph.layout(prog="dot")
     size = _point(graph.graph_attr["bb"]) + 2 * MARGIN * (1 + 1j)
     scale = min(SLIDE[0] / size.real, SLIDE[1] / size.imag)
     at = {box: _point(box.attr["pos"]) for box in graph}
     along = [(at[edge[0]], at[edge[1]]) for edge in graph.edges() if edge.attr["weight"] == IN_ROW]
-    arches = any(
+    blocked = any(
         box.imag == tail.imag and (box - tail).real * (box - head).real < 0
         for tail, head in along
         for box in at.values()
     )
-    return scale * ARCHED if arches else scale
+    return 0 if blocked else scale
 
 
 def _wrap(graph: Any, per_row: int) -> None:
@@ -101,8 +102,9 @@ def _wrap(graph: Any, per_row: int) -> None:
     graph.graph_attr.update(rankdir="TB", ranksep="0.35")
 
 
-def _roads(source: str, per_row: int) -> tuple[Any, Twins]:
-    """A graph in which each backward arrow and its forward twin are one road, and those twins.
+def _roads(source: str, per_row: int) -> tuple[Any, Arrows, Arrows]:
+    """A graph in which each backward arrow and its forward twin are one road. Also the arrows
+    that were taken out of it: those twins, and the backward ones along a row.
 
     Left to itself, Graphviz draws the two on top of each other, or sends them different ways.
     """
@@ -113,11 +115,29 @@ def _roads(source: str, per_row: int) -> tuple[Any, Twins]:
         graph.get_edge(*ends, key="backward").attr.update(dir="both", arrowsize=1)
     if per_row:
         _wrap(graph, per_row)
-    return graph, twins
+    # Graphviz can abort the process over a label on an arrow along a row. So while it lays out,
+    # each such arrow is a box that holds its label.
+    along = {}
+    for ends in twins:
+        if (edge := graph.get_edge(*ends, key="backward")).attr["weight"] == IN_ROW:
+            along[ends] = dict(edge.attr) | {"label": f"<{edge.attr['label']}>"}
+            graph.delete_edge(*ends, key="backward")
+            graph.add_node(label := "-".join(ends), shape="plain", label=along[ends]["label"])
+            graph.add_edges_from([(ends[0], label), (label, ends[1])], weight=IN_ROW)
+            graph.add_subgraph([*ends, label], rank="same")
+    return graph, twins, along
 
 
-def _split(graph: Any, twins: Twins) -> None:
-    """Give each arrow a lane of its road."""
+def _split(graph: Any, twins: Arrows, along: Arrows) -> None:
+    """Put the arrows back, each in a lane of its road."""
+    for ends, attributes in along.items():
+        tail, label, head = (graph.get_node(each) for each in (ends[0], "-".join(ends), ends[1]))
+        start = _point(tail.attr["pos"]) + float(tail.attr["width"]) * HALF_INCH
+        end = _point(head.attr["pos"]) - float(head.attr["width"]) * HALF_INCH
+        above = _point(label.attr["pos"]) + 1j * float(label.attr["height"]) * HALF_INCH
+        pos = _text([start, end, *np.linspace(start + TIP, end - TIP, 4)])
+        graph.delete_node(label)
+        graph.add_edge(*ends, key="backward", **attributes | {"pos": pos, "lp": _text([above])})
     for ends, twin in twins.items():
         edge = graph.get_edge(*ends, key="backward")
         start, end, *curve = map(_point, edge.attr["pos"].split())
@@ -130,6 +150,10 @@ def _point(text: str) -> complex:
     return complex(*map(float, text.split(",")[-2:]))
 
 
+def _text(points: list[complex]) -> str:
+    return " ".join(f"{point.real:.2f},{point.imag:.2f}" for point in points)
+
+
 def _lane(road: list[complex], tip: str) -> str:
     """The `pos` of an arrow beside `road`, with its tip at the start ("s") or the end ("e")."""
     headings = np.exp(1j * np.angle(np.gradient(road)))
@@ -137,4 +161,4 @@ def _lane(road: list[complex], tip: str) -> str:
     # Both stop a little short of the boxes, so that no tip is buried where the road is aslant.
     start, end = curve[0] + ARROW * (start - curve[0]), curve[-1] + ARROW * (end - curve[-1])
     points = [start, *curve[:-1], end] if tip == "s" else [end, start, *curve[1:]]
-    return f"{tip}," + " ".join(f"{point.real:.2f},{point.imag:.2f}" for point in points)
+    return f"{tip},{_text(points)}"

@@ -307,3 +307,13 @@ def test_only_draw_needs_graphviz_and_it_says_so(missing, tmp_path):
     command = [sys.executable, "-c", WITHOUT, missing, tmp_path / "graph.dot"]
     last = subprocess.run(command, capture_output=True, text=True).stderr.splitlines()[-1]
     assert last.startswith(f"ImportError: mg.draw needs {missing}: pip install {missing}.")
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_name_stays_text_on_an_arrow_along_a_row(name):
+    h = mg.variable(0.5, "h")
+    for t in range(9):
+        h = (np.sin(h) if t != 4 else h * mg.constant(2, name)).named(f"h{t}")
+    h.backward()
+    diagram = mg.draw(h)
+    assert type_on_a_slide(diagram) >= 14 and [name] in texts(diagram).values()
