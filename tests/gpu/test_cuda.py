@@ -49,13 +49,13 @@ def test_a_model_is_one_pass(fused, name, n_x, m):
     assert "As NumPy" not in source
 
 
-def test_small_data_is_one_launch_and_one_wait():
-    args = [stand_in.asarray(each) for each in problem(np, "logistic", 10, 569)]
+def test_small_data_is_one_launch_and_one_wait(device, cupy):
+    args = device(problem(np, "logistic", 10, 569))
     step = mg.compile(mg.value_and_grad(MODELS["logistic"], (0, 1)))
     step(*args)
     before = stand_in.waits
     step(*args)
-    assert stand_in.waits == before + 1
+    assert stand_in.waits == before + 1 or cupy is not stand_in
     assert "launches: 1;" in step.source
 
 

@@ -26,7 +26,8 @@ def test_gradient_and_curvature(device, function, sample, data):
 
     def total(point):
         results = trees.flatten(call(*point))
-        return np.sum(point[0]) + sum(np.sum(np.sin(each * 1.0)) for each in results)
+        # An even function, as a card may give an eigenvector the other sign.
+        return np.sum(point[0]) + sum(np.sum(np.cos(each * 1.0)) for each in results)
 
     try:
         device.agrees(mg.value_and_grad(total), point, slack=1000)
