@@ -6,6 +6,7 @@ dispatch        the table of NumPy's functions that work on nodes
 calls, ufuncs   running one of those
 operands        plain data on its way into a graph
 snapshots       copies of that data, safe from later writes
+devices         questions about numbers on a GPU, asked in one wait
 leaves          making and updating variables
 views           `row = y[0]` follows writes to `y`
 pending_writes  filling an array in a loop, in linear time
