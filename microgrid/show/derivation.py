@@ -90,7 +90,7 @@ class Derivation:
                 chain = formula = sympy.Add(*named[vertex])
                 if simplifying:
                     pairs = zip(named[vertex], spelt[vertex], strict=True)
-                    formula = simplify(sympy.Add(*(min(pair, key=length) for pair in pairs)))
+                    formula = simplify(sympy.Add(*(min(pair, key=_effort) for pair in pairs)))
                     ways = [spelt[vertex], [] if outline.folded else straight[vertex]]
                     collapsed = [simplify(sympy.Add(*shares)) for shares in ways if shares]
                     formula = _best(formula, min(collapsed, key=length), formulas)
@@ -128,7 +128,7 @@ class Derivation:
     def values(self) -> dict[str, object]:
         """All that a formula needs, as in `eval(derivation["dz"], derivation.values)`."""
         level = self.level
-        named = {step.identifier: np.array(step.vertex.value)[()] for step in level.steps}
+        named = {step.identifier: np.array(step.value)[()] for step in level.steps}
         plain = level.constants.values | level.onehots
         gradients = {line.identifier: line.value for line in self.lines}
         return {"np": np, "mg": sys.modules["microgrid"], **plain, **named, **gradients}
@@ -193,6 +193,11 @@ def _give(
     term = Term(gradient, step.grad, TOKEN * length(gradient))
     for source, share in level.pull_back(step, term).items():
         given[source].append(share.expression)
+
+
+def _effort(x: Expression) -> tuple[int, bool]:
+    """The length of a formula. Of two as long, one of plain numbers alone is easier, as is 1/m."""
+    return length(x), any(each.role != "constant" for each in x.free_symbols)
 
 
 def _best(

@@ -99,7 +99,8 @@ class Outline:
         under = set(ancestors([root], self._inputs.__getitem__) if self.gradients else ())
         for step in self.steps:
             if step.vertex in under and step.vertex.active:  # it is 0 behind a stop_gradient
-                step.grad = np.array(self.gradients.get(step.vertex, np.zeros_like(step.value)))[()]
+                grad = self.gradients.get(step.vertex, np.zeros_like(step.value))
+                step.grad = np.array(concrete(grad))[()]
         self._mark_origins(seed, vertices, owners)
 
     def vertex_of(self, operand: object) -> Vertex | None:

@@ -42,13 +42,7 @@ def library(name: str) -> ModuleType:
 def render(source: str, format: str) -> bytes:
     """Lay out `source` to fit a slide, and return it in one of Graphviz's output formats."""
     with _engine:
-        scales = {}
-        for per_row in PER_ROW:
-            with _roads(source, per_row)[0] as trial:
-                scales[per_row] = _scale(trial) if per_row or len(trial) <= MOST_WRAPPED else 1
-            if scales[per_row] >= LARGE_ENOUGH:
-                break
-        graph, *arrows = _roads(source, max(scales, key=scales.__getitem__))
+        graph, *arrows = _roads(source, *_best_layout(source))
         with graph:
             graph.layout(prog="dot")
             _split(graph, *arrows)
@@ -57,23 +51,39 @@ def render(source: str, format: str) -> bytes:
             return graph.draw(format=format, prog="nop2")
 
 
-def _scale(graph: Any) -> float:
-    """How large a layout can be on a slide. That is 0 if a box is in the way along a row."""
-    graph.graph_attr["splines"] = "none"  # only the boxes are placed, which is quick
-    graph.layout(prog="dot")
-    size = _point(graph.graph_attr["bb"]) + 2 * MARGIN * (1 + 1j)
-    scale = min(SLIDE[0] / size.real, SLIDE[1] / size.imag)
+def _best_layout(source: str) -> tuple[int, frozenset[str]]:
+    """How many results go to a row for the largest type, and which boxes must start a row."""
+    scales: dict[tuple[int, frozenset[str]], float] = {}
+    layouts = [(per_row, frozenset[str]()) for per_row in PER_ROW]
+    for per_row, starts in layouts:  # the list grows as we go
+        with _roads(source, per_row, starts)[0] as graph:
+            if not per_row and len(graph) > MOST_WRAPPED:
+                return per_row, starts
+            graph.graph_attr["splines"] = "none"  # only the boxes are placed, which is quick
+            graph.layout(prog="dot")
+            size = _point(graph.graph_attr["bb"]) + 2 * MARGIN * (1 + 1j)
+            if blocked := _blocked(graph):
+                layouts.append((per_row, starts | blocked))
+                continue
+        scales[per_row, starts] = min(SLIDE[0] / size.real, SLIDE[1] / size.imag)
+        if scales[per_row, starts] >= LARGE_ENOUGH:
+            break
+    return max(scales, key=scales.__getitem__)
+
+
+def _blocked(graph: Any) -> set[str]:
+    """The boxes whose arrow along a row has another box in its way."""
     at = {box: _point(box.attr["pos"]) for box in graph}
-    along = [(at[edge[0]], at[edge[1]]) for edge in graph.edges() if edge.attr["weight"] == IN_ROW]
-    blocked = any(
-        box.imag == tail.imag and (box - tail).real * (box - head).real < 0
+    along = [edge for edge in graph.edges() if edge.attr["weight"] == IN_ROW]
+    return {
+        head.split("-")[-1]  # a label's box is named for both ends of its arrow
         for tail, head in along
         for box in at.values()
-    )
-    return 0 if blocked else scale
+        if box.imag == at[tail].imag and at[tail].real < box.real < at[head].real
+    }
 
 
-def _wrap(graph: Any, per_row: int) -> None:
+def _wrap(graph: Any, per_row: int, starts: frozenset[str]) -> None:
     """Run down the page in rows of up to `per_row` results, each row with its inputs above it."""
     shared = {box for box in graph if len(set(graph.successors(box))) > 1}
     depths: dict[str, int] = {}
@@ -84,7 +94,7 @@ def _wrap(graph: Any, per_row: int) -> None:
         # A row is a chain that little else enters and nothing leaves, so its arrows are short.
         row = rows.get(main, []) if len(others) < 2 and main not in shared else []
         if main is not None:
-            rows[box] = row if len(row) < per_row else []
+            rows[box] = row if len(row) < per_row and box not in starts else []
             rows[box].append(box)
     for edge in graph.edges():
         tail, head = edge
@@ -99,10 +109,10 @@ def _wrap(graph: Any, per_row: int) -> None:
             for source in dict.fromkeys(graph.predecessors(box)):
                 if len(rows.get(source, ())) > 1:
                     graph.add_edge(rows[source][0], box, key="align", style="invis", weight=ALIGNED)
-    graph.graph_attr.update(rankdir="TB", ranksep="0.35")
+    graph.graph_attr.update(rankdir="TB", ranksep="0.35", nodesep="0.12")
 
 
-def _roads(source: str, per_row: int) -> tuple[Any, Arrows, Arrows]:
+def _roads(source: str, per_row: int, starts: frozenset[str]) -> tuple[Any, Arrows, Arrows]:
     """A graph in which each backward arrow and its forward twin are one road. Also the arrows
     that were taken out of it: those twins, and the backward ones along a row.
 
@@ -114,7 +124,7 @@ def _roads(source: str, per_row: int) -> tuple[Any, Arrows, Arrows]:
         graph.delete_edge(*ends, key="forward")
         graph.get_edge(*ends, key="backward").attr.update(dir="both", arrowsize=1)
     if per_row:
-        _wrap(graph, per_row)
+        _wrap(graph, per_row, starts)
     # Graphviz can abort the process over a label on an arrow along a row. So while it lays out,
     # each such arrow is a box that holds its label.
     along = {}

@@ -181,7 +181,7 @@ class StandIns(Level):
 
 def as_numbers(value: Operand) -> Array:
     """A value that divides by 0 as NumPy does, where a Python float would raise."""
-    return np.float64(value) if type(value) is float else value
+    return np.float64(value) if type(value) is float else concrete(value)
 
 
 def same(x: Array, y: Array) -> bool:
