@@ -20,6 +20,7 @@ docs/compiler.md follows one example through these files.
       schedule        statements fused into sweeps over the examples, for any back end
     cpu/            the back end for Numba
     loops/          the back end for long recordings, such as those of Python loops
+    cuda/           the back end for CuPy, in CUDA C++
     cluster/        programs on Dask's chunks
 
 Numba is imported only when a kernel is first wanted, and Dask only by the user.

@@ -122,7 +122,8 @@ class Compiled(Wrapper):
         self._latest, self._reason = None, "the call raised an error"
         # With its own warnings and errors.
         result = (self.f if nonfinite else self._effects)(*args, **kwargs)
-        self._reason = "NaN or inf turned up" if nonfinite else "no recording fitted the call"
+        unfit = next((each.plain for each in misses if each.plain), "no recording fitted the call")
+        self._reason = "NaN or inf turned up" if nonfinite else unfit
         if new and new.plain:
             self._keep(new)
         elif nonfinite and not any(each.careful for each in nonfinite) and _is_finite(result):
