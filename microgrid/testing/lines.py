@@ -44,10 +44,13 @@ class Lines:
             problem = problem.moved  # at a ReLU's 0, right gradients differ from ours
         self.problem, self.graph = problem, problem.graph
         self.record = record = Record(grad, problem.arguments(problem.point))
-        made = {each.name: record.of(each.returned) for each in problem.claims(record.result)}
+        made = {
+            each.name: record.of(each.returned, each.name) for each in problem.claims(record.result)
+        }
         self.made = {each: found for each in findings if (found := made.get(each.claim.name))}
         self.wrong = {x: each for each, x in self.made.items() if each.verdict == "fail"}
         right = {x for each, x in self.made.items() if each.verdict == "pass"}
+        self.undecided = set(self.made.values()) - right - self.wrong.keys()
         self.scales: list[int] = [1, *(self.graph.counts if self.graph else ())]
         self.relative = max(PRECISE, tolerance(self.graph.epsilon if self.graph else 0))
         unjudged = [each for each in record.assignments if each not in self.wrong]
@@ -129,7 +132,7 @@ class Lines:
     def _is_suspect(self, made: Assignment) -> bool:
         if made in self.wrong:  # a returned intermediate is blamed on its own account
             return bool(self.wrong[made].claim.part)
-        if not made.statement:
+        if not made.statement or made in self.undecided:
             return False
         if not made.value.any() and not any(x.statement for x in made.sources - {made}):
             return False  # the zeros that a total starts from

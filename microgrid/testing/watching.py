@@ -101,9 +101,15 @@ class Record:
         if self._is_full():
             self._latest.clear()
 
-    def of(self, value: object) -> Assignment | None:
-        """The assignment that last made or changed `value`, or the array that it is a view of."""
+    def of(self, value: object, name: str = "") -> Assignment | None:
+        """The assignment that last made or changed `value`, or the array that it is a view of.
+
+        After `dh = dz` two have the value, and `name` picks between them.
+        """
         found = self._latest.get(id(value)) or self._latest.get(id(getattr(value, "base", None)))
+        for each in reversed(self.assignments) if name and found else ():
+            if name in each.names and np.array_equal(each.value, value):  # type: ignore[arg-type]
+                return each
         return found[1] if found else None
 
     def _is_full(self) -> bool:

@@ -83,6 +83,21 @@ def test_locals_that_mean_something_else_neither_fail_nor_take_the_blame():
     assert report.blame == "dW" and "dW = factor" in report.details[0]
 
 
+def test_a_gradient_passed_on_unchanged_leaves_the_blame_where_it_began():
+    def f(x):
+        h = np.sin(x)
+        z = h + 1
+        return np.sum(z**2)
+
+    def grad(x):
+        dz = np.sin(x) + 1
+        dh = dz
+        return {"dz": dz, "dh": dh, "dx": dh * np.cos(x)}
+
+    report = mg.gradcheck(f, X, grad=grad)
+    assert report.blame == "dz" and "dz = np.sin" in report.details[0]
+
+
 def test_another_tracer_is_kept_and_sees_the_backward_pass():
     seen, before = set(), sys.gettrace()
 
