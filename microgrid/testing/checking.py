@@ -14,6 +14,7 @@ from ..graph.errors import MicrogridError
 from ..show.outline import outer_broadcast
 from ..transforms import gradients
 from ..transforms.function import Argnums, Function
+from ..transforms.hosting import check_from_host, device_of
 from ..transforms.run import Result, Run, on_new_level
 from ..transforms.trees import Tree
 from .blame import blame_operation, blame_step
@@ -68,6 +69,8 @@ def gradcheck(
                     return replace(other, notes=(COST_LAST, *other.notes))
         return report
 
+    if device_of(args):
+        return check_from_host(gradcheck, f, args, grad=grad, backward=backward, argnums=argnums)
     return silently(check)
 
 

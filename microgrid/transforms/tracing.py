@@ -14,6 +14,7 @@ from ..arraylike.labelled import is_labelled, with_labels
 from ..arraylike.node import ArrayNode, Node, constant, variable
 from ..arraylike.operands import clean, refuse_chunks
 from ..arraylike.running import within
+from ..graph.arrays import namespace
 from ..graph.node import Handle, node_at
 from ..graph.vertex import Vertex
 from ..origins.ground import GROUND
@@ -91,14 +92,14 @@ def _is_data(value: Any) -> bool:
         hasattr(value, "__array__")
         and np.ndim(value) > 0
         and not (is_labelled(value) and np.ndim(value) > 1)  # each column has a dtype of its own
-        and np.asarray(value).dtype.kind in "fiub"
+        and namespace(value).asarray(value).dtype.kind in "fiub"
     )
 
 
 def _data(value: Any, name: str) -> Node:
     """A named constant. Integers and booleans stay as they are, since they may be an index."""
     array = clean(value, name)
-    if np.asarray(array).dtype.kind == "f":
+    if np.result_type(array).kind == "f":
         return constant(array, name)
     return GROUND.constant(array.copy()).named(name)
 
