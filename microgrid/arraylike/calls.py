@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..graph.arrays import NO_SETTINGS, DType, dtype_of, shape_of
+from ..graph.arrays import NO_SETTINGS, DType, dtype_of, namespace, shape_of
 from ..graph.errors import UnsupportedError
 from ..graph.node import Handle, carries_gradient, detach, node_at
 from ..graph.operation import Operation
@@ -60,7 +60,8 @@ def _frozen(value: Any) -> Any:
         return type(value)(map(_frozen, value))
     if isinstance(value, Handle):
         return value._vertex
-    return np.array(value) if hasattr(value, "__array__") and shape_of(value) else value
+    is_data = hasattr(value, "__array__") and shape_of(value)
+    return namespace(value).array(value) if is_data else value
 
 
 def call_on_constants(function: Any, name: str, args: Any, kwargs: dict[str, Any]) -> Any:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..graph.arrays import FLOAT64, NO_SETTINGS, Array, DType, Operand, Shape, shape_of
+from ..graph.arrays import FLOAT64, NO_SETTINGS, Array, DType, Operand, Shape, namespace, shape_of
 from ..graph.errors import InputError, UnsupportedError
 from ..graph.node import Handle, carries_gradient, concrete, detach, node_at
 from ..origins.bytecode import is_call
@@ -152,7 +152,7 @@ class ArrayLike(Handle):
         if not isinstance(result, ArrayLike):
             result = clean(result, "A write in place")
         if not isinstance(result, ArrayLike):
-            result = self._vertex.level.constant(np.array(result, self.dtype)[()])
+            result = self._vertex.level.constant(namespace(result).array(result, self.dtype)[()])
         if result.dtype != self.dtype:
             check_cast(result.dtype, self.dtype)
             return self._become(result.astype(self.dtype))
