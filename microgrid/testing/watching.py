@@ -167,10 +167,8 @@ class Record:
                 if isinstance(node, ast.Expr):  # such as np.add.at(dW, ...) or grads.append(...)
                     changed = known and not np.array_equal(known.value, value, equal_nan=True)
                 else:  # `dZ = dA` is a step of its own, if a wrong one
-                    copies = isinstance(place, ast.Name) and isinstance(node.value, ast.Name)  # type: ignore[union-attr]
-                    copies = (
-                        copies and node.targets == [place] if type(node) is ast.Assign else False
-                    )
+                    copies = isinstance(place, ast.Name) and len(statement.places) == 2  # type: ignore[union-attr]
+                    copies = copies and isinstance(getattr(node, "value", None), ast.Name)
                     changed = partly or copies or isinstance(node, ast.AugAssign)
                 if changed and self._known(base := getattr(value, "base", None)):
                     self._assign(base).names.append(name)
@@ -237,8 +235,5 @@ def _look_up(place: ast.expr, frame: FrameType) -> tuple[Any, str, bool]:
 def _floats(tree: Tree) -> list[Any]:
     """The floats and arrays of floats in nested containers."""
     leaves = trees.flatten(tree) if type(tree) in (dict, list, tuple) else [tree]
-    return [x for x in leaves if isinstance(x, float | np.ndarray | np.floating) and _is_real(x)]
-
-
-def _is_real(value: Any) -> bool:
-    return np.asarray(value).dtype.kind == "f"
+    numbers = (x for x in leaves if isinstance(x, float | np.ndarray | np.floating))
+    return [x for x in numbers if np.asarray(x).dtype.kind == "f"]
