@@ -186,4 +186,5 @@ def as_numbers(value: Operand) -> Array:
 
 def same(x: Array, y: Array) -> bool:
     """Whether two ways to compute one function agree, as they do to rounding even in float32."""
-    return np.shape(x) == np.shape(y) and np.allclose(x, y, SAME_FUNCTION, 0, equal_nan=True)
+    alike = np.shape(x) == np.shape(y) and not isinstance(x, tuple)  # as np.linalg.slogdet gives
+    return alike and np.allclose(x, y, SAME_FUNCTION, 0, equal_nan=True)

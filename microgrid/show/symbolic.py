@@ -90,10 +90,8 @@ class Symbolic(StandIns):
     def _name_masks(self, vertex: Vertex) -> None:
         """The user's `Z > 0` is a plain array, which only a note on `Z` connects with `Z`."""
         noted = (vertex.notes and vertex.notes.comparisons) or ()
-        tests = {
-            (each.side, each.other) for each in noted if is_number(each.other) and not each.part
-        }
-        for side, number in sorted(tests):
+        tests = ((each.side, each.other) for each in noted if not each.part)
+        for side, number in sorted({test for test in tests if all(map(is_number, test))}):
             own, other = self.values[vertex], self.literal(number)
             for compare in (np.greater_equal, np.less) if side > 0 else (np.greater, np.less_equal):
                 mask = self.computed(FUNCTIONS[compare], own, other)

@@ -224,3 +224,13 @@ def test_names_stay_text(visit):
     page.press(Keys.END)
     assert page.find("dd").text.startswith("d<b> = ")
     assert (len(page.each("b")), len(page.each("script"))) == (0, 2)
+
+
+def test_it_follows_the_colour_scheme(visit, driver):
+    if driver.name == "firefox":
+        pytest.skip("Firefox cannot be told to change its scheme while it runs.")
+    page = visit(lesson())
+    for scheme, ground in [("dark", "rgb(18, 18, 18)"), ("light", "rgb(255, 255, 255)")]:
+        features = [{"name": "prefers-color-scheme", "value": scheme}]
+        driver.execute_cdp_cmd("Emulation.setEmulatedMedia", {"features": features})
+        assert page.run("return getComputedStyle(document.body).backgroundColor") == ground
