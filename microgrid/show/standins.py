@@ -167,7 +167,7 @@ class StandIns(Level):
         return self.literal(concrete(value))
 
     def constant(self, value: Operand) -> Array:
-        return self.node(self.literal(value))
+        return self.node(self.literal(concrete(value)))
 
     def apply(
         self, op: Operation, operands: Sequence[Operand], settings: Settings, frame: FrameType
