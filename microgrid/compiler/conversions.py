@@ -9,7 +9,7 @@ recording fails and the function runs.
 from __future__ import annotations
 
 import functools
-from types import CellType, FunctionType
+from types import FunctionType
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from ..graph.arrays import Array
 from ..graph.node import carries_gradient
 from ..origins.sites import is_library
 from ..transforms import trees
-from ..transforms.function import Function, Transformed
+from ..transforms.function import Function, Transformed, private_copy
 from ..transforms.trees import Tree
 from .captures import Wrapper
 
@@ -58,7 +58,7 @@ for _name in CONVERSIONS:
     setattr(_NUMPY, _name, _Copy(_function, functools.partial(_convert, _function)))
 
 
-def letting_data_through(value: Tree, copies: dict[FunctionType, FunctionType]) -> Tree:
+def letting_data_through(value: Tree, copies: dict[int, FunctionType]) -> Tree:
     """`value`, or a copy in which it and its helpers have that `np`. `copies` has those so far."""
     again = functools.partial(letting_data_through, copies=copies)
     if type(value) is Transformed:
@@ -70,12 +70,4 @@ def letting_data_through(value: Tree, copies: dict[FunctionType, FunctionType]) 
         return _Copy(value, again(value.f))
     if type(value) is not FunctionType or is_library(value.__code__):
         return _NUMPY if value is np else value
-    if value not in copies:
-        scope, cells = dict(value.__globals__), tuple(CellType() for _ in value.__closure__ or ())
-        copies[value] = FunctionType(value.__code__, scope, None, value.__defaults__, cells)
-        copies[value].__kwdefaults__ = value.__kwdefaults__
-        for cell, original in zip(cells, value.__closure__ or (), strict=True):
-            cell.cell_contents = again(original.cell_contents)
-        for name in scope.keys() & {"np", *value.__code__.co_names}:
-            scope[name] = again(scope[name])
-    return _Copy(value, copies[value])
+    return _Copy(value, private_copy(value, again, copies))

@@ -7,7 +7,7 @@ import functools
 import inspect
 import sys
 from collections.abc import Iterator
-from types import CellType, FunctionType, ModuleType
+from types import FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,7 @@ from .. import numpy as with_nodes
 from ..arraylike.node import constant
 from ..origins.sites import is_library
 from ..transforms import trees
-from ..transforms.function import Function
+from ..transforms.function import Function, private_copy
 
 DEEPEST = 5  # levels to look through, as from a function to model.layers[0].state
 WIDEST = 100  # entries of a container that may hold a model's state. A larger one holds data
@@ -41,16 +41,8 @@ def for_nodes(f: Function) -> Function:
             return module
         # The checker's own wrappers are copied too, as the user's function is in their cells.
         ours = type(value) is FunctionType and value.__globals__.get("__package__") == __package__
-        if not (ours or (type(value) is FunctionType and _is_users(value.__module__ or ""))):
-            return value
-        scope, cells = dict(value.__globals__), [CellType() for _ in value.__closure__ or ()]
-        copy = FunctionType(value.__code__, scope, None, value.__defaults__, tuple(cells))
-        copies[id(value)], copy.__kwdefaults__ = copy, value.__kwdefaults__
-        for cell, original in zip(cells, value.__closure__ or (), strict=True):
-            cell.cell_contents = convert(original.cell_contents)
-        for name in () if ours else scope.keys() & {*value.__code__.co_names, "np"}:
-            scope[name] = convert(scope[name])
-        return copy
+        users = type(value) is FunctionType and _is_users(value.__module__ or "")
+        return private_copy(value, convert, copies) if ours or users else value
 
     return convert(f)
 

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
+from types import CellType, FunctionType
 from typing import Any
 
 import numpy as np
 
 from ..graph.errors import InputError, UnsupportedError
-from ..origins.sites import here
+from ..origins.sites import here, is_library
 
 Function = Callable[..., Any]
 Argnums = int | Sequence[int]
@@ -76,3 +77,19 @@ def split_aux(result: Any, has_aux: bool) -> tuple[Any, Any]:
     if not isinstance(result, tuple | list) or len(result) != 2:
         raise UnsupportedError(f"With has_aux, the function must return (value, aux) ({here()}).")
     return result[0], result[1]
+
+
+def private_copy(f: FunctionType, convert: Function, copies: dict[int, Any]) -> FunctionType:
+    """`f` with globals and cells of its own, which hold `convert` of what the user's hold.
+
+    `copies` has those made so far, by the original's id, so that `f` may refer to itself.
+    """
+    if id(f) not in copies:
+        scope, cells = dict(f.__globals__), tuple(CellType() for _ in f.__closure__ or ())
+        copies[id(f)] = copy = FunctionType(f.__code__, scope, None, f.__defaults__, cells)
+        copy.__kwdefaults__ = f.__kwdefaults__
+        for cell, original in zip(cells, f.__closure__ or (), strict=True):
+            cell.cell_contents = convert(original.cell_contents)
+        for name in () if is_library(f.__code__) else scope.keys() & {"np", *f.__code__.co_names}:
+            scope[name] = convert(scope[name])
+    return copies[id(f)]
