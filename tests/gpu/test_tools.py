@@ -43,3 +43,15 @@ def test_gradcheck_runs_a_hand_gradient_on_the_device(device, cupy):
     assert_gradients(lambda x: np.sum(x * x), args[0], grad=lambda x: 2 * x)
     assert mg.gradcheck(lambda W: f(W, *args[1:]), args[0])
     assert mg.gradcheck(lambda x: np.sum(np.sin(x * args[0])), args[0])
+
+
+def test_plain_operands_are_drawn_as_on_the_host(device):
+    pytest.importorskip("graphviz")
+
+    def picture(w, b, X):
+        J = np.mean(np.tanh(X @ mg.variable(w, "w") + b) * np.arange(2.0))
+        J.backward()
+        return mg.draw(J).source, str(mg.explain(J))
+
+    args = np.ones(3), np.array(0.5), np.arange(6.0).reshape(2, 3) / 9
+    assert picture(*device(args)) == picture(*args)
