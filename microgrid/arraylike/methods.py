@@ -15,7 +15,7 @@ from ..graph.errors import InputError, UnsupportedError
 from ..graph.node import Handle, carries_gradient, concrete, detach, node_at
 from ..origins.bytecode import is_call
 from ..origins.ground import GROUND
-from ..origins.notes import name_of, notes_of
+from ..origins.notes import name_of, note_tested, notes_of
 from ..origins.sites import here
 from .advice import dropped, no_complex
 from .calls import call, call_on_constants, check_cast, in_place_of
@@ -310,7 +310,13 @@ class ArrayLike(Handle):
 
     # Ways out of the graph.
 
+    def _plain(self) -> Operand:
+        """Its numbers, for Python to go on with."""
+        note_tested(self._vertex)
+        return concrete(self)
+
     def __bool__(self) -> bool:
+        note_tested(self._vertex)
         return bool(concrete(self != 0))
 
     def __hash__(self) -> int:
@@ -325,7 +331,7 @@ class ArrayLike(Handle):
     def __float__(self) -> float:
         if carries_gradient(self):
             raise dropped(self.shape, _frame(1), "float(), math.*", "Use np.exp for math.exp")
-        return float(concrete(self))
+        return float(self._plain())
 
     def __complex__(self) -> complex:
         if carries_gradient(self):
@@ -346,10 +352,10 @@ class ArrayLike(Handle):
         return call_on_constants(np.ndarray.tolist, "node.tolist", (self,), NO_SETTINGS)
 
     def __round__(self, digits: int | None = None) -> Any:
-        return round(concrete(self), digits)  # like int(), it has slope 0
+        return round(self._plain(), digits)  # like int(), it has slope 0
 
     def __int__(self) -> int:
-        return int(concrete(self))
+        return int(self._plain())
 
     def __index__(self) -> int:
         if self.dtype.kind not in "iu" or self.shape:

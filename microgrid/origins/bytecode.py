@@ -13,14 +13,14 @@ from types import CodeType
 from typing import Any, NamedTuple
 
 _STORES = {"STORE_FAST", "STORE_NAME", "STORE_GLOBAL", "STORE_DEREF"}
-_LOADS = {"LOAD_FAST", "LOAD_NAME", "LOAD_GLOBAL", "LOAD_DEREF"}
+LOADS = {"LOAD_FAST", "LOAD_NAME", "LOAD_GLOBAL", "LOAD_DEREF"}
 _USE_UP = ("LOAD_ATTR", "LOAD_METHOD", "LOAD_SPECIAL", "UNPACK", "GET_ITER", "JUMP_BACKWARD")
 _PUSH_NOTHING = ("POP_", "STORE_", "JUMP", "NOP", "NOT_TAKEN", "KW_NAMES", "EXTENDED_ARG")
 
 Path = tuple[int, ...]  # where a value sits inside nested tuples
 
 
-class _Step(NamedTuple):
+class Step(NamedTuple):
     offset: int
     action: str
     argument: Any
@@ -32,8 +32,8 @@ def destination(code: CodeType, offset: int, path: Path) -> tuple[str | None, Pa
 
     That is the name it is given, and its place in what the function returns. Either may be None.
     """
-    steps, loops = _read(code)
-    start = _after(steps, offset)
+    steps, loops = steps_of(code)
+    start = index_after(steps, offset)
     # `a, b = map(f, values)` makes every value at one instruction, so none can be told.
     if steps[start - 1].action.startswith("UNPACK"):
         return None, None
@@ -46,14 +46,14 @@ def destination(code: CodeType, offset: int, path: Path) -> tuple[str | None, Pa
 
 def is_call(code: CodeType, offset: int) -> bool:
     """Whether the instruction at `offset` calls a function, rather than applying an operator."""
-    steps = _read(code)[0]
-    return "CALL" in steps[_after(steps, offset) - 1].action
+    steps = steps_of(code)[0]
+    return "CALL" in steps[index_after(steps, offset) - 1].action
 
 
 @functools.lru_cache(maxsize=64)
-def _read(code: CodeType) -> tuple[list[_Step], list[range]]:
+def steps_of(code: CodeType) -> tuple[list[Step], list[range]]:
     """The instructions, in one form for all Python versions, and the offsets inside loops."""
-    steps: list[_Step] = []
+    steps: list[Step] = []
     loops = []
     for instruction in dis.get_instructions(code):
         offset, action, argument = instruction.offset, instruction.opname, instruction.argval
@@ -63,20 +63,20 @@ def _read(code: CodeType) -> tuple[list[_Step], list[range]]:
             loops.append(range(argument, offset))
         if action.count("_FAST") == 2:  # two instructions in one
             for half, name in zip(action.split("_")[::2], argument, strict=True):
-                steps.append(_Step(offset, f"{half}_FAST", name, 1 if half == "LOAD" else -1))
+                steps.append(Step(offset, f"{half}_FAST", name, 1 if half == "LOAD" else -1))
         elif action == "CALL" and steps[-1].action == "PRECALL":  # one instruction in two
-            steps[-1] = _Step(steps[-1].offset, action, argument, steps[-1].effect + effect)
+            steps[-1] = Step(steps[-1].offset, action, argument, steps[-1].effect + effect)
         else:
-            steps.append(_Step(offset, action, argument, effect))
+            steps.append(Step(offset, action, argument, effect))
     return steps, loops
 
 
-def _after(steps: list[_Step], offset: int) -> int:
+def index_after(steps: list[Step], offset: int) -> int:
     """The index of the first instruction past `offset`."""
     return bisect.bisect_right(steps, offset, key=lambda step: step.offset)
 
 
-def _follow(steps: list[_Step], index: int, path: Path) -> tuple[str | None, Path | None, int]:
+def _follow(steps: list[Step], index: int, path: Path) -> tuple[str | None, Path | None, int]:
     """Follow the value on top of the stack until it is stored, returned or used up."""
     depth = 0
     while index < len(steps):
@@ -91,9 +91,9 @@ def _follow(steps: list[_Step], index: int, path: Path) -> tuple[str | None, Pat
         if action == "RETURN_VALUE":
             return None, path if depth == 0 else None, index
         if action == "JUMP_FORWARD":
-            index = _after(steps, count - 1)
+            index = index_after(steps, count - 1)
         elif action == "FOR_ITER":  # a comprehension, which from Python 3.12 is inline: skip it
-            index, depth = _after(steps, count - 1), depth + effect
+            index, depth = index_after(steps, count - 1), depth + effect
         elif action == "SWAP":
             depth = {0: count - 1, count - 1: 0}.get(depth, depth)
         elif action == "COPY" and depth == count - 1:
@@ -113,27 +113,27 @@ def _follow(steps: list[_Step], index: int, path: Path) -> tuple[str | None, Pat
     return None, None, index
 
 
-def _entry(steps: list[_Step], index: int, depth: int) -> str | None:
+def _entry(steps: list[Step], index: int, depth: int) -> str | None:
     """A name for a value that this instruction puts in a dict or list: `W1`, `h[0]` or `h[t]`."""
     _, action, count, _ = steps[index]
     if action == "BUILD_CONST_KEY_MAP" and 0 < depth <= count:
         text = steps[index - 1].argument[count - depth]
         return text if isinstance(text, str) else None
     if action == "BUILD_MAP" and depth < 2 * count and depth % 2 == 0:
-        key, holder = _pusher(steps, index, depth + 1), None
+        key, holder = pusher(steps, index, depth + 1), None
     elif action == "STORE_SUBSCR" and depth == 2:
-        key, holder = _pusher(steps, index, 0), _pusher(steps, index, 1)
+        key, holder = pusher(steps, index, 0), pusher(steps, index, 1)
     else:
         return None
     if key and key.action == "LOAD_CONST" and isinstance(key.argument, str):
         return key.argument
-    if not (key and holder and holder.action in {*_LOADS, "LOAD_ATTR"}):
+    if not (key and holder and holder.action in {*LOADS, "LOAD_ATTR"}):
         return None
-    simple = key.action in _LOADS or (key.action == "LOAD_CONST" and type(key.argument) is int)
+    simple = key.action in LOADS or (key.action == "LOAD_CONST" and type(key.argument) is int)
     return f"{holder.argument}[{key.argument}]" if simple else None
 
 
-def _pusher(steps: list[_Step], index: int, depth: int) -> _Step | None:
+def pusher(steps: list[Step], index: int, depth: int) -> Step | None:
     """The instruction that made what lies `depth` down the stack as `steps[index]` begins."""
     for step in reversed(steps[max(index - 500, 0) : index]):
         if step.action == "SWAP":
@@ -149,7 +149,7 @@ def _pusher(steps: list[_Step], index: int, depth: int) -> _Step | None:
     return None
 
 
-def _returned_later(steps: list[_Step], start: int, name: str) -> Path | None:
+def _returned_later(steps: list[Step], start: int, name: str) -> Path | None:
     """Where the variable `name` sits in what is returned, unless it is assigned again first."""
     for index in range(start, min(start + 2000, len(steps))):
         step = steps[index]

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from weakref import ref
 
 from ..graph.arrays import Operand, Settings
-from ..graph.vertex import Vertex
+from ..graph.vertex import Vertex, clock
 from .sites import resolved
 
 
@@ -42,6 +42,7 @@ class Notes:
     bypassed = False  # whether a stable form goes around it
     forms: dict[str, ref[Vertex]] | None = None  # such as its logarithm, once worked out
     comparisons: deque[Comparison] | None = None  # the latest that the user made of it
+    tested: int | None = None  # the age at which Python first got a plain answer from it
     call: Call | None = None  # the call that it is the result of
     seed: Operand = None  # what `backward` last started from, if it was called on this vertex
     first: Vertex | None = None  # for an updated variable: the vertex that holds its `.grad`
@@ -53,6 +54,12 @@ def notes_of(vertex: Vertex) -> Notes:
     if vertex.notes is None:
         vertex.notes = Notes()
     return vertex.notes
+
+
+def note_tested(vertex: Vertex) -> None:
+    """Note that what Python does next may depend on this value, in a way that no graph shows."""
+    notes = notes_of(vertex)
+    notes.tested = notes.tested or next(clock)
 
 
 def label_of(vertex: Vertex) -> str | None:

@@ -15,7 +15,7 @@ import sympy
 
 from ..graph.arrays import is_number, shape_of
 from ..graph.vertex import Vertex
-from ..origins.bytecode import _LOADS, _after, _pusher, _read
+from ..origins.bytecode import LOADS, index_after, pusher, steps_of
 from ..origins.notes import as_written, name_of
 from ..origins.sites import resolved
 from .algebra import Expression, word
@@ -65,7 +65,7 @@ def _written_numbers(vertex: Vertex) -> Iterator[tuple[int, Expression, float]]:
     """The position, the expression and the value of each plain operand that was made of names."""
     if (site := resolved(vertex.site)) is None:
         return
-    index = _after(steps := _read(site.code)[0], site.offset) - 1
+    index = index_after(steps := steps_of(site.code)[0], site.offset) - 1
     if vertex.op.name == "getitem" and len(vertex.operands) == 3:
         # The `m` of `P[np.arange(m), y]` is the only one in a cost that ends with `np.mean`.
         rows = _range_before(site.code, index)
@@ -87,10 +87,10 @@ def _is_arithmetic(step: Sequence[object]) -> bool:
 
 def _expression(code: CodeType, index: int, depth: int) -> Expression:
     """What lies `depth` down the stack at an instruction, if it is arithmetic on names. Or None."""
-    steps = _read(code)[0]
-    if (step := _pusher(steps, index, depth)) is None:
+    steps = steps_of(code)[0]
+    if (step := pusher(steps, index, depth)) is None:
         return None
-    if step.action in (*_LOADS, "LOAD_ATTR"):
+    if step.action in (*LOADS, "LOAD_ATTR"):
         return sympy.Symbol(step.argument)
     if step.action == "LOAD_CONST" and type(step.argument) in (int, float):
         return sympy.Rational(repr(step.argument)) if math.isfinite(step.argument) else None
@@ -104,9 +104,9 @@ def _expression(code: CodeType, index: int, depth: int) -> Expression:
 
 def _range_before(code: CodeType, index: int) -> Expression:
     """The `m` in `arange(m)` or `range(m)`, where that and one name make up an index. Or None."""
-    match _read(code)[0][max(index - 5, 0) : index]:
+    match steps_of(code)[0][max(index - 5, 0) : index]:
         case [(_, _, "arange" | "range", _), (_, load, name, _), (_, "CALL", 1, _), _, _]:
-            return sympy.Symbol(name) if load in _LOADS else None
+            return sympy.Symbol(name) if load in LOADS else None
     return None
 
 

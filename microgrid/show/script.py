@@ -119,6 +119,6 @@ class Script(StandIns):
 
 
 def _is_branched_on(vertex: Vertex, last: Vertex) -> bool:
-    """Whether the user compared it, or chose it by a plain test, before `last` was made."""
-    noted = (vertex.notes and vertex.notes.comparisons) or ()
-    return as_written(vertex).op is choose or any(each.age > last.age for each in noted)
+    """Whether the user tested it, or chose it by a plain test, before `last` was made."""
+    tested = vertex.notes.tested if vertex.notes else None
+    return as_written(vertex).op is choose or (tested is not None and tested > last.age)

@@ -34,7 +34,7 @@ from ..ops.selecting import fmax, fmin, maximum, minimum, relu
 from ..ops.sorting import partition, sort
 from ..ops.statistics import std
 from ..origins.ground import GROUND
-from ..origins.notes import Comparison, notes_of
+from ..origins.notes import Comparison, note_tested, notes_of
 from ..origins.sites import is_library
 
 DEPTH = 8  # functions of one operand that are looked through, to see if two values are the same
@@ -98,6 +98,9 @@ def note_comparison(
     level: Reverse, op: Operation, operands: Sequence[Operand], frame: FrameType
 ) -> None:
     """Note a comparison in the user's code. Its result is plain, and so leaves no vertex."""
+    if level is GROUND and not is_library(frame.f_code):
+        for node in (each for each in operands if isinstance(each, Handle)):
+            note_tested(node._vertex)
     side = {">=": 1, "<": 1, ">": -1, "<=": -1}.get(op.sign)
     if op.name == "signbit":  # it puts 0.0 above zero, and -0.0 below
         side, operands = np.copysign(1, detach(operands[0])), (operands[0], 0)

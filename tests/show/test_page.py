@@ -99,3 +99,10 @@ def test_numbers_are_fixed_where_they_could_not_follow_an_input():
     assert not has_fields(np.sum(z * np.ones(2)))
     J = mg.operation(lambda x: x**3, lambda g, out, x: 3 * g * x**2)(z)
     assert J > 0 and has_fields(J)
+
+
+@pytest.mark.parametrize("test", [lambda y: y == 1, bool, float, int, round, np.isfinite])
+def test_there_are_no_fields_where_python_branched_on_an_input(test):
+    a, y = mg.variable(0.8), mg.constant(1.0, "y")
+    assert has_fields(-y * np.log(a))
+    assert not has_fields(-y * np.log(a if test(y) else 1 - a))
