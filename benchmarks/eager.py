@@ -184,7 +184,8 @@ def check(result: Any, f: Function, params: Arrays, data: Arrays) -> None:
     slope = sum(np.vdot(np.asarray(g), d) for g, d in zip(gradients, direction, strict=True))
     np.testing.assert_allclose(float(result[0]), at(0), rtol=1e-12)
     # Unlike a complex step, a central difference gives the mean of the two sides of a kink.
-    np.testing.assert_allclose(slope, (at(1e-7) - at(-1e-7)) / 2e-7, rtol=1e-6)
+    rounding = 1e-8 * abs(at(0))  # of the values, over the step
+    np.testing.assert_allclose(slope, (at(1e-7) - at(-1e-7)) / 2e-7, 1e-6, rounding)
 
 
 def measure(contender: str) -> dict[str, float]:
