@@ -186,7 +186,7 @@ def growth(who: str) -> Figures:
     scale = 10 if "ten" in who else 1
     args = _, X, Y = examples(20, 200_000 * scale)
     step = mg.compile(mg.value_and_grad(partial(lesson, np)))
-    step(*examples(20, 100_000))  # so that the compiler's own memory is not counted
+    step(*examples(20, 150_000))  # so that the compiler's own memory is not counted
     tracemalloc.start()
     step(*args)
     peak = tracemalloc.get_traced_memory()[1]

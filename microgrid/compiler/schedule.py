@@ -193,6 +193,7 @@ def _grouped(
     """Statements by level and kind. Each runs as early as it can, with one exception.
 
     One that shares its level with none of its inputs, such as `1 - Y`, waits for its users.
+    What only leads to a check is no such user: it runs wherever its inputs do.
     """
     needs = {statement: list(links(statement)) for statement in statements}
     users = defaultdict(list)
@@ -205,12 +206,14 @@ def _grouped(
         level[statement] = earliest(statement)
         for writer, shares in needs[statement]:
             users[writer].append((statement, shares))
-    latest = dict(level)
+    latest, checks = dict(level), set()
     for statement in reversed(statements):
-        if statement.order and any(shares for _, shares in users[statement]):
-            latest[statement] = min(
-                latest[user] - (not shares) for user, shares in users[statement]
-            )
+        waiting = [(user, shares) for user, shares in users[statement] if user not in checks]
+        is_checked = users[statement] and not waiting and not statement.target.buffer.external
+        if statement.fold == "or" or is_checked:
+            checks.add(statement)
+        elif statement.order and any(shares for _, shares in waiting):
+            latest[statement] = min(latest[user] - (not shares) for user, shares in waiting)
     groups = defaultdict(list)
     for statement in statements:
         first = earliest(statement)

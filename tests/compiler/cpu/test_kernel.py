@@ -209,3 +209,15 @@ def test_a_large_hessian_is_cleared_filled_and_checked_a_block_at_a_time(monkeyp
     x[-1] = 1e-250  # only the second derivative overflows
     with pytest.warns(mg.NonFiniteWarning):
         assert not np.isfinite(compiled(x)[-1, -1])
+
+
+def test_checks_on_the_range_of_a_mixture_cost_no_second_pass():
+    def mixture(params, x):
+        logits, mu, sigma = params[0], params[1], np.exp(params[2])
+        weights = np.exp(logits) / np.sum(np.exp(logits))
+        density = np.exp(-0.5 * ((x[:, None] - mu) / sigma) ** 2) / (sigma * 2.5)
+        return -np.mean(np.log(np.sum(weights * density, axis=1)))
+
+    params = list(np.random.default_rng(0).normal(0, 0.3, (3, 5)))
+    step = assert_fused_equals_eager(mixture, (params, np.linspace(0, 1, 999)))
+    assert "passes: 1 over 999 entries" in step.source
