@@ -23,7 +23,7 @@ from ..graph.arrays import Array, Operand
 from ..origins.quiet import quietly
 from ..transforms import gradients, trees
 from ..transforms.function import Argnums, Function, checked_argnums, positions, require_function
-from ..transforms.hosting import check_from_host, device_of
+from ..transforms.hosting import check_from_host, device_for
 from ..transforms.trees import Tree
 from .checking import SYMMETRIC, gradcheck, silently
 from .conventions import Subject
@@ -55,7 +55,7 @@ def assert_gradients(
     skipped, and it is a failure if too few are left. The search is seeded, so each run is the same.
     """
     options = {"grad": grad, "backward": backward, "argnums": argnums}
-    if device_of(args):
+    if device_for(f, args):
         return check_from_host(assert_gradients, f, args, **options)
     search = silently(lambda: _Search(f, args, options).run())
     if search.failure:

@@ -14,7 +14,7 @@ from ..graph.errors import MicrogridError
 from ..show.outline import outer_broadcast
 from ..transforms import gradients
 from ..transforms.function import Argnums, Function
-from ..transforms.hosting import check_from_host, device_of
+from ..transforms.hosting import check_from_host, device_for
 from ..transforms.run import Result, Run, on_new_level
 from ..transforms.trees import Tree
 from .blame import blame_operation, blame_step
@@ -69,7 +69,7 @@ def gradcheck(
                     return replace(other, notes=(COST_LAST, *other.notes))
         return report
 
-    if device_of(args):
+    if device_for(f, args):
         return check_from_host(gradcheck, f, args, grad=grad, backward=backward, argnums=argnums)
     return silently(check)
 

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import inspect
 from collections.abc import Sequence
 from types import ModuleType
 from typing import Any
@@ -24,6 +26,15 @@ def device_of(tree: Tree) -> ModuleType | None:
     return next(map(namespace, filter(is_on_device, trees.flatten(tree, objects=True))), None)
 
 
+def device_for(f: Function, args: Sequence[Tree]) -> ModuleType | None:
+    """That of the arguments, or else of the arrays that `f` names."""
+    named: list[object] = []
+    with contextlib.suppress(TypeError, ValueError):  # it is no function, or a cell is still empty
+        found = inspect.getclosurevars(f)
+        named = [*found.nonlocals.values(), *found.globals.values()]
+    return device_of([args, [each for each in named if is_on_device(each)]])
+
+
 def moved_to(library: ModuleType, tree: Tree) -> Tree:
     """`tree`, with NumPy's arrays and floats on the device."""
 
@@ -34,12 +45,12 @@ def moved_to(library: ModuleType, tree: Tree) -> Tree:
 
 
 def check_from_host(check: Function, f: Function, args: Sequence[Tree], **options: Any) -> Any:
-    """`check(f, *args, **options)`, where some of `args` are on a device.
+    """`check(f, *args, **options)`, where `device_for` finds a device.
 
     The checker gets host copies. Each plain call that it makes of the user's functions runs on the
     device. It follows `f` on the host, which it cannot do if `f` has device arrays of its own.
     """
-    library: Any = device_of(args)
+    library: Any = device_for(f, args)
     try:
         can_follow = not device_of(f(*_on_host(args)))
     except Exception:  # CuPy refuses the host's arrays. If the fault is f's own, it will recur

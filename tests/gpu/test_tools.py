@@ -43,6 +43,9 @@ def test_gradcheck_runs_a_hand_gradient_on_the_device(device, cupy):
     assert_gradients(lambda x: np.sum(x * x), args[0], grad=lambda x: 2 * x)
     assert mg.gradcheck(lambda W: f(W, *args[1:]), args[0])
     assert mg.gradcheck(lambda x: np.sum(np.sin(x * args[0])), args[0])
+    data = args[0]
+    assert mg.gradcheck(lambda x: np.sum(np.sin(x * data)), 0.5)
+    assert not mg.gradcheck(lambda x: np.sum(x * x * data), 0.5, grad=lambda x: x * np.sum(data))
 
 
 def test_plain_operands_are_drawn_as_on_the_host(device):
