@@ -15,6 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..graph.arrays import FLOAT64, DType, Operand, Shape
+from ..graph.backward import LONG_SUM
 from ..graph.operation import CONSTANT, Operation
 from ..graph.vertex import Vertex, ancestors
 from ..ops.arithmetic import add, power
@@ -416,19 +417,32 @@ class Lowering:
 
     def _scatter(self, vertex: Vertex, result: Ref) -> Ref:
         parts = sources(vertex) if vertex.op is add else (vertex,)
-        shape = vertex.value.shape
-        for source in [each for each in parts if each is not vertex and each not in self._deferred]:
+        shape, narrow = vertex.value.shape, result
+        scatters = [each for each in parts if each is vertex or each in self._deferred]
+        if wide := vertex.value.dtype == np.float32 and any(map(_may_pile_up, scatters)):
+            result = self._new(name_of(vertex), shape, FLOAT64)
+        for source in [each for each in parts if each not in scatters]:
             ref = self._values[source]
             summing = source.op is add and any(each in self._deferred for each in source.inputs)
-            if summing and ref.buffer.writers and self._is_spare(source, vertex):
+            summing = summing and any(each.fold for each in ref.buffer.writers[:1])
+            if summing and not wide and self._is_spare(source, vertex):
                 result = ref
             else:
                 self._add(shape, result, [self._read(source, len(shape))], fold="sum")
-        for part in [each for each in parts if each is vertex or each in self._deferred]:
+        for part in scatters:
             g, *arrays = sources(part)
             at = self._selection(shape, part.settings["key"], arrays)
             self._add(g.value.shape, result.at(at), [self._values[g]], fold="sum")
-        return result
+        return self._add(shape, narrow, [result]) if wide else result
+
+
+def _may_pile_up(scattered: Vertex) -> bool:
+    """Whether one entry may get a long sum. With `np.arange(m)` in the index, each gets one."""
+    arrays = sources(scattered)[1:]
+    picks = np.broadcast_shapes(*(each.value.shape for each in arrays))
+    return math.prod(picks) > LONG_SUM and not any(
+        is_range(each) and each.value.shape == picks for each in arrays
+    )
 
 
 def as_products(exponent: float) -> str | None:

@@ -22,14 +22,13 @@ from ..arraylike.operands import clean, refuse_chunks
 from ..arraylike.pending_writes import Pending, defer_write
 from ..arraylike.views import sliced
 from ..graph.arrays import Array, Operand, Shape, is_array, is_number, namespace, shape_of
-from ..graph.backward import SparseSum, fit
+from ..graph.backward import LONG_SUM, SparseSum, fit
 from ..graph.errors import OutOfRangeError, UnsupportedError
 from ..graph.level import Reverse
 from ..graph.node import Handle, carries_gradient, detach
 from ..graph.operation import Operation
 from ..origins.sites import here
 from .axes import ARRAY, Key, concatenation, reading, scattering, stacking, writing
-from .reducing import FEW_TERMS
 from .shape import cast, reshape
 
 FEW_PIECES = 8  # of a gradient. So many are quicker to scatter one by one than to join first
@@ -78,7 +77,8 @@ def _add_into(total: Array, g: Array, *arrays: Array, key: Key) -> None:
     if arrays and any(array.dtype.kind != "b" for array in arrays):
         # An entry may be picked more than once. Its terms are added one by one, so a narrow float
         # would lose digits with each: add those up in float64.
-        narrow = total.dtype.kind == "f" and total.itemsize < 8 and np.size(g) > FEW_TERMS
+        picks = math.prod(np.broadcast_shapes(*(x.shape for x in arrays if x.dtype.kind != "b")))
+        narrow = total.dtype.kind == "f" and total.itemsize < 8 and picks > LONG_SUM
         wide = total.astype(np.float64) if narrow else total
         namespace(wide).add.at(wide, whole(key, arrays), g.astype(np.float64) if narrow else g)
         if narrow:
