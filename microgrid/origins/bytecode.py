@@ -58,7 +58,8 @@ def steps_of(code: CodeType) -> tuple[list[Step], list[range]]:
     for instruction in dis.get_instructions(code):
         offset, action, argument = instruction.offset, instruction.opname, instruction.argval
         effect = dis.stack_effect(instruction.opcode, instruction.arg, jump=False)
-        action = action.replace("_BORROW", "").replace("_CHECK", "").replace("SMALL_INT", "CONST")
+        action = action.replace("_BORROW", "").replace("_CHECK", "")
+        action = action.replace("SMALL_INT", "CONST").replace("COMMON_CONSTANT", "CONST")
         if "JUMP_BACKWARD" in action:
             loops.append(range(argument, offset))
         if action.count("_FAST") == 2:  # two instructions in one
