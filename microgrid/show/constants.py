@@ -104,7 +104,8 @@ def _expression(code: CodeType, index: int, depth: int) -> Expression:
 
 def _range_before(code: CodeType, index: int) -> Expression:
     """The `m` in `arange(m)` or `range(m)`, where that and one name make up an index. Or None."""
-    match steps_of(code)[0][max(index - 5, 0) : index]:
+    before = steps_of(code)[0][max(index - 6, 0) : index]
+    match [step for step in before if step.action != "PUSH_NULL"][-5:]:
         case [(_, _, "arange" | "range", _), (_, load, name, _), (_, "CALL", 1, _), _, _]:
             return sympy.Symbol(name) if load in LOADS else None
     return None
