@@ -417,7 +417,7 @@ def test_interrupts_leave_nothing_behind(numpy_only, twins):
         for n in range(300):
             with contextlib.suppress(KeyboardInterrupt):
                 signal.setitimer(signal.ITIMER_REAL, moments.uniform(1e-5, 3e-3))
-                while True:
+                for _ in range(100_000):  # Python drops an interrupt that lands in a finaliser
                     f.compiled(X, n % 40)
     finally:
         signal.setitimer(signal.ITIMER_REAL, 0)
