@@ -89,9 +89,9 @@ KINKS: dict[Operation, Rule] = {
 _ONE_SIDED = relu, sign, heaviside, copysign  # their rule is not the mean of the two sides
 
 
-# The latest values that were compared at a tie in graphs built by hand. One that is only compared
-# is no ancestor of the result, and with no tape it could not be found again.
-_tied_by_hand: deque[Vertex] = deque(maxlen=MOST_PARTNERS)
+# The latest comparisons that met a tie in graphs built by hand, by the formula that was compared.
+# A value that is only compared is no ancestor of the result, and there is no tape to find it on.
+_tied_by_hand: deque[tuple[Hashable, Comparison]] = deque(maxlen=MOST_PARTNERS)
 
 
 def note_comparison(
@@ -120,8 +120,9 @@ def note_comparison(
         # A variable outlives its graphs, so only its latest comparisons are kept.
         notes.comparisons = notes.comparisons or deque(maxlen=2 * node_at(noted).size + 2)
         notes.comparisons.append(Comparison(side, other, next(clock), index))
-        if level is GROUND and noted.inputs and np.any(gap(one, notes.comparisons[-1]) == 0):
-            _tied_by_hand.append(noted)
+        by_hand = level is GROUND and not index and one.inputs and is_number(other)
+        if by_hand and np.any(gap(one, notes.comparisons[-1]) == 0):
+            _tied_by_hand.append((_without_vertices(_identity(one)), notes.comparisons[-1]))
 
 
 def anywhere(masks: Iterable[Array]) -> bool:
@@ -147,8 +148,10 @@ def gap(
 def comparisons_beside(kinks: list[Vertex], vertices: list[Vertex]) -> Beside:
     """For each of `kinks`, the nearest comparison of the same value, and the vertex compared."""
     nearest: dict[Hashable, tuple[int, Vertex, Comparison]] = {}
-    for noted in (*vertices, *_tied_by_hand):
-        for comparison in (noted.notes and noted.notes.comparisons) or ():
+    tied = dict(_tied_by_hand.copy()) if _tied_by_hand and vertices[0].level is GROUND else None
+    for noted in vertices:
+        twin = tied and tied.get(_without_vertices(_identity(noted)))
+        for comparison in (noted.notes and noted.notes.comparisons) or ([twin] if twin else ()):
             index = comparison.part
             vertex = getitem(node_at(noted), **index)._vertex if index else noted
             if _may_select(vertex, comparison, vertices):
@@ -238,6 +241,13 @@ def _identity(vertex: Vertex, depth: int = 2) -> Hashable:
         for source, operand in zip(vertex.inputs, vertex.operands, strict=True)
     )
     return vertex.op, repr(vertex.settings), *operands
+
+
+def _without_vertices(identity: Hashable) -> Hashable:
+    """The same with each vertex's age in its place, so that to keep it keeps no graph."""
+    if isinstance(identity, tuple):
+        return tuple(map(_without_vertices, identity))
+    return identity.age if type(identity) is Vertex else identity
 
 
 def _is_slice(vertex: Vertex) -> bool:

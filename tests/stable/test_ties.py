@@ -1,5 +1,7 @@
 """A smooth function has its true derivatives at a tie, and a true kink keeps its rule."""
 
+import weakref
+
 import numpy as np
 import pytest
 
@@ -256,3 +258,11 @@ def test_eigenvalues_that_are_nearly_equal():
         return np.sum(of_matrix(np.exp, (M + M.T) / 2) * TARGET)
 
     np.testing.assert_allclose(mg.grad(f)(symmetric([1, 1e-13])), np.e * TARGET, 1e-6)
+
+
+def test_a_comparison_at_a_tie_keeps_no_graph():
+    z = 2 * mg.variable(np.zeros(3))
+    vertex = weakref.ref(z._vertex)
+    assert np.all(z >= 0)
+    del z
+    assert vertex() is None
