@@ -34,9 +34,10 @@ def examples():
 def cost():
     X, Y = examples()
     w, b = mg.variable([[0.5], [-1], [0.25]]), mg.variable(0.1)
+    m = X.shape[1]
     Z = w.T @ X + b
     A = mg.sigmoid(Z)
-    J = -np.mean(Y * np.log(A) + (1 - Y) * np.log(1 - A))
+    J = -np.sum(Y * np.log(A) + (1 - Y) * np.log(1 - A)) / m
     return J.named("J")
 
 
