@@ -16,7 +16,7 @@ from .graph.arrays import Array, DType, Operand, is_on_device, namespace, shape_
 from .graph.errors import InputError
 from .graph.level import Reverse
 from .graph.node import concrete
-from .newton import newton_steps, over
+from .newton import newton_steps, over, variances
 from .ops.exponential import log, log_sigmoid, sigmoid
 from .ops.products import matmul
 from .origins.ground import GROUND
@@ -30,6 +30,12 @@ if TYPE_CHECKING:
 Weights = tuple[Array, Operand]  # w and b
 
 NO_COST = 1e-12  # only a plane that separates the classes brings the cost this near to 0
+# For such data, `fit` takes the first of these values of l2 that leaves the cost low.
+PENALTIES, LOW_COST = [10.0**-power for power in range(30)], 0.1
+SEPARATED = (
+    "A plane separates the classes, so it kept the weights finite with l2={:g} on the standardised "
+    "features. Pass l2 to choose for yourself."
+)
 
 
 def loss(w: Array, b: Operand, x: Array, y: Operand) -> Array:
@@ -163,19 +169,32 @@ def _optimum(X: Array, Y: Array, decay: float, steps: int, dtype: DType) -> Mode
     size = concrete(np.maximum(*map(abs, over(_extremes, X)))).astype(np.float64)
     if not np.isfinite(X.shape[1] * size).all():
         raise InputError(f"Sums of X overflow float64 ({here()}). Scale X down.")
-    costs, params, best = [], np.zeros_like(size, shape=len(X) + 1), False
-    advice = "Allow more steps, or pass a larger l2."
-    try:
-        for found in itertools.islice(newton_steps(X, Y, decay, size), steps):
-            cost, params, best = found
+    costs: list[float] = []
+    params, best = np.zeros_like(size, shape=len(X) + 1), False
+
+    def minimise(decay: Operand) -> float:
+        nonlocal params, best
+        costs.clear()
+        for cost, params, best in itertools.islice(newton_steps(X, Y, decay, size), steps):  # noqa: B007
             costs.append(cost)
             if cost < NO_COST:
-                advice = "A plane separates the classes: pass l2=1 to keep the weights finite."
                 break
+        return costs[-1] if costs else np.inf
+
+    advice, kind = "Allow more steps, or pass a larger l2.", RuntimeWarning
+    try:
+        if minimise(decay) < NO_COST and not decay:
+            # The weights would grow for ever, and predict worse as they do.
+            standard = variances(X, Y, size) / X.shape[1]
+            l2 = next((l2 for l2 in PENALTIES if minimise(l2 * standard) < LOW_COST), None)
+            advice = SEPARATED.format(l2) if l2 else advice
+            best, kind = False, UserWarning  # type: ignore[assignment]
+        elif costs and costs[-1] < NO_COST:
+            advice = "It falls to 0, as when all the labels are the same."
     except KeyboardInterrupt:
-        advice = "It was interrupted."
+        best, advice = False, "It was interrupted."
     if not best:
-        warn(RuntimeWarning(f"fit found no minimum of the cost in {len(costs)} steps. {advice}"))
+        warn(kind(f"fit found no minimum of the cost. {advice}"))
     return Model(namespace(X).array(params[:-1, None], dtype), float(params[-1]), np.array(costs))
 
 

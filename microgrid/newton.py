@@ -18,7 +18,7 @@ import numpy as np
 
 from .arraylike.operands import is_chunked
 from .compiler import compile
-from .graph.arrays import Array, is_on_device, together
+from .graph.arrays import Array, Operand, is_on_device, together
 from .graph.node import concrete
 from .transforms.function import Function
 
@@ -42,30 +42,47 @@ def over(function: Function, X: Array, *rest: Array) -> Array:
     return (_compiled(function) if any(map(is_chunked, (X, *rest))) else function)(X, *rest)
 
 
+def _mean(X: Array, Y: Array, function: Function, params: Array, *rest: Array) -> list[Array]:
+    """The means over the examples of what `function` sums over a block."""
+    n_x, m = X.shape
+    # A Dask array has its own chunks. The slopes of float64 data need no copy of a block.
+    copies = function is not _slopes or X.dtype != np.float64
+    entries = DEVICE_BLOCK_ENTRIES if is_on_device(X) else BLOCK_ENTRIES
+    width = m if is_chunked(X) else max(16 if copies else 1024, entries // (n_x + 1))
+    _, *small = together(X, params[:-1], params[-1], *rest)
+    totals = None
+    for at in range(0, m, width):
+        block = (X, Y) if width >= m else (X[:, at : at + width], Y[:, at : at + width])
+        sums = over(function, *block, *small)
+        totals = list(map(np.add, totals, sums)) if totals else sums
+    return [concrete(total) / m for total in totals or ()]
+
+
+def _unit(size: Array) -> Array:
+    """For each feature, a factor with which its square neither overflows nor vanishes."""
+    return np.where(size > 0, size, 1) ** -0.5
+
+
+def variances(X: Array, Y: Array, size: Array) -> Array:
+    """Each feature's variance, or the largest float where that is larger."""
+    zeros, unit = np.zeros(len(X) + 1), _unit(size)  # so that all examples weigh the same
+    moment, weight = _mean(X, Y, _moments, zeros)
+    (squares,) = _mean(X, Y, _squares, zeros, moment / weight, unit)
+    return np.nan_to_num(squares / weight / unit**2)
+
+
 def newton_steps(
-    X: Array, Y: Array, decay: float, size: Array
+    X: Array, Y: Array, decay: Operand, size: Array
 ) -> Iterator[tuple[float, Array, bool]]:
     """For each step from zeros: the cost before it, the params after it, and if those are the best.
 
-    The cost has the penalty `decay / 2 * sum(w**2)`. `size` is each feature's largest magnitude.
+    The cost has the penalty `sum(decay * w**2) / 2`. `size` is each feature's largest magnitude.
     """
-    n_x, m = X.shape
+    n_x = len(X)
     rounding = max(2 * float(np.finfo(np.result_type(X.dtype, 1.0)).eps), SUM_ROUNDING)
-    unit = np.where(size > 0, size, 1) ** -0.5  # in these units no square overflows or vanishes
+    unit = _unit(size)
     whole, period = n_x <= MOST_FEATURES, 1 + min(n_x, MOST_FEATURES) // FEATURES_PER_PASS
-
-    def mean(function: Function, params: Array, *rest: Array) -> list[Array]:
-        # A Dask array has its own chunks. The slopes of float64 data need no copy of a block.
-        copies = function is not _slopes or X.dtype != np.float64
-        entries = DEVICE_BLOCK_ENTRIES if is_on_device(X) else BLOCK_ENTRIES
-        width = m if is_chunked(X) else max(16 if copies else 1024, entries // (n_x + 1))
-        _, *small = together(X, params[:-1], params[-1], *rest)
-        totals = None
-        for at in range(0, m, width):
-            block = (X, Y) if width >= m else (X[:, at : at + width], Y[:, at : at + width])
-            sums = over(function, *block, *small)
-            totals = list(map(np.add, totals, sums)) if totals else sums
-        return [concrete(total) / m for total in totals or ()]
+    mean = functools.partial(_mean, X, Y)
 
     def evaluate(params: Array) -> tuple[float, Array]:
         (cost, dw, db), w = mean(_slopes, params), params[:-1]

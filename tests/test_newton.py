@@ -46,8 +46,29 @@ def test_more_features_than_examples():
     assert_is_the_minimum(mg.logistic.fit(wide, Y, l2=10), wide, Y, 10)
 
 
-def test_it_warns_where_there_is_no_minimum_or_no_time():
-    with pytest.warns(RuntimeWarning, match="A plane separates"):
-        assert np.all(mg.logistic.fit(X, X[0] > 0).predict(X) == (X[0] > 0))
+@pytest.mark.parametrize(
+    "X, Y",
+    [
+        (X, X[0] > 0),
+        (np.array([YEAR, YEAR**2]), abs(YEAR - 1975) > 12),
+        (np.array([[0, 0, 1, 1], [0, 1, 0, 1]]), np.array([0, 0, 0, 1])),
+        (X, np.zeros(500)),
+    ],
+)
+def test_separated_classes_get_a_warning_and_finite_weights_in_any_units(X, Y):
+    with pytest.warns(UserWarning, match="A plane separates"):
+        model, scaled = mg.logistic.fit(X, Y), mg.logistic.fit(1000 * X + 5, Y)
+    assert np.mean(model.predict(X) == Y) > 0.98
+    np.testing.assert_allclose(model.w, 1000 * scaled.w, 1e-5, 1e-9)
+
+
+def test_separated_tumours_predict_others_well():
+    rows, labels = pytest.importorskip("sklearn.datasets").load_breast_cancer(return_X_y=True)
+    with pytest.warns(UserWarning, match="l2=1 "):
+        model = mg.logistic.fit(rows[::2].T, labels[::2])
+    assert np.mean(model.predict(rows[1::2].T) == labels[1::2]) > 0.95
+
+
+def test_it_warns_where_the_steps_run_out():
     with pytest.warns(RuntimeWarning, match="Allow more steps"):
         mg.logistic.fit(X, Y, steps=2)
