@@ -8,7 +8,6 @@ way, and is used again whenever a call takes the same steps.
 from __future__ import annotations
 
 import functools
-import textwrap
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar, copy_context
 from typing import Any, NamedTuple
@@ -27,6 +26,7 @@ from ..transforms.jacobians import hessian, jacobian
 from ..transforms.run import Run, on_new_level, recorder
 from ..transforms.trees import Tree
 from .captures import Wrapper
+from .source import comment
 from .tape import DATA, Step, Tape
 
 FEWEST_ENTRIES = 200  # in the mean step. On fewer, noting a step is slower than taking it
@@ -72,9 +72,9 @@ class Effects(Wrapper):
         """What `Compiled.source` shows of a call that ran the function itself, for this `cause`."""
         if self._latest:
             text = f"The function runs on each call, as {cause}. Its array work is this program."
-            return _comment(text) + self._latest.source
+            return comment(text) + self._latest.source
         also = f" Its array work runs as it is written, as {self._reason}." if self._reason else ""
-        return _comment(f"Not compiled, as {cause}.{also}")
+        return comment(f"Not compiled, as {cause}.{also}")
 
     def forget(self) -> None:
         """Have `source` no longer speak of earlier calls."""
@@ -272,10 +272,6 @@ def _outputs(replay: Replay, args: Tree, kwargs: Tree) -> list[Operand]:
 def _up_to_date(leaf: Tree) -> Tree:
     """A node with its pending writes done, while those can still be steps on the tape."""
     return node_at(leaf._vertex) if isinstance(leaf, Handle) else leaf
-
-
-def _comment(text: str) -> str:
-    return textwrap.fill(text, 100, initial_indent="# ", subsequent_indent="# ") + "\n"
 
 
 def _filling(value: Operand) -> str:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import itertools
-import textwrap
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -26,7 +25,7 @@ from .cuda import library_of
 from .kernels import Backend, Declined, Kernel
 from .outcomes import Untraceable
 from .recording import REDUCTIONS, Recording, base, is_view, is_work, sources
-from .source import Source
+from .source import Source, comment
 from .tracing import Instance, new_source, trace
 
 MOST_KERNELS = 8  # in one program. Each takes at least half a second to build
@@ -87,7 +86,7 @@ def _build(
             _expire(source)
             source.add(f"return {source.bind(f, 'f')}(*args, **kwargs)")
             reason = str(error).rstrip(".")
-            text = _comment(f"Not compiled, as {reason}. The function itself runs on each call.")
+            text = comment(f"Not compiled, as {reason}. The function itself runs on each call.")
             return Program(
                 source.define("program"), f"{text}\n{source}", careful, reason, False, None
             )
@@ -109,10 +108,6 @@ def _build(
 def _expire(source: Source) -> None:
     calls = source.bind(itertools.count(), "calls")
     source.add(f"if next({calls}) >= {TRIAL_CALLS}: return EXPIRED")
-
-
-def _comment(text: str) -> str:
-    return textwrap.indent(textwrap.fill(" ".join(text.split()), 98), "# ") + "\n"
 
 
 def _steps(vertices: list[Vertex], backend: Backend) -> list[Step]:
@@ -200,7 +195,7 @@ class _Writer:
             since = f", since {' and '.join(self.reasons)}" if self.reasons else ""
             listed = ", ".join(f"{name} ({count})" for name, count in self.unfused.items())
             parts.append(f"As NumPy{since}: {listed}.")
-        return _comment(" ".join(parts) or "Nothing to compute.") + code
+        return comment(" ".join(parts) or "Nothing to compute.") + code
 
     def _write_steps(self) -> str:
         spent = defaultdict(list)

@@ -81,7 +81,7 @@ def is_near(length: int, examples: int) -> bool:
 
 
 def _writers(ref: Ref) -> list[Statement]:
-    buffer = ref.buffer.parent or ref.buffer
+    buffer = ref.buffer.owner
     return buffer.writers[-1:] if buffer.ordered else buffer.writers
 
 

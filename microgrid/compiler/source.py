@@ -6,6 +6,7 @@ import builtins
 import contextlib
 import keyword
 import re
+import textwrap
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -67,3 +68,8 @@ class Source:
 
     def __str__(self) -> str:
         return "\n".join(self.lines) + "\n"
+
+
+def comment(text: str) -> str:
+    """Any text as lines of a comment. No line break in it can end the comment early."""
+    return textwrap.indent(textwrap.fill(" ".join(text.split()), 98), "# ") + "\n"

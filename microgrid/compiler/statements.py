@@ -60,6 +60,7 @@ _FORMULAS = {
     **dict.fromkeys(("bitwise_xor", "logical_xor"), ("{0} != {1}", "b")),
     **dict.fromkeys(("invert", "logical_not"), ("~{0}", "b")),
 }
+STARTS = {"sum": 0, "or": 0, "max": -np.inf, "min": np.inf}  # the value that each fold starts from
 FEW_TERMS = 32  # a sum of no more than this loses too little in float32 to need float64
 HIGHEST_POWER = 8  # that is written as products, each of which adds a rounding error
 _ARITHMETIC = {"float64", "float32", "int64", "bool"}
@@ -79,6 +80,11 @@ class Buffer:
     parent: Buffer | None = None  # the buffer that this one is a reshape of
     ordered: bool = True  # whether its writers must run in order
     writers: list[Statement] = field(default_factory=list)
+
+    @property
+    def owner(self) -> Buffer:
+        """The buffer whose memory this one reads."""
+        return self.parent or self
 
     @property
     def size(self) -> int:
@@ -303,7 +309,7 @@ class Lowering:
             return ref.at([next(long) if size > 1 else Index() for size in old])
         parent = self._contiguous(source).buffer
         alias = self._new(name_of(source), new, parent.dtype)
-        alias.buffer.parent = parent.parent or parent
+        alias.buffer.parent = parent.owner
         return alias
 
     def _selection(self, shape: Shape, key: Key, arrays: Sequence[Vertex] = ()) -> list[Index]:

@@ -15,13 +15,12 @@ from ..graph.operation import Operation
 from ..ops.arithmetic import add, div, neg, sub
 from ..ops.exponential import exp, log1p, softplus
 from ..ops.indexing import getitem
-from ..ops.reducing import log_softmax, logsumexp, reduce_sum, softmax
+from ..ops.reducing import LIKELY, log_softmax, logsumexp, reduce_sum, softmax
 from ..ops.selecting import choose
 from ..origins.notes import as_written
 from .matching import Match, inside, number_at, once, operand_of, same_formula
 
 MOST_TERMS = 100  # of a sum written with +, so that a long one costs no more than a short one
-LIKELY = 0.75  # at most one probability is above this, and 1 - p loses digits only there
 
 
 def share(x: Operand, y: Operand) -> Array:

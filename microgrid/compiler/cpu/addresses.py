@@ -38,7 +38,7 @@ class Memory:
 
     def pointer(self, buffer: Buffer) -> str:
         """The variable that points at a buffer."""
-        buffer = buffer.parent or buffer
+        buffer = buffer.owner
         if buffer not in self.pointers:
             kind, itemsize = type_name(buffer.dtype), buffer.dtype.itemsize
             if buffer in self.parameters:

@@ -22,11 +22,11 @@ from ..kernels import Checks, Kernel
 from ..outcomes import Miss
 from ..schedule import Sweep, fills, is_product, is_shared, schedule
 from ..source import Source
-from ..statements import Buffer, Lowering, Statement
+from ..statements import STARTS, Buffer, Lowering, Statement
 from .addresses import COUNTERS, Memory
 from .arena import padded, type_name
 from .layout import GRAIN, Layout, is_slow, references
-from .loop_nests import FOLDS, Nest, write_product
+from .loop_nests import Nest, write_product
 from .native import cache, elementary, products, threads, vectors
 from .repeating import Place, Repeater
 
@@ -179,7 +179,7 @@ class CpuKernel(Kernel):
             self._body.add(f"stop = min(start + {block}, {end})")
             for buffer, writer in _filled_by_rows(sweep, self._layout).items():
                 row = self._memory.stride(writer, writer.target, 0)
-                nothing = self._memory.constant(FOLDS[str(writer.fold)][1], buffer.dtype)
+                nothing = self._memory.constant(STARTS[str(writer.fold)], buffer.dtype)
                 rows = f"(stop - start) * {row}, {nothing}, start * {row}"
                 self._body.add(f"fill({self._memory.pointer(buffer)}, {rows})")
             for nest in sweep.nests:
@@ -204,7 +204,7 @@ class CpuKernel(Kernel):
 
     def _fill(self, buffer: Buffer, fold: str) -> str:
         pointer = self._memory.pointer(buffer)
-        nothing = self._memory.constant(FOLDS[fold][1], buffer.dtype)
+        nothing = self._memory.constant(STARTS[fold], buffer.dtype)
         count = self._count(buffer)
         return (
             f"{pointer}[0] = {nothing}" if count == "1" else f"fill({pointer}, {count}, {nothing})"

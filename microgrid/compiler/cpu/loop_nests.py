@@ -7,23 +7,15 @@ import re
 from collections import Counter
 from collections.abc import Hashable, Sequence
 
-import numpy as np
-
 from ...graph.arrays import DType
 from ..schedule import lengths, place
-from ..statements import Buffer, Ref, Statement
+from ..statements import STARTS, Buffer, Ref, Statement
 from .addresses import COUNTERS, Memory
-from .arena import type_name
+from .arena import LINE, type_name
 from .layout import loops_of, stride_along
 
-CACHE_LINE = 64  # bytes
-# How each fold joins two values, and the value that it starts from.
-FOLDS = {
-    "sum": ("{} + {}", 0),
-    "or": ("{} | {}", 0),
-    "max": ("maximum({}, {})", -np.inf),
-    "min": ("minimum({}, {})", np.inf),
-}
+# How each fold joins two values.
+FOLDS = {"sum": "{} + {}", "or": "{} | {}", "max": "maximum({}, {})", "min": "minimum({}, {})"}
 
 
 def write_product(memory: Memory, statement: Statement, accumulate: bool) -> None:
@@ -107,7 +99,7 @@ class Nest:
 
     def _fetch_next_block(self, product: Statement, ref: Ref) -> None:
         """Ask for the examples that are a block ahead of these, so that memory is never idle."""
-        memory, line = self.memory, CACHE_LINE // ref.buffer.dtype.itemsize
+        memory, line = self.memory, LINE // ref.buffer.dtype.itemsize
         steps = [max(line // max(abs(stride_along(product, ref, at)), 1), 1) for at in (0, 1)]
         down, across = (memory.stride(product, ref, at) for at in (0, 1))
         first = f"{memory.offset(product, ref)} + (i + stop - 2 * start + j) * {down}"
@@ -140,7 +132,7 @@ class Nest:
 
     def _accumulate(self, statement: Statement, value: str, fold: str) -> None:
         target, dtype = statement.target, statement.target.buffer.dtype
-        join, start = FOLDS[fold]
+        join, start = FOLDS[fold], STARTS[fold]
         depth = self._depth(statement, target)
         lines = self.before[-1]
         if depth < len(self.loops):  # the inner loops add up in a register
@@ -163,7 +155,7 @@ class Nest:
         if value is None:
             load = self._load(statement, ref)
             value = self._assign(self._depth(statement, ref), self._wish(buffer), load)
-            if len((buffer.parent or buffer).writers) <= 1:  # so it will not change
+            if len(buffer.owner.writers) <= 1:  # so it will not change
                 self.values[key] = value
         return value if dtype == buffer.dtype else f"cast({value}, {type_name(dtype)})"
 

@@ -21,7 +21,7 @@ from ..outcomes import Miss
 from ..recording import INPUT
 from ..source import Source
 from ..statements import Buffer, Lowering
-from .passes import THREADS, Pass, owner, plan
+from .passes import THREADS, Pass, plan
 from .writing import TYPES, PassWriter, identifier
 
 MOST_PARAMETERS = 500  # a launch takes 4,096 bytes of them, and a pointer is 8
@@ -95,7 +95,7 @@ class CudaKernel(Kernel):
             self._pointers[buffer] = name
         # What some pass does not find in its registers must be in memory.
         kept = set(self.outputs.values()) | {
-            owner(ref.buffer)
+            ref.buffer.owner
             for each in self._passes
             for statement in each.statements
             for ref in statement.inputs()

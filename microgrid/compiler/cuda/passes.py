@@ -84,7 +84,7 @@ class Pass:
         return not (target.ordered and target in written) and all(
             self._is_at_hand(statement, ref)
             for ref in statement.inputs()
-            if owner(ref.buffer) in written
+            if ref.buffer.owner in written
         )
 
     def _is_at_hand(self, statement: Statement, ref: Ref) -> bool:
@@ -181,11 +181,6 @@ def _whole_axis(statement: Statement, loop: int | None) -> int | None:
 def swept_loop(statement: Statement) -> int | None:
     """The loop over the examples."""
     return statement.order[0] if statement.order else None
-
-
-def owner(buffer: Buffer) -> Buffer:
-    """The buffer whose memory this one reads."""
-    return buffer.parent or buffer
 
 
 def strides(buffer: Buffer) -> tuple[int, ...]:

@@ -14,13 +14,12 @@ import numpy as np
 
 from ...graph.arrays import DType, Operand
 from ..source import Source
-from ..statements import Buffer, Index, Ref, Statement, c_strides
-from .passes import LARGEST_PRIVATE, THREADS, Pass, Private, owner, strides, swept_loop
+from ..statements import STARTS, Buffer, Index, Ref, Statement, c_strides
+from .passes import LARGEST_PRIVATE, THREADS, Pass, Private, strides, swept_loop
 
 TYPES = {"?": "bool", "f": "float", "d": "double", "b": "signed char", "B": "unsigned char"}
 TYPES |= {"h": "short", "H": "unsigned short", "i": "int", "I": "unsigned"}
 TYPES |= {"l": "int64", "q": "int64"}
-STARTS = {"sum": 0, "max": -np.inf, "min": np.inf}  # of each fold
 
 
 class PassWriter:
@@ -90,9 +89,9 @@ class PassWriter:
         if split is not None and own.split is None:  # each row has part of the answer
             with self._entries(buffer, own) as (entry, _):
                 add(f"{entry} = across<{self.row_bits}>({entry}, {fold}_of());")
-        if owner(buffer) in self.kept:
+        if buffer.owner in self.kept:
             with self._entries(buffer, own) as (entry, axes):
-                place = f"{self.pointer(owner(buffer))}[{_offset(axes, strides(buffer))}]"
+                place = f"{self.pointer(buffer.owner)}[{_offset(axes, strides(buffer))}]"
                 add(f"if (live{' && row == 0' * (own.split is None)}) {place} = {entry};")
 
     def _hand_in(self, statement: Statement, own: Private) -> None:
@@ -162,7 +161,7 @@ class PassWriter:
         axes = [self._position(statement, part) for part in ref.axes]
         if ref.buffer in self.plan.private:
             return self._private_entry(ref.buffer, axes)
-        return f"{self.pointer(owner(ref.buffer))}[{_offset(axes, strides(ref.buffer))}]"
+        return f"{self.pointer(ref.buffer.owner)}[{_offset(axes, strides(ref.buffer))}]"
 
     def _private_entry(self, buffer: Buffer, axes: Sequence[str]) -> str:
         own = self.plan.private[buffer]

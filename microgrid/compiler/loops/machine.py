@@ -25,7 +25,7 @@ from ..cpu.native import elementary, internals, vectors
 from ..cpu.native.operands import Operand, llvm_type
 from ..cpu.native.products import INDEX, Integer, Writer, moved
 from ..recording import INPUT
-from ..statements import INT64, Buffer, Index, Lowering, Ref, Statement, c_strides
+from ..statements import INT64, STARTS, Buffer, Index, Lowering, Ref, Statement, c_strides
 from . import matrices
 from .table import STATUS, Formula, Instruction
 
@@ -142,7 +142,7 @@ class _Body:
             if adds and buffer is lowering.outputs[root]:
                 statement.fold = "sum"
             elif statement.fold and buffer is not lowering.status:
-                self._write(_filling(buffer, FOLDS[statement.fold][1]))
+                self._write(_filling(buffer, STARTS[statement.fold]))
             if buffer in self.pointers:  # the rest are worked out where they are read
                 self._write(statement)
 
@@ -174,7 +174,7 @@ class _Body:
             width = min(vectors.REGISTER_BYTES // itemsize, 1 << (size - 1).bit_length())
             # Where all the lanes go into one entry, they add up in a register.
             fold = statement.fold if all(part.loop != lanes for part in target.axes) else None
-            nothing = self._constant(FOLDS[fold or "sum"][1], dtype)
+            nothing = self._constant(STARTS[fold or "sum"], dtype)
             totals = [nothing.spread(width)] if fold else []
             for start, count in writer.spans(size, width, width, totals):
                 at[lanes], self.mask = (start, 1), writer.mask(count, width)
@@ -241,7 +241,7 @@ def _apply(formula: str, *operands: Operand) -> Operand:
 
 
 def _join(fold: str, total: Operand, term: Operand) -> Operand:
-    return _apply(FOLDS[fold][0], total, term)
+    return _apply(FOLDS[fold], total, term)
 
 
 def _filling(buffer: Buffer, number: float) -> Statement:
