@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import scipy.special
 
-from microgrid.arraylike.dispatch import FUNCTIONS, implementation_of
+from microgrid.arrays.dispatch import FUNCTIONS, implementation_of
 from microgrid.numpy.arrays import REPLACEMENTS
 from microgrid.scipy import linalg, special, stats
 

@@ -3,11 +3,12 @@
 import importlib
 from typing import TYPE_CHECKING
 
-from . import logistic, ops, stable  # noqa: F401
-from .arraylike.node import Node, constant, variable
+from . import logistic, migration, ops  # noqa: F401
+from .arrays.node import Node
+from .by_hand import constant, variable
 from .compiler import Compiled, compile
 from .descent import Descent, gradient_descent
-from .graph.errors import (
+from .errors import (
     DivergenceError,
     InputError,
     MicrogridError,
@@ -15,16 +16,15 @@ from .graph.errors import (
     OutOfRangeError,
     UnsupportedError,
 )
-from .ops.arithmetic import add, mul
+from .graph.operation import add, mul
 from .ops.constant import stop_gradient
-from .ops.custom import operation
+from .ops.custom import logsumexp, operation, softmax
+from .ops.elementwise import relu
 from .ops.exponential import exp, log, sigmoid, softplus
-from .ops.public import logsumexp, softmax
-from .ops.selecting import relu
+from .transforms.batching import vmap
 from .transforms.gradients import grad, value_and_grad
 from .transforms.jacobians import hessian, hvp, jacobian
 from .transforms.linear import jvp, vjp
-from .transforms.mapping import vmap
 from .transforms.tracing import trace
 
 # Showing and checking are half of the time to import, so they load on first use.

@@ -15,23 +15,28 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from .arraylike.labelled import is_labelled, with_labels
-from .arraylike.leaves import own
-from .arraylike.operands import clean
+from .arrays.devices import namespace
+from .arrays.labelled import is_labelled, with_labels
+from .arrays.operands import clean
+from .arrays.values import concrete, is_array, is_finite
+from .arrays.writes import own
 from .compiler import Compiled, compile
-from .graph.arrays import Array, Operand, is_array, namespace
-from .graph.errors import DivergenceError, InputError, NonFiniteWarning, UnsupportedError
-from .graph.node import concrete, is_finite
+from .errors import DivergenceError, InputError, NonFiniteWarning, UnsupportedError
+from .graph.operation import Array, Operand
+from .graph.tape import quietly
 from .minibatches import minibatches
-from .origins.quiet import quietly
-from .origins.sites import here, warn
 from .show import plots
 from .show.progress import Progress
+from .sites import here, warn
 from .transforms import trees
-from .transforms.function import Function, Transformed, require_function
-from .transforms.gradients import value_and_grad
+from .transforms.gradients import (
+    Function,
+    Transformed,
+    on_new_level,
+    require_function,
+    value_and_grad,
+)
 from .transforms.hosting import device_of, moved_to
-from .transforms.run import on_new_level
 from .transforms.tracing import parameters
 from .transforms.trees import Tree
 

@@ -9,20 +9,21 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from .arraylike.node import Node, constant
-from .arraylike.operands import floating, is_chunked
+from .arrays.devices import is_on_device, namespace, together
+from .arrays.node import Node
+from .arrays.operands import floating, is_chunked
+from .arrays.values import concrete, level_of
+from .by_hand import BY_HAND, constant
 from .descent import Descent, checked_number, gradient_descent
-from .graph.arrays import Array, DType, Operand, is_on_device, namespace, shape_of, together
-from .graph.errors import InputError
-from .graph.level import Reverse
-from .graph.node import concrete
+from .errors import InputError
+from .graph.operation import Array, DType, Operand
+from .graph.tape import quietly, shape_of
 from .newton import newton_steps, over, variances
 from .ops.exponential import log, log_sigmoid, sigmoid
 from .ops.products import matmul
-from .origins.ground import GROUND
-from .origins.quiet import quietly
-from .origins.sites import here, warn
-from .transforms.function import Function
+from .reverse import Reverse
+from .sites import here, warn
+from .transforms.gradients import Function
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -240,15 +241,15 @@ def _log_likelihood(z: Operand, y: Operand, name: str) -> Array:
 
 def _is_drawn(value: Operand) -> bool:
     """Whether this is a node of a graph, and not plain numbers or the compiler's stand-in."""
-    return isinstance(value, Node) and isinstance(value._vertex.level, Reverse)
+    return isinstance(value, Node) and isinstance(level_of(value), Reverse)
 
 
 def _leaf(value: Operand, name: str, beside: Operand = None) -> Array:
     """`value`, with the lesson's name if it has none. Beside a drawn node, data becomes one too."""
     value = _number(value)
     if isinstance(value, Node):
-        return value.named(name) if value._vertex.level is GROUND and value.name is None else value
-    if isinstance(beside, Node) and beside._vertex.level is GROUND:
+        return value.named(name) if level_of(value) is BY_HAND and value.name is None else value
+    if isinstance(beside, Node) and level_of(beside) is BY_HAND:
         return constant(beside.dtype.type(value) if type(value) is float else value, name)
     return value
 

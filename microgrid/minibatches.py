@@ -7,11 +7,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from .arraylike.labelled import is_labelled
-from .arraylike.operands import is_chunked
-from .graph.arrays import Array, shape_of
-from .graph.errors import InputError, UnsupportedError
-from .origins.sites import here
+from .arrays.labelled import is_labelled
+from .arrays.operands import is_chunked
+from .errors import InputError, UnsupportedError
+from .graph.operation import Array
+from .graph.tape import shape_of
+from .sites import here
 from .transforms import trees
 from .transforms.trees import Tree
 

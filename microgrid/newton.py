@@ -16,11 +16,12 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from .arraylike.operands import is_chunked
+from .arrays.devices import is_on_device, together
+from .arrays.operands import is_chunked
+from .arrays.values import concrete
 from .compiler import compile
-from .graph.arrays import Array, Operand, is_on_device, together
-from .graph.node import concrete
-from .transforms.function import Function
+from .graph.operation import Array, Operand
+from .transforms.gradients import Function
 
 MOST_FEATURES = 512  # for a whole Hessian, which takes time as the square of this
 FEATURES_PER_PASS = 16  # a Hessian costs about one gradient for each this many features

@@ -1,6 +1,7 @@
 import os
 import tempfile
 
+import pytest
 from hypothesis import HealthCheck, settings
 
 settings.register_profile(
@@ -16,3 +17,9 @@ if "PYTEST_XDIST_WORKER" not in os.environ:
 
 def pytest_addoption(parser):
     parser.addoption("--programs", type=int, default=40, help="how many random programs to test")
+
+
+@pytest.fixture
+def generated_numpy(monkeypatch):
+    """Compile to NumPy alone, where to build a kernel for each case would take minutes."""
+    monkeypatch.setattr("microgrid.compiler.backends.BACKENDS", [])

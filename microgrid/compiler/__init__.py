@@ -26,7 +26,7 @@ docs/compiler.md follows one example through these files.
 Numba is imported only when a kernel is first wanted, and Dask only by the user.
 """
 
-from ..transforms.function import runners
+from ..transforms.gradients import runners
 from .cluster import run_on_chunks
 from .compiled import Compiled, compile
 from .effects import run_with_effects

@@ -12,11 +12,12 @@ from collections.abc import Callable, Collection, Iterable
 
 import numpy as np
 
-from ..arraylike.labelled import Labelled, Labels, is_labelled
-from ..graph.arrays import Array, is_on_device
-from ..graph.node import Handle
+from ..arrays.devices import is_on_device
+from ..arrays.labelled import Labelled, Labels, is_labelled
+from ..graph.operation import Array
+from ..graph.tape import Tracer, vertex_of
 from ..transforms import trees
-from ..transforms.function import Function
+from ..transforms.gradients import Function
 from ..transforms.tracing import parameters
 from ..transforms.trees import Tree
 from .outcomes import Untraceable
@@ -91,7 +92,7 @@ class Arguments:
         if is_labelled(value) and kind is not Labelled and _floats(value, value.axes) is not None:
             self.source.add(f"{name} = {bind(_floats, 'floats')}({name}, {bind(value.axes)})")
             return Labelled(self._take(name, value.to_numpy()), tuple(value.axes))
-        if isinstance(value, Handle) or (hasattr(kind, "__array__") and not callable(value)):
+        if isinstance(value, Tracer) or (hasattr(kind, "__array__") and not callable(value)):
             raise Untraceable(f"its argument {name} is a {kind.__name__}, not an array of reals")
         if kind in (dict, OrderedDict):
             self.others |= {f"{name}[{at}]": key for at, key in enumerate(value)}
@@ -160,7 +161,7 @@ def _floats(table: Array, labels: Labels) -> np.ndarray | None:
 
 def _contents(copy: Tree) -> list[object]:
     """What would differ after a write to an argument."""
-    if isinstance(copy, Handle):
-        return [copy._vertex]
+    if isinstance(copy, Tracer):
+        return [vertex_of(copy)]
     entries = getattr(copy, "__dict__", None) or copy
     return [*entries, *entries.values()] if isinstance(entries, dict) else [*entries]

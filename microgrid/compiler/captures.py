@@ -20,7 +20,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 import numpy as np
 
 from ..graph.operation import Operation
-from ..transforms.function import Function, Transformed
+from ..transforms.gradients import Function, Transformed
 from ..transforms.trees import Tree
 from .arguments import are_same, keys_differ
 from .outcomes import Untraceable

@@ -9,13 +9,14 @@ from collections import defaultdict, deque
 from types import FunctionType
 from typing import TYPE_CHECKING
 
-from ..graph.arrays import dtype_of, is_array, is_number
-from ..graph.errors import UnsupportedError
-from ..graph.node import is_finite
-from ..origins.sites import here
+from ..arrays.devices import is_number
+from ..arrays.values import is_array, is_finite
+from ..errors import UnsupportedError
+from ..graph.tape import dtype_of
+from ..reverse import recorder
+from ..sites import here
 from ..transforms import trees
-from ..transforms.function import Function, runners
-from ..transforms.run import recorder
+from ..transforms.gradients import Function, runners
 from ..transforms.trees import Tree
 from .captures import Wrapper
 from .effects import Effects

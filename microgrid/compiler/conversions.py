@@ -13,12 +13,13 @@ from types import FunctionType
 
 import numpy as np
 
-from ..arraylike.operands import as_array, holds_nodes
-from ..graph.arrays import Array
-from ..graph.node import carries_gradient
-from ..origins.sites import is_library
+from ..arrays.operands import as_array, holds_nodes
+from ..arrays.values import carries_gradient
+from ..graph.operation import Array
+from ..sites import is_library
 from ..transforms import trees
-from ..transforms.function import Function, Transformed, private_copy
+from ..transforms.gradients import Function, Transformed
+from ..transforms.tracing import private_copy
 from ..transforms.trees import Tree
 from .captures import Wrapper
 

@@ -9,25 +9,36 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from contextvars import ContextVar, copy_context
+from contextvars import copy_context
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..arraylike.labelled import Labelled
-from ..arraylike.running import within
-from ..graph.arrays import DEVICES, Array, Operand, shape_of
-from ..graph.node import Handle, concrete, node_at
+from ..arrays.devices import DEVICES
+from ..arrays.dispatch import within
+from ..arrays.labelled import Labelled
+from ..arrays.values import concrete, level_of
+from ..graph.operation import Array, Operand
+from ..graph.tape import Tracer, node_at, quietly, shape_of, vertex_of
+from ..reverse import recorder
 from ..transforms import trees
-from ..transforms.function import Function, Transformed, positions, split_aux
-from ..transforms.gradients import grad, value_and_grad
+from ..transforms.gradients import (
+    Function,
+    Run,
+    Transformed,
+    grad,
+    interceptor,
+    on_new_level,
+    positions,
+    split_aux,
+    value_and_grad,
+)
 from ..transforms.hosting import device_of
 from ..transforms.jacobians import hessian, jacobian
-from ..transforms.run import Run, on_new_level, recorder
 from ..transforms.trees import Tree
 from .captures import Wrapper
 from .source import comment
-from .tape import DATA, Step, Tape
+from .tape import DATA, LazyTape, Step
 
 FEWEST_ENTRIES = 200  # in the mean step. On fewer, noting a step is slower than taking it
 FREE_PROGRAMS = 6  # that are built at first sight. Each later one waits four times as long
@@ -35,7 +46,6 @@ LONGEST_REST = 500  # calls with no tape, once a tape has been of no use
 MOST_REMEMBERED = 50_000  # steps, over all calls
 
 _CHANGING = "its steps keep changing"  # they may yet settle, so the rests start short
-_running: ContextVar[Effects | None] = ContextVar("effects", default=None)
 _VALUE_AND_GRAD = value_and_grad(abs).run
 # For each transform, the one to compile. A value comes back with the nodes that were kept.
 _TRANSFORMS = {each(abs).run: each for each in (grad, jacobian, hessian)} | {_VALUE_AND_GRAD: grad}
@@ -60,12 +70,12 @@ class Effects(Wrapper):
         if recorder.get():
             return self.f(*args, **kwargs)
         context = copy_context()  # so that there is nothing to undo
-        context.run(_running.set, self)
+        context.run(interceptor.set, self)
         try:
             return context.run(self.f, *args, **kwargs)
         finally:  # to set a context variable, as `np.seterr` does, is an effect too
             for variable, value in context.items():
-                if variable is not _running and variable.get(context) is not value:
+                if variable is not interceptor and variable.get(context) is not value:
                     variable.set(value)
 
     def source(self, cause: str) -> str:
@@ -90,7 +100,7 @@ class Effects(Wrapper):
             return NotImplemented
         chosen = [args[at] for at in positions(function.options[0], len(args))]  # type: ignore[arg-type]
         leaves = trees.flatten(chosen, objects=True)
-        if not leaves or any(isinstance(leaf, Handle) or type(leaf) is Labelled for leaf in leaves):
+        if not leaves or any(isinstance(leaf, Tracer) or type(leaf) is Labelled for leaf in leaves):
             return NotImplemented
         if DEVICES and device_of(args):
             self._reason = "its arrays are on a GPU"
@@ -99,7 +109,7 @@ class Effects(Wrapper):
             self._start, self._remembered = Step(DATA), 0
         noted = functools.partial(self._note, function, chosen, len(leaves))
         try:
-            result = function.run(noted, args, kwargs, *function.options)
+            result = quietly(function.run, noted, args, kwargs, *function.options)
         except _Served as served:
             return served.args[0]
         rest = self._failures**2 // 64 if self._reason == _CHANGING else LONGEST_REST
@@ -110,10 +120,10 @@ class Effects(Wrapper):
         self, function: Transformed, chosen: Tree, count: int, /, *args: Tree, **kwargs: Tree
     ) -> Tree:
         """What the transform calls in place of its function. It leaves by `_Served` if it can."""
-        _running.set(None)  # the transform has a context of its own
+        interceptor.set(None)  # the transform has a context of its own
         argnums: Any
         (argnums, has_aux), given = function.options, list(args)
-        tape = Tape(self._start, functools.partial(self._numbers, count))
+        tape = LazyTape(self._start, functools.partial(self._numbers, count))
 
         def stand_in(x: Array) -> Array:
             labelled = type(x) is Labelled
@@ -142,9 +152,9 @@ class Effects(Wrapper):
             raise _Served(((plain(result), aux) if has_aux else plain(result), found))
         raise _Served((found, aux) if has_aux else found)
 
-    def _derivatives(self, tape: Tape, count: int, transform: Function, leaves: Tree) -> Tree:
+    def _derivatives(self, tape: LazyTape, count: int, transform: Function, leaves: Tree) -> Tree:
         """Those of `leaves`, from a kernel, which also finishes the tape. Or else None."""
-        followed = all(isinstance(x, Handle) and x._vertex.level is tape for x in leaves)
+        followed = all(isinstance(x, Tracer) and level_of(x) is tape for x in leaves)
         work = tape.work(range(len(tape.steps)))
         self._remembered += tape.learned
         self._reason = tape.obstacle
@@ -156,7 +166,7 @@ class Effects(Wrapper):
             self._reason = f"{tape.cause} needs most of the numbers before the function ends"
         if self._reason:
             return None
-        roots = tuple(leaf._vertex.value.position for leaf in leaves)
+        roots = tuple(vertex_of(leaf).value.position for leaf in leaves)
         outputs = sorted(at for at in {*tape.kept(), *tape.served} if at >= count)
         job = _Job(transform, roots, tuple(outputs))
         if (program := self._program(tape, count, job)) is None:
@@ -167,7 +177,7 @@ class Effects(Wrapper):
         self._latest, self._likely, self._failures = program.compiled, program, 0
         return found
 
-    def _numbers(self, count: int, tape: Tape, position: int) -> Operand:
+    def _numbers(self, count: int, tape: LazyTape, position: int) -> Operand:
         """The value at `position`, from a kernel, or None."""
         # A cost is often read just before it is returned. If the call is going as the last did, and
         # has used all its data, one pass gives the derivatives too. It may go otherwise, so no
@@ -181,7 +191,7 @@ class Effects(Wrapper):
         program = self._program(tape, count, _Job(_values, (), (position,)))
         return program and program.compiled(*program.inputs(tape))[0]
 
-    def _program(self, tape: Tape, count: int, job: _Job) -> Replay | None:
+    def _program(self, tape: LazyTape, count: int, job: _Job) -> Replay | None:
         """The replay of this tape, unless it has not yet been wanted often enough to build."""
         programs = tape.last.programs
         known = programs.get(job, 0)
@@ -218,7 +228,7 @@ class Replay(Wrapper):
     f = None  # it calls nothing of the user's
     compiled: Any
 
-    def __init__(self, tape: Tape, count: int, job: _Job, before: Replay | None) -> None:
+    def __init__(self, tape: LazyTape, count: int, job: _Job, before: Replay | None) -> None:
         self._steps, self._count, self.job = list(tape.steps), count, job
         data = [step.position for step in tape.steps if step.op is DATA]
         self._fixed: dict[int, str] = {
@@ -230,14 +240,14 @@ class Replay(Wrapper):
         self._constants = {at: tape.values[at] for at in self._fixed}
         self._data = [at for at in data if at not in self._fixed]
 
-    def fits(self, tape: Tape) -> bool:
+    def fits(self, tape: LazyTape) -> bool:
         """Whether a tape has these steps and constants so far, and all the data."""
         end = len(tape.steps)
         fixed = (_filling(tape.values[at]) == each for at, each in self._fixed.items() if at < end)
         has_data = not self._data or self._data[-1] < end
         return self._steps[end - 1 : end] == [tape.last] and has_data and all(fixed)
 
-    def inputs(self, tape: Tape) -> tuple[list[Operand], list[Operand]]:
+    def inputs(self, tape: LazyTape) -> tuple[list[Operand], list[Operand]]:
         """The arguments for this call."""
         variables = [concrete(node) for node in tape.values[: self._count]]
         return variables, [tape.values[at] for at in self._data]
@@ -253,7 +263,7 @@ class Replay(Wrapper):
 
 def run_with_effects(function: Function, args: Tree, kwargs: Tree) -> Tree:
     """The result of a transform that is called within `Effects`, or else NotImplemented."""
-    effects = _running.get()
+    effects = interceptor.get()
     if effects is None or type(function) is not Transformed or function.run not in _TRANSFORMS:
         return NotImplemented
     ours = recorder.get() or type(function.f) is Replay
@@ -271,7 +281,7 @@ def _outputs(replay: Replay, args: Tree, kwargs: Tree) -> list[Operand]:
 
 def _up_to_date(leaf: Tree) -> Tree:
     """A node with its pending writes done, while those can still be steps on the tape."""
-    return node_at(leaf._vertex) if isinstance(leaf, Handle) else leaf
+    return node_at(vertex_of(leaf)) if isinstance(leaf, Tracer) else leaf
 
 
 def _filling(value: Operand) -> str:

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Mapping
 from contextvars import ContextVar
 
-from ..graph.vertex import Vertex
+from ..graph.tape import Vertex
 from ..transforms.trees import Tree
 from .outcomes import Miss
 from .source import Source

@@ -10,14 +10,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ..graph.backward import ancestors
 from ..graph.operation import CONSTANT
-from ..graph.vertex import Vertex, ancestors
+from ..graph.tape import Vertex, quietly
+from ..notes import name_of
+from ..ops.reducing import reduce_sum
 from ..ops.shape import reshape, transpose
-from ..origins.notes import name_of
-from ..origins.quiet import quietly
 from ..show.progress import with_status
 from ..transforms import trees
-from ..transforms.function import Function
+from ..transforms.gradients import Function
 from ..transforms.trees import Tree
 from . import backends
 from .arguments import Arguments, instance
@@ -234,20 +235,23 @@ class _Writer:
             self._name(view)
         op, spec = vertex.op, vertex.value
         operands = [self._name(source) for source in sources(vertex)]
-        settings = [f"{key}={self.source.literal(each)}" for key, each in vertex.settings.items()]
-        if self.cupy and not spec.weak:  # the record's own call moves constants and checks indices
-            call = f"{self.source.bind(op, op.name)}({', '.join(operands + settings)})"
+        params = [f"{key}={self.source.literal(each)}" for key, each in vertex.params.items()]
+        if (
+            self.cupy and not spec.weak
+        ):  # the operation's own call moves constants and checks indices
+            call = f"{self.source.bind(op, op.name)}({', '.join(operands + params)})"
         elif op.sign in _INFIX:
             call = f" {op.sign} ".join(operands) if len(operands) > 1 else op.sign + operands[0]
-        elif op in REDUCTIONS:
-            keep = ", keepdims=True" * vertex.settings["keepdims"]
-            call = f"np.{_FOLDS[op.name]}.reduce({operands[0]}, {vertex.settings['axis']}{keep})"
-        elif op is transpose and vertex.settings["axes"] == (1, 0):
+        elif op in REDUCTIONS and not (op is reduce_sum and spec.dtype.char in "ef"):
+            # A sum of narrow floats is left to our own function, which keeps their digits.
+            keep = ", keepdims=True" * vertex.params["keepdims"]
+            call = f"np.{_FOLDS[op.name]}.reduce({operands[0]}, {vertex.params['axis']}{keep})"
+        elif op is transpose and vertex.params["axes"] == (1, 0):
             call = f"{operands[0]}.T"
         else:
             numpy = getattr(np, op.name, None) is op.forward
             function = f"np.{op.name}" if numpy else self.source.bind(op.forward, op.name)
-            call = f"{function}({', '.join(operands + settings)})"
+            call = f"{function}({', '.join(operands + params)})"
             call = f"float({call})" if spec.weak else call
         name = self.names[vertex] = self.source.name(name_of(vertex))
         self.source.add(f"{name} = {call}")

@@ -17,36 +17,39 @@ from typing import NoReturn
 
 import numpy as np
 
-from ..arraylike.node import ArrayNode, Node
-from ..arraylike.operands import floating
-from ..graph.arrays import (
-    FLOAT64,
-    NO_SETTINGS,
+from ..arrays.devices import is_number, is_on_device
+from ..arrays.dispatch import dispatch
+from ..arrays.node import ArrayNode, Node, NodeLevel
+from ..arrays.operands import floating
+from ..arrays.values import concrete, detach, is_array, is_weak, level_of
+from ..graph.backward import Cotangents, ancestors
+from ..graph.forms import FLOAT64
+from ..graph.operation import (
+    CONSTANT,
+    NO_PARAMS,
     Array,
     DType,
     Operand,
-    Settings,
+    Operation,
+    Params,
     Shape,
-    is_array,
-    is_number,
-    is_on_device,
+    add,
+    div,
+    mul,
+    neg,
+    sub,
 )
-from ..graph.backward import Gradients
-from ..graph.level import Level
-from ..graph.node import Handle, concrete, detach, is_weak, node_at
-from ..graph.operation import CONSTANT, Operation
-from ..graph.vertex import Vertex, ancestors
-from ..ops.arithmetic import absolute, add, div, mul, neg, positive, power, sub
+from ..graph.tape import Tracer, Vertex, node_at, vertex_of
+from ..notes import name_of, written_inputs
 from ..ops.axes import line_up
 from ..ops.constant import stop_gradient
+from ..ops.elementwise import absolute, choose, positive, power
 from ..ops.indexing import getitem, scatter, setitem
 from ..ops.products import matmul
 from ..ops.reducing import reduce_max, reduce_min, reduce_sum
-from ..ops.selecting import choose
-from ..ops.shape import broadcast, cast, copy, reshape, transpose
-from ..origins.notes import label_of, name_of, notes_of, written_inputs
-from ..origins.sites import Site, locate
-from ..transforms.function import Function
+from ..ops.shape import broadcast, cast, copied, reshape, transpose
+from ..sites import locate
+from ..transforms.gradients import Function
 from ..transforms.trees import Tree
 from .outcomes import Miss, Untraceable
 from .unknown_calls import record_call
@@ -61,7 +64,6 @@ _ARITHMETIC, _SIMPLE = (add, sub, mul, div), (CONSTANT, broadcast)
 _COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
 _DIVISIONS = ("div", "power", "remainder", "floor_divide")  # Python raises where NumPy gives inf
 _kind = attrgetter("shape", "dtype", "weak")
-_set_class = vars(object)["__class__"].__set__  # a node's own `__class__` is that of its value
 
 
 @dataclass(slots=True)
@@ -118,29 +120,28 @@ def _for_numpy(operands: Sequence[Operand]) -> Sequence[Operand]:
     if not all(map(_is_pythons_number, operands)):
         return operands
     return tuple(
-        cast(each, dtype=FLOAT64) if isinstance(each, Handle) else each for each in operands
+        cast(each, dtype=FLOAT64) if isinstance(each, Tracer) else each for each in operands
     )
 
 
 def _stand_in(vertex: Vertex) -> Node:
-    node, spec = node_at(vertex), vertex.value
-    if spec.weak:
-        _set_class(node, PythonFloat)
-    elif vertex.op is INPUT and is_array(spec.numbers) and not spec.shape:
-        _set_class(node, ArrayWithNoAxes)
+    spec = vertex.value
+    no_axes = vertex.op is INPUT and is_array(spec.numbers) and not spec.shape
+    node = PythonFloat() if spec.weak else ArrayWithNoAxes() if no_axes else node_at(vertex)
+    node._vertex = vertex
     return node
 
 
-class Recording(Level):
+class Recording(NodeLevel):
     """The operations of one call. Equal ones are merged, and constant ones are done now."""
 
     def __init__(self, careful: bool) -> None:
-        super().__init__(depth=-1)
+        self.depth, self.locate = -1, locate
         self.careful = careful  # whether backward passes mask what was not selected
         self.checks: dict[Vertex, Miss] = {}  # what must be true, and what it means if it is not
         self.inputs: dict[Vertex, str] = {}  # and their names in the program
         self.needed: list[Vertex] = []  # even if unused: Python saw the shape, or it may raise
-        # The vertices by their operation and settings, and then by their inputs.
+        # The vertices by their operation and params, and then by their inputs.
         self.known: dict[Hashable, dict[Hashable, Vertex]] = defaultdict(dict)
         self.count = 0  # of the operations so far
         self._specs: dict[Hashable, tuple[Shape, DType, bool]] = {}  # a loop repeats its shapes
@@ -148,16 +149,16 @@ class Recording(Level):
 
     def input(self, name: str, value: Operand) -> Node:
         """The stand-in for an argument."""
-        vertex = Vertex(INPUT, (), (), NO_SETTINGS, Spec.of(value), self, False, None)
-        notes_of(vertex).label = self.inputs[vertex] = name
+        vertex = Vertex(INPUT, (), (), NO_PARAMS, Spec.of(value), self)
+        vertex.label = self.inputs[vertex] = name
         return _stand_in(vertex)
 
     def vertex(self, value: Operand) -> Vertex:
         """The vertex of a stand-in, or a constant one for plain numbers."""
-        if isinstance(value, Handle):
-            if value._vertex.level is not self:
+        if isinstance(value, Tracer):
+            if level_of(value) is not self:
                 raise Untraceable("it uses a node that was made outside it")
-            return value._vertex
+            return vertex_of(value)
         if type(value) is not float and np.ndim(value):
             if value.size > 1 and _is_uniform(value):  # such as a seed: no array need hold it
                 return self._apply(broadcast, (self.vertex(value.flat[0]),), {"shape": value.shape})
@@ -170,7 +171,7 @@ class Recording(Level):
         constants = self.known[CONSTANT]
         if key not in constants:
             spec = Spec.of(value)
-            constants[key] = Vertex(CONSTANT, (), (), NO_SETTINGS, spec, self, False, None)
+            constants[key] = Vertex(CONSTANT, (), (), NO_PARAMS, spec, self)
         return constants[key]
 
     def identity(self, rows: int, columns: int, first: int, dtype: DType) -> Node:
@@ -179,7 +180,7 @@ class Recording(Level):
         line[rows - 1 - first] = 1
         spec = Spec.of(np.lib.stride_tricks.sliding_window_view(line, columns)[::-1])
         spec.folds = False
-        return node_at(Vertex(CONSTANT, (), (), NO_SETTINGS, spec, self, False, None))
+        return node_at(Vertex(CONSTANT, (), (), NO_PARAMS, spec, self))
 
     def constant(self, value: Operand) -> Operand:
         return node_at(self.vertex(value))
@@ -193,20 +194,17 @@ class Recording(Level):
             return type(spec.numbers)
         return np.ndarray if spec.shape else type(spec.one())
 
-    def locate(self, frame: FrameType) -> Site:
-        return locate(frame)
-
-    def apply(
-        self, op: Operation, operands: Sequence[Operand], settings: Settings, frame: FrameType
+    def process(
+        self, op: Operation, operands: Sequence[Operand], params: Params, frame: FrameType
     ) -> Operand:
         if op.inline:
             operands = [floating(operand, op.name) for operand in operands]
-            result = self.vertex(op.forward(*operands, **settings))
+            result = self.vertex(op.forward(*operands, **params))
         else:
             inputs = tuple(map(self.vertex, operands))
             if op is mul and inputs[0].value.dtype is not inputs[1].value.dtype:
                 _refuse_repeated_list(inputs)
-            result = self._apply(op, inputs, settings)
+            result = self._apply(op, inputs, params)
             if not inputs[0].value.weak:
                 return node_at(result)
         if not all(map(_is_pythons_number, operands)):
@@ -218,21 +216,21 @@ class Recording(Level):
             self.require_finite(result)
         if (op.scalar is not None or op.name in _DIVISIONS) and not result.value.weak:
             spec = Spec((), FLOAT64, weak=True)
-            result = Vertex(copy, (result,), (), NO_SETTINGS, spec, self, False, None)
+            result = Vertex(copied, (result,), (), NO_PARAMS, spec, self)
         return _stand_in(result)
 
-    def apply_unknown(self, function: Function, args: Tree, kwargs: Settings) -> Tree:
+    def apply_unknown(self, function: Function, args: Tree, kwargs: Params) -> Tree:
         return record_call(function, args, kwargs, lambda node: self._evaluate(self.vertex(node)))
 
-    def _apply(self, op: Operation, inputs: tuple[Vertex, ...], settings: Settings) -> Vertex:
-        alike = self.known[op, identity_of(op, settings)]
+    def _apply(self, op: Operation, inputs: tuple[Vertex, ...], params: Params) -> Vertex:
+        alike = self.known[op, identity_of(op, params)]
         if known := alike.get(inputs):
             return known
         self.count += 1
         if self.count > MOST_OPERATIONS:
             raise Untraceable(f"it has over {MOST_OPERATIONS:,} operations")
-        spec = self._infer(op, inputs, settings)
-        vertex = Vertex(op, inputs, (), settings, spec, self, False, None)
+        spec = self._infer(op, inputs, params)
+        vertex = Vertex(op, inputs, (), params, spec, self)
         known = alike[inputs] = self._simplify(vertex) or vertex
         if known is vertex and not op.elementwise:
             looks_up = op is getitem and any(each.op is not CONSTANT for each in inputs[1:])
@@ -241,23 +239,23 @@ class Recording(Level):
                 self.needed.append(vertex)
         return known
 
-    def _infer(self, op: Operation, inputs: tuple[Vertex, ...], settings: Settings) -> Spec:
+    def _infer(self, op: Operation, inputs: tuple[Vertex, ...], params: Params) -> Spec:
         specs: list[Spec] = [source.value for source in inputs]
-        key = op, identity_of(op, settings), *map(_kind, specs)
+        key = op, identity_of(op, params), *map(_kind, specs)
         if found := self._specs.get(key):
             return Spec(*found)
-        if axes := line_up(op, specs, settings):
+        if axes := line_up(op, specs, params):
             weak = op in _PYTHONS_OWN and all(spec.weak for spec in specs)
-            found = self._specs[key] = axes.shape, _result_dtype(op, specs, settings), weak
+            found = self._specs[key] = axes.shape, _result_dtype(op, specs, params), weak
             return Spec(*found)
-        value = _forward(op, [*map(self._evaluate, inputs)], settings)
+        value = _forward(op, [*map(self._evaluate, inputs)], params)
         if not (is_array(value) or is_number(value)) or type(value) in (int, bool):
             raise Untraceable(f"{op.name} does not give an array")
         return Spec.of(np.float64(value) if type(value) is float else value, varies=True)
 
     def _simplify(self, vertex: Vertex) -> Vertex | None:
         """An equal vertex that costs less."""
-        op, spec, settings = vertex.op, vertex.value, vertex.settings
+        op, spec, params = vertex.op, vertex.value, vertex.params
         inputs = sources(vertex)
         x = inputs[0]
         if op in _ARITHMETIC and x.op not in _SIMPLE and inputs[1].op not in _SIMPLE:
@@ -267,9 +265,9 @@ class Recording(Level):
             theirs = other.value
             return (theirs.shape, theirs.dtype, theirs.weak) == (spec.shape, spec.dtype, spec.weak)
 
-        if op in (cast, copy, positive, stop_gradient, reshape, broadcast) and fits(x):
+        if op in (cast, copied, positive, stop_gradient, reshape, broadcast) and fits(x):
             return x
-        if op is transpose and settings["axes"] == tuple(range(len(spec.shape))):
+        if op is transpose and params["axes"] == tuple(range(len(spec.shape))):
             return x
         if op is not broadcast and all(each.op is CONSTANT and each.value.folds for each in inputs):
             value = self._evaluate(vertex)
@@ -280,7 +278,7 @@ class Recording(Level):
             if not any(
                 new.value.weak and new is not old for new, old in zip(small, inputs, strict=True)
             ):
-                result = self._apply(op, small, settings)
+                result = self._apply(op, small, params)
                 return self._apply(broadcast, (result,), {"shape": spec.shape})
         if op is mul or op is div:
             for one, other in (inputs[::-1], inputs) if op is mul else (inputs[::-1],):
@@ -289,17 +287,17 @@ class Recording(Level):
         if op is power and _is_number(inputs[1], 1) and fits(x):
             return x
         if op is power and _is_number(inputs[1], 2) and fits(x):
-            return self._apply(mul, (x, x), NO_SETTINGS)
+            return self._apply(mul, (x, x), NO_PARAMS)
         if op in (neg, absolute) and x.op is neg and spec.dtype.kind == "f":
-            return sources(x)[0] if op is neg else self._apply(op, sources(x), settings)
+            return sources(x)[0] if op is neg else self._apply(op, sources(x), params)
         if op is setitem and x.op is setitem and len(inputs) == len(x.inputs) == 2:
-            again = x.settings["key"] == settings["key"]  # as `y[1:] += v` does
-            return self._apply(op, (sources(x)[0], inputs[1]), settings) if again else None
-        if op is setitem and len(inputs) == len(settings["key"]) + 2 == 3:
+            again = x.params["key"] == params["key"]  # as `y[1:] += v` does
+            return self._apply(op, (sources(x)[0], inputs[1]), params) if again else None
+        if op is setitem and len(inputs) == len(params["key"]) + 2 == 3:
             mask = inputs[2].value
             if mask.dtype == bool and mask.shape == spec.shape and not inputs[1].value.shape:
                 value = self._apply(cast, (inputs[1],), {"dtype": spec.dtype})
-                return self._apply(choose, (inputs[2], value, x), NO_SETTINGS)
+                return self._apply(choose, (inputs[2], value, x), NO_PARAMS)
         return None
 
     def _evaluate(self, vertex: Vertex) -> Operand:
@@ -309,7 +307,7 @@ class Recording(Level):
         for step in reversed(pending):
             if step.value.numbers is None:
                 operands = [source.value.numbers for source in step.inputs if source]
-                value = _forward(step.op, operands, step.settings)
+                value = _forward(step.op, operands, step.params)
                 step.value.numbers = value.item() if step.value.weak else value
         return vertex.value.numbers
 
@@ -358,11 +356,11 @@ class Recording(Level):
     def _under(self, value: Operand) -> Vertex:
         """The vertex of the stand-in that is under any gradients and batches."""
         value = detach(value)
-        while isinstance(value, Handle) and value._vertex.level is not self:
-            value = detach(value._vertex.value.examples)
+        while isinstance(value, Tracer) and level_of(value) is not self:
+            value = detach(vertex_of(value).value.examples)
         return self.vertex(value)
 
-    def note(self, root: Vertex, gradients: Gradients, strict: bool) -> None:
+    def note(self, root: Vertex, gradients: Cotangents, strict: bool) -> None:
         """Take the names from a backward pass. If `strict`, its results must be finite."""
         for vertex in ancestors([root], written_inputs):
             name = name_of(vertex) if vertex.inputs else _label(vertex.value, None)
@@ -374,31 +372,33 @@ class Recording(Level):
             self.require_finite(result)
 
 
-def _forward(op: Operation, operands: list[Operand], settings: Settings) -> Operand:
-    """On a GPU, only the record's own call moves constants over and checks indices."""
-    return (op if any(map(is_on_device, operands)) else op.forward)(*operands, **settings)
+def _forward(op: Operation, operands: list[Operand], params: Params) -> Operand:
+    """On a GPU, only the general path moves constants over and checks indices."""
+    if any(map(is_on_device, operands)):
+        return dispatch(op, operands, params, sys._getframe())
+    return op.forward(*operands, **params)
 
 
-def _result_dtype(op: Operation, specs: list[Spec], settings: Settings) -> DType:
+def _result_dtype(op: Operation, specs: list[Spec], params: Params) -> DType:
     if op.joins:
         return np.result_type(*(spec.dtype for spec in specs))
-    if settings.keys() & {"shape", "axes", "key"} or op.name in ("sort", "partition"):
+    if params.keys() & {"shape", "axes", "key"} or op.name in ("sort", "partition"):
         return specs[0].dtype  # it only moves entries
     # NumPy says, from a run on one entry.
     small = [
         spec.one() if op.elementwise else np.ones([min(n, 1) for n in spec.shape], spec.dtype)
         for spec in specs
     ]
-    return np.asarray(op.forward(*small, **settings)).dtype
+    return np.asarray(op.forward(*small, **params)).dtype
 
 
 def _label(value: Operand, name: str | None) -> str | None:
     """Name a stand-in, unless it has a name. Returns the one that it has."""
     value = detach(value)
-    if not isinstance(value, Handle):
+    if not isinstance(value, Tracer):
         return None
-    notes_of(value._vertex).label = name_of(value._vertex) or name
-    return label_of(value._vertex)
+    vertex_of(value).label = name_of(vertex_of(value)) or name
+    return vertex_of(value).label
 
 
 def _is_uniform(array: np.ndarray) -> bool:
@@ -420,12 +420,12 @@ def _refuse_repeated_list(inputs: tuple[Vertex, ...]) -> None:
             raise Untraceable("it may repeat a list by a number from an array")
 
 
-def identity_of(op: Operation, settings: Settings) -> Hashable:
-    """Equal for settings that are the same."""
-    if op.selects or not settings:
-        return repr(settings) if settings else None
+def identity_of(op: Operation, params: Params) -> Hashable:
+    """Equal for params that are the same."""
+    if op.selects or not params:
+        return repr(params) if params else None
     simple = int | float | str | tuple | np.dtype | None
-    return tuple((k, repr(v) if isinstance(v, simple) else id(v)) for k, v in settings.items())
+    return tuple((k, repr(v) if isinstance(v, simple) else id(v)) for k, v in params.items())
 
 
 def _is_number(vertex: Vertex, number: int) -> bool:

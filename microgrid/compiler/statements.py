@@ -14,16 +14,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..graph.arrays import FLOAT64, DType, Operand, Shape
-from ..graph.backward import LONG_SUM
-from ..graph.operation import CONSTANT, Operation
-from ..graph.vertex import Vertex, ancestors
-from ..ops.arithmetic import add, power
+from ..graph.backward import LONG_SUM, ancestors
+from ..graph.forms import FLOAT64
+from ..graph.operation import CONSTANT, DType, Operand, Shape, add
+from ..graph.tape import Vertex
+from ..notes import name_of
 from ..ops.axes import Key, select
+from ..ops.custom import Custom
+from ..ops.elementwise import power
 from ..ops.indexing import concatenate, getitem, scatter, setitem, stack
 from ..ops.products import matmul
 from ..ops.shape import broadcast, cast, reshape, transpose
-from ..origins.notes import name_of
 from .outcomes import Miss
 from .recording import INPUT, REDUCTIONS, is_range, is_view, sources
 
@@ -144,7 +145,7 @@ class Statement:
 def can_lower(vertex: Vertex, in_order: bool = False) -> bool:
     """Whether there are statements for this vertex. Some need their turns taken `in_order`."""
     op, specs = vertex.op, [each.value for each in (vertex, *vertex.inputs) if each]
-    if type(op) is not Operation or specs[0].dtype.name not in _ARITHMETIC:
+    if isinstance(op, Custom) or specs[0].dtype.name not in _ARITHMETIC:
         return False
     if any(0 in spec.shape or spec.dtype.char in "egLQ" for spec in specs):
         return False
@@ -300,10 +301,10 @@ class Lowering:
         if vertex.op is broadcast:
             return self._read(source, len(new))
         if vertex.op is transpose:
-            axes = vertex.settings["axes"]
+            axes = vertex.params["axes"]
             return ref.at([Index(axes.index(axis)) for axis in range(len(old))])
         if vertex.op is not reshape:
-            return ref.at(self._selection(old, vertex.settings["key"]))
+            return ref.at(self._selection(old, vertex.params["key"]))
         if [size for size in old if size != 1] == [size for size in new if size != 1]:
             long = (part for part in _loops(new) if part.loop is not None)
             return ref.at([next(long) if size > 1 else Index() for size in old])
@@ -351,7 +352,7 @@ class Lowering:
         return self._positions[array, size]
 
     def _compute(self, vertex: Vertex) -> Ref:
-        op, settings, shape = vertex.op, vertex.settings, vertex.value.shape
+        op, params, shape = vertex.op, vertex.params, vertex.value.shape
         inputs = sources(vertex)
         result = self._new(name_of(vertex), shape, vertex.value.dtype)
         if op is scatter or any(source in self._deferred for source in inputs):
@@ -365,24 +366,24 @@ class Lowering:
             reads = [self._read(source, len(shape)) for source in inputs]
             return self._add(shape, result, reads, formula, dtypes=dtypes)
         if op is getitem:
-            at = self._selection(inputs[0].value.shape, settings["key"], inputs[1:])
+            at = self._selection(inputs[0].value.shape, params["key"], inputs[1:])
             return self._add(shape, result, [self._values[inputs[0]].at(at)])
         if op is setitem:
             result, arrays = self._copy(inputs[0]), inputs[2:]
-            part = select(shape, settings["key"], [each.value.shape for each in arrays]).shape
+            part = select(shape, params["key"], [each.value.shape for each in arrays]).shape
             if 0 not in part:
-                target = result.at(self._selection(shape, settings["key"], arrays))
+                target = result.at(self._selection(shape, params["key"], arrays))
                 self._add(part, target, [self._read(inputs[1], len(part))])
             return result
         if op.joins:
             result.buffer.ordered = False
-            axis = settings["axis"]
+            axis = params["axis"]
             for position, piece in enumerate(inputs):
                 at = _loops(piece.value.shape)
                 if op is stack:
                     at.insert(axis, Index(start=position))
                 else:
-                    at[axis] = at[axis]._replace(start=settings["ends"][position])
+                    at[axis] = at[axis]._replace(start=params["ends"][position])
                 self._add(piece.value.shape, result.at(at), [self._values[piece]])
             return result
         return self._reduce(vertex, result)
@@ -400,7 +401,7 @@ class Lowering:
             ]
             formula, fold, few = PRODUCT, "sum", math.prod(shape) > 1 or right[0] == 1
         else:
-            axes, keep = vertex.settings["axis"], vertex.settings["keepdims"]
+            axes, keep = vertex.params["axis"], vertex.params["keepdims"]
             every = list(enumerate(_loops(loops)))
             at = [
                 Index() if axis in axes else part
@@ -437,7 +438,7 @@ class Lowering:
                 self._add(shape, result, [self._read(source, len(shape))], fold="sum")
         for part in scatters:
             g, *arrays = sources(part)
-            at = self._selection(shape, part.settings["key"], arrays)
+            at = self._selection(shape, part.params["key"], arrays)
             self._add(g.value.shape, result.at(at), [self._values[g]], fold="sum")
         return self._add(shape, narrow, [result]) if wide else result
 

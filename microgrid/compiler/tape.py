@@ -19,18 +19,30 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..arraylike.snapshots import SHARE_ABOVE, snapshot
-from ..graph.arrays import FLOAT64, NO_SETTINGS, Array, DType, Operand, Settings, Shape, shape_of
-from ..graph.level import Level, Reverse
-from ..graph.node import Handle, carries_gradient, concrete, detach, node_at
-from ..graph.operation import CONSTANT, VARIABLE, Operation
-from ..graph.vertex import Vertex, clock
-from ..ops.arithmetic import positive
-from ..ops.axes import Form
+from ..arrays.dispatch import dispatch
+from ..arrays.node import NodeLevel
+from ..arrays.operands import snapshot
+from ..arrays.values import carries_gradient, concrete, detach, is_plain, level_of
+from ..graph.forms import ALWAYS_GENERAL, FLOAT64, OPAQUE, form_with
+from ..graph.operation import (
+    CONSTANT,
+    NO_PARAMS,
+    VARIABLE,
+    Array,
+    DType,
+    Operand,
+    Operation,
+    Params,
+    Shape,
+)
+from ..graph.tape import LARGE, Tracer, Vertex, node_at, quietly, shape_of, vertex_of
+from ..ops.axes import Abstract
+from ..ops.custom import Custom
 from ..ops.indexing import getitem, scatter, setitem
 from ..ops.products import matmul
-from ..origins.quiet import quietly
-from ..origins.sites import here, instruction_of, user_frame
+from ..ops.shape import copied
+from ..reverse import Reverse
+from ..sites import here, user_frame
 from .recording import identity_of
 
 MOST_STEPS = 20_000  # in one call. A longer tape is mostly small steps, which gain little
@@ -38,9 +50,10 @@ MOST_REQUESTS = 3  # for numbers that kernels serve in one call. Each starts aga
 SMALL_REQUEST = 4000  # entries. NumPy is through fewer before a kernel has been chosen
 
 DATA = Operation("data", lambda value: value)
-ENDED = Reverse(math.inf)  # the level of nodes that are only their values
-ENDED.finished = True
-_NO_NUMBERS = Level(-1)
+ENDED = Reverse(ALWAYS_GENERAL)  # the level of nodes that are only their values
+ENDED.finished, ENDED.depth = True, math.inf
+_NO_NUMBERS = NodeLevel()
+_ACTIVE = form_with(None, None, False, True, False, None)
 _QUIET = quietly(np.geterr)
 
 
@@ -58,7 +71,7 @@ class Step:
 
     op: Operation
     sources: Sequence[int] = ()  # the positions of its operands on the tape
-    settings: Settings = field(default_factory=dict)
+    params: Params = field(default_factory=dict)
     frame: Any = None
     position: int = -1
     shape: Shape = ()
@@ -77,15 +90,15 @@ class Step:
         """Its result from those before it, of which the first is a variable."""
         operands = [values[at] for at in self.sources]
         if self.op is CONSTANT:
-            return values[0]._vertex.level.constant(*operands)
-        return self.op.apply(operands, self.settings, self.frame)
+            return level_of(values[0]).constant(*operands)
+        return dispatch(self.op, operands, self.params, self.frame)
 
 
-class Tape(Reverse):
+class LazyTape(Reverse):
     """One call's steps, from `start`. `serve(tape, position)` gives a kernel's numbers or None."""
 
-    def __init__(self, start: Step, serve: Callable[[Tape, int], Operand]) -> None:
-        super().__init__(-next(clock), instruction_of)
+    def __init__(self, start: Step, serve: Callable[[LazyTape, int], Operand]) -> None:
+        super().__init__(ALWAYS_GENERAL)
         self.last, self._serve = start, serve
         self.steps: list[Step] = []
         self.values: list[Operand] = []  # the real node or array at each position, or None so far
@@ -104,56 +117,58 @@ class Tape(Reverse):
         return self._stand_in(self._note(_layout(detach(node)), VARIABLE, value=node), None)
 
     def constant(self, value: Operand) -> Array:
-        return self.apply(CONSTANT, (value,), NO_SETTINGS, sys._getframe(1))
+        return self.process(CONSTANT, (value,), NO_PARAMS, sys._getframe(1))
 
-    def apply(
-        self, op: Operation, operands: Sequence[Operand], settings: Settings, frame: FrameType
+    def process(
+        self, op: Operation, operands: Sequence[Operand], params: Params, frame: FrameType
     ) -> Array:
         # A comparison keeps its own frame, as only the user's choose the side of a kink.
         frame = user_frame(frame) if op.derivatives else frame
         site = frame.f_code, frame.f_lasti
         with self._lock:
             sources = tuple(map(self._position, operands))
-            if type(op) is not Operation:  # its own functions may have effects
+            if isinstance(op, Custom):  # its own functions may have effects
                 self._obstruct(f"it uses the operation {op.name}")
             elif np.geterr() != _QUIET:
                 self._obstruct("it sets np.errstate")
             elif len(self.steps) > MOST_STEPS:
                 self._obstruct(f"it has over {MOST_STEPS:,} operations")
-            form = None if self.obstacle else self._form(op, sources, settings)
-            key: object = op, sources, identity_of(op, settings), id(site[0]) + site[1], form
+            form = None if self.obstacle else self._form(op, sources, params)
+            key: object = op, sources, identity_of(op, params), id(site[0]) + site[1], form
             value = None
             if form is None:
                 self._force(sources, op.name)
             if form is None or key not in self.last.after:
                 self._compute(sources)
-                value = Step(op, sources, settings, Frame(*site)).run(self.values)
+                value = Step(op, sources, params, Frame(*site)).run(self.values)
                 key = key if form is not None else (key, shape_of(value), type(value))
-            step = self._note(key, op, sources, settings, site, value)
+            step = self._note(key, op, sources, params, site, value)
             if form is None:
                 self.forced.add(step.position)
             if step.is_node or step.shape:
                 return self._stand_in(step, site)
-            return self._numbers(step)  # Python is about to branch on it, or show it
+            numbers = self._numbers(step)  # Python is about to branch on it, or show it
+            is_mask = isinstance(self.values[step.position], Tracer)  # it has met a tie
+            return self._stand_in(step, site) if is_mask else numbers
 
-    def _form(self, op: Operation, sources: Sequence[int], settings: Settings) -> Shape | None:
+    def _form(self, op: Operation, sources: Sequence[int], params: Params) -> Shape | None:
         """The shape that index arrays give, or (). None if it may raise, and so cannot wait."""
         first = 2 if op is setitem else 1
         if (op is getitem or op is setitem or op is scatter) and len(sources) > first:
             if any(self.steps[at].op is not DATA for at in sources[first:]):
                 return None
             indices = [self.values[at] for at in sources[first:]]
-            blank = np.broadcast_to(False, settings.get("shape", self.steps[sources[0]].shape))
+            blank = np.broadcast_to(False, params.get("shape", self.steps[sources[0]].shape))
             try:
-                return shape_of(getitem.forward(blank, *indices, key=settings["key"]))
+                return shape_of(getitem.forward(blank, *indices, key=params["key"]))
             except IndexError:
                 return None
         safe = op.elementwise or op.selects or op.inline or op is matmul or op is CONSTANT
         return () if safe or (op.axes and not op.derivatives) else None
 
     def _position(self, operand: Operand) -> int:
-        if isinstance(operand, Handle):
-            if (vertex := operand._vertex).level is self:
+        if isinstance(operand, Tracer):
+            if (vertex := vertex_of(operand)).level is self:
                 return vertex.value.position
             self._obstruct("it uses a node that was made outside it")
             return self._note(None, DATA, value=node_at(vertex)).position
@@ -161,7 +176,7 @@ class Tape(Reverse):
             return self._note(type(operand), DATA, value=operand).position
         # The function may refill the array. If it has not since its last use, it is the same input.
         copy = snapshot(operand)
-        small = copy.nbytes <= SHARE_ABOVE
+        small = copy.nbytes <= LARGE
         identity = id(operand if small else copy)
         at = self._data.get(identity)
         earlier = None if at is None else self.values[at]
@@ -174,7 +189,7 @@ class Tape(Reverse):
         key: object,
         op: Operation,
         sources: Sequence[int] = (),
-        settings: Settings = NO_SETTINGS,
+        params: Params = NO_PARAMS,
         site: tuple[CodeType, int] | None = None,
         value: Operand = None,
     ) -> Step:
@@ -182,12 +197,13 @@ class Tape(Reverse):
         step = None if self.obstacle else self.last.after.get(key)
         if step is None:
             shape, dtype = shape_of(value), getattr(value, "dtype", FLOAT64)
-            step = Step(op, sources, settings, site and Frame(*site), len(self.steps), shape, dtype)
-            step.is_node, step.active = isinstance(value, Handle), carries_gradient(value)
+            step = Step(op, sources, params, site and Frame(*site), len(self.steps), shape, dtype)
+            step.is_node = isinstance(value, Tracer) and not is_plain(value)
+            step.active = carries_gradient(value)
             step.in_c_order = not self.obstacle and (not shape or detach(value).flags.c_contiguous)
             inputs = tuple(self.steps[at].shown for at in sources if op is not CONSTANT)
-            named, form = Operation(op.name, op.forward), Form(shape, dtype, False)
-            step.shown = Vertex(named, inputs, (), settings, form, _NO_NUMBERS, False, None)
+            named, form = Operation(op.name, op.forward), Abstract(shape, dtype, False)
+            step.shown = Vertex(named, inputs, (), params, form, _NO_NUMBERS)
             shapes = [shape, *(self.steps[at].shape for at in sources)] if sources else []
             step.work = max(map(math.prod, shapes), default=0)
             if not self.obstacle:
@@ -200,7 +216,16 @@ class Tape(Reverse):
 
     def _stand_in(self, step: Step, site: Any) -> Array:
         shown = step.shown
-        vertex = Vertex(shown.op, shown.inputs, (), NO_SETTINGS, step, self, step.active, site)
+        vertex = Vertex(
+            shown.op,
+            shown.inputs,
+            (),
+            NO_PARAMS,
+            step,
+            self,
+            _ACTIVE if step.active else OPAQUE,
+            site,
+        )
         self._vertices.append(weakref.ref(vertex))
         return node_at(vertex)
 
@@ -249,14 +274,14 @@ class Tape(Reverse):
             value = detach(self.served[at])
             return value.astype(step.dtype, "C", copy=False) if step.shape else value
 
-    def detach(self, node: Handle) -> Array:
-        return self._numbers(node._vertex.value)
+    def detach(self, vertex: Vertex) -> Array:
+        return self._numbers(vertex.value)
 
     def reveal(self, vertex: Vertex) -> Operand:
         return self._numbers(vertex.value)
 
     def carries_gradient(self, vertex: Vertex) -> bool:
-        return vertex.active and not self.values[0]._vertex.level.finished
+        return vertex.active and not level_of(self.values[0]).finished
 
     def is_plain(self, vertex: Vertex) -> bool:
         """Whether it acts as its plain value."""
@@ -281,15 +306,15 @@ class Tape(Reverse):
         with self._lock:
             self._compute(range(len(self.steps)))
             for at, vertex in self.kept().items():
-                if not isinstance(value := self.values[at], Handle):
+                if not isinstance(value := self.values[at], Tracer):
                     vertex.value, vertex.level = value, ENDED
                     continue
-                # Nodes already point at this vertex, so it becomes the step `+real`.
-                real = value._vertex
-                vertex.op, vertex.inputs, vertex.operands = positive, (real,), (real.value,)
-                vertex.value, vertex.level, vertex.age = real.value, real.level, next(clock)
-                if (tape := getattr(real.level, "tape", None)) is not None:
-                    tape.append(vertex)
+                # Nodes already point at this vertex, so it becomes a copy of the real one.
+                real = vertex_of(copied(value))
+                for slot in ("op", "inputs", "operands", "value", "level", "form", "active", "age"):
+                    setattr(vertex, slot, getattr(real, slot))
+                if (vertices := getattr(real.level, "vertices", None)) is not None:
+                    vertices.append(vertex)
 
 
 def _layout(array: Array) -> object:

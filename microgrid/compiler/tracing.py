@@ -6,11 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..arraylike.running import within
-from ..graph.node import Handle
-from ..origins.quiet import quietly
-from ..transforms.function import Function
-from ..transforms.run import recorder
+from ..arrays.dispatch import within
+from ..graph.tape import Tracer, quietly
+from ..reverse import recorder
+from ..transforms.gradients import Function
 from ..transforms.trees import Tree
 from .arguments import BY_VALUE, Arguments, is_input, is_plain_object
 from .captures import Captures
@@ -74,13 +73,13 @@ def record(f: Function, args: Tree, kwargs: Tree, recording: Recording) -> Tree:
 
 def _result(recording: Recording, tree: Tree) -> Tree:
     kind = type(tree)
-    if isinstance(tree, Handle) or is_input(tree):
+    if isinstance(tree, Tracer) or is_input(tree):
         vertex = recording.vertex(tree)
         recording.require_finite(vertex)  # or the plain call may have a warning to give
         return vertex
     if kind in BY_VALUE or issubclass(kind, np.integer | np.bool_):
         return tree
-    if issubclass(kind, dict) and not any(isinstance(key, Handle) for key in tree):
+    if issubclass(kind, dict) and not any(isinstance(key, Tracer) for key in tree):
         result = tree.copy()
         for key, entry in tree.items():
             result[key] = _result(recording, entry)

@@ -8,12 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..arraylike.node import Node
-from ..graph.arrays import Array, DType, is_array
-from ..graph.node import detach
-from ..graph.operation import Operation
+from ..arrays.node import Node
+from ..arrays.values import detach, is_array
+from ..graph.operation import Array, DType, Operation
 from ..transforms import trees
-from ..transforms.function import Function
+from ..transforms.gradients import Function
 from ..transforms.trees import Tree
 
 _SETTINGS = int | float | str | slice | type | np.generic | np.dtype

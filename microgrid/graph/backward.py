@@ -1,24 +1,159 @@
-"""The backward pass: the chain rule, from the newest vertex to the oldest."""
+"""The backward pass: the chain rule, from the newest vertex to the oldest.
+
+The cotangent of a vertex is the derivative of the result by that vertex. The course calls that of
+`z` "dz", and the derivative rules call it `g`.
+"""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable
-from typing import TypeAlias
+from operator import attrgetter
+from typing import Any, TypeAlias
 
+import numpy as np
 from numpy import float64, ndarray
 
-from .arrays import FLOAT64, Array, Operand, Rule, Shape, dtype_of, is_array, shape_of
-from .vertex import Vertex
+from .forms import FLOAT64
+from .operation import Array, Operand, Rule, Shape
+from .tape import Tape, Tracer, Vertex, dtype_of, shape_of
 
 LONG_SUM = 256  # entries. A sum of fewer keeps nearly all its digits in any order
 
-Gradients: TypeAlias = dict[Vertex, Operand]
-# What the gradient of a vertex gives its input at a position, or None for nothing.
-Share: TypeAlias = Callable[[Vertex, int, Operand], Operand]
+Cotangents: TypeAlias = dict[Vertex, Operand]
+# What the cotangent of a vertex adds to that of its input at a position, or None for nothing.
+PullBack: TypeAlias = Callable[[Vertex, int, Operand], Operand]
+
+by_age, _inputs = attrgetter("age"), attrgetter("inputs")
+
+
+def pull_back(vertex: Vertex, position: int, g: Operand) -> Operand:
+    """What `g`, the cotangent of `vertex`, adds to the cotangent of one of its inputs."""
+    op, operands = vertex.op, vertex.operands
+    if op.scalar:  # it has no params, and one or two operands, which are quickest to pass singly
+        rule: Any = op.derivatives[position]
+        if len(operands) == 1:
+            term = rule(g, vertex.value, operands[0])
+        else:
+            term = rule(g, vertex.value, operands[0], operands[1])
+    elif op.sparse:
+        return op.sparse(g, vertex.value, *operands, **vertex.params)
+    elif (term := apply_rule(vertex, position, g)) is None:
+        return None
+    value = vertex.inputs[position].value  # type: ignore[union-attr]
+    return term if type(term) is float is type(value) else conform(term, value)
+
+
+def backward(
+    vertices: Iterable[Vertex],
+    cotangents: Cotangents,
+    through: PullBack = pull_back,
+    keep: bool = False,
+) -> Cotangents:
+    """Spread `cotangents`, which starts with the result's, over `vertices`, taken newest first.
+
+    All that uses a vertex is newer than it, so its cotangent is complete when its turn comes. Only
+    the variables' are left at the end, unless `keep` is set.
+
+    This is the only backward walk. With another `through`, it carries masks, formulas or errors.
+    """
+    for vertex in vertices:
+        if vertex not in cotangents:  # the result does not depend on it
+            continue
+        g = cotangents[vertex]
+        if type(g) is SparseSum:
+            g = cotangents[vertex] = g.add_up(g.pieces, g.dense)
+        position = 0
+        for source in vertex.inputs:
+            if source and source.active and (term := through(vertex, position, g)) is not None:
+                # A value that is used twice gets the sum of two terms.
+                cotangents[source] = cotangents[source] + term if source in cotangents else term
+            position += 1  # noqa: SIM113 (`enumerate` would be a tenth of a scalar's cost)
+        if not keep and vertex.inputs:
+            del cotangents[vertex]
+    return cotangents
+
+
+def differentiate(
+    tape: Tape, root: Vertex, seed: Operand, vertices: list[Vertex], keep: bool = False
+) -> Cotangents:
+    """The backward pass from `root`. A kink, a NaN or an unusual value leaves it to the tape."""
+    if root.form.kinked or type(seed) is not root.form.type:
+        return tape.differentiate(root, seed, vertices, keep, failed=False)
+    try:
+        cotangents = backward(vertices, {root: seed}, keep=keep)
+        finite = _is_finite(root.value)
+        for vertex in cotangents:
+            if not vertex.inputs and not _is_finite(cotangents[vertex]):
+                finite = False
+        if finite:
+            return cotangents
+    except ArithmeticError:  # Python's floats raise where NumPy's give inf
+        pass
+    return tape.differentiate(root, seed, vertices, keep, failed=True)
+
+
+def _is_finite(value: Operand) -> bool:
+    if type(value) is float:
+        return math.isfinite(value)
+    return not isinstance(value, Tracer) and 0 not in np.isfinite(value).tobytes()
+
+
+def ancestors(
+    roots: Iterable[Vertex],
+    inputs: Callable[[Vertex], Iterable[Vertex | None]] = _inputs,
+) -> list[Vertex]:
+    """The roots and all that they were computed from, newest first."""
+    found = list(dict.fromkeys(roots))
+    seen = {None, *found}
+    for vertex in found:  # the list grows as we go, so there is no recursion
+        for source in inputs(vertex):
+            if source not in seen:
+                seen.add(source)
+                found.append(source)  # type: ignore[arg-type]
+    found.sort(key=by_age)
+    return found
+
+
+def apply_rule(vertex: Vertex, position: int, g: Operand) -> Operand:
+    """The operation's own derivative for one operand, or None. It may still be broadcast."""
+    rules = vertex.op.derivatives
+    if vertex.op.joins:
+        return rules[0](g, position, **vertex.params)  # type: ignore[misc]
+    rule = rules[position] if position < len(rules) else None
+    return rule and rule(g, vertex.value, *vertex.operands, **vertex.params)
+
+
+def conform(term: Operand, value: Operand) -> Operand:
+    """Give a cotangent the shape and dtype of its value. This is where broadcasting is undone."""
+    if type(term) is ndarray is type(value):
+        if term.shape == value.shape and term.dtype is value.dtype:
+            return term
+    elif type(value) is float and type(term) in (ndarray, float64):
+        return float(term if type(term) is float64 else np.add.reduce(term, None, FLOAT64))
+    shape, dtype = shape_of(value), dtype_of(value)
+    if shape_of(term) != shape:
+        term = unbroadcast(term, shape)
+    if dtype_of(term) != dtype:
+        term = dtype.type(term) if type(term) is float else term.astype(dtype)
+    return float(term) if type(term) is float64 else term
+
+
+def unbroadcast(term: Array, shape: Shape) -> Array:
+    """Sum over the axes along which an array of `shape` was repeated."""
+    if not shape:
+        return term.sum()
+    # NumPy adds rows one after another, so a long sum of narrow floats is taken in float64.
+    narrow = term.dtype.char in "ef" and term.size > LONG_SUM and not isinstance(term, Tracer)
+    dtype = FLOAT64 if narrow else None
+    if extra := term.ndim - len(shape):
+        term = term.sum(tuple(range(extra)), dtype)
+    axes = tuple(axis for axis, size in enumerate(shape) if size != term.shape[axis])
+    return term.sum(axes, dtype, keepdims=True) if axes else term
 
 
 class SparseSum:
-    """A gradient whose terms are mostly zeros, as those of `x[i]` are.
+    """A cotangent whose terms are mostly zeros, as those of `x[i]` are.
 
     Adding to it only collects terms, so that a loop over `x[i]` takes linear time.
     `add_up(pieces, dense)` gives the sum once it is needed.
@@ -38,90 +173,3 @@ class SparseSum:
         return self
 
     __radd__ = __add__
-
-
-def local_share(vertex: Vertex, position: int, g: Operand) -> Operand:
-    """The vector-Jacobian product: what `g`, the gradient of `vertex`, gives one of its inputs."""
-    op, operands = vertex.op, vertex.operands
-    value = vertex.inputs[position].value  # type: ignore[union-attr]
-    if op.scalar is not None:  # `op.derive`, in the form that Python calls fastest
-        rule: Rule = op.derivatives[position]  # type: ignore[assignment]
-        try:
-            if len(operands) == 2:
-                share = rule(g, vertex.value, operands[0], operands[1])
-            else:
-                share = rule(g, vertex.value, operands[0])
-        except TypeError:
-            share = op.derive(vertex, position, g)
-    elif op.sparse:
-        return op.sparse(g, vertex.value, *operands, **vertex.settings)
-    elif op.has_derivative(position):
-        share = op.derive(vertex, position, g)
-    else:
-        return None
-    return share if type(share) is float and type(value) is float else fit(share, value)
-
-
-def backward(
-    vertices: Iterable[Vertex],
-    gradients: Gradients,
-    share_of: Share = local_share,
-    keep: bool = False,
-) -> Gradients:
-    """Spread `gradients`, which starts with the result's, over `vertices`, taken newest first.
-
-    All that uses a vertex is newer than it, so its gradient is complete when its turn comes. Only
-    the variables' gradients are left at the end, unless `keep` is set.
-
-    This is the only backward walk. With another `share_of`, it carries masks, formulas or errors.
-    """
-    for vertex in vertices:
-        g = gradients.get(vertex)
-        if g is None:  # the result does not depend on it
-            continue
-        if type(g) is SparseSum:
-            g = gradients[vertex] = g.add_up(g.pieces, g.dense)
-        position = -1
-        for source in vertex.inputs:
-            position += 1  # `enumerate` would be a tenth of a scalar's whole cost
-            if source is None or not source.active:
-                continue
-            share = share_of(vertex, position, g)
-            if share is not None:  # a value that is used twice adds up its shares
-                gradients[source] = gradients[source] + share if source in gradients else share
-        if vertex.inputs and not keep:
-            del gradients[vertex]
-    return gradients
-
-
-def fit(gradient: Operand, value: Operand) -> Operand:
-    """Give a gradient the shape and dtype of its value. This is where broadcasting is undone."""
-    if type(gradient) is type(value) is ndarray:
-        if gradient.shape == value.shape and gradient.dtype is value.dtype:
-            return gradient
-    elif type(gradient) is float64 and type(value) is float:
-        return float(gradient)
-    shape, dtype = shape_of(value), dtype_of(value)
-    if shape_of(gradient) != shape:
-        gradient = unbroadcast(gradient, shape)
-    if dtype_of(gradient) != dtype:
-        gradient = dtype.type(gradient) if type(gradient) is float else gradient.astype(dtype)
-    return float(gradient) if type(gradient) is float64 else gradient
-
-
-def unbroadcast(gradient: Array, shape: Shape) -> Array:
-    """Sum over the axes along which an array of `shape` was repeated."""
-    if not shape:
-        return gradient.sum()
-    extra = gradient.ndim - len(shape)
-    if extra:
-        gradient = _sum(gradient, tuple(range(extra)), keepdims=False)
-    axes = tuple(axis for axis, size in enumerate(shape) if size != gradient.shape[axis])
-    return _sum(gradient, axes, keepdims=True) if axes else gradient
-
-
-def _sum(gradient: Array, axes: tuple[int, ...], keepdims: bool) -> Array:
-    """NumPy adds rows one after another, so a long sum of them is taken in float64."""
-    if is_array(gradient) and gradient.dtype.char in "ef" and gradient.size > LONG_SUM:
-        return gradient.sum(axes, FLOAT64, keepdims=keepdims)
-    return gradient.sum(axis=axes, keepdims=keepdims)

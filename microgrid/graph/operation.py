@@ -1,37 +1,36 @@
-"""The operation record: a forward function, and a derivative for each operand."""
+"""An operation: a forward function, and one derivative for each operand."""
 
 from __future__ import annotations
 
-import contextlib
-import sys
-from collections.abc import Sequence
+import operator
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from types import FrameType
-from typing import TYPE_CHECKING
+from sys import _getframe
+from typing import Any, TypeAlias
 
 import numpy as np
-from numpy import ndarray
 
-from .arrays import FLOAT64, Array, Operand, Rule, Settings, is_on_device, together
-from .hooks import hooks
-from .node import Handle
+# One line of NumPy runs on arrays, on scalars and on tracers, through NumPy's dispatch. NumPy's
+# stubs cannot express that, so these two names inform the reader and not the type checker.
+Array: TypeAlias = Any  # has a shape and a dtype: an array, a NumPy scalar, or a tracer
+Operand: TypeAlias = Any  # an `Array`, or a Python number
 
-if TYPE_CHECKING:
-    from ..ops.axes import AxesRule
-    from .vertex import Vertex
+Shape: TypeAlias = tuple[int, ...]
+DType: TypeAlias = np.dtype[Any]
+Params: TypeAlias = dict[str, Any]  # an operation's arguments that are not arrays, as `axis` is
+Rule: TypeAlias = Callable[..., Array]
 
-# Operands of these types, and arrays of these dtypes, need no cleaning.
-NUMBERS = frozenset({float, int, bool, np.float64, np.float32, np.int64, np.bool_})
-REAL_DTYPES = frozenset(map(np.dtype, "?bhilqBHILQefdg"))
+NO_PARAMS: Params = {}
 
 
 @dataclass(slots=True, eq=False, repr=False)
 class Operation:
     """A forward function and one derivative for each operand, all in plain NumPy.
 
-    `derivative(g, out, *operands, **settings)` turns `g`, the gradient of the result `out`, into
-    that operand's. It may leave it broadcast. None marks an operand with no gradient, such as an
-    index. An operation with no derivatives at all, such as `<`, gives a plain result.
+    A derivative is a vector-Jacobian product. `derivative(g, out, *operands, **params)` turns `g`,
+    the cotangent of the result `out`, into that operand's, and may leave it broadcast. None marks
+    an operand with no derivative, such as an index. An operation with no derivatives at all, such
+    as `<`, gives a plain result.
     """
 
     name: str
@@ -39,74 +38,59 @@ class Operation:
     derivatives: tuple[Rule | None, ...] = ()
     scalar: Rule | None = None  # `forward` for Python floats. It may raise, and then NumPy steps in
     sparse: Rule | None = None  # the first derivative as a `SparseSum`, where it is mostly zeros
+    joins: bool = False  # any number of operands, and one `derivative(g, position, **params)`
+    kinked: bool = False  # at a tie its slope is a matter of convention, as that of `abs` is at 0
+
+    # The rest describe it to the layers that draw, batch and compile a graph.
     sign: str = ""  # how Python writes it, if it is an operator such as `+`
-    axes: AxesRule | None = None  # how the axes of its operands and its result line up
     elementwise: bool = False  # each entry of the result comes from that entry of each operand
     selects: bool = False  # its derivatives route `g`, and multiply it by no operand
-    inline: bool = False  # `forward` is a formula in other operations, and works on nodes too
-    joins: bool = False  # any number of operands, and one `derivative(g, position, **settings)`
+    inline: bool = False  # `forward` is a formula in other operations, and works on tracers too
     promotes: bool = True  # its operands are first brought to one dtype
+    axes: Callable[..., Any] | None = None  # how the axes of its operands and its result line up
 
     def __repr__(self) -> str:
         return f"<operation {self.name}>"
 
-    def __call__(self, *operands: Operand, **settings: object) -> Array:
-        """Apply it to nodes, giving a node, or to plain arrays, giving an array."""
-        return self.apply(operands, settings, sys._getframe(1))
-
-    def apply(self, operands: Sequence[Operand], settings: Settings, frame: FrameType) -> Array:
-        """Hand a call from `frame` to the innermost level that has a node among the operands."""
-        level, on_device = None, False
+    def __call__(self, *operands: Operand, **params: object) -> Array:
+        """Apply it to tracers, giving a tracer, or to plain data, giving plain data."""
         for operand in operands:
-            kind = type(operand)
-            if kind in NUMBERS or (kind is ndarray and operand.dtype in REAL_DTYPES):
-                continue
-            if not isinstance(operand, Handle):
-                if is_on_device(operand) and operand.dtype in REAL_DTYPES:
-                    on_device = True
-                    continue
-                cleaned = [hooks.clean(each, self.name) for each in operands]
-                return self.apply(cleaned, settings, frame)
-            found = operand._vertex.level
-            if level is None or found.depth > level.depth:
-                level = found
-        if level is not None:
-            return level.apply(self, operands, settings, frame)
-        if self.scalar is not None and len(operands) == 1 and type(operands[0]) is float:
-            with contextlib.suppress(ArithmeticError, ValueError):
-                return self.scalar(operands[0])
-        if self.inline and getattr(operands[0], "dtype", None) is not FLOAT64:  # it is for floats
-            operands = [hooks.floating(operand, self.name) for operand in operands]
-        if on_device:
-            return hooks.on_device(self, operands, settings)
-        return self.compute(operands, settings)
+            if hasattr(operand, "_vertex"):
+                return operand._apply(self, operands, params, _getframe(1))
+        return self.compute(operands, params)
 
-    def compute(self, operands: Sequence[Operand], settings: Settings) -> Array:
-        """Run `forward` on plain values."""
-        try:
-            return self.forward(*operands, **settings) if settings else self.forward(*operands)
-        except (ValueError, IndexError, TypeError) as error:
-            raise hooks.explain(error, self, operands)  # noqa: B904
+    def compute(self, operands: Sequence[Operand], params: Params) -> Array:
+        """Its result on plain data."""
+        return self.forward(*operands, **params)
 
     def has_derivative(self, position: int) -> bool:
-        """Whether a gradient flows to the operand at `position`."""
+        """Whether a cotangent flows to the operand at `position`."""
         rules = self.derivatives
         return self.joins or (position < len(rules) and rules[position] is not None)
 
-    def derive(self, vertex: Vertex, position: int, g: Operand) -> Operand:
-        """What `g`, the gradient of `vertex`, gives its operand at `position`, still broadcast."""
-        if self.joins:
-            return self.derivatives[0](g, position, **vertex.settings)  # type: ignore[misc]
-        rule: Rule = self.derivatives[position]  # type: ignore[assignment]
-        try:
-            return rule(g, vertex.value, *vertex.operands, **vertex.settings)
-        except TypeError:  # CuPy refuses an array that is on the host, such as a constant
-            moved = together(g, vertex.value, *vertex.operands, numbers=True)
-            if not any(map(is_on_device, moved)):
-                raise
-        return rule(*moved, **vertex.settings)
 
-
-# The two kinds of vertex that a graph begins with.
+# The two kinds of leaf that a graph begins with.
 VARIABLE = Operation("variable", lambda value: value)
 CONSTANT = Operation("constant", lambda value: value)
+
+
+def _operator(name: str, sign: str, forward: Rule, scalar: Rule, *derivatives: Rule) -> Operation:
+    return Operation(name, forward, derivatives, scalar, sign=sign, elementwise=True)
+
+
+add = _operator("add", "+", np.add, operator.add, lambda g, out, x, y: g, lambda g, out, x, y: g)
+sub = _operator(
+    "sub", "-", np.subtract, operator.sub, lambda g, out, x, y: g, lambda g, out, x, y: -g
+)
+mul = _operator(
+    "mul", "*", np.multiply, operator.mul, lambda g, out, x, y: g * y, lambda g, out, x, y: g * x
+)
+div = _operator(
+    "div",
+    "/",
+    np.divide,
+    operator.truediv,
+    lambda g, out, x, y: g / y,
+    lambda g, out, x, y: -g * (out / y),  # not x / y**2, which overflows sooner
+)
+neg = _operator("neg", "-", np.negative, operator.neg, lambda g, out, x: -g)

@@ -12,10 +12,10 @@ from typing import Any
 
 import numpy as np
 
-from ..arraylike.operands import as_array, clean, holds_nodes
-from ..arraylike.running import running
-from ..graph.arrays import Array
-from ..graph.node import Handle
+from ..arrays.dispatch import running
+from ..arrays.operands import as_array, clean, holds_nodes
+from ..graph.operation import Array
+from ..graph.tape import Tracer
 from .overloads import Overload
 
 REPLACEMENTS: dict[str, Any] = {}
@@ -60,14 +60,14 @@ def _asarray(a: Any, dtype: Any = None, order: Any = None, *, copy: Any = None, 
 
 def _full(shape: Any, fill_value: Any, dtype: Any = None, order: str = "C") -> Array:
     fill = as_array(fill_value, "np.full")
-    if not isinstance(fill, Handle):  # the node was a length
+    if not isinstance(fill, Tracer):  # the node was a length
         return _writable(np.full(shape, fill, dtype, order))  # type: ignore[call-overload]
     return np.copy(np.full_like(fill, fill, dtype, shape=shape), order)  # type: ignore[call-overload]
 
 
 def _full_like(a: Any, fill_value: Any, dtype: Any = None, *, shape: Any = None) -> Array:
     a = as_array(a, "np.full_like")
-    if isinstance(a, Handle):
+    if isinstance(a, Tracer):
         return np.full_like(a, fill_value, dtype, shape=shape)
     return _full(a.shape if shape is None else shape, fill_value, dtype or a.dtype)
 

@@ -10,12 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from ..arraylike.calls import call
-from ..arraylike.dispatch import FUNCTIONS
-from ..arraylike.node import Node
-from ..arraylike.operands import clean, holds_nodes
-from ..arraylike.operators import call_ufunc, call_unary
-from ..graph.node import Handle
+from ..arrays.dispatch import BINARY, FUNCTIONS, call, call_ufunc
+from ..arrays.node import Node
+from ..arrays.operands import clean, holds_nodes
+from ..graph.operation import NO_PARAMS
+from ..graph.tape import Tracer
 
 # These take a list of arrays, which need not be of one shape.
 _TAKE_LISTS = {np.concatenate, np.stack, np.hstack, np.vstack, np.dstack, np.column_stack}
@@ -44,8 +43,8 @@ class Overload:
             if function in FUNCTIONS:
                 return call(function, args, kwargs, sys._getframe(1))
         elif not kwargs and len(args) == function.nin:
-            if len(args) == 1 and isinstance(args[0], Handle):
-                return call_unary(function, args[0], sys._getframe(1))
+            if function in BINARY and isinstance(args[0], Tracer):
+                return args[0]._apply(FUNCTIONS[function], args, NO_PARAMS, sys._getframe(1))
             return call_ufunc(function, args, sys._getframe(1))
         return function(*args, **kwargs)
 

@@ -5,7 +5,7 @@ step, so the work can be cut along them. A label that the result lacks is reduce
 labelled None is needed whole, as the one that is sorted is.
 
 That one statement gives the shape of a result without computing it, the way to split data among
-a cluster's workers, and the way to add a batch axis. Each record has its rule in `axes`.
+a cluster's workers, and the way to add a batch axis. Each operation has its rule in `axes`.
 """
 
 from __future__ import annotations
@@ -17,9 +17,9 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from ..graph.arrays import DType, Operand, Settings, Shape, dtype_of, shape_of
-from ..graph.hooks import hooks
-from ..graph.operation import Operation
+from ..arrays.advice import explain_forward
+from ..graph.operation import DType, Operand, Operation, Params, Shape
+from ..graph.tape import dtype_of, shape_of
 
 Labels: TypeAlias = tuple[Hashable, ...]  # one for each axis of an array
 # An index, with `ARRAY` in place of each of its arrays. Those are operands.
@@ -27,7 +27,7 @@ Key: TypeAlias = tuple[int | slice | str | EllipsisType | None, ...]
 ARRAY = "array"
 
 
-class Form(NamedTuple):
+class Abstract(NamedTuple):
     """All that a rule is told of an operand."""
 
     shape: Shape
@@ -45,14 +45,14 @@ class Axes(NamedTuple):
     join: np.ufunc | None = None  # combines the results for two parts of a reduced axis
 
 
-# `rule(*forms, **settings)`. It gives None where the result's shape depends on the numbers.
+# `rule(*forms, **params)`. It gives None where the result's shape depends on the numbers.
 AxesRule: TypeAlias = Callable[..., Axes | None]
 
 
 def line_up(
-    op: Operation, operands: Sequence[Operand], settings: Settings, counters: Container[int] = ()
+    op: Operation, operands: Sequence[Operand], params: Params, counters: Container[int] = ()
 ) -> Axes | None:
-    """The labels of `op(*operands, **settings)`, or None if only running it would tell.
+    """The labels of `op(*operands, **params)`, or None if only running it would tell.
 
     Only each operand's `shape` and `dtype` are read. `counters` has the positions of those that are
     known to count, as the first index of `P[np.arange(m), labels]` does.
@@ -60,11 +60,11 @@ def line_up(
     rule = elementwise if op.elementwise else op.axes
     if rule is None:
         return None
-    forms = [Form(shape_of(x), dtype_of(x), at in counters) for at, x in enumerate(operands)]
+    forms = [Abstract(shape_of(x), dtype_of(x), at in counters) for at, x in enumerate(operands)]
     try:
-        return rule(*forms, **settings)
+        return rule(*forms, **params)
     except (ValueError, IndexError) as error:
-        raise hooks.explain(error, op, operands)  # noqa: B904
+        raise explain_forward(error, op, operands)  # noqa: B904
 
 
 def _numbered(shape: Shape) -> Labels:
@@ -87,15 +87,15 @@ def _require_broadcast(shape: Shape, to: Shape) -> None:
 def stacked(ranks: Sequence[int], core: Callable[..., Shape]) -> AxesRule:
     """The rule of an operation that needs the last `ranks[i]` axes of operand i whole.
 
-    The axes before those are broadcast. `core(*those last axes, **settings)` gives the result's.
+    The axes before those are broadcast. `core(*those last axes, **params)` gives the result's.
     """
 
-    def rule(*forms: Form, **settings: object) -> Axes:
+    def rule(*forms: Abstract, **params: object) -> Axes:
         cuts = [(x.shape, len(x.shape) - rank) for x, rank in zip(forms, ranks, strict=True)]
         if any(cut < 0 for _, cut in cuts):
             raise ValueError("an operand has too few axes")
         stack = np.broadcast_shapes(*(shape[:cut] for shape, cut in cuts))
-        last = core(*(shape[cut:] for shape, cut in cuts), **settings)
+        last = core(*(shape[cut:] for shape, cut in cuts), **params)
         labels = _numbered(stack)
         operands = (_last(labels, shape[:cut]) + (None,) * len(shape[cut:]) for shape, cut in cuts)
         return Axes(tuple(operands), labels + (None,) * len(last), stack + last, len(stack))
@@ -103,13 +103,13 @@ def stacked(ranks: Sequence[int], core: Callable[..., Shape]) -> AxesRule:
     return rule
 
 
-def elementwise(*forms: Form, **settings: object) -> Axes:
+def elementwise(*forms: Abstract, **params: object) -> Axes:
     shape = np.broadcast_shapes(*(x.shape for x in forms))
     labels = _numbered(shape)
     return Axes(tuple(_last(labels, x.shape) for x in forms), labels, shape, len(shape))
 
 
-def product(x: Form, y: Form) -> Axes:
+def product(x: Abstract, y: Abstract) -> Axes:
     """Of `x @ y`. A vector on the left has no rows, and one on the right no columns."""
     if not x.shape or not y.shape or x.shape[-1] != y.shape[-2:][0]:
         raise ValueError("the inner lengths of a matrix product must agree")
@@ -130,7 +130,7 @@ def _named(axis: int | Shape) -> Shape:
 def reduction(join: np.ufunc | None = None) -> AxesRule:
     """The rule of a reduction. One that has no setting `keepdims` keeps them."""
 
-    def rule(x: Form, axis: int | Shape, keepdims: bool = True, **settings: object) -> Axes:
+    def rule(x: Abstract, axis: int | Shape, keepdims: bool = True, **params: object) -> Axes:
         labels, gone = _numbered(x.shape), _named(axis)
         kept = [at for at in range(len(labels)) if keepdims or at not in gone]
         result = tuple(None if at in gone else at for at in kept)
@@ -140,14 +140,14 @@ def reduction(join: np.ufunc | None = None) -> AxesRule:
     return rule
 
 
-def whole_axis(x: Form, axis: int | Shape = -1, **settings: object) -> Axes:
+def whole_axis(x: Abstract, axis: int | Shape = -1, **params: object) -> Axes:
     """Of an operation that keeps its operand's shape and needs all of `axis`, as `cumsum` does."""
     whole = [at % len(x.shape) for at in _named(axis)]
     labels = tuple(None if at in whole else at for at in range(len(x.shape)))
     return Axes((labels,), labels, x.shape)
 
 
-def concatenation(*forms: Form, axis: int, ends: Shape) -> Axes:
+def concatenation(*forms: Abstract, axis: int, ends: Shape) -> Axes:
     first = forms[0].shape
     if len({(*x.shape[:axis], None, *x.shape[axis + 1 :]) for x in forms}) > 1:
         raise ValueError(f"the shapes must agree, except along axis {axis}")
@@ -155,7 +155,7 @@ def concatenation(*forms: Form, axis: int, ends: Shape) -> Axes:
     return Axes((labels,) * len(forms), labels, (*first[:axis], ends[-1], *first[axis + 1 :]))
 
 
-def stacking(*forms: Form, axis: int) -> Axes:
+def stacking(*forms: Abstract, axis: int) -> Axes:
     shape, labels = forms[0].shape, _numbered(forms[0].shape)
     if any(x.shape != shape for x in forms):
         raise ValueError("all the arrays must have the same shape")
@@ -166,13 +166,13 @@ def stacking(*forms: Form, axis: int) -> Axes:
 # The same entries in another shape.
 
 
-def transposition(x: Form, axes: Shape) -> Axes:
+def transposition(x: Abstract, axes: Shape) -> Axes:
     if len(axes) != len(x.shape):
         raise ValueError("axes must name each axis once")
     return Axes((_numbered(x.shape),), axes, tuple(x.shape[at] for at in axes))
 
 
-def reshaping(x: Form, shape: Shape) -> Axes:
+def reshaping(x: Abstract, shape: Shape) -> Axes:
     """An axis survives if it keeps its length, and the number of entries before it."""
     if math.prod(shape) != math.prod(x.shape) or min(shape, default=0) < 0:
         raise ValueError(f"cannot reshape {math.prod(x.shape)} entries into shape {shape}")
@@ -182,7 +182,7 @@ def reshaping(x: Form, shape: Shape) -> Axes:
     return Axes((before,), after, shape)
 
 
-def broadcasting(x: Form, shape: Shape) -> Axes:
+def broadcasting(x: Abstract, shape: Shape) -> Axes:
     _require_broadcast(x.shape, shape)
     labels = _numbered(shape)
     return Axes((_last(labels, x.shape),), labels, shape, len(shape))
@@ -232,7 +232,7 @@ def select(shape: Shape, key: Key, index_shapes: Sequence[Shape]) -> Selection:
     return Selection(picks, range(start, start + len(block)), tuple(sizes))
 
 
-def reading(x: Form, *arrays: Form, key: Key) -> Axes | None:
+def reading(x: Abstract, *arrays: Abstract, key: Key) -> Axes | None:
     """Of `x[key]`. An axis of `x` keeps its label if all of it is taken, in order."""
     if any(array.dtype == bool for array in arrays):
         return None
@@ -250,9 +250,9 @@ def reading(x: Form, *arrays: Form, key: Key) -> Axes | None:
     return Axes((tuple(labels), *indices), result, shape)
 
 
-def scattering(x: Form, *arrays: Form, key: Key, shape: Shape) -> Axes:
+def scattering(x: Abstract, *arrays: Abstract, key: Key, shape: Shape) -> Axes:
     """Of adding `x` into zeros at `key`, which is reading in reverse."""
-    read = reading(Form(shape, x.dtype, False), *arrays, key=key)
+    read = reading(Abstract(shape, x.dtype, False), *arrays, key=key)
     if read is None:  # by a mask
         return Axes(tuple(_last((), each.shape) for each in (x, *arrays)), _last((), shape), shape)
     whole, *indices = read.operands
@@ -260,7 +260,7 @@ def scattering(x: Form, *arrays: Form, key: Key, shape: Shape) -> Axes:
     return Axes((_last(read.result, x.shape), *indices), whole, shape, join=np.add)
 
 
-def writing(x: Form, value: Form, *arrays: Form, key: Key) -> Axes:
+def writing(x: Abstract, value: Abstract, *arrays: Abstract, key: Key) -> Axes:
     """Of `x[key] = value`. Where an entry is written twice the last stands, so nothing joins."""
     added = scattering(value, *arrays, key=key, shape=x.shape)
     return Axes((added.result, *added.operands), added.result, x.shape)

@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from ..arraylike.dispatch import implements
-from ..arraylike.operands import as_array
-from ..graph.arrays import Array, Operand, Rule
-from ..graph.node import Handle, concrete, is_weak
-from ..graph.operation import Operation
+from ..arrays.dispatch import Primitive, implements
+from ..arrays.operands import as_array
+from ..arrays.values import concrete, is_weak
+from ..graph.operation import Array, Operand, Operation, Rule
+from ..graph.tape import Tracer
 from .axes import AxesRule, reduction, whole_axis
-from .records import ufunc
+from .elementwise import ufunc
 from .reducing import axes_of, kept, masked
 from .shape import Axis, arrayed, flat_unless
 
@@ -36,14 +36,14 @@ for _function in (
 
 
 def _record(function: Rule, elementwise: bool = False, axes: AxesRule | None = None) -> Operation:
-    def forward(*arrays: Array, **settings: object) -> Array:
-        return arrayed(function(*arrays, **settings))[()]
+    def forward(*arrays: Array, **params: object) -> Array:
+        return arrayed(function(*arrays, **params))[()]
 
-    return Operation(function.__name__, forward, elementwise=elementwise, axes=axes)
+    return Primitive(function.__name__, forward, elementwise=elementwise, axes=axes)
 
 
 def _flat(function: Callable[..., Any], count: int = 1, elementwise: bool = False) -> None:
-    """Register a function whose first `count` parameters are arrays, and the rest settings."""
+    """Register a function whose first `count` parameters are arrays, and the rest params."""
     signature, op = inspect.signature(function), _record(function, elementwise)
 
     @implements(function)
@@ -100,10 +100,10 @@ for _entrywise in (
 ):
     _flat(_entrywise, elementwise=True)
 
-close = Operation("isclose", np.isclose, elementwise=True)
-positions = Operation("nonzero", lambda a: np.stack(np.nonzero(a)))
+close = Primitive("isclose", np.isclose, elementwise=True)
+_positions = Primitive("nonzero", lambda a: np.stack(np.nonzero(a)))
 
-stop_gradient = Operation("stop_gradient", lambda x: x, (None,), elementwise=True)
+stop_gradient = Primitive("stop_gradient", lambda x: x, (None,), elementwise=True)
 
 
 @implements(np.count_nonzero)
@@ -123,12 +123,12 @@ def allclose(
     a: Array, b: Array, rtol: Operand = 1e-5, atol: Operand = 1e-8, equal_nan: bool = False
 ) -> Array:
     result = np.all(isclose(a, b, rtol, atol, equal_nan))
-    return result if isinstance(result, Handle) else bool(result)
+    return result if isinstance(result, Tracer) else bool(result)
 
 
 @implements(np.nonzero)
 def nonzero(a: Array) -> tuple[Any, ...]:
-    return tuple(positions(a))
+    return tuple(_positions(a))
 
 
 # These ask only of the shape and the dtype.
@@ -144,4 +144,4 @@ def result_type(*arrays_and_dtypes: Operand) -> np.dtype:
     def blank(x: Array) -> Operand:
         return x.dtype.type(0).item() if is_weak(x) else x.dtype
 
-    return np.result_type(*(blank(x) if isinstance(x, Handle) else x for x in arrays_and_dtypes))
+    return np.result_type(*(blank(x) if isinstance(x, Tracer) else x for x in arrays_and_dtypes))

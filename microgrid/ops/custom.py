@@ -1,25 +1,28 @@
-"""Operations that users define."""
+"""Operations that users define, and the two functions of ours that NumPy lacks."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
-from types import FrameType
+import sys
+from collections.abc import Callable
+from sys import _getframe
 from typing import Any
 
 import numpy as np
 
-from ..arraylike.node import Node
-from ..arraylike.operands import floating
-from ..arraylike.running import on_operands
-from ..graph.arrays import Rule, shape_of
-from ..graph.errors import InputError, UnsupportedError
-from ..graph.node import carries_gradient, node_at
-from ..graph.operation import Operation
-from ..origins.sites import here
+from ..arrays.dispatch import FUNCTIONS, Implementation, Primitive, call, dispatch, within
+from ..arrays.node import Node
+from ..arrays.operands import floating
+from ..arrays.values import carries_gradient, level_of
+from ..errors import InputError, UnsupportedError
+from ..graph.operation import Array, Operand, Operation, Rule
+from ..graph.tape import Result, Tracer, node_at, quietly, shape_of, vertex_of
+from ..sites import here
+from . import reducing
+from .reducing import axes_of
 
 
-class Custom(Operation):
+class Custom(Primitive):
     """A user's operation. It keeps their functions as they wrote them, in `sources`."""
 
     __slots__ = ("sources",)
@@ -30,13 +33,13 @@ class Custom(Operation):
         rules = [rule and given.pop(0) for rule in self.derivatives]
         return functools.partial(operation, name=self.name), (forward, *rules)
 
-    def apply(self, operands: Sequence[Any], settings: dict[str, Any], frame: FrameType) -> Any:
+    def __call__(self, *operands: Operand, **params: object) -> Array:
         if len(operands) != len(self.derivatives):
             raise UnsupportedError(
                 f"{self.name} has {len(self.derivatives)} derivative(s), one for each input, "
                 f"and was given {len(operands)} input(s) ({here()})."
             )
-        return Operation.apply(self, operands, settings, frame)
+        return dispatch(self, operands, params, _getframe(1))
 
 
 def operation(
@@ -56,8 +59,8 @@ def operation(
             f"its inputs ({here()})."
         )
 
-    def run(*inputs: Any, **settings: Any) -> Any:
-        result = on_operands(forward, *map(_private, inputs), **settings)
+    def run(*inputs: Any, **params: Any) -> Any:
+        result = _on_operands(forward, *map(_private, inputs), **params)
         result = floating(result, f"{title}'s result")
         if carries_gradient(result):
             raise UnsupportedError(
@@ -72,16 +75,23 @@ def operation(
     return op
 
 
+def _on_operands(function: Callable[..., Result], /, *operands: Any, **params: Any) -> Result:
+    """Call a user's forward function or derivative. Its arrays are plain if its operands are."""
+    levels = [level_of(each) for each in operands if isinstance(each, Tracer)]
+    level = max(levels, key=lambda each: each.depth, default=None)
+    return within(level, function, *operands, **params)
+
+
 def _private(value: Any) -> Any:
     """A copy, so that a function which writes in place or reuses a buffer does no harm."""
     if isinstance(value, Node):
-        return node_at(value._vertex)
+        return node_at(vertex_of(value))
     return np.float64(value) if type(value) is float else np.copy(value)[()]
 
 
 def _checked(derivative: Rule, position: int, name: str) -> Rule:
-    def rule(g: Any, out: Any, *inputs: Any, **settings: Any) -> Any:
-        share = on_operands(derivative, *map(_private, (g, out, *inputs)), **settings)
+    def rule(g: Any, out: Any, *inputs: Any, **params: Any) -> Any:
+        share = _on_operands(derivative, *map(_private, (g, out, *inputs)), **params)
         share = _private(floating(share, f"The derivative of {name}"))
         wanted, given = shape_of(inputs[position]), shape_of(share)
         if given != wanted and not (given == shape_of(out) and _broadcasts(wanted, given)):
@@ -97,3 +107,27 @@ def _checked(derivative: Rule, position: int, name: str) -> Rule:
 def _broadcasts(shape: tuple[int, ...], to: tuple[int, ...]) -> bool:
     pairs = zip(shape[::-1], to[::-1], strict=False)
     return len(shape) <= len(to) and all(size in (1, other) for size, other in pairs)
+
+
+def _public(function: Implementation) -> Implementation:
+    """Make a function of one array and params behave as NumPy's do. Integers become floats."""
+
+    @functools.wraps(function)
+    def entry(x: Array, *args: Any, **kwargs: Any) -> Array:
+        x = floating(x, function.__name__)
+        return quietly(call, entry, (x, *args), kwargs, sys._getframe(1))
+
+    FUNCTIONS[entry] = function
+    return entry  # type: ignore[return-value]
+
+
+@_public
+def softmax(x: Array, axis: Any = -1) -> Array:
+    """`exp(x) / sum(exp(x))` along `axis`, without overflow."""
+    return reducing.softmax(x, axis=axes_of(x, axis))
+
+
+@_public
+def logsumexp(x: Array, axis: Any = None, keepdims: bool = False) -> Array:
+    """`log(sum(exp(x)))` over `axis`, without overflow."""
+    return reducing.logsumexp(x, axis=axes_of(x, axis), keepdims=bool(keepdims))

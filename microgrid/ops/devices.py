@@ -11,12 +11,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..arraylike.devices import require
-from ..graph.arrays import Array, Operand, Rule, Settings, namespace, together
-from ..graph.errors import OutOfRangeError, UnsupportedError
-from ..graph.hooks import hooks
-from ..graph.operation import Operation
-from ..origins.sites import here
+from ..arrays.devices import namespace, require, together
+from ..arrays.dispatch import ON_DEVICE
+from ..errors import OutOfRangeError
+from ..graph.operation import Array, Operand, Rule
+from ..sites import here
 from .axes import ARRAY, Key
 from .factorisations import cholesky
 from .indexing import getitem, setitem
@@ -25,26 +24,24 @@ from .reducing import reduce_max, reduce_min
 from .special import polygamma
 
 
-def on_device(op: Operation, operands: Sequence[Operand], settings: Settings) -> Array:
-    """`op` of plain operands, of which some are on a device."""
-    if op in (getitem, setitem):  # an index that is still on the host is checked with no wait
-        _check_index(operands[0].shape, settings["key"], operands[1 + (op is setitem) :])
-    operands = together(*operands, numbers=op.joins)
-    try:
-        result = _INSTEAD.get(op, op.forward)(*operands, **settings)
-    except (NotImplementedError, AttributeError, TypeError) as error:
-        raise UnsupportedError(
-            f"CuPy cannot do this {op.name} ({here()}). Write it another way, or pass NumPy's "
-            f"arrays. It said: {error}"
-        ) from error
-    except (ValueError, IndexError) as error:
-        raise hooks.explain(error, op, operands)  # noqa: B904
-    if op in _FAILURES:  # CuPy gives NaN or inf, which only NaN or inf in an operand could excuse
+def _read(x: Array, *arrays: Array, key: Key) -> Array:
+    _check_index(x.shape, key, arrays)  # an index that is still on the host is checked with no wait
+    return getitem.forward(*together(x, *arrays), key=key)
+
+
+def _factorising(function: Rule, failure: str) -> Rule:
+    """CuPy gives NaN or inf where NumPy raises. Only NaN or inf in an operand could excuse that."""
+
+    def forward(*operands: Array) -> Array:
+        operands = tuple(together(*operands))
+        result = function(*operands)
         sound = np.isfinite(result).all()
         for each in operands:
             sound |= ~np.isfinite(each).all()
-        require(sound, np.linalg.LinAlgError(f"{_FAILURES[op]} ({here()})."))
-    return result
+        require(sound, np.linalg.LinAlgError(f"{failure} ({here()})."))
+        return result
+
+    return forward
 
 
 def _check_index(shape: Sequence[int], key: Key, arrays: Sequence[Array]) -> None:
@@ -63,6 +60,9 @@ def _check_index(shape: Sequence[int], key: Key, arrays: Sequence[Array]) -> Non
 
 def _assign(x: Array, value: Operand, *arrays: Array, key: Key) -> Array:
     """Of the values for one entry NumPy keeps the last, and CuPy any. So make all the last."""
+    _check_index(x.shape, key, arrays)
+    x, value, *rest = together(x, value, *arrays)
+    arrays = tuple(rest)
     if np.ndim(value) and any(array.dtype != bool for array in arrays):
         library = namespace(x)
         places = getitem.forward(library.arange(x.size).reshape(x.shape), *arrays, key=key)
@@ -86,14 +86,9 @@ def _polygamma(x: Array, order: int) -> Array:
     return special.polygamma(namespace(x).asarray(order), x).astype(np.result_type(x.dtype, 1.0))
 
 
-_INSTEAD: dict[Operation, Rule] = {
-    reduce_max: lambda x, axis, keepdims: x.max(axis, keepdims=keepdims),
-    reduce_min: lambda x, axis, keepdims: x.min(axis, keepdims=keepdims),
-    polygamma: _polygamma,
-    setitem: _assign,
-    solve: _solve,
-}
-_FAILURES = dict.fromkeys((inv, solve), "Singular matrix")
-_FAILURES[cholesky] = "Matrix is not positive definite"
-
-hooks.on_device = on_device
+ON_DEVICE[reduce_max] = lambda x, axis, keepdims: x.max(axis, keepdims=keepdims)
+ON_DEVICE[reduce_min] = lambda x, axis, keepdims: x.min(axis, keepdims=keepdims)
+ON_DEVICE[getitem], ON_DEVICE[setitem], ON_DEVICE[polygamma] = _read, _assign, _polygamma
+ON_DEVICE[inv] = _factorising(inv.forward, "Singular matrix")
+ON_DEVICE[solve] = _factorising(_solve, "Singular matrix")
+ON_DEVICE[cholesky] = _factorising(cholesky.forward, "Matrix is not positive definite")

@@ -9,11 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from ..arraylike.dispatch import implements
-from ..arraylike.operands import as_array
-from ..arraylike.views import view
-from ..graph.arrays import Array
-from .arithmetic import mul
+from ..arrays.dispatch import implements
+from ..arrays.operands import as_array
+from ..arrays.writes import view
+from ..graph.operation import Array, mul
 from .products import matmul, tensordot
 from .reducing import reduce_sum
 from .shape import moved, shaped, typed

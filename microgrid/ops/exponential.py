@@ -6,10 +6,9 @@ import math
 
 import numpy as np
 
-from ..arraylike.dispatch import implements
-from ..graph.arrays import Array
-from ..graph.operation import Operation
-from .records import or_if_moderate, ufunc
+from ..arrays.dispatch import Primitive, implements
+from ..graph.operation import Array, Operation
+from .elementwise import or_if_moderate, ufunc
 
 ROUNDS_TO_ONE = 50.0  # the sigmoid of more than this is 1 in any dtype, and float32 holds its exp
 FEW_ENTRIES = 128  # np.logaddexp is slow for each entry, and pays only on so few
@@ -36,7 +35,7 @@ def _moderate_tanh_slope(out: Array, x: Array) -> Array:
     return np.divide(4, e, out=e)
 
 
-tanh_slope = Operation(
+tanh_slope = Primitive(
     "tanh_slope",
     or_if_moderate(_tanh_slope, _moderate_tanh_slope),
     (lambda g, slope, out, x: -2 * g * out, None),
@@ -72,7 +71,7 @@ def _scalar_sigmoid(z: float) -> float:
     return 1 / (1 + math.exp(-z)) if z >= 0 else math.exp(z) / (1 + math.exp(z))
 
 
-sigmoid: Operation = Operation(
+sigmoid: Operation = Primitive(
     "sigmoid",
     _sigmoid,
     (lambda g, a, z: g * a * sigmoid(-z),),  # sigmoid(-z) is 1 - a, with all its digits
@@ -82,17 +81,19 @@ sigmoid: Operation = Operation(
 )
 
 
-# Each is `g` times a sigmoid. For an array that comes quickest from `out`, while the compiler would
-# rather share the forward pass's exponential.
+# Each is `g` times a sigmoid. On an array an overflow does no harm, as it gives 0. The compiler
+# would rather share the forward pass's exponential.
 def _softplus_slope(g: Array, out: Array, z: Array) -> Array:
-    return -(g * np.expm1(-out)) if type(out) is np.ndarray else g * sigmoid(z)
+    return g / (1 + np.exp(-z)) if type(z) is np.ndarray else g * sigmoid(z)
 
 
 def _log_sigmoid_slope(g: Array, out: Array, z: Array) -> Array:
-    return -(g * np.expm1(out)) if type(out) is np.ndarray else g * sigmoid(-z)
+    if type(z) is float:
+        return -g * math.expm1(out)
+    return g / (1 + np.exp(z)) if type(z) is np.ndarray else g * sigmoid(-z)
 
 
-softplus = Operation(
+softplus = Primitive(
     "softplus",
     or_if_moderate(
         lambda z: np.maximum(z, 0) + np.log1p(np.exp(-np.abs(z))), lambda z: np.log1p(np.exp(z))
@@ -102,7 +103,7 @@ softplus = Operation(
     elementwise=True,
     inline=True,
 )
-log_sigmoid = Operation(
+log_sigmoid = Primitive(
     "log_expit",
     or_if_moderate(_log_sigmoid, _moderate_log_sigmoid),
     (_log_sigmoid_slope,),
@@ -110,7 +111,7 @@ log_sigmoid = Operation(
     elementwise=True,
     inline=True,
 )
-log_one_minus_exp = Operation(
+log_one_minus_exp = Primitive(
     "log1mexp",
     lambda x: np.where(x > -math.log(2), np.log(-np.expm1(x)), np.log1p(-np.exp(x))),
     (lambda g, out, x: g * (exp(x) / expm1(x)),),

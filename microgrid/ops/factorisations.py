@@ -11,11 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from ..arraylike.dispatch import implements
-from ..arraylike.operands import floating
-from ..graph.arrays import Array, is_on_device
-from ..graph.node import is_finite
-from ..graph.operation import Operation
+from ..arrays.devices import is_on_device
+from ..arrays.dispatch import Primitive, implements
+from ..arrays.operands import floating
+from ..arrays.values import is_finite
+from ..graph.operation import Array
 from .axes import stacked
 from .linalg import (
     as_matrices,
@@ -46,7 +46,7 @@ def _cholesky_slope(g: Array, factor: Array, a: Array) -> Array:
     return onto_lower(flipped(inverse) @ middle @ inverse)
 
 
-cholesky = Operation(
+cholesky = Primitive(
     "cholesky", np.linalg.cholesky, (_cholesky_slope,), axes=stacked([2], lambda a: a)
 )
 
@@ -74,7 +74,7 @@ def _in_own_basis(values: Array, g: Array, turns: Array, noise: Array) -> Array:
 
     `values` and their gradient `g` are rows, and `turns` is `vectors.T @ their gradient`. Equal
     values share their gradient. Their vectors are any basis of a subspace, so the result is NaN if
-    it depends on that basis. Where the function is smooth all the same, stable/ties.py mends that.
+    it depends on that basis. Where the function is smooth all the same, ties.py mends that.
     """
     gaps = values - flipped(values)
     tied = np.abs(gaps) <= _noise(values)
@@ -99,7 +99,9 @@ def _eigh_slope(g: Array, out: Array, a: Array, triangle: str, used: bool) -> Ar
 
 
 # `used` says whether the vectors are, and not only the values.
-eigh = Operation("eigh", _eigh, (_eigh_slope,), axes=stacked([2], lambda a, **_: (a[0] + 1, a[0])))
+eigh = Primitive(
+    "eigh", _eigh, (_eigh_slope,), axes=stacked([2], lambda a, **_: (a[0] + 1, a[0])), kinked=True
+)
 
 
 @implements(np.linalg.eigh)
@@ -144,7 +146,7 @@ def _svd_parts(packed: Array, a: Array, full: bool) -> list[Array]:
     return _unpacked(packed, *_svd_shapes(a.shape, full))
 
 
-def _svd_slope(g: Array, out: Array, a: Array, full: bool, **settings: bool) -> Array:
+def _svd_slope(g: Array, out: Array, a: Array, full: bool, **params: bool) -> Array:
     (u, s, vh), (du, ds, dvh) = _svd_parts(out, a, full), _svd_parts(g, a, full)
     if a.shape[-2] >= a.shape[-1]:
         return _tall_svd_slope(u, s, flipped(vh), du, ds, flipped(dvh))
@@ -173,10 +175,11 @@ def _tall_svd_slope(u: Array, s: Array, v: Array, du: Array, ds: Array, dv: Arra
     return share @ flipped(v)
 
 
-svd = Operation(
+svd = Primitive(
     "svd",
     _svd,
     (_svd_slope,),
+    kinked=True,
     axes=stacked([2], lambda a, full, **_: (sum(m * n for m, n in _svd_shapes(a, full)),)),
 )
 
@@ -208,7 +211,7 @@ def _qr_slope(g: Array, out: Array, a: Array) -> Array:
     return flipped(solve(r, flipped(dq + q @ middle)))
 
 
-qr = Operation(
+qr = Primitive(
     "qr",
     lambda a: _packed(*np.linalg.qr(a)),
     (_qr_slope,),

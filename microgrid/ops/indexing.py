@@ -15,19 +15,18 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from ..arraylike.advice import FOR_BUFFERS
-from ..arraylike.dispatch import implements
-from ..arraylike.node import Node
-from ..arraylike.operands import clean, refuse_chunks
-from ..arraylike.pending_writes import Pending, defer_write
-from ..arraylike.views import sliced
-from ..graph.arrays import Array, Operand, Shape, is_array, is_number, namespace, shape_of
-from ..graph.backward import LONG_SUM, SparseSum, fit
-from ..graph.errors import OutOfRangeError, UnsupportedError
-from ..graph.level import Reverse
-from ..graph.node import Handle, carries_gradient, detach
-from ..graph.operation import Operation
-from ..origins.sites import here
+from ..arrays.advice import FOR_BUFFERS
+from ..arrays.devices import is_number, namespace
+from ..arrays.dispatch import Primitive, implements
+from ..arrays.node import Node
+from ..arrays.operands import clean, refuse_chunks
+from ..arrays.values import carries_gradient, detach, is_array, is_plain, level_of
+from ..arrays.writes import defer_write, pending_writes, sliced
+from ..errors import OutOfRangeError, UnsupportedError
+from ..graph.backward import LONG_SUM, SparseSum, conform
+from ..graph.operation import Array, Operand, Operation, Shape
+from ..graph.tape import Tape, Tracer, shape_of, vertex_of
+from ..sites import here
 from .axes import ARRAY, Key, concatenation, reading, scattering, stacking, writing
 from .shape import cast, reshape
 
@@ -60,7 +59,7 @@ def split(index: Any) -> tuple[Key, list[Any]]:
             key.append(int(part))
         else:
             refuse_chunks(part, "An index")
-            part = detach(part) if isinstance(part, Handle) else namespace(part).asarray(part)
+            part = detach(part) if isinstance(part, Tracer) else namespace(part).asarray(part)
             if part.dtype.kind not in "iub":
                 if part.size:
                     raise OutOfRangeError(
@@ -97,7 +96,7 @@ def _add_up(x: Array, pieces: list[tuple[Operand, Any, Key]], total: Array) -> A
     """The gradient of `x`, from a piece for each time it was indexed and the rest in `total`."""
     shape = shape_of(x)
     parts = [total, *[each for g, arrays, _ in pieces for each in (g, *arrays)]]
-    if shape and not any(map(isinstance, parts, itertools.repeat(Handle))):
+    if shape and not any(map(isinstance, parts, itertools.repeat(Tracer))):
         total = namespace(x).zeros(shape, x.dtype) if total is None else namespace(x).array(total)
         for g, arrays, key in pieces:
             _add_into(total, g, *arrays, key=key)
@@ -112,19 +111,19 @@ def _add_up(x: Array, pieces: list[tuple[Operand, Any, Key]], total: Array) -> A
         place = at if arrays else repr(key)
         merged[place] = merged[place][0] + g if place in merged else g, arrays, key
     for g, arrays, key in merged.values():
-        share = fit(scatter(g, *arrays, key=key, shape=shape), x)
+        share = conform(scatter(g, *arrays, key=key, shape=shape), x)
         total = share if total is None else total + share
     return total
 
 
 def _can_join(g: Operand, arrays: tuple[Array, ...], key: Key) -> bool:
     """A compiled program adds each piece in place, and so is better off with them apart."""
-    while isinstance(g, Handle):  # through gradients and batches, to numbers or a stand-in
-        g = getattr(g._vertex.value, "examples", g._vertex.value)
+    while isinstance(g, Tracer):  # through gradients and batches, to numbers or a stand-in
+        g = getattr(vertex_of(g).value, "examples", vertex_of(g).value)
     return (is_array(g) or is_number(g)) and _are_known(list(arrays))
 
 
-getitem = Operation(
+getitem = Primitive(
     "getitem",
     lambda x, *arrays, key: (np.array(x) if type(x) is float else x)[whole(key, arrays)],
     (lambda g, out, x, *arrays, key: scatter(g, *arrays, key=key, shape=x.shape),),
@@ -133,7 +132,7 @@ getitem = Operation(
     sparse=lambda g, out, x, *arrays, key: SparseSum(partial(_add_up, x), (g, arrays, key)),
     axes=reading,
 )
-scatter: Operation = Operation(
+scatter: Operation = Primitive(
     "scatter",
     _scatter,
     (lambda g, out, x, *arrays, key, shape: getitem(g, *arrays, key=key),),
@@ -161,7 +160,7 @@ def _assigned_value(
     return share if missing <= 0 else reshape(share, shape=(1,) * missing + shape_of(share))
 
 
-setitem: Operation = Operation(
+setitem: Operation = Primitive(
     "setitem",
     _assign,
     (lambda g, out, x, value, *arrays, key: setitem(g, 0, *arrays, key=key), _assigned_value),
@@ -176,13 +175,13 @@ def np_getitem(x: Array, index: Any) -> Array:
     key, arrays = split(index)
     if not arrays:
         return sliced(x, key, lambda x: getitem(x, key=key))
-    if type(x) is Pending and _are_known(arrays):
-        return x.writes.read(whole(key, tuple(arrays)))
+    if isinstance(x, Tracer) and (pending := pending_writes(x)) and _are_known(arrays):
+        return pending.read(whole(key, tuple(arrays)))
     return getitem(x, *arrays, key=key)
 
 
 def _are_known(arrays: list[Any]) -> bool:
-    return not any(isinstance(array, Handle) for array in arrays)
+    return not any(isinstance(array, Tracer) for array in arrays)
 
 
 @implements(operator.setitem)
@@ -211,8 +210,9 @@ def assign(x: Node, index: Any, value: Operand) -> Array:
     key, arrays = split(index)
     if (
         x.dtype.kind != "f"
-        and isinstance(value, Handle)
-        and isinstance(value._vertex.level, Reverse)
+        and isinstance(value, Tracer)
+        and isinstance(level_of(value), Tape)
+        and not is_plain(value)
     ):
         raise UnsupportedError(f"A node cannot be written into an array of {x.dtype} ({here()}).")
     if hasattr(value, "dtype") and value.dtype != x.dtype:
@@ -257,7 +257,7 @@ def _piece(g: Array, position: int, axis: int, ends: Shape) -> Array:
     return getitem(g, key=(*[slice(None)] * axis, slice(ends[position], ends[position + 1])))
 
 
-concatenate = Operation(
+concatenate = Primitive(
     "concatenate",
     lambda *pieces, axis, ends: np.concatenate(pieces, axis),
     (_piece,),
@@ -277,7 +277,7 @@ def np_concatenate(arrays: Any, axis: int | None = 0) -> Array:
     return concatenate(*pieces, axis=axis, ends=tuple(ends))
 
 
-stack = Operation(
+stack = Primitive(
     "stack",
     lambda *pieces, axis: np.stack(pieces, axis),
     (lambda g, position, axis: getitem(g, key=(*[slice(None)] * axis, position)),),

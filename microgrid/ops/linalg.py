@@ -1,18 +1,22 @@
-"""`np.linalg`: solving, inverses and determinants, on stacks of matrices."""
+"""`np.linalg`: solving, inverses, determinants and norms, on stacks of matrices."""
 
 from __future__ import annotations
 
+import math
 import operator
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
 
-from ..arraylike.dispatch import implements
-from ..arraylike.operands import as_array, floating
-from ..graph.arrays import Array, Operand, Shape, namespace
-from ..graph.operation import Operation
-from .axes import stacked
+from ..arrays.devices import namespace
+from ..arrays.dispatch import Primitive, implements
+from ..arrays.operands import as_array, floating
+from ..graph.operation import Array, Operand, Operation, Shape
+from ..graph.tape import quietly
+from .axes import reduction, stacked
 from .products import flipped
+from .reducing import axes_of, kept, reduce_max, reduce_min, reduce_sum, restored
 from .shape import arrayed
 
 SlogdetResult: Any = type(np.linalg.slogdet(np.eye(1)))  # it has no public name
@@ -87,7 +91,7 @@ def _inv(a: Array) -> Array:
     return x
 
 
-solve: Operation = Operation(
+solve: Operation = Primitive(
     "solve",
     _solve,
     (
@@ -96,7 +100,7 @@ solve: Operation = Operation(
     ),
     axes=stacked([2, 2], _solution_shape),
 )
-inv = Operation(
+inv = Primitive(
     "inv",
     _inv,
     (lambda g, x, a: -flipped(x) @ g @ flipped(x),),
@@ -138,7 +142,7 @@ def _pseudo_inverse_slope(g: Array, x: Array, a: Array, cutoff: Operand) -> Arra
     return (gt - a @ turned) @ (x @ xt) + xt @ (turned - turned @ (x @ a) - g @ xt)
 
 
-pinv = Operation(
+pinv = Primitive(
     "pinv",
     np.linalg.pinv,
     (_pseudo_inverse_slope, None),
@@ -191,13 +195,13 @@ def _per_matrix(x: Array) -> Array:
     return x[..., None, None] if np.ndim(x) else x
 
 
-cofactors: Operation = Operation(
+cofactors: Operation = Primitive(
     "cofactors",
     _cofactors,
     (_cofactors_slope, None),
     axes=stacked([2, 0], lambda a, determinant: a),
 )
-det: Operation = Operation(
+det: Operation = Primitive(
     "det",
     np.linalg.det,
     (lambda g, out, a: _per_matrix(g) * cofactors(a, out),),
@@ -211,7 +215,7 @@ def _log_determinant_slope(g: Array, out: Array, a: Array) -> Array:
     return g[..., 1:, None] * np.where(singular & (g[..., 1:, None] != 0), np.nan, flipped(inverse))
 
 
-slogdet = Operation(
+slogdet = Primitive(
     "slogdet",
     lambda a: np.stack(np.linalg.slogdet(a), -1),
     (_log_determinant_slope,),
@@ -228,3 +232,74 @@ def np_det(a: Array) -> Array:
 def np_slogdet(a: Array) -> Array:
     packed = slogdet(as_matrices(a))
     return SlogdetResult(packed[..., 0], packed[..., 1])
+
+
+# Norms, which neither overflow nor underflow.
+
+
+def _length(x: Array, order: float, axis: tuple[int, ...], keepdims: Any) -> Array:
+    """`sum(abs(x) ** order) ** (1 / order)`, scaled so that no power overflows or underflows."""
+    if order == 2 and type(x) is np.ndarray:
+        squares, limits = np.add.reduce(x * x, axis, keepdims=keepdims), np.finfo(x.dtype)
+        if ((squares > limits.tiny / limits.eps) & (squares < limits.max)).all():
+            return np.sqrt(squares)
+    size = np.abs(x)
+    scale = (reduce_max if order > 0 else reduce_min)(size, axis=axis, keepdims=keepdims)
+    scale = np.where((scale > 0) & (scale < np.inf), scale, 1)
+    ratio = size / restored(scale, x, axis, keepdims)
+    total = reduce_sum(ratio**order, axis=axis, keepdims=keepdims)
+    return scale * (np.sqrt(total) if order == 2 else total ** (1 / order))
+
+
+def _length_slope(g: Array, out: Array, x: Array, order: float, axis: Any, keepdims: bool) -> Array:
+    g, out = restored(g, x, axis, keepdims), restored(out, x, axis, keepdims)
+    if order == 2:
+        return np.where(out == 0, 0, g) * (x / np.where(out == 0, 1, out))
+    flat = (x == 0) | (out == 0)
+    ratio = np.where(flat, 1, np.abs(x) / np.where(out == 0, 1, out))
+    return np.where(flat, 0, g * np.sign(x) * ratio ** (order - 1))
+
+
+norm = Primitive("norm", _length, (_length_slope,), inline=True, axes=reduction())
+
+
+@implements(np.linalg.vector_norm)
+def vector_norm(x: Array, *, axis: Any = None, keepdims: bool = False, ord: Any = 2) -> Array:
+    if isinstance(ord, str):
+        raise ValueError(f"{ord!r} is not an order of norm for vectors")
+    x = floating(x, "norm")
+    over = {"axis": axes_of(x, axis), "keepdims": bool(keepdims)}
+    order = 2.0 if ord is None else float(ord)
+    if order == 0:
+        return reduce_sum((x != 0).astype(x.dtype), **over)
+    if order == 1 or not x.shape or (order > 0 and not x.size):
+        return reduce_sum(np.abs(x), **over)
+    if math.isinf(order):
+        return (reduce_max if order > 0 else reduce_min)(np.abs(x), **over)
+    return quietly(lambda: norm(x, order=order, **over))
+
+
+@implements(np.linalg.matrix_norm)
+def matrix_norm(x: Array, *, keepdims: bool = False, ord: Any = "fro") -> Array:
+    return np_norm(x, ord, (-2, -1), keepdims)
+
+
+@implements(np.linalg.norm)
+def np_norm(x: Array, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Array:
+    x = floating(x, "norm")
+    axes = tuple(range(x.ndim)) if axis is None else normalize_axis_tuple(axis, x.ndim)
+    if len(axes) == 1 or (axis is None and ord is None):
+        return vector_norm(x, axis=axes, keepdims=keepdims, ord=ord)
+    if len(axes) != 2:
+        raise ValueError("a norm is over one axis or two")
+    if ord in (None, "fro", "f"):
+        return vector_norm(x, axis=axes, keepdims=keepdims)
+    if ord not in ("nuc", 2, -2, 1, -1, np.inf, -np.inf):
+        raise ValueError(f"{ord!r} is not an order of norm for matrices")
+    stack = np.moveaxis(x, axes, (-2, -1))
+    if ord in ("nuc", 2, -2):
+        sizes = np.linalg.svdvals(stack)
+    else:
+        sizes = np.sum(np.abs(stack), axis=-2 if ord in (1, -1) else -1)
+    result = vector_norm(sizes, axis=-1, ord=1 if ord == "nuc" else ord * np.inf)
+    return kept(result, x, axes, keepdims)

@@ -9,12 +9,13 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.typing import DTypeLike
 
-from ..arraylike.dispatch import implements
-from ..arraylike.operands import as_array
-from ..graph.arrays import Array, Operand, is_array, shape_of
-from ..graph.operation import Operation
+from ..arrays.dispatch import Primitive, implements
+from ..arrays.operands import as_array
+from ..arrays.values import is_array
+from ..graph.operation import Array, Operand, Operation
+from ..graph.tape import shape_of
 from .axes import reduction, whole_axis
-from .records import or_if_moderate
+from .elementwise import CHECK_ABOVE, or_if_moderate
 from .shape import astype, broadcast, reshape
 
 Axes = tuple[int, ...]
@@ -34,7 +35,7 @@ def axes_of(a: Array, axis: Any) -> Axes:
 
 def count(a: Array, axis: Any) -> int:
     """How many entries go into each result of a reduction."""
-    return math.prod(a.shape[each] for each in axes_of(a, axis))
+    return math.prod(a.shape if axis is None else map(a.shape.__getitem__, axes_of(a, axis)))
 
 
 def restored(reduced: Array, x: Array, axis: Axes, keepdims: bool) -> Array:
@@ -59,14 +60,19 @@ def kept(reduced: Array, a: Array, axis: Axes, keepdims: bool) -> Array:
 def _sum(x: Array, axis: Axes, keepdims: Any) -> Array:
     """NumPy sums pairwise only along the axis that is contiguous. Elsewhere the error grows with
     the number of terms, so a narrow float is summed in float64."""
-    if is_array(x) and x.dtype.char in "ef" and x.ndim > 1:
+    x = np.float64(x) if type(x) is float else x
+    if x.dtype.char in "ef" and x.ndim > 1 and is_array(x):
         pairwise = x.flags.c_contiguous and axis == tuple(range(x.ndim - len(axis), x.ndim))
         if not pairwise and count(x, axis) > FEW_TERMS:
             return np.add.reduce(x, axis, np.float64, keepdims=keepdims).astype(x.dtype)
+    short_rows = x.size > CHECK_ABOVE and axis == (x.ndim - 1,) and x.shape[-1] < FEW_TERMS
+    if short_rows and type(x) is np.ndarray and x.dtype.char in "fd" and x.flags.c_contiguous:
+        # NumPy would start its loop afresh for each row, which takes longer than the sum.
+        return x @ np.ones(x.shape[-1:] + (1,) * keepdims, x.dtype)
     return np.add.reduce(x, axis, keepdims=keepdims)
 
 
-reduce_sum = Operation(
+reduce_sum = Primitive(
     "sum",
     _sum,
     (lambda g, out, x, axis, keepdims: broadcast(restored(g, x, axis, keepdims), shape=x.shape),),
@@ -81,14 +87,14 @@ def _share_among_ties(g: Array, out: Array, x: Array, axis: Axes, keepdims: bool
     return np.where(chosen, restored(g, x, axis, keepdims) / ties, 0)
 
 
-reduce_max = Operation(
+reduce_max = Primitive(
     "max",
     lambda x, axis, keepdims: np.maximum.reduce(x, axis, keepdims=keepdims),
     (_share_among_ties,),
     selects=True,
     axes=reduction(np.maximum),
 )
-reduce_min = Operation(
+reduce_min = Primitive(
     "min",
     lambda x, axis, keepdims: np.minimum.reduce(x, axis, keepdims=keepdims),
     (_share_among_ties,),
@@ -137,7 +143,8 @@ def sum(
     initial: Operand = None,
     where: Operand = True,
 ) -> Array:
-    a = masked(a if dtype is None else astype(a, dtype), where, 0)
+    a = a if dtype is None else astype(a, dtype)
+    a = a if where is True else masked(a, where, 0)
     total = reduce_sum(a, axis=axes_of(a, axis), keepdims=bool(keepdims))
     total = total if initial is None else total + _initial(initial, total.dtype)
     return total if dtype is None else astype(total, dtype, copy=False)
@@ -147,6 +154,8 @@ def sum(
 def mean(
     a: Array, axis: Any = None, dtype: Any = None, *, keepdims: bool = False, where: Any = True
 ) -> Array:
+    if dtype is None and where is True and a.dtype.kind == "f":
+        return reduce_sum(a, axis=axes_of(a, axis), keepdims=bool(keepdims)) / count(a, axis)
     a = as_array(a, "np.mean")
     wide = np.float64 if dtype is None and a.dtype.kind != "f" else dtype  # integers may overflow
     total = sum(a, axis, wide, keepdims=keepdims, where=where)
@@ -197,7 +206,7 @@ def _log_softmax(x: Array, axis: Axes) -> Array:
 
 def _moderate_softmax(x: Array, axis: Axes) -> Array:
     e = np.exp(x)
-    e /= e.sum(axis, keepdims=True)
+    e /= _sum(e, axis, True)
     return e
 
 
@@ -206,7 +215,7 @@ def _moderate_log_softmax(x: Array, axis: Axes) -> Array:
     result, likely = np.log(p), p > LIKELY
     if likely.any():  # their logarithms are near 0, and are found from the others
         p[likely] = 0
-        np.copyto(result, np.log1p(-np.minimum(p.sum(axis, keepdims=True), 0.5)), where=likely)
+        np.copyto(result, np.log1p(-np.minimum(_sum(p, axis, True), 0.5)), where=likely)
     return result
 
 
@@ -219,30 +228,32 @@ def _log_sum_exp(x: Array, axis: Axes, keepdims: bool) -> Array:
 
 def _centred(g: Array, p: Array, axis: Axes) -> Array:
     """`g - p * sum(g)`. Where p is near 1 that cancels, so there it is found from the others."""
-    share = g - p * reduce_sum(g, axis=axis, keepdims=True)
+    term = g - p * reduce_sum(g, axis=axis, keepdims=True)
     likely = p > LIKELY
     if type(likely) is np.ndarray and not likely.any():
-        return share
-    return np.where(
-        likely, -reduce_sum(np.where(likely, 0, share), axis=axis, keepdims=True), share
-    )
+        return term
+    return np.where(likely, -reduce_sum(np.where(likely, 0, term), axis=axis, keepdims=True), term)
 
 
-softmax = Operation(
+def _log_softmax_slope(g: Array, out: Array, x: Array, axis: Axes) -> Array:
+    return _centred(g, np.exp(out) if type(out) is np.ndarray else softmax(x, axis=axis), axis)
+
+
+softmax = Primitive(
     "softmax",
     or_if_moderate(_softmax, _moderate_softmax),
     (lambda g, p, x, axis: _centred(g * p, p, axis),),
     inline=True,
     axes=whole_axis,
 )
-log_softmax = Operation(
+log_softmax = Primitive(
     "log_softmax",
     or_if_moderate(_log_softmax, _moderate_log_softmax),
-    (lambda g, out, x, axis: _centred(g, softmax(x, axis=axis), axis),),
+    (_log_softmax_slope,),
     inline=True,
     axes=whole_axis,
 )
-logsumexp = Operation(
+logsumexp = Primitive(
     "logsumexp",
     _log_sum_exp,
     (lambda g, out, x, axis, keepdims: restored(g, x, axis, keepdims) * softmax(x, axis=axis),),

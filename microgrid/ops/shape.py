@@ -11,16 +11,16 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from numpy.typing import DTypeLike
 
-from ..arraylike.dispatch import implements
-from ..arraylike.node import Node
-from ..arraylike.operands import as_array, clean
-from ..arraylike.views import view
-from ..graph.arrays import Array, Operand, Shape, is_number
-from ..graph.errors import UnsupportedError
-from ..graph.level import Reverse
-from ..graph.node import Handle, detach
-from ..graph.operation import Operation
-from ..origins.sites import here
+from ..arrays.devices import is_number
+from ..arrays.dispatch import Primitive, implements
+from ..arrays.node import Node
+from ..arrays.operands import as_array, clean
+from ..arrays.values import detach, level_of
+from ..arrays.writes import view
+from ..errors import UnsupportedError
+from ..graph.operation import Array, Operand, Operation, Shape
+from ..graph.tape import Tape, Tracer
+from ..sites import here
 from .axes import broadcasting, reshaping, transposition
 
 Axis: TypeAlias = int | Sequence[int] | None  # as a user gives it
@@ -38,31 +38,31 @@ def _repeat_to(x: Array, shape: Shape) -> Array:
     return np.ndarray(shape, x.dtype, x.tobytes(), 0, (0,) * len(shape))
 
 
-reshape: Operation = Operation(
+reshape: Operation = Primitive(
     "reshape",
     lambda x, shape: arrayed(x).reshape(shape),
     (lambda g, out, x, shape: reshape(g, shape=x.shape),),
     selects=True,
     axes=reshaping,
 )
-transpose: Operation = Operation(
+transpose: Operation = Primitive(
     "transpose",
     lambda x, axes: x.transpose(axes),
     (lambda g, out, x, axes: transpose(g, axes=tuple(map(axes.index, range(len(axes))))),),
     selects=True,
     axes=transposition,
 )
-broadcast = Operation(
+broadcast = Primitive(
     "broadcast_to", _repeat_to, (lambda g, out, x, shape: g,), selects=True, axes=broadcasting
 )
-cast = Operation(
+cast = Primitive(
     "astype",
     lambda x, dtype: arrayed(x).astype(dtype),
     (lambda g, out, x, dtype: g,),
     elementwise=True,
     selects=True,
 )
-copy = Operation("copy", np.copy, (lambda g, out, x: g,), elementwise=True, selects=True)
+copied = Primitive("copy", np.copy, (lambda g, out, x: g,), elementwise=True, selects=True)
 
 
 def sizes(shape: Any) -> tuple[int, ...]:
@@ -210,9 +210,9 @@ def real(val: Array) -> Array:
 @implements(np.copy)
 def np_copy(a: Array, order: str = "K") -> Array:
     if order not in ("C", "F") or a.ndim < 2:
-        return copy(a)
+        return copied(a)
     # The layout decides whether a later reshape is a view, and so where writes to it go.
-    return np_reshape(ravel(copy(a), order), a.shape, order)
+    return np_reshape(ravel(copied(a), order), a.shape, order)
 
 
 @implements(np.astype, view=True)
@@ -232,12 +232,12 @@ def full_like(
     """A node, and not an array, so that nodes can be written into it."""
     dtype = np.dtype(dtype or a.dtype)
     fill = clean(fill_value, "np.full_like")
-    if dtype.kind != "f" and isinstance(a._vertex.level, Reverse):
+    if dtype.kind != "f" and isinstance(level_of(a), Tape):
         fill = detach(fill)
-    elif not isinstance(fill, Handle):
-        fill = a._vertex.level.constant(np.asarray(fill, dtype)[()])
+    elif not isinstance(fill, Tracer):
+        fill = level_of(a).constant(np.asarray(fill, dtype)[()])
     fill = broadcast(cast(fill, dtype=dtype), shape=a.shape if shape is None else sizes(shape))
-    return copy(fill)
+    return copied(fill)
 
 
 @implements(np.zeros_like, np.empty_like)

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from ..arraylike.dispatch import implements
-from ..arraylike.operands import as_array, clean
-from ..graph.arrays import Array, Operand, namespace
-from ..graph.operation import Operation
+from ..arrays.devices import namespace
+from ..arrays.dispatch import Primitive, implements
+from ..arrays.operands import as_array, clean
+from ..graph.operation import Array, Operand, Operation
 from .axes import ARRAY, whole_axis
 from .indexing import np_getitem, scatter
 from .reducing import axes_of, in_rows, kept
@@ -63,16 +63,16 @@ def _unpartitioned(g: Array, out: Array, x: Array, kth: Any) -> Array:
     return _unsorted(take_along_axis(g, order), take_along_axis(out, order), x)
 
 
-sort = Operation("sort", np.sort, (_unsorted,), selects=True, axes=whole_axis)
-partition = Operation("partition", np.partition, (_unpartitioned,), selects=True, axes=whole_axis)
+sort = Primitive("sort", np.sort, (_unsorted,), selects=True, axes=whole_axis)
+partition = Primitive("partition", np.partition, (_unpartitioned,), selects=True, axes=whole_axis)
 
 
-def _on_rows(op: Operation, a: Array, axis: int | None, **settings: Any) -> Array:
+def _on_rows(op: Operation, a: Array, axis: int | None, **params: Any) -> Array:
     if axis is None:
-        return op(np.ravel(a), **settings)
+        return op(np.ravel(a), **params)
     if normalize_axis_index(axis, a.ndim) == a.ndim - 1:
-        return op(a, **settings)
-    return np.swapaxes(op(np.swapaxes(a, axis, -1), **settings), axis, -1)
+        return op(a, **params)
+    return np.swapaxes(op(np.swapaxes(a, axis, -1), **params), axis, -1)
 
 
 @implements(np.sort)
@@ -132,7 +132,7 @@ def select(condlist: Any, choicelist: Any, default: Operand = 0) -> Array:
     return result
 
 
-_segment = Operation("segment", lambda knots, x: np.searchsorted(knots[1:-1], x, "right"))
+_segment = Primitive("segment", lambda knots, x: np.searchsorted(knots[1:-1], x, "right"))
 
 
 @implements(np.interp)

@@ -1,4 +1,7 @@
-"""Functions of scipy.special. SciPy is imported only once the user has called one of them."""
+"""Functions of scipy.special, and the stable forms that neither it nor NumPy has a name for.
+
+SciPy is imported only once the user has called one of its functions.
+"""
 
 from __future__ import annotations
 
@@ -7,11 +10,11 @@ import math
 
 import numpy as np
 
-from ..arraylike.dispatch import implements
-from ..graph.arrays import Array, Rule
-from ..graph.errors import UnsupportedError
-from ..graph.operation import Operation
-from ..origins.sites import here
+from ..arrays.dispatch import Primitive, implements
+from ..errors import UnsupportedError
+from ..graph.operation import Array, Operation, Rule
+from ..ops.exponential import sigmoid, tanh, tanh_slope
+from ..sites import here
 
 ROOT_2, ROOT_PI = math.sqrt(2), math.sqrt(math.pi)
 
@@ -21,7 +24,7 @@ def _scipy(name: str) -> Rule:
 
 
 def _special(name: str, *derivatives: Rule) -> Operation:
-    op = Operation(name, lambda *operands: _scipy(name)(*operands), derivatives, elementwise=True)
+    op = Primitive(name, lambda *operands: _scipy(name)(*operands), derivatives, elementwise=True)
     return implements(name)(op)
 
 
@@ -47,7 +50,7 @@ def _excess(x: Array, hazard: Array) -> Array:
 erfcx = _special(
     "erfcx", lambda g, out, x: -ROOT_2 * g * out * _excess(ROOT_2 * x, ROOT_2 / ROOT_PI / out)
 )
-normal_hazard = Operation(  # the density over the upper tail, even where both underflow
+normal_hazard = Primitive(  # the density over the upper tail, even where both underflow
     "normal_hazard",
     lambda x: ROOT_2 / ROOT_PI / erfcx(x / ROOT_2),
     (lambda g, out, x: g * (out * _excess(x, out)),),
@@ -64,7 +67,7 @@ def _polygamma(x: Array, order: int) -> Array:
     return np.asarray(_scipy("polygamma")(order, x), np.result_type(x, 1.0))[()]
 
 
-polygamma: Operation = Operation(
+polygamma: Operation = Primitive(
     "polygamma",
     _polygamma,
     (lambda g, out, x, order: g * polygamma(x, order=order + 1),),
@@ -185,3 +188,32 @@ rel_entr = _special(
     lambda g, out, x, y: g * (1 + np.log(x) - np.log(y)),
     lambda g, out, x, y: -g * _ratio(x, y),
 )
+
+
+# Stable forms with no name.
+
+STRAIGHT = 40  # beyond this, log(cosh(x)) and log(softplus(-x)) are straight lines to all digits
+
+
+def _entrywise(name: str, forward: Rule, derivative: Rule) -> Operation:
+    return Primitive(name, forward, (derivative,), elementwise=True, inline=True)
+
+
+def _log_cosh(x: Array) -> Array:
+    size = np.abs(x)
+    near = np.minimum(size, STRAIGHT)
+    return np.log1p(np.expm1(near) ** 2 / (2 * np.exp(near))) + (size - near)
+
+
+log_cosh = _entrywise("log_cosh", _log_cosh, lambda g, out, x: g * tanh(x))
+sech_squared = _entrywise(
+    "sech_squared", lambda x: tanh_slope(x, x), lambda g, out, x: -2 * g * out * tanh(x)
+)
+one_plus_tanh = _entrywise(
+    "one_plus_tanh", lambda x: 2 * sigmoid(2 * x), lambda g, out, x: 2 * g * out * sigmoid(-2 * x)
+)
+one_plus_erf = _entrywise("one_plus_erf", lambda x: erfc(-x), erf.derivatives[0])  # type: ignore[arg-type]
+
+
+# The identity. No rule looks through it, so what is behind it is not rewritten again.
+unmatched = _entrywise("unmatched", lambda x: x, lambda g, out, x: g)

@@ -9,21 +9,20 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.typing import DTypeLike
 
-from ..arraylike.dispatch import implements
-from ..arraylike.operands import as_array, clean
-from ..graph.arrays import Array, Operand, Rule
-from ..graph.operation import Operation
-from ..origins.quiet import quietly
+from ..arrays.dispatch import Primitive, implements
+from ..arrays.operands import as_array, clean
+from ..graph.operation import Array, Operand, Operation, Rule
+from ..graph.tape import quietly
 from . import reducing
 from .axes import reduction, stacked, whole_axis
 from .constant import stop_gradient
-from .records import CHECK_ABOVE
+from .elementwise import CHECK_ABOVE
 from .reducing import Axes, axes_of, count_where, in_rows, kept, masked, reduce_sum
 from .shape import along, flat_unless, on_axis, reshape, typed
 
 SAFE_VARIANCE = 1e-20  # above this, even in float32, no square that matters has underflowed
 
-cumsum: Operation = Operation(
+cumsum: Operation = Primitive(
     "cumsum",
     lambda x, axis: np.cumsum(x, axis),
     (lambda g, out, x, axis: np.flip(cumsum(np.flip(g, axis), axis=axis), axis),),
@@ -54,7 +53,7 @@ def _running_product_slope(g: Array, out: Array, x: Array, axis: int) -> Array:
     return _delayed(out, axis) * tail
 
 
-cumprod = Operation(
+cumprod = Primitive(
     "cumprod", lambda x, axis: np.cumprod(x, axis), (_running_product_slope,), axes=whole_axis
 )
 
@@ -74,7 +73,7 @@ def _product_slope(g: Array, out: Array, x: Array) -> Array:
     return np.expand_dims(g, -1) * (before * after[..., ::-1])
 
 
-prod = Operation(
+prod = Primitive(
     "prod",
     lambda x: np.multiply.reduce(x, -1),
     (_product_slope,),
@@ -162,8 +161,8 @@ def _spread_slope(g: Array, out: Array, x: Array, axis: Axes, ddof: Operand) -> 
     return scaled * np.where(out == 0, 0, g / _freedom(x, axis, ddof))
 
 
-var = Operation("var", _variance, (_variance_slope,), inline=True, axes=reduction())
-std = Operation("std", _spread, (_spread_slope,), inline=True, axes=reduction())
+var = Primitive("var", _variance, (_variance_slope,), inline=True, axes=reduction())
+std = Primitive("std", _spread, (_spread_slope,), inline=True, axes=reduction())
 
 
 def _measure(op: Operation, function: Any) -> Array:

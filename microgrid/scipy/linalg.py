@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from scipy import linalg as _scipy
 
-from ..arraylike.operands import floating
-from ..graph.arrays import Array
-from ..graph.node import detach
-from ..graph.operation import Operation
+from ..arrays.dispatch import Primitive
+from ..arrays.operands import floating
+from ..arrays.values import detach
+from ..graph.operation import Array, Operation
 from ..ops.axes import stacked
 from ..ops.linalg import as_matrices, in_lower, on_diagonal, symmetrised
 from ..ops.products import flipped
@@ -44,7 +44,7 @@ def _by_triangle(g: Array, x: Array, a: Array, b: Array, lower: bool) -> Array:
     return np.where(_triangle(a, lower), -_by_sides(g, x, a, b, lower) @ flipped(x), 0)
 
 
-triangular_solve: Operation = Operation(
+triangular_solve: Operation = Primitive(
     "solve_triangular",
     _substitute,
     (_by_triangle, _by_sides),
@@ -136,7 +136,7 @@ def _exponential_slope(g: Array, out: Array, a: Array) -> Array:
     return size * exponential(block)[..., :n, n:]
 
 
-exponential: Operation = Operation(
+exponential: Operation = Primitive(
     "expm", _scipy.expm, (_exponential_slope,), axes=stacked([2], lambda a: a)
 )
 
@@ -147,7 +147,7 @@ def expm(A: Array) -> Array:
 
 
 # The solution of `a @ x + x @ b = q`. Its gradient by `q` solves the transposed equation.
-sylvester: Operation = Operation(
+sylvester: Operation = Primitive(
     "solve_sylvester",
     _scipy.solve_sylvester,
     (
@@ -164,7 +164,7 @@ def _real_root(a: Array) -> Array:
     return root
 
 
-square_root = Operation("sqrtm", _real_root, (lambda g, x, a: sylvester(x.T, x.T, g),))
+square_root = Primitive("sqrtm", _real_root, (lambda g, x, a: sylvester(x.T, x.T, g),))
 
 
 @overload(_scipy.solve_sylvester)

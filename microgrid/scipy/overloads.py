@@ -9,21 +9,23 @@ from typing import Any
 
 import numpy as np
 
-from ..arraylike.calls import call, call_on_constants, nodes_in
-from ..arraylike.dispatch import FUNCTIONS, Function
-from ..arraylike.operands import as_array, is_followed
-from ..graph.arrays import Array
-from ..graph.errors import InputError
+from ..arrays.dispatch import FUNCTIONS, Implementation, call, call_on_constants, nodes_in
+from ..arrays.operands import as_array
+from ..arrays.values import is_followed
+from ..errors import InputError
+from ..graph.operation import Array
+from ..graph.tape import quietly
 from ..ops.shape import typed
-from ..origins.quiet import quietly
-from ..origins.sites import here
-from ..stable.kinks import anywhere
+from ..sites import here
+from ..ties.kinks import anywhere
 
 
-def overload(theirs: Callable[..., Any], prefix: str = "") -> Callable[[Function], Function]:
+def overload(
+    theirs: Callable[..., Any], prefix: str = ""
+) -> Callable[[Implementation], Implementation]:
     """Have the decorated function run in place of `theirs` on nodes that are not plain numbers."""
 
-    def decorate(ours: Function) -> Function:
+    def decorate(ours: Implementation) -> Implementation:
         @functools.wraps(theirs)
         def either(*args: Any, **kwargs: Any) -> Any:
             if any(map(is_followed, nodes_in([*args, *kwargs.values()]))):

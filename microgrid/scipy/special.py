@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from scipy import special as _scipy
 
-from ..arraylike.operands import as_array, floating
-from ..graph.arrays import Array
-from ..graph.node import detach
+from ..arrays.operands import as_array, floating
+from ..arrays.values import detach
+from ..graph.operation import Array
 from ..ops import reducing
 from ..ops import special as _ops
 from .overloads import as_float64, overload, refuse_where

@@ -15,8 +15,9 @@ import numpy as np
 from scipy import special
 from scipy import stats as _scipy
 
-from ..graph.arrays import Array, Rule
-from ..graph.node import Handle, detach
+from ..arrays.values import detach
+from ..graph.operation import Array, Rule
+from ..graph.tape import Tracer
 from ..ops.products import flipped
 from ..ops.shape import shaped
 from ..ops.special import log_t_density
@@ -85,13 +86,13 @@ def _then(last: Rule, first: Rule) -> Rule:
 
 def _where(condition: Array, value: Array, otherwise: float) -> Array:
     """`np.where`, with no step in the graph in the usual case that all is well."""
-    known = not isinstance(condition, Handle) and condition.all()
+    known = not isinstance(condition, Tracer) and condition.all()
     return value if known else np.where(condition, value, otherwise)
 
 
 def _if_valid(valid: Array, value: Array) -> Array:
     """NaN for bad parameters. It is multiplied in, so that the gradient is NaN too, and not 0."""
-    known = not isinstance(valid, Handle) and valid.all()
+    known = not isinstance(valid, Tracer) and valid.all()
     return value if known else value * np.where(valid, 1, np.nan)
 
 

@@ -13,7 +13,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import sympy
 
-from ..graph.arrays import Array, Shape
+from ..graph.operation import Array, Shape
 from .printer import ENTRYWISE, Formula, Infix, Negative, joined, write
 
 Expression: TypeAlias = Any  # SymPy's, which has no static types

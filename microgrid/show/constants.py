@@ -13,11 +13,11 @@ from types import CodeType
 
 import sympy
 
-from ..graph.arrays import is_number, shape_of
-from ..graph.vertex import Vertex
-from ..origins.bytecode import LOADS, index_after, pusher, steps_of
-from ..origins.notes import as_written, name_of
-from ..origins.sites import resolved
+from ..arrays.devices import is_number
+from ..bytecode import LOADS, index_after, pusher, steps_of
+from ..graph.tape import Vertex, shape_of
+from ..notes import as_written, name_of
+from ..sites import resolved
 from .algebra import Expression, word
 from .outline import Outline
 from .printer import Name

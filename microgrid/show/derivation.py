@@ -10,13 +10,15 @@ from dataclasses import dataclass, field
 import numpy as np
 import sympy
 
-from ..arraylike.node import Node, starting_gradient
-from ..graph.arrays import Array
-from ..graph.errors import InputError, UnsupportedError
-from ..graph.vertex import Vertex, ancestors
-from ..origins.ground import GROUND
-from ..origins.notes import is_bypassed, written_inputs
-from ..origins.sites import here
+from ..arrays.node import Node, starting_gradient
+from ..arrays.values import level_of
+from ..by_hand import BY_HAND
+from ..errors import InputError, UnsupportedError
+from ..graph.backward import ancestors
+from ..graph.operation import Array
+from ..graph.tape import Vertex, vertex_of
+from ..notes import written_inputs
+from ..sites import here
 from .algebra import WORTHWHILE, Expression, arranged, length, mentions, simplify
 from .latex import latex_number, latex_text
 from .outline import Outline, Step, seed_of
@@ -96,7 +98,7 @@ class Derivation:
                     formula = _best(formula, min(collapsed, key=length), formulas)
                     # Nothing can cancel through `t1 = 1 - a`, which a picture of every operation
                     # names. So a short formula that went around it is taken in any case.
-                    hidden = any(is_bypassed(user.vertex) for user in step.users) or (
+                    hidden = any(user.vertex.bypassed for user in step.users) or (
                         not step.invented and invented and any(u.invented for u in step.users)
                     )
                     if hidden and straight[vertex] and length(collapsed[-1]) <= SHORT:
@@ -169,14 +171,14 @@ class Derivation:
 
 def explain(node: Node) -> Derivation:
     """The backward pass from `node`, with a formula for each named node. It changes no `.grad`."""
-    if not isinstance(node, Node) or node._vertex.level is not GROUND:
+    if not isinstance(node, Node) or level_of(node) is not BY_HAND:
         raise UnsupportedError(
             f"explain takes a node from outside mg.grad and mg.compile ({here()}). "
             "For a function, use mg.explain(mg.trace(f, *args))."
         )
-    if not node._vertex.active:
+    if not vertex_of(node).active:
         raise InputError(f"This node depends on no mg.variable, so it has no gradients ({here()}).")
-    root = node._vertex
+    root = vertex_of(node)
     if len(ancestors([root], written_inputs)) > MOST_OPERATIONS:
         raise InputError(
             f"explain takes graphs of up to {MOST_OPERATIONS:,} nodes, and this has more "

@@ -7,9 +7,9 @@ import os
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ..graph.errors import InputError
-from ..graph.vertex import ancestors
-from ..origins.notes import written_inputs
+from ..errors import InputError
+from ..graph.backward import ancestors
+from ..notes import written_inputs
 from .dot import dot_source
 from .outline import Nodes, Outline, Step, roots_of
 from .page import Page, page

@@ -9,7 +9,7 @@ import textwrap
 
 import numpy as np
 
-from ..graph.arrays import Operand
+from ..graph.operation import Operand
 from .derivation import Derivation, local_derivatives
 from .formulas import formula
 from .outline import Outline, Step

@@ -9,13 +9,12 @@ from typing import TypeAlias
 
 import numpy as np
 
-from ..graph.arrays import Array, Operand, Settings, shape_of
-from ..graph.node import concrete
-from ..graph.operation import Operation
-from ..graph.vertex import Vertex
+from ..arrays.values import concrete
+from ..graph.operation import Array, Operand, Operation, Params
+from ..graph.tape import Vertex, shape_of
+from ..notes import as_written, call_of
 from ..ops.custom import Custom
 from ..ops.indexing import whole
-from ..origins.notes import as_written, call_of
 from .algebra import arranged
 from .constants import Constants
 from .outline import Outline, Step, operands_of
@@ -45,15 +44,15 @@ def formula(
             keywords = {key: term(value) for key, value in call.kwargs.items()}
             return Call(call.name, [term(each) for each in call.args], keywords)
         written = as_written(vertex)
-        op, settings, ndim = written.op, written.settings, len(shape_of(written.operands[0]))
+        op, params, ndim = written.op, written.params, len(shape_of(written.operands[0]))
         terms = [term(each) for each in operands_of(vertex)]
         for position in range(len(terms)) if op.sign and not number else ():
             named = constants.at.get((written, position))
             terms[position] = terms[position] if named is None else arranged(named)
-        if op.name == "setitem" and "key" in settings:
-            key = list(whole(settings["key"], tuple(terms[2:])))
+        if op.name == "setitem" and "key" in params:
+            key = list(whole(params["key"], tuple(terms[2:])))
             return Infix(["with", "="], [terms[0], key, terms[1]])
-        return syntax(op, terms, settings, ndim) or Call(op.name, terms, _said(settings, ndim))
+        return syntax(op, terms, params, ndim) or Call(op.name, terms, _said(params, ndim))
 
     def term(value: object) -> Formula:
         vertex = outline.vertex_of(value)
@@ -71,7 +70,7 @@ def formula(
     return write(operation(step.vertex), "picture") if as_written(step.vertex).inputs else ""
 
 
-def syntax(op: Operation, terms: list[Formula], settings: Settings, ndim: int) -> Formula | None:
+def syntax(op: Operation, terms: list[Formula], params: Params, ndim: int) -> Formula | None:
     """An operation that is not a plain call, such as `x @ y`. Its first operand has `ndim` axes."""
     x = terms[0]
     if op.sign and len(terms) == 2:
@@ -79,45 +78,45 @@ def syntax(op: Operation, terms: list[Formula], settings: Settings, ndim: int) -
     match "" if isinstance(op, Custom) else op.name:
         case "neg":
             return Negative(x)
-        case "transpose" if settings["axes"] == tuple(range(ndim))[::-1]:
+        case "transpose" if params["axes"] == tuple(range(ndim))[::-1]:
             return Transposed(x)
         case "getitem":
-            return Indexed(x, whole(settings["key"], tuple(terms[1:])))
+            return Indexed(x, whole(params["key"], tuple(terms[1:])))
         case "scatter":
-            key = list(whole(settings["key"], tuple(terms[1:])))
-            code = [Call("np.zeros", [settings["shape"]]), Indexed(Name("np.s_"), key), x]
+            key = list(whole(params["key"], tuple(terms[1:])))
+            code = [Call("np.zeros", [params["shape"]]), Indexed(Name("np.s_"), key), x]
             return Alias(Call(op.name, [x], {"at": key}), Call(_SCATTER, code))
         case "setitem":
-            key = list(whole(settings["key"], tuple(terms[2:])))
+            key = list(whole(params["key"], tuple(terms[2:])))
             code = [Call("np.array", [x]), Indexed(Name("np.s_"), key), terms[1]]
             return Alias(Call(op.name, terms[:2], {"at": key}), Call(_ASSIGN, code))
         case "stack" | "concatenate":
-            axis = settings["axis"]
+            axis = params["axis"]
             return Call(f"np.{op.name}", [terms], {"axis": axis} if axis else {})
         case "reshape" | "broadcast_to":
-            return Call(f"np.{op.name}", [x, settings["shape"]])
+            return Call(f"np.{op.name}", [x, params["shape"]])
     return None
 
 
 def public_call(
     op: Operation,
     terms: list[Formula],
-    settings: Settings,
+    params: Params,
     values: Sequence[Operand],
     result: Array,
 ) -> Formula | None:
     """A call of the public function of this name, if one turns `values` into `result`."""
     name = op.forward.__name__ if isinstance(op.forward, np.ufunc) else op.name
     # Each way to call it is a leading setting, as in einsum, and the rest by keyword.
-    ways: list[tuple[list[str], Settings]] = [([], _said(settings, np.ndim(values[0])))]
-    ways += [([], settings), *(([each], {}) for each in settings.values() if type(each) is str)]
+    ways: list[tuple[list[str], Params]] = [([], _said(params, np.ndim(values[0])))]
+    ways += [([], params), *(([each], {}) for each in params.values() if type(each) is str)]
     for prefix, module in _MODULES.items():
         function = getattr(sys.modules.get(module), name, None)
         if isinstance(op, Custom) or function is None:
             continue
         if module == "scipy.special" and not isinstance(function, np.ufunc):
             continue
-        for first, keywords in [([], settings)] if function is op.forward else ways:
+        for first, keywords in [([], params)] if function is op.forward else ways:
             with contextlib.suppress(TypeError, ValueError, IndexError, AttributeError):
                 if function is op.forward or same(function(*first, *values, **keywords), result):
                     call = Call(f"{prefix}.{name}", [*first, *terms], keywords)
@@ -127,9 +126,9 @@ def public_call(
     return None
 
 
-def _said(settings: Settings, ndim: int) -> Settings:
-    """An operation's settings, without those that a person would leave out."""
-    said = {key: each for key, each in settings.items() if each is not None and each is not False}
+def _said(params: Params, ndim: int) -> Params:
+    """An operation's params, without those that a person would leave out."""
+    said = {key: each for key, each in params.items() if each is not None and each is not False}
     if said.get("axis") == tuple(range(ndim)):
         del said["axis"]
     elif type(said.get("axis")) is tuple and len(said["axis"]) == 1:

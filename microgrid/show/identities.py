@@ -10,14 +10,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 import sympy
 
-from ..graph.arrays import Array, Settings
-from ..graph.operation import Operation
-from ..ops.arithmetic import power, sqrt, sub
+from ..graph.operation import Array, Operation, Params, sub
+from ..ops.elementwise import choose, maximum, minimum, power, sqrt
 from ..ops.exponential import tanh_slope
 from ..ops.indexing import getitem, scatter
 from ..ops.products import matmul
 from ..ops.reducing import log_softmax, reduce_sum, softmax
-from ..ops.selecting import choose, maximum, minimum
 from ..ops.shape import cast, reshape, transpose
 from .algebra import (
     Expression,
@@ -43,7 +41,7 @@ _OPPOSITE = {"<=": ">", "<": ">=", ">": "<=", ">=": "<", "==": "!=", "!=": "=="}
 
 
 def by_identity(
-    level: Symbolic, op: Operation, terms: list[Term], settings: Settings, numbers: Array
+    level: Symbolic, op: Operation, terms: list[Term], params: Params, numbers: Array
 ) -> Expression:
     """The result, where an identity gives it without a new call. Otherwise None."""
     x, y = terms[0].expression, terms[-1].expression
@@ -71,21 +69,21 @@ def by_identity(
         # Broadcasting puts back the leading axes that a sum took away.
         return x if np.broadcast_shapes(terms[0].shape, numbers.shape) == numbers.shape else None
     if op is reduce_sum:
-        return _total(level, terms[0], settings, numbers)
-    if op is scatter and set(map(repr, settings["key"])) <= {repr(slice(None)), "None"}:
-        return level.computed(reshape, terms[0], shape=settings["shape"]).expression
+        return _total(level, terms[0], params, numbers)
+    if op is scatter and set(map(repr, params["key"])) <= {repr(slice(None)), "None"}:
+        return level.computed(reshape, terms[0], shape=params["shape"]).expression
     if op is scatter:
-        return _one_hot(level, terms, settings)
+        return _one_hot(level, terms, params)
     if op is matmul and level.deriving and [len(term.shape) for term in terms] == [1, 2]:
         turned = level.computed(transpose, terms[1], axes=(1, 0))
         return level.computed(matmul, turned, terms[0]).expression  # g @ X is X.T @ g
-    if op is transpose and settings["axes"] == (1, 0) and shape_when_run(x) == terms[0].shape:
+    if op is transpose and params["axes"] == (1, 0) and shape_when_run(x) == terms[0].shape:
         # (A.T).T is A, and (A @ B).T is B.T @ A.T.
         maker, *operands = made_by(x)
         if maker is transpose:
             return operands[0].expression
         if maker is matmul and all(len(each.shape) == 2 for each in operands):
-            left, right = (level.computed(op, each, **settings) for each in operands)
+            left, right = (level.computed(op, each, **params) for each in operands)
             return level.computed(matmul, right, left).expression
     return None
 
@@ -139,9 +137,9 @@ def _choice(level: Symbolic, terms: list[Term], numbers: Array) -> Expression:
     return None
 
 
-def _total(level: Symbolic, term: Term, settings: Settings, numbers: Array) -> Expression:
+def _total(level: Symbolic, term: Term, params: Params, numbers: Array) -> Expression:
     """A sum. What is the same in all its terms comes out, as the 1/m of a mean does."""
-    x, axes, shape = simplify(term.expression), settings["axis"], term.shape
+    x, axes, shape = simplify(term.expression), params["axis"], term.shape
     if not axes:
         return x
 
@@ -149,7 +147,7 @@ def _total(level: Symbolic, term: Term, settings: Settings, numbers: Array) -> E
         """Whether it is constant along the axes, and lines up with the result as it is."""
         own = shape_when_run(factor)
         full = (1,) * (len(shape) - len(own)) + own
-        lines_up = settings["keepdims"] or len(shape) - len(own) > max(axes)
+        lines_up = params["keepdims"] or len(shape) - len(own) > max(axes)
         return lines_up and all(full[axis] == 1 for axis in axes)
 
     outside = sympy.Mul(*filter(is_shared, sympy.Mul.make_args(x)))
@@ -164,13 +162,13 @@ def _total(level: Symbolic, term: Term, settings: Settings, numbers: Array) -> E
             return outside
     if shape_when_run(inside) != shape:
         return None
-    return outside * level.call(reduce_sum, [Term(inside, term.numbers)], settings, numbers)
+    return outside * level.call(reduce_sum, [Term(inside, term.numbers)], params, numbers)
 
 
-def _one_hot(level: Symbolic, terms: list[Term], settings: Settings) -> Expression:
+def _one_hot(level: Symbolic, terms: list[Term], params: Params) -> Expression:
     """The gradient of `P[np.arange(m), labels]`, as a multiple of the one-hot labels."""
     g, *index = terms
-    shape, places = settings["shape"], [each.numbers for each in index]
+    shape, places = params["shape"], [each.numbers for each in index]
     counts = [np.array_equal(np.ravel(at), range(n)) for at, n in zip(places, shape, strict=False)]
     one_each = len(shape) == len(index) == 2 and g.shape[:1] == (shape[not counts[0]],)
     one_each &= g.shape[1:] in ((), (1,) * counts[0])
@@ -188,7 +186,7 @@ def _one_hot(level: Symbolic, terms: list[Term], settings: Settings) -> Expressi
         elif counts[0] and len(g.shape) == 1:
             column = Term(each, np.zeros(each.shape))
             spread[each] = level.computed(getitem, column, key=(slice(None), None)).expression
-    labels = scatter.forward(np.ones(g.shape), *places, **settings)
+    labels = scatter.forward(np.ones(g.shape), *places, **params)
     if (key := (scatter, shape, labels.tobytes())) not in level.words:
         name = claim("onehot", level.taken, False)
         level.onehots[name] = level.word(key, Name(name), shape, role="data").numbers = labels

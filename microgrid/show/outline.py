@@ -16,15 +16,15 @@ from typing import TypeAlias
 
 import numpy as np
 
-from ..arraylike.node import Node
-from ..graph.arrays import Array, Operand, is_array, shape_of
-from ..graph.errors import InputError, UnsupportedError
-from ..graph.node import concrete, is_finite
-from ..graph.vertex import Vertex, ancestors
-from ..origins.ground import GROUND, all_gradients
-from ..origins.nonfinite import origin
-from ..origins.notes import as_written, call_of, is_bypassed, label_of, name_of, title_of
-from ..origins.quiet import quietly
+from ..arrays.node import Node
+from ..arrays.values import concrete, is_array, is_finite
+from ..by_hand import BY_HAND, all_gradients
+from ..errors import InputError, UnsupportedError
+from ..graph.backward import ancestors
+from ..graph.operation import Array, Operand
+from ..graph.tape import Vertex, quietly, shape_of, vertex_of
+from ..masks import origin
+from ..notes import as_written, call_of, name_of, title_of
 
 LONGEST = 24  # an unnamed expression of this many operations becomes a step of its own
 MOST_ORIGINS = 8  # to find where a NaN began takes a backward pass, so only this many are sought
@@ -125,7 +125,9 @@ class Outline:
         if id(operand) not in self._arrays:
             array = concrete(operand)
             key = array.shape, array.dtype, hash(array.tobytes())
-            self._arrays[id(operand)] = self._copies.setdefault(key, GROUND.constant(array)._vertex)
+            self._arrays[id(operand)] = self._copies.setdefault(
+                key, vertex_of(BY_HAND.constant(array))
+            )
         vertex = self._arrays[id(operand)]
         # It is placed just before its first use.
         vertex.age = max(vertex.age, user.age + 0.5)  # type: ignore[assignment]
@@ -254,7 +256,7 @@ class Outline:
         # A value that the result does not select still shows its NaN, so it has a search too.
         first = [s.vertex for s in self.steps if s in spoilt and spoilt.isdisjoint(s.sources)]
         searches = {vertex: np.ones_like(vertex.value)[()] for vertex in first[:MOST_ORIGINS]}
-        grads = (step.grad for step in self.steps if not is_bypassed(step.vertex))
+        grads = (step.grad for step in self.steps if not step.vertex.bypassed)
         if not is_finite(root.value):
             searches[root] = np.ones_like(root.value)[()]
         elif not all(grad is None or is_finite(grad) for grad in grads):
@@ -276,12 +278,12 @@ def roots_of(node: Nodes) -> list[Vertex]:
                 f"Expected a node, not {type(each).__name__}. Build one from mg.variable, "
                 "or get a function's with mg.trace(f, *args)."
             )
-    return [each._vertex for each in nodes]  # type: ignore[union-attr]
+    return [vertex_of(each) for each in nodes]  # type: ignore[arg-type]
 
 
 def seed_of(vertex: Vertex) -> Operand:
     """What `backward` last started from, or None if it was never called on this vertex."""
-    return vertex.notes and vertex.notes.seed
+    return vertex.seed
 
 
 def operands_of(vertex: Vertex) -> list[Vertex | Operand]:
@@ -293,7 +295,7 @@ def operands_of(vertex: Vertex) -> list[Vertex | Operand]:
 def _is_partial(vertex: Vertex, user: Vertex) -> bool:
     """Whether this is a running total inside `z = sum(terms)`, which only seems to be `z`."""
     site = vertex.site
-    if site is None or user.site is None or site.offset != user.site.offset or label_of(vertex):
+    if site is None or user.site is None or site.offset != user.site.offset or vertex.label:
         return False
     return site.code is user.site.code and title_of(vertex) in ("add", "mul") and site.is_call
 

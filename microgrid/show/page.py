@@ -16,9 +16,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..graph.arrays import Array
-from ..graph.node import is_finite
-from ..origins.quiet import quietly
+from ..arrays.values import is_finite
+from ..graph.operation import Array
+from ..graph.tape import quietly
 from .derivation import Derivation, Line
 from .dot import ALARM, ALARM_INK, BACKWARD, FORWARD
 from .formulas import Number, formula

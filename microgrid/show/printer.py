@@ -17,7 +17,9 @@ from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from ..graph.arrays import NO_SETTINGS, Array, Settings, is_array, is_number
+from ..arrays.devices import is_number
+from ..arrays.values import is_array
+from ..graph.operation import NO_PARAMS, Array, Params
 from .latex import SIGNS, latex_call, latex_name, latex_number, latex_sum, latex_text
 from .summaries import MOST_LISTED, constant, printable, summary
 
@@ -99,7 +101,7 @@ class Call(NamedTuple):
 
     function: str
     arguments: Sequence[Formula]
-    keywords: Settings = NO_SETTINGS
+    keywords: Params = NO_PARAMS
 
 
 class Alias(NamedTuple):
@@ -167,7 +169,7 @@ def _spell(formula: Formula, style: Style) -> Spelling:
     return _plain(text, style), binding
 
 
-def _call(name: str, arguments: Sequence[Formula], keywords: Settings, style: Style) -> Spelling:
+def _call(name: str, arguments: Sequence[Formula], keywords: Params, style: Style) -> Spelling:
     if style in ("picture", "latex"):
         name = re.sub(r"^(np|mg|scipy)\.(\w+\.)?", "", name)
         keywords = {key: each for key, each in keywords.items() if key != "keepdims"}

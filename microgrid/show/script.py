@@ -11,13 +11,13 @@ from collections.abc import Hashable
 
 import sympy
 
-from ..graph.arrays import Array, Operand, Rule, Settings, shape_of
-from ..graph.errors import UnsupportedError
-from ..graph.operation import Operation
-from ..graph.vertex import Vertex, by_age
+from ..errors import UnsupportedError
+from ..graph.backward import apply_rule, by_age
+from ..graph.operation import Array, Operand, Operation, Params, Rule
+from ..graph.tape import Vertex, shape_of
+from ..notes import as_written, written_inputs
 from ..ops.custom import Custom
-from ..ops.selecting import choose
-from ..origins.notes import as_written, is_bypassed, written_inputs
+from ..ops.elementwise import choose
 from .outline import Outline, Step, seed_of
 from .standins import ARITHMETIC, StandIns, Term, as_numbers
 
@@ -49,7 +49,7 @@ class Script(StandIns):
 
     def __init__(self, outline: Outline) -> None:
         steps = {step.vertex: step for step in outline.steps}
-        super().__init__(outline, {vertex for vertex in steps if not is_bypassed(vertex)})
+        super().__init__(outline, {vertex for vertex in steps if not vertex.bypassed})
         if outline.folded or any(shape_of(vertex.value) for vertex in outline.written):
             raise UnsupportedError("Only a whole graph of scalars has a script.")
         if any(_is_branched_on(vertex, outline.steps[-1].vertex) for vertex in outline.written):
@@ -95,7 +95,7 @@ class Script(StandIns):
         code = repr(float(value)).replace("inf", "Infinity").replace("nan", "NaN")
         return self._assign(code, as_numbers(value))
 
-    def result(self, op: Operation, terms: list[Term], settings: Settings, numbers: Array) -> Term:
+    def result(self, op: Operation, terms: list[Term], params: Params, numbers: Array) -> Term:
         operands = [term.expression for term in terms]
         if not terms:  # a constant with no name
             return self.literal(numbers)
@@ -103,13 +103,13 @@ class Script(StandIns):
             found = sympy.Rel(*operands, op.sign, evaluate=False)
         elif op.name in _OPERATIONS and not isinstance(op, Custom):
             found = _OPERATIONS[op.name](*operands)
-        elif (found := self.follow(op, terms, settings, numbers)) is None:
+        elif (found := self.follow(op, terms, params, numbers)) is None:
             raise UnsupportedError(f"JavaScript has no {op.name}.")
         return self._assign(sympy.jscode(found, user_functions=_NAMES), numbers)
 
     def share(self, twin: Vertex, position: int, g: Array) -> Array:
         # What was not selected contributes 0, even where its slope is NaN or inf.
-        return choose(g == 0, 0.0, twin.op.derive(twin, position, g))
+        return choose(g == 0, 0.0, apply_rule(twin, position, g))
 
     def accepts(self, inside: Vertex) -> bool:
         return not shape_of(inside.value)

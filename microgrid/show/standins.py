@@ -15,19 +15,32 @@ from types import FrameType
 
 import numpy as np
 
-from ..arraylike.operands import floating
-from ..graph.arrays import NO_SETTINGS, Array, DType, Operand, Rule, Settings, Shape, is_number
-from ..graph.backward import backward
-from ..graph.level import Level
-from ..graph.node import Handle, concrete, node_at
-from ..graph.operation import CONSTANT, Operation
-from ..graph.vertex import Vertex, ancestors
-from ..ops.arithmetic import add, div, mul, neg, positive, sub
+from ..arrays.devices import is_number
+from ..arrays.node import NodeLevel
+from ..arrays.operands import floating
+from ..arrays.values import concrete, level_of
+from ..graph.backward import ancestors, backward
+from ..graph.operation import (
+    CONSTANT,
+    NO_PARAMS,
+    Array,
+    DType,
+    Operand,
+    Operation,
+    Params,
+    Rule,
+    Shape,
+    add,
+    div,
+    mul,
+    neg,
+    sub,
+)
+from ..graph.tape import Tracer, Vertex, node_at, quietly, vertex_of
+from ..notes import as_written, written_inputs
 from ..ops.constant import stop_gradient
-from ..ops.shape import broadcast
-from ..ops.shape import copy as copied
-from ..origins.notes import as_written, written_inputs
-from ..origins.quiet import quietly
+from ..ops.elementwise import positive
+from ..ops.shape import broadcast, copied
 from .algebra import Expression
 from .outline import Outline, Step
 
@@ -62,11 +75,11 @@ class Term:
         return np.asarray(self.numbers).dtype
 
 
-class StandIns(Level):
+class StandIns(NodeLevel):
     """The stand-ins of one outline. A step's gradient is followed back as far as `ends`."""
 
     def __init__(self, outline: Outline, ends: set[Vertex]) -> None:
-        super().__init__(depth=-1)
+        self.depth = -1
         self.ends, self.written = ends, outline.written
         self.values: dict[Vertex, Term] = {}
         self.following: set[Operation] = set()  # those whose `forward` is running on stand-ins
@@ -75,7 +88,7 @@ class StandIns(Level):
         """Numbers with no name."""
         raise NotImplementedError
 
-    def result(self, op: Operation, terms: list[Term], settings: Settings, numbers: Array) -> Term:
+    def result(self, op: Operation, terms: list[Term], params: Params, numbers: Array) -> Term:
         """The term for what an operation gives."""
         raise NotImplementedError
 
@@ -118,7 +131,7 @@ class StandIns(Level):
     def evaluate(self, vertex: Vertex, form: Vertex) -> Term:
         """The term for a vertex, from those of its inputs."""
         terms = [self.term(each) for each in self.operands(form)]
-        return quietly(self.result, form.op, terms, form.settings, as_numbers(vertex.value))
+        return quietly(self.result, form.op, terms, form.params, as_numbers(vertex.value))
 
     def pull_back(self, step: Step, gradient: Term) -> dict[Vertex, Term]:
         """What `gradient`, that of `step`, gives to each end that it was computed from."""
@@ -144,39 +157,39 @@ class StandIns(Level):
         )
 
     def follow(
-        self, op: Operation, terms: list[Term], settings: Settings, numbers: Array
+        self, op: Operation, terms: list[Term], params: Params, numbers: Array
     ) -> Expression:
         """What an operation's `forward` does to stand-ins, or None if it does not work on them."""
         followed = None
         if op not in self.following:
             self.following.add(op)
             with contextlib.suppress(Exception):  # a user's function may do anything
-                term = self.term(op.forward(*map(self.node, terms), **settings))
+                term = self.term(op.forward(*map(self.node, terms), **params))
                 followed = term.expression if same(term.numbers, numbers) else None
             self.following.remove(op)
         return followed
 
     def node(self, term: Term) -> Array:
         """A stand-in, as a node that the rules can compute with."""
-        return node_at(Vertex(CONSTANT, (), (), NO_SETTINGS, term, self, False, None))
+        return node_at(Vertex(CONSTANT, (), (), NO_PARAMS, term, self))
 
     def term(self, value: Operand) -> Term:
         """The term in a stand-in, or one for plain numbers."""
-        if isinstance(value, Handle) and value._vertex.level is self:
-            return value._vertex.value
+        if isinstance(value, Tracer) and level_of(value) is self:
+            return vertex_of(value).value
         return self.literal(concrete(value))
 
     def constant(self, value: Operand) -> Array:
         return self.node(self.literal(concrete(value)))
 
-    def apply(
-        self, op: Operation, operands: Sequence[Operand], settings: Settings, frame: FrameType
+    def process(
+        self, op: Operation, operands: Sequence[Operand], params: Params, frame: FrameType
     ) -> Array:
         if op.inline:
             operands = [floating(operand, op.name) for operand in operands]
         terms = [self.term(each) for each in operands]
-        numbers = as_numbers(op.forward(*(term.numbers for term in terms), **settings))
-        return self.node(self.result(op, terms, settings, numbers))
+        numbers = as_numbers(op.forward(*(term.numbers for term in terms), **params))
+        return self.node(self.result(op, terms, params, numbers))
 
 
 def as_numbers(value: Operand) -> Array:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from ..graph.arrays import Array, Operand
+from ..graph.operation import Array, Operand
 
 DIGITS = 4  # significant digits of a value
 CONSTANT_DIGITS = 8  # a constant that is exact in this many digits is shown whole

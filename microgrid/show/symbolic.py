@@ -13,18 +13,18 @@ from types import FrameType
 import numpy as np
 import sympy
 
-from ..arraylike.dispatch import FUNCTIONS
-from ..graph.arrays import Array, Operand, Settings, Shape, is_number
-from ..graph.backward import fit
-from ..graph.node import concrete
-from ..graph.operation import Operation
-from ..graph.vertex import Vertex
-from ..ops.arithmetic import div, mul, neg, positive, sub
+from ..arrays.devices import is_number
+from ..arrays.dispatch import FUNCTIONS
+from ..arrays.values import concrete
+from ..graph.backward import apply_rule, conform
+from ..graph.operation import Array, Operand, Operation, Params, Shape, div, mul, neg, sub
+from ..graph.tape import Vertex
+from ..notes import call_of, written_inputs
+from ..ops.elementwise import positive
 from ..ops.exponential import log_sigmoid, sigmoid, softplus, tanh
 from ..ops.indexing import getitem
 from ..ops.reducing import log_softmax, logsumexp, reduce_max, softmax
 from ..ops.shape import reshape, transpose
-from ..origins.notes import call_of, is_bypassed, written_inputs
 from .algebra import (
     Expression,
     Word,
@@ -90,7 +90,7 @@ class Symbolic(StandIns):
     def _name_masks(self, vertex: Vertex) -> None:
         """The user's `Z > 0` is a plain array, which only a note on `Z` connects with `Z`."""
         noted = (vertex.notes and vertex.notes.comparisons) or ()
-        tests = ((each.side, each.other) for each in noted if not each.part)
+        tests = ((each.side, each.other) for each in noted if not each.steps)
         for side, number in sorted({test for test in tests if all(map(is_number, test))}):
             own, other = self.values[vertex], self.literal(number)
             for compare in (np.greater_equal, np.less) if side > 0 else (np.greater, np.less_equal):
@@ -106,7 +106,7 @@ class Symbolic(StandIns):
         """
         other = copy.copy(self)
         other.values = {vertex: self.values[vertex] for vertex in self.ends}
-        other.ends, other.named = {each for each in self.ends if not is_bypassed(each)}, {}
+        other.ends, other.named = {each for each in self.ends if not each.bypassed}, {}
         other.definitions = {}
         other._define(spelt_out=lambda step: step.invented)
         return other
@@ -161,13 +161,13 @@ class Symbolic(StandIns):
     def share(self, twin: Vertex, position: int, g: Array) -> Array:
         self.deriving = twin.op
         try:
-            share = twin.op.derive(twin, position, g)
+            share = apply_rule(twin, position, g)
         except Exception:  # a user's rule may do anything that works on arrays
             plain = copy.copy(twin)
             plain.value, plain.operands = concrete(twin.value), tuple(map(concrete, twin.operands))
-            share = twin.op.derive(plain, position, concrete(g))
+            share = apply_rule(plain, position, concrete(g))
         self.deriving = None
-        share = fit(self.node(self.term(share)), concrete(twin.operands[position]))
+        share = conform(self.node(self.term(share)), concrete(twin.operands[position]))
         # A softmax is the same whatever is taken off its inputs, so their `max` gets nothing.
         source = twin.inputs[position]
         while source and source.op in (reshape, getitem, transpose):
@@ -211,8 +211,8 @@ class Symbolic(StandIns):
             call = Call("np.full", [term.shape, arranged(x)])
         return self.word((x, term.shape), call, term.shape, x)
 
-    def apply(
-        self, op: Operation, operands: Sequence[Operand], settings: Settings, frame: FrameType
+    def process(
+        self, op: Operation, operands: Sequence[Operand], params: Params, frame: FrameType
     ) -> Array:
         # Rules write 1 - sigmoid(z) as sigmoid(-z), which keeps more digits.
         z = self.term(operands[0])
@@ -221,25 +221,25 @@ class Symbolic(StandIns):
         if opposite is not None and own not in self.named and (opposite in self.named or not own):
             x: Expression = 1 - self.named.get(opposite, opposite)
             return self.node(Term(x, as_numbers(op.forward(as_numbers(z.numbers))), z.size))
-        term = self.term(super().apply(op, operands, settings, frame))
+        term = self.term(super().process(op, operands, params, frame))
         x = self.named.get(term.expression, term.expression)
         return self.node(Term(x, term.numbers, term.size))
 
-    def result(self, op: Operation, terms: list[Term], settings: Settings, numbers: Array) -> Term:
+    def result(self, op: Operation, terms: list[Term], params: Params, numbers: Array) -> Term:
         """The term for a result: by algebra, or else as a call, or else as its `numbers`."""
         size = TOKEN + sum(term.size for term in terms)
         found = None
         if terms and size <= LONGEST and max(depth(term.expression) for term in terms) < DEEPEST:
-            found = by_identity(self, op, terms, settings, numbers)
-            found = self.call(op, terms, settings, numbers) if found is None else found
+            found = by_identity(self, op, terms, params, numbers)
+            found = self.call(op, terms, params, numbers) if found is None else found
         if found is None or found.has(sympy.zoo, sympy.nan):
             return self.literal(numbers)
         return Term(found, numbers, len(found.text) if isinstance(found, Word) else size)
 
-    def computed(self, op: Operation, *terms: Term, **settings: object) -> Term:
+    def computed(self, op: Operation, *terms: Term, **params: object) -> Term:
         """The term for `op` of these terms."""
-        numbers = as_numbers(op.forward(*(term.numbers for term in terms), **settings))
-        return self.result(op, list(terms), settings, numbers)
+        numbers = as_numbers(op.forward(*(term.numbers for term in terms), **params))
+        return self.result(op, list(terms), params, numbers)
 
     def real(self, term: Term) -> Expression:
         """A formula that is safe to subtract, as booleans and unsigned integers are not."""
@@ -256,12 +256,10 @@ class Symbolic(StandIns):
         )
         return found
 
-    def call(
-        self, op: Operation, terms: list[Term], settings: Settings, numbers: Array
-    ) -> Expression:
+    def call(self, op: Operation, terms: list[Term], params: Params, numbers: Array) -> Expression:
         """The result as a call, or else as what `forward` does, or else None."""
         operands = [term.expression if op.elementwise else self.whole(term) for term in terms]
-        key = op, repr(settings), *operands
+        key = op, repr(params), *operands
         if key in self.words:
             return self.words[key]
         values = [term.numbers for term in terms]
@@ -270,9 +268,9 @@ class Symbolic(StandIns):
             arranged(new if _same_shape(new, old) else old)
             for new, old in zip(map(simplify, operands), operands, strict=True)
         ]
-        formula = syntax(op, shown, settings, np.ndim(values[0]))
-        if (formula := formula or public_call(op, shown, settings, values, numbers)) is None:
-            return self.follow(op, terms, settings, numbers)
+        formula = syntax(op, shown, params, np.ndim(values[0]))
+        if (formula := formula or public_call(op, shown, params, values, numbers)) is None:
+            return self.follow(op, terms, params, numbers)
         shape = np.shape(numbers)
         if op.elementwise:
             shape = np.broadcast_shapes(*map(shape_when_run, operands))

@@ -16,22 +16,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..graph.arrays import Array, Operand, Rule, dtype_of, is_number, namespace, shape_of, together
-from ..graph.node import Handle, detach, is_finite, node_at
-from ..graph.operation import Operation
-from ..graph.vertex import Vertex, ancestors
+from ..arrays.devices import is_number, namespace, together
+from ..arrays.dispatch import Primitive
+from ..arrays.values import detach, interpreter_of, is_finite, level_of
+from ..graph.backward import ancestors
+from ..graph.operation import Array, Operand, Operation, Rule, add, div, mul, neg, sub
+from ..graph.tape import Tracer, Vertex, dtype_of, node_at, shape_of, vertex_of
 from ..ops import reducing
-from ..ops.arithmetic import add, div, mul, neg, positive, power, sqrt, sub
+from ..ops.elementwise import choose, cosh, positive, power, sinh, sqrt
 from ..ops.exponential import exp, exp2, expm1, log, sigmoid, softplus
 from ..ops.indexing import concatenate, setitem, stack
 from ..ops.products import matmul
 from ..ops.reducing import reduce_sum, softmax
-from ..ops.selecting import choose
-from ..ops.special import erfc, ndtr
+from ..ops.special import erfc, ndtr, one_plus_erf, one_plus_tanh, sech_squared, unmatched
 from ..ops.statistics import cumprod, prod
-from ..ops.trigonometry import cosh, sinh
 from .matching import MOVES, base_of, bypass, once, operand_of
-from .records import one_plus_erf, one_plus_tanh, sech_squared, unmatched
 
 # The positive functions whose logarithms are rows of the table.
 EXPONENTIALS = frozenset({exp, exp2, sigmoid, softmax, softplus, ndtr, erfc, cosh})
@@ -48,9 +47,8 @@ _EXPONENTS: dict[Operation, Rule] = {
 _EXPONENTS |= {sqrt: lambda exponent: exponent / 2, prod: lambda exponent: np.sum(exponent, -1)}
 _EXPONENTS[cumprod] = np.cumsum
 FOLLOWED = _ROUTING | {add, sub, reduce_sum, matmul, *_EXPONENTS}
-NEARBY = 24  # vertices that are searched for an exponential, so that the search costs little
 
-log_of_scaled = Operation(
+log_of_scaled = Primitive(
     "log_of_scaled",
     lambda mantissa, exponent: np.log(mantissa) + exponent,
     (lambda g, out, mantissa, exponent: g / mantissa, lambda g, out, mantissa, exponent: g),
@@ -68,14 +66,12 @@ class Scaled(NamedTuple):
 
 def logarithm(x: Array) -> Array:
     """`log(x)` where `x` has left the range, or else None."""
-    if not _has_exponential(x) or _in_range(x):
-        return None
-    return log_of_scaled(*_scaled(x))
+    return None if _in_range(x) else log_of_scaled(*_scaled(x))
 
 
 def quotient(x: Operand, y: Operand) -> Array:
-    """`x / y` where both are made of exponentials and `y` has left the range, or else None."""
-    if not (_has_exponential(y) and _has_exponential(x)) or (_in_range(y) and is_finite(x)):
+    """`x / y` where `y` has left the range, or else None."""
+    if _in_range(y) and is_finite(x):
         return None
     top, bottom = _scaled(x), _scaled(y)
     return mul(
@@ -87,21 +83,6 @@ def _in_range(x: Array) -> bool:
     """Whether `x`, `1 / x` and their squares, which second derivatives hold, are all finite."""
     square = np.square(detach(x))
     return is_finite(square + 1 / square)
-
-
-def _has_exponential(x: Operand) -> bool:
-    """Whether `x` is arithmetic on an exponential or a long product, which may leave the range."""
-    found = [x._vertex] if isinstance(x, Handle) else []
-    for vertex in found:
-        if (
-            vertex.op in EXPONENTIALS
-            or vertex.op in (prod, cumprod, expm1, sinh)
-            or base_of(vertex)
-        ):
-            return True
-        if len(found) < NEARBY:
-            found += _followed_inputs(vertex)
-    return len(found) >= NEARBY and found[0].op is mul  # a product that a loop has built up
 
 
 def _followed_inputs(vertex: Vertex) -> list[Vertex]:
@@ -118,10 +99,10 @@ def _is_scaled(vertex: Vertex, position: int) -> bool:
 def _scaled(x: Array) -> Scaled:
     """`x` in two parts. Each vertex under it is done once, the oldest first, with no recursion."""
     known: dict[Vertex, Scaled] = {}
-    under = ancestors([x._vertex], lambda each: () if _recall(each) else _followed_inputs(each))
+    under = ancestors([vertex_of(x)], lambda each: () if _recall(each) else _followed_inputs(each))
     for vertex in reversed(under):
         known[vertex] = _recall(vertex) or _remember(vertex, _combined(vertex, known))
-    return known[x._vertex]
+    return known[vertex_of(x)]
 
 
 def _recall(vertex: Vertex) -> Scaled | None:
@@ -134,8 +115,8 @@ def _remember(vertex: Vertex, parts: Scaled) -> Scaled:
 
     def kept(name: str, part: Array) -> Array:
         part = together(part, vertex.value)[0]
-        is_own = isinstance(part, Handle) and part._vertex.level is vertex.level
-        return once(vertex, name, lambda: part if is_own else vertex.level.constant(part))
+        is_own = isinstance(part, Tracer) and level_of(part) is vertex.level
+        return once(vertex, name, lambda: part if is_own else interpreter_of(vertex).constant(part))
 
     return Scaled(*map(kept, Scaled._fields, parts))
 
@@ -163,21 +144,21 @@ def _combined(vertex: Vertex, known: dict[Vertex, Scaled]) -> Scaled:
     x, y = operands[0], operands[-1]
     mantissas, exponents = zip(*operands, strict=True)
     if op in _ROUTING:
-        return Scaled(op(*mantissas, **vertex.settings), op(*exponents, **vertex.settings))
+        return Scaled(op(*mantissas, **vertex.params), op(*exponents, **vertex.params))
     if op is add or op is sub:
         return _sum([x, y if op is add else Scaled(-y.mantissa, y.exponent)])
     if op is reduce_sum:
-        return _total(x, **vertex.settings)
+        return _total(x, **vertex.params)
     if op is matmul:
         return _product(x, y)
     return Scaled(
-        unmatched(op(*mantissas, **vertex.settings)), _EXPONENTS[op](*exponents, **vertex.settings)
+        unmatched(op(*mantissas, **vertex.params)), _EXPONENTS[op](*exponents, **vertex.params)
     )
 
 
 def _split(x: Operand, dtype: np.dtype | None = None) -> Scaled:
     """Any number in two parts. The gradient flows through the mantissa, so it is right at 0."""
-    x = x if isinstance(x, Handle) else namespace(x).asarray(x, dtype)[()]
+    x = x if isinstance(x, Tracer) else namespace(x).asarray(x, dtype)[()]
     size = np.abs(detach(x))
     size = np.where((size > 0) & (size < np.inf), size, 1)
     return Scaled(unmatched(x) / size, np.log(size))

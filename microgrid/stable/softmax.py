@@ -9,21 +9,18 @@ import math
 
 import numpy as np
 
-from ..graph.arrays import Array, Operand, dtype_of, shape_of
-from ..graph.node import Handle
-from ..graph.operation import Operation
-from ..ops.arithmetic import add, div, neg, sub
+from ..graph.operation import Array, Operand, Operation, add, div, neg, sub
+from ..graph.tape import Tracer, dtype_of, shape_of, vertex_of
+from ..ops.elementwise import choose
 from ..ops.exponential import exp, log1p, softplus
 from ..ops.indexing import getitem
 from ..ops.reducing import LIKELY, log_softmax, logsumexp, reduce_sum, softmax
-from ..ops.selecting import choose
-from ..origins.notes import as_written
 from .matching import Match, inside, number_at, once, operand_of, same_formula
 
 MOST_TERMS = 100  # of a sum written with +, so that a long one costs no more than a short one
 
 
-def share(x: Operand, y: Operand) -> Array:
+def entry_of_softmax(x: Operand, y: Operand) -> Array:
     """`x / y` as entries of a softmax, where `x` is among the exponentials that `y` adds up."""
     if not Match(x, exp):
         return None
@@ -43,11 +40,11 @@ def share(x: Operand, y: Operand) -> Array:
     return None
 
 
-def log_share(x: Operand, y: Operand) -> Array:
+def entry_of_log_softmax(x: Operand, y: Operand) -> Array:
     """`z - log(sum(exp(z)))`, or the same with its sign turned, as entries of a softmax's log."""
     for u, other in (x, y), (y, x):
         total = Match(other, logsumexp)
-        if total and not total.moves and as_written(total.vertex) is not total.vertex:
+        if total and not total.moves and total.vertex.written:
             found = _entries(log_softmax, u, total[0], total, other)
             return found if u is x or found is None else neg(found)
     return None
@@ -56,7 +53,7 @@ def log_share(x: Operand, y: Operand) -> Array:
 def log_of_softmax(x: Operand) -> Array:
     """`log(softmax(z))`."""
     p = Match(x, softmax)
-    return p.moved(once(p.vertex, "log", lambda: log_softmax(p[0], **p.vertex.settings)))
+    return p.moved(once(p.vertex, "log", lambda: log_softmax(p[0], **p.vertex.params)))
 
 
 def log_of_rest(x: Operand) -> Array:
@@ -66,7 +63,7 @@ def log_of_rest(x: Operand) -> Array:
         return None
 
     def whole() -> Array:
-        z, axis = found[0], found.vertex.settings["axis"]
+        z, axis = found[0], found.vertex.params["axis"]
         p = softmax(z, axis=axis)
         likely = p > LIKELY
         others = choose(likely, -np.inf, log_softmax(z, axis=axis))
@@ -83,7 +80,7 @@ def log_of_total(x: Operand) -> Array:
         return None if total is None else mean.moved(sub(total, math.log(count)))
     found = Match(x, reduce_sum, add)
     if found and found.vertex.op is reduce_sum and found[0].size and Match(found[0], exp):
-        over = found.vertex.settings
+        over = found.vertex.params
         return found.moved(
             once(found.vertex, "log", lambda: logsumexp(inside(found[0], exp), **over))
         )
@@ -100,7 +97,7 @@ def log_of_one_plus_total(x: Operand) -> Array:
 
 def _entries(op: Operation, u: Operand, z: Array, total: Match, y: Array, x: Array = None) -> Array:
     """The entries of `op(z)` that go with `u`, where `y` is a `total` over `z`."""
-    axis = total.vertex.settings["axis"]
+    axis = total.vertex.params["axis"]
     whole = same_formula(u, z) or (x is not None and same_formula(x, total[0]))
     if whole and _lines_up(total, y):
         total.bypass()
@@ -114,7 +111,7 @@ def _entries(op: Operation, u: Operand, z: Array, total: Match, y: Array, x: Arr
 
 def _lines_up(total: Match, y: Array) -> bool:
     """Whether `y`, a sum that may have been reshaped, broadcasts back over what was summed."""
-    shape, axes = shape_of(total.vertex.operands[0]), total.vertex.settings["axis"]
+    shape, axes = shape_of(total.vertex.operands[0]), total.vertex.params["axis"]
     kept = tuple(1 if axis in axes else size for axis, size in enumerate(shape))
     if (1,) * (len(shape) - y.ndim) + y.shape != kept:
         return False
@@ -122,25 +119,28 @@ def _lines_up(total: Match, y: Array) -> bool:
     for move in reversed(total.moves):
         if len(move.operands) > 1:
             return False
-        places = move.op(places, **move.settings)
+        places = move.op(places, **move.params)
     return places is in_order or np.array_equal(np.ravel(places), np.ravel(in_order))
 
 
 def _selection(part: Operand, whole: Operand) -> Match | None:
     """The moves by which `part` is taken from `whole`, as in `z[k]` and `z`, or None."""
-    if not isinstance(part, Handle) or not isinstance(whole, Handle):
+    if not isinstance(part, Tracer) or not isinstance(whole, Tracer):
         return None
-    found = Match(part, whole._vertex.op)
-    if whole._vertex in found.moves:
-        found.moves, found.vertex = found.moves[: found.moves.index(whole._vertex)], whole._vertex
-    return found if found.vertex is whole._vertex else None
+    found = Match(part, vertex_of(whole).op)
+    if vertex_of(whole) in found.moves:
+        found.moves, found.vertex = (
+            found.moves[: found.moves.index(vertex_of(whole))],
+            vertex_of(whole),
+        )
+    return found if found.vertex is vertex_of(whole) else None
 
 
 def _are_rows(terms: list[Array], x: Array) -> bool:
     """Whether `terms` are `x[0], x[1], ...`, as in Python's `sum(x)`."""
     return x.shape[:1] == (len(terms),) and all(
         (row := Match(term, exp)).moves
-        and row.moves[0].settings.get("key") == (at,)
+        and row.moves[0].params.get("key") == (at,)
         and same_formula(operand_of(row.moves[0], 0), x)
         for at, term in enumerate(terms)
     )

@@ -19,10 +19,10 @@ from typing import Any
 
 import numpy as np
 
-from ..graph.arrays import Array, Operand
-from ..origins.quiet import quietly
+from ..graph.operation import Array, Operand
+from ..graph.tape import quietly
 from ..transforms import gradients, trees
-from ..transforms.function import Argnums, Function, checked_argnums, positions, require_function
+from ..transforms.gradients import Argnums, Function, checked_argnums, positions, require_function
 from ..transforms.hosting import check_from_host, device_for
 from ..transforms.trees import Tree
 from .checking import SYMMETRIC, gradcheck, silently

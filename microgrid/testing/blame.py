@@ -8,12 +8,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ..graph.arrays import shape_of
+from ..graph.backward import ancestors, apply_rule
 from ..graph.operation import Operation
-from ..graph.vertex import Vertex, ancestors
+from ..graph.tape import Vertex, shape_of
+from ..notes import as_written, name_of, title_of, written_inputs
 from ..ops.custom import Custom
-from ..origins.notes import as_written, is_bypassed, name_of, title_of, written_inputs
-from ..transforms.function import Function
+from ..transforms.gradients import Function
 from .causes import Named, TrueGradient, causes, mismatch
 from .lines import Lines, Source
 from .problem import Claim, Problem
@@ -126,7 +126,7 @@ def _inherits(graph: Replay | None, finding: Finding, wrong: list[Finding]) -> b
     others = (each.claim for each in wrong if each is not finding and not each.claim.part)
     given = {each.vertex: each.value[()] for each in others if each.vertex}
     for vertex, g in given.items():
-        if g.shape != shape_of(vertex.value) or not np.isfinite(g).all() or is_bypassed(vertex):
+        if g.shape != shape_of(vertex.value) or not np.isfinite(g).all() or vertex.bypassed:
             return True  # there is no right step from such a gradient to compare with
     for scale in (1, *graph.counts):
         follows = graph.pulled({vertex: g / scale for vertex, g in given.items()})
@@ -175,7 +175,7 @@ def _factors(problem: Problem, graph: Replay, claim: Claim) -> Named:
         if entrywise and claim.vertex in step.inputs and shape_of(vertex.value) == shape:
             at = step.inputs.index(claim.vertex)
             if step.op.has_derivative(at):
-                slope = step.op.derive(altered(step, {}), at, np.ones(shape)[()])
+                slope = apply_rule(altered(step, {}), at, np.ones(shape)[()])
                 yield f"the derivative of {title_of(vertex)} ({vertex.site})", slope
     for named in problem.steps[-MOST_FACTORS:]:
         if not named.invented and shape_of(named.value) in (shape, ()):

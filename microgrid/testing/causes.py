@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ..graph.arrays import Operand
 from ..graph.backward import unbroadcast
+from ..graph.operation import Operand
 from .rounding import MATERIAL
 
 Named = Iterable[tuple[str, Operand]]

@@ -9,13 +9,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..arraylike.running import within
-from ..graph.errors import MicrogridError
+from ..arrays.dispatch import within
+from ..errors import MicrogridError
+from ..graph.tape import Result
 from ..show.outline import outer_broadcast
 from ..transforms import gradients
-from ..transforms.function import Argnums, Function
+from ..transforms.gradients import Argnums, Function, Run, on_new_level
 from ..transforms.hosting import check_from_host, device_for
-from ..transforms.run import Result, Run, on_new_level
 from ..transforms.trees import Tree
 from .blame import blame_operation, blame_step
 from .conventions import Subject
@@ -82,7 +82,7 @@ def silently(function: Callable[[], Result]) -> Result:
     """
 
     def body(run: Run) -> Result:
-        run.warned = True
+        run.level.warned = True
         return within(None, function)  # and yet new arrays are plain
 
     return on_new_level(body, [0.0], 0)

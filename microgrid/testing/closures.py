@@ -13,10 +13,11 @@ from typing import Any
 import numpy as np
 
 from .. import numpy as with_nodes
-from ..arraylike.node import constant
-from ..origins.sites import is_library
+from ..by_hand import constant
+from ..sites import is_library
 from ..transforms import trees
-from ..transforms.function import Function, private_copy
+from ..transforms.gradients import Function
+from ..transforms.tracing import private_copy
 
 DEEPEST = 5  # levels to look through, as from a function to model.layers[0].state
 WIDEST = 100  # entries of a container that may hold a model's state. A larger one holds data

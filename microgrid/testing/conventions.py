@@ -13,13 +13,14 @@ from types import FrameType
 
 import numpy as np
 
-from ..arraylike.operands import refuse_chunks
-from ..graph.arrays import Operand, dtype_of, is_array, shape_of
-from ..graph.errors import InputError, UnsupportedError
-from ..graph.node import Handle
-from ..origins.sites import here, is_library
+from ..arrays.operands import refuse_chunks
+from ..arrays.values import is_array
+from ..errors import InputError, UnsupportedError
+from ..graph.operation import Operand
+from ..graph.tape import Tracer, dtype_of, shape_of
+from ..sites import here, is_library
 from ..transforms import trees
-from ..transforms.function import Argnums, Function, checked_argnums, positions, require_function
+from ..transforms.gradients import Argnums, Function, checked_argnums, positions, require_function
 from ..transforms.tracing import parameters
 from ..transforms.trees import Tree
 from .closures import dicts_held
@@ -240,7 +241,7 @@ def _is_real(tree: Tree) -> bool:
 
 
 def _has_arrays(tree: Tree) -> bool:
-    return any(isinstance(x, Handle | np.ndarray | np.floating) for x in trees.flatten(tree))
+    return any(isinstance(x, Tracer | np.ndarray | np.floating) for x in trees.flatten(tree))
 
 
 def _depth(tree: Tree) -> float:

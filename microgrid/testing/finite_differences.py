@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..graph.arrays import Array, Operand
+from ..graph.operation import Array, Operand
 from .extrapolation import ENOUGH, FAR, TWO_DIGITS, Line, Slope
 from .report import Verdict
 from .rounding import ACCUMULATED, AGREEMENT, DOUBLE, MARGIN, PRECISE, SINGLE, ULPS

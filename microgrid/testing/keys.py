@@ -6,9 +6,9 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from ..graph.arrays import shape_of
-from ..graph.errors import InputError
-from ..origins.sites import here
+from ..errors import InputError
+from ..graph.tape import shape_of
+from ..sites import here
 from ..transforms import trees
 from ..transforms.trees import Path, Tree
 

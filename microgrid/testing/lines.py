@@ -15,9 +15,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from ..graph.arrays import Operand, shape_of
-from ..graph.vertex import Vertex
-from ..transforms.function import Function
+from ..graph.operation import Operand
+from ..graph.tape import Vertex, shape_of
+from ..transforms.gradients import Function
 from .problem import Claim, Problem
 from .rounding import PRECISE, tolerance
 from .verdicts import Finding

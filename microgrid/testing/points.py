@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from ..graph.arrays import Array, Operand, is_array
+from ..arrays.values import is_array
+from ..graph.operation import Array, Operand
 from ..transforms import trees
 from ..transforms.trees import Tree
 from .problem import as_leaf

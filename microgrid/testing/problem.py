@@ -13,20 +13,19 @@ from typing import Any
 
 import numpy as np
 
-from ..arraylike.labelled import is_labelled, with_labels
-from ..arraylike.node import Node
-from ..arraylike.operands import floating
-from ..graph.arrays import Array, Operand
-from ..graph.errors import InputError
-from ..graph.node import Handle, concrete, node_at
-from ..graph.vertex import Vertex
+from ..arrays.labelled import is_labelled, with_labels
+from ..arrays.node import Node
+from ..arrays.operands import floating
+from ..arrays.values import concrete
+from ..errors import InputError
+from ..graph.operation import Array, Operand
+from ..graph.tape import Tracer, Vertex, node_at, vertex_of
+from ..notes import name_of
 from ..ops.indexing import getitem
-from ..origins.notes import name_of
-from ..origins.sites import here, resolved
 from ..show.outline import Outline, Step
+from ..sites import here, resolved
 from ..transforms import trees
-from ..transforms.function import Argnums, Function, positions
-from ..transforms.run import on_new_level
+from ..transforms.gradients import Argnums, Function, on_new_level, positions
 from ..transforms.tracing import build, is_data_table, parameters
 from ..transforms.trees import Tree
 from .closures import for_nodes
@@ -80,7 +79,7 @@ def copied(tree: Tree) -> Tree:
 
     def changes(value: object) -> bool:
         random = isinstance(value, np.random.Generator | np.random.RandomState)
-        return random or (hasattr(value, "__array__") and not isinstance(value, Handle | type))
+        return random or (hasattr(value, "__array__") and not isinstance(value, Tracer | type))
 
     return trees.transform(lambda x: copy.deepcopy(x) if changes(x) else x, tree, changes, True)
 
@@ -96,7 +95,7 @@ def _widened(leaf: Operand) -> Operand:
 
 def as_data(argument: Tree) -> Tree:
     """An argument outside `argnums`, with a node or a table of floats as an array."""
-    as_array = isinstance(argument, Handle) or is_data_table(argument)
+    as_array = isinstance(argument, Tracer) or is_data_table(argument)
     return np.asarray(concrete(argument)) if as_array else argument
 
 
@@ -181,7 +180,7 @@ class Problem:
                 return salvaged[-1]
 
         result, variables = build(f, self.arguments(point), self.argnums)
-        return Replay(result._vertex), variables, not (salvaged or as_copy)
+        return Replay(vertex_of(result)), variables, not (salvaged or as_copy)
 
     @functools.cached_property
     def nearby(self) -> Array:
@@ -347,6 +346,6 @@ def _nodes_worth(value: float, error: Exception) -> list[Operand]:
     held = (
         x for frame, _ in traceback.walk_tb(error.__traceback__) for x in frame.f_locals.values()
     )
-    nodes = [x for x in held if isinstance(x, Node) and x.size == 1 and x._vertex.active]
+    nodes = [x for x in held if isinstance(x, Node) and x.size == 1 and vertex_of(x).active]
     near = [x for x in nodes if abs(np.sum(concrete(x)) - value) <= PRECISE * abs(value)]
-    return sorted(near, key=lambda each: -each._vertex.age)
+    return sorted(near, key=lambda each: -vertex_of(each).age)

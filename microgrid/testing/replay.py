@@ -8,17 +8,16 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from ..arraylike.node import starting_gradient
-from ..graph.arrays import Array, Operand, shape_of
-from ..graph.backward import Gradients, backward, fit
-from ..graph.vertex import Vertex, ancestors
-from ..ops.arithmetic import div, mul
+from ..arrays.node import starting_gradient
+from ..by_hand import all_gradients
+from ..graph.backward import Cotangents, ancestors, apply_rule, backward, conform
+from ..graph.operation import Array, Operand, div, mul
+from ..graph.tape import Vertex, shape_of
+from ..notes import as_written, written_inputs
 from ..ops.constant import stop_gradient
 from ..ops.custom import Custom
 from ..ops.exponential import expm1, log_sigmoid, logaddexp, sigmoid, softplus, tanh
 from ..ops.reducing import log_softmax, logsumexp, softmax
-from ..origins.ground import all_gradients
-from ..origins.notes import as_written, is_bypassed, written_inputs
 from .finite_differences import ScalarFunction
 from .rounding import MARGIN, MATERIAL, PRECISE, ULPS, Noise, epsilon_of, noises, spread
 
@@ -37,14 +36,14 @@ def altered(step: Vertex, values: Mapping[Vertex | None, Operand]) -> Vertex:
 
 def forward(step: Vertex) -> Array:
     """The value that a step's operands give."""
-    return step.op.forward(*step.operands, **step.settings)
+    return step.op.forward(*step.operands, **step.params)
 
 
 def cancellation(step: Vertex, position: int, g: Operand, noise: Noise) -> Array:
     """How far the rounding of `out` moves a rule such as `1 - out**2`. Jumps are left out."""
     rounded = copy.copy(step)
     rounded.value = step.value + noise(step.value)
-    gap = step.op.derive(rounded, position, g) - step.op.derive(step, position, g)
+    gap = apply_rule(rounded, position, g) - apply_rule(step, position, g)
     return np.where(abs(gap) < MATERIAL * np.max(abs(g), initial=0), gap, 0)
 
 
@@ -61,7 +60,7 @@ class Replay:
         self.stops = [each for each in stops if each.inputs[0] and each.inputs[0].active]
 
     @functools.cached_property
-    def gradients(self) -> Gradients:
+    def gradients(self) -> Cotangents:
         """microgrid's gradient of each vertex. It is empty if a user's rule raises."""
         try:
             return all_gradients(self.root, starting_gradient(self.root.value))
@@ -101,7 +100,7 @@ class Replay:
 
     def function_of(self, target: Vertex) -> ScalarFunction:
         """The result as a function of one vertex's entries. It uses no derivative rule."""
-        moved, around = {target}, {target} if is_bypassed(target) else set()
+        moved, around = {target}, {target} if target.bypassed else set()
         plan = []
         for vertex in reversed(self.vertices):
             # A stable form that bypasses the target does not depend on it. Use the written step.
@@ -109,7 +108,7 @@ class Replay:
             step = as_written(vertex) if bypasses else vertex
             if not moved.isdisjoint(step.inputs):
                 moved.add(vertex)
-                around.update([vertex] if bypasses and is_bypassed(vertex) else [])
+                around.update([vertex] if bypasses and vertex.bypassed else [])
                 plan.append((vertex, step))
 
         def result(entries: Array) -> float:
@@ -124,9 +123,9 @@ class Replay:
     def shares(self, target: Vertex) -> list[tuple[Vertex, Operand]]:
         """What each use of `target` adds to its gradient."""
         return [
-            (user, fit(step.op.derive(altered(step, {}), at, self.gradients[user]), target.value))
+            (user, conform(apply_rule(altered(step, {}), at, self.gradients[user]), target.value))
             for user in self.users.get(target, ())
-            for step in [as_written(user) if is_bypassed(target) else user]
+            for step in [as_written(user) if target.bypassed else user]
             for at, source in enumerate(step.inputs)
             if source is target and user in self.gradients and step.op.has_derivative(at)
         ]
@@ -152,7 +151,7 @@ class Replay:
                 values[vertex] = step.value + noise(step.value)
         return values, steps
 
-    def pulled(self, given: Gradients, noise: Noise = np.zeros_like) -> Gradients:
+    def pulled(self, given: Cotangents, noise: Noise = np.zeros_like) -> Cotangents:
         """The gradients that follow from those `given`, if each result is off by `noise(it)`."""
         steps = self._run(noise)[1]
 
@@ -161,13 +160,13 @@ class Replay:
             if not source or source in given or not step.op.has_derivative(at):
                 return None
             g = np.asarray(g)[()]  # a Python float would raise where NumPy gives inf
-            share = step.op.derive(step, at, g)
+            share = apply_rule(step, at, g)
             if isinstance(step.op, Custom):
                 share = share + cancellation(step, at, g, noise)
             share = np.where(np.isfinite(share), share + noise(share), 0)
             if step.op in _SATURATING:
                 share = share + noise(np.full_like(share, np.max(abs(g), initial=0)))
-            return fit(share[()], source.value)
+            return conform(share[()], source.value)
 
         start = {self.root: np.ones_like(self.root.value)[()]} | given
         return backward(reversed(steps), start, share_of, keep=True)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 Verdict = Literal["pass", "fail", "inconclusive"]
 NOT_FINITE = "f is not finite at this point, so it has no slope here"
@@ -37,12 +37,23 @@ class Report:
         """Whether there was nothing to check, because `f` gave NaN or inf."""
         return self.reason.startswith(NOT_FINITE)
 
+    def __reduce__(self) -> tuple[type, tuple[object, ...], dict[str, object]]:
+        state = vars(self) | {"results": dict(self.results)}
+        return Report, (self.verdict, self.reason), state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A pickle holds `results` as a plain dict, and one of 0.1.0 has none."""
+        vars(self).update(state, results=Results(state.get("results", {})))
+
     def __bool__(self) -> bool:
         return self.verdict == "pass"
 
     def __repr__(self) -> str:
         lines = [f"Gradient check {_HEADINGS[self.verdict]}: {self.reason}", *self.details]
         return "\n  ".join([*lines, *(f"Note: {note}" for note in self.notes)])
+
+
+Report.__module__ = "microgrid"  # what a pickle names
 
 
 def listed(names: Sequence[str], one: str = "", many: str = "") -> str:

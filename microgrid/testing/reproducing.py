@@ -10,9 +10,10 @@ import sys
 
 import numpy as np
 
-from ..graph.arrays import is_array, is_number
+from ..arrays.devices import is_number
+from ..arrays.values import is_array
 from ..transforms import trees
-from ..transforms.function import Function
+from ..transforms.gradients import Function
 from ..transforms.tracing import parameters
 
 LONG = 200  # entries in an array that is too long to read

@@ -8,7 +8,8 @@ from typing import TypeAlias
 
 import numpy as np
 
-from ..graph.arrays import Array, Operand, Shape, dtype_of
+from ..graph.operation import Array, Operand, Shape
+from ..graph.tape import dtype_of
 
 Noise: TypeAlias = Callable[[Operand], Operand]  # from a value to an error in it
 

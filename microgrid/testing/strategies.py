@@ -13,11 +13,11 @@ import numpy as np
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
-from ..graph.arrays import Array, Operand
-from ..graph.errors import InputError
-from ..origins.quiet import quietly
+from ..errors import InputError
+from ..graph.operation import Array, Operand
+from ..graph.tape import quietly
 from ..transforms import trees
-from ..transforms.function import Function
+from ..transforms.gradients import Function
 from .points import varied
 
 _SEEDS = st.integers(0, 2**16 - 1)

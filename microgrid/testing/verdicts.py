@@ -13,14 +13,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ..graph.arrays import Array, Operand, shape_of
-from ..graph.backward import Gradients, fit
-from ..graph.vertex import Vertex
+from ..graph.backward import Cotangents, apply_rule, conform
+from ..graph.operation import Array, Operand
+from ..graph.tape import Vertex, shape_of
+from ..notes import title_of
 from ..ops.custom import Custom
 from ..ops.indexing import getitem
-from ..origins.notes import is_bypassed, title_of
 from ..transforms import trees
-from ..transforms.function import Function
+from ..transforms.gradients import Function
 from .causes import TrueGradient
 from .finite_differences import (
     KINK,
@@ -100,12 +100,14 @@ def judge_rule(vertex: Vertex, at: int, g: Operand, precision: float) -> Finding
     def f(entries: Array) -> float:
         operands = list(step.operands)
         operands[at] = entries.reshape(operand.shape)[()]
-        return float(np.sum(g * step.op.forward(*operands, **step.settings)))
+        return float(np.sum(g * step.op.forward(*operands, **step.params)))
 
     share = slack = np.zeros_like(operand)
     if step.op.has_derivative(at):
-        share = np.asarray(fit(step.op.derive(step, at, g), operand))
-        gaps = [fit(abs(cancellation(step, at, g, noise)), operand) for noise in noises(precision)]
+        share = np.asarray(conform(apply_rule(step, at, g), operand))
+        gaps = [
+            conform(abs(cancellation(step, at, g, noise)), operand) for noise in noises(precision)
+        ]
         slack = np.max(gaps, axis=0)
     return judge(Claim(vertex.op.name, share, operand, vertex.inputs[at]), f, precision, slack)
 
@@ -251,7 +253,7 @@ class Checker:
         reference, truth = claim.reference, None
         # Two independent derivations that agree need no differences.
         if reference is not None and self.graph and not self.graph.custom:
-            if is_bypassed(vertex) and claim.value.shape == claim.at.shape:
+            if vertex.bypassed and claim.value.shape == claim.at.shape:
                 # Where `a` has rounded to 1 or is about to underflow, the textbook's da is 0/0.
                 edge = (abs(1 - claim.at) < self.epsilon) | (
                     abs(claim.at) < self.epsilon**UNDERFLOWS
@@ -263,7 +265,7 @@ class Checker:
                 if fitting := [m for m in (1, *counts) if truth.times(m).matches(claim.value)]:
                     return Finding(claim, "pass", scale=fitting[0] if len(fitting) == 1 else 0)
         finding = self._judge(claim, slack := self.slack(claim))
-        if truth and finding.verdict == "inconclusive" and is_bypassed(vertex):
+        if truth and finding.verdict == "inconclusive" and vertex.bypassed:
             return Finding(claim, "fail", truth=truth)  # stable forms are smooth: it is no kink
         for m in counts if finding.truth else ():
             scaled = self._judge(replace(claim, value=claim.value / m), slack)
@@ -342,13 +344,13 @@ class Checker:
             return slack
         exact, *noisy = (run.get(claim.vertex, 0 * slack) for run in self._replayed)
         slack = np.maximum(slack, spread(noisy, exact))
-        if is_bypassed(claim.vertex):  # 1 - a keeps few digits of an `a` near 1
+        if claim.vertex.bypassed:  # 1 - a keeps few digits of an `a` near 1
             lost = ULPS * self.epsilon * abs(claim.at * claim.reference / (1 - claim.at))
             slack = slack + np.nan_to_num(lost, posinf=0)
         return slack
 
     @functools.cached_property
-    def _replayed(self) -> list[Gradients]:
+    def _replayed(self) -> list[Cotangents]:
         assert self.graph
         return [self.graph.pulled({}), *(self.graph.pulled({}, x) for x in noises(self.epsilon))]
 

@@ -18,10 +18,10 @@ from typing import Any
 
 import numpy as np
 
-from ..graph.arrays import Array, Operand
-from ..origins.sites import is_library
+from ..graph.operation import Array, Operand
+from ..sites import is_library
 from ..transforms import trees
-from ..transforms.function import Function
+from ..transforms.gradients import Function
 from ..transforms.trees import Tree
 from .rounding import cotangent
 

@@ -1,4 +1,4 @@
-"""The level of `vmap`: a node looks like one example, and holds all of them along a first axis.
+"""`vmap`: a node looks like one example, and holds all of them along a first axis.
 
 An operation on such nodes is applied once, to the whole batch. Its axes (ops/axes.py) say how to
 make room for the new one. An operation that does not state its axes is applied to each example.
@@ -9,36 +9,120 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from types import FrameType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..arraylike.calls import call_on_constants
-from ..graph.arrays import (
-    NO_SETTINGS,
+from ..arrays.devices import is_on_device, together
+from ..arrays.dispatch import call_on_constants, dispatch, running, within
+from ..arrays.node import NodeLevel
+from ..arrays.operands import as_array, snapshot
+from ..arrays.values import carries_gradient, detach, is_array, is_finite, level_of
+from ..by_hand import BY_HAND
+from ..errors import InputError, OutOfRangeError, UnsupportedError
+from ..graph.operation import (
+    CONSTANT,
+    NO_PARAMS,
     Array,
     DType,
     Operand,
-    Settings,
+    Operation,
+    Params,
     Shape,
-    is_on_device,
-    shape_of,
+    mul,
 )
-from ..graph.errors import InputError, UnsupportedError
-from ..graph.level import Level
-from ..graph.node import Handle, carries_gradient, detach, is_finite, node_at
-from ..graph.operation import CONSTANT, Operation
-from ..graph.vertex import Vertex, clock
-from ..ops.arithmetic import mul
+from ..graph.tape import Tracer, Vertex, clock, node_at, shape_of, vertex_of
 from ..ops.axes import ARRAY, Axes, line_up, select
+from ..ops.elementwise import choose
 from ..ops.indexing import getitem, scatter, setitem
 from ..ops.linalg import solve
 from ..ops.products import flipped, matmul
-from ..ops.selecting import choose
 from ..ops.shape import broadcast, moved, shaped
-from ..origins.sites import here
-from ..stable.kinks import anywhere
+from ..sites import here
+from ..ties.kinks import anywhere
 from . import trees
+from .gradients import Function, Run, Transformed
+from .trees import Tree
+
+
+def vmap(f: Function, in_axes: Tree = 0, out_axes: Tree = 0) -> Transformed:
+    """`f` for each example along an axis of its arguments, with the results stacked.
+
+    `f` is written for one example, and is called once. `in_axes` is the axis that holds the
+    examples, or None for what they all share. Give one for all the arguments, or a tuple with one
+    for each, nested further as far as you need. Keyword arguments are mapped along axis 0.
+    `out_axes` says in the same way where the examples go in the result.
+    """
+    return Transformed(_vmap, f, in_axes, out_axes)
+
+
+def _vmap(f: Function, args: Any, kwargs: Any, in_axes: Tree, out_axes: Tree) -> Tree:
+    level, sizes, plain = Batching(0), set(), Run([], ()).plain
+
+    def batched(leaf: object, axis: int | None) -> object:
+        if axis is None:
+            return leaf
+        x = as_array(leaf, "vmap")
+        x = node_at(vertex_of(x)) if isinstance(x, Tracer) else snapshot(x)
+        x = moved(x, [_position(axis, x.ndim, "in_axes")], [0])
+        sizes.add(x.shape[0])
+        return level.node(x)
+
+    def stacked(leaf: object, axis: int | None) -> Array:
+        if axis is None and any(map(level.holds, trees.flatten(leaf, objects=True))):
+            raise InputError(f"out_axes is None for a result that varies by example ({here()}).")
+        if axis is None:
+            return trees.transform(plain, leaf)
+        x = level.examples(as_array(leaf, "vmap's result"))
+        return plain(moved(x, [0], [_position(axis, x.ndim, "out_axes")]))
+
+    # A list of numbers has no axis unless it is taken for an array.
+    each = in_axes if isinstance(in_axes, tuple | list) else [in_axes] * len(args)
+    tables = [at for at, axis in enumerate(each) if isinstance(axis, int)]
+    args = [np.array(x) if at in tables and trees.is_table(x) else x for at, x in enumerate(args)]
+    args, kwargs = _with_axes(batched, (args, kwargs), (each, 0))
+    if len(sizes) != 1:
+        found = f"found lengths {sorted(sizes)}" if sizes else "was given no axis"
+        raise InputError(f"vmap needs one number of examples, and {found} ({here()}).")
+    (level.size,) = sizes
+    return _with_axes(stacked, within(running.get() or BY_HAND, f, *args, **kwargs), out_axes)
+
+
+def _position(axis: int, ndim: int, name: str) -> int:
+    if not -ndim <= axis < ndim:
+        raise OutOfRangeError(
+            f"{name} names axis {axis} of a value with {ndim} axes ({here()}). "
+            "Give None for one that all the examples share."
+        )
+    return axis % ndim
+
+
+def _with_axes(function: Callable[[Any, int | None], Any], tree: Tree, axes: Tree) -> Tree:
+    """`function(leaf, axis)`, or `(branch, None)`. `axes` is nested as the top of `tree` is."""
+    if axes is None:
+        return function(tree, None)
+    if isinstance(axes, int | np.integer):
+        return trees.transform(lambda x: _on_arrays(function, x, int(axes)), tree)
+    if isinstance(axes, dict) and isinstance(tree, dict) and axes.keys() == tree.keys():
+        return {key: _with_axes(function, tree[key], axes[key]) for key in tree}
+    if isinstance(axes, list | tuple) and isinstance(tree, list | tuple) and len(axes) == len(tree):
+        branches = [_with_axes(function, *pair) for pair in zip(tree, axes, strict=True)]
+        return getattr(type(tree), "_make", type(tree))(branches)
+    raise InputError(f"vmap's axes {axes!r} are not nested as the values are ({here()}).")
+
+
+def _on_arrays(function: Callable[[Any, int], Any], leaf: Tree, axis: int) -> Tree:
+    """Within an object, every array holds examples, of integers too, and all else is shared."""
+    if not trees.is_object(leaf):
+        return function(leaf, axis)
+
+    def is_array_or_node(value: object) -> bool:
+        return isinstance(value, Tracer | np.generic) or is_array(value)
+
+    def visit(value: Tree) -> Tree:
+        return function(value, axis) if is_array_or_node(value) else value
+
+    return trees.transform(visit, leaf, is_array_or_node, objects=True)
 
 
 class Batch(NamedTuple):
@@ -49,40 +133,40 @@ class Batch(NamedTuple):
     dtype: DType
 
 
-class Batching(Level):
+class Batching(NodeLevel):
     """Runs code that was written for one example on `size` of them at once."""
 
     def __init__(self, size: int) -> None:
-        super().__init__(depth=-next(clock))
+        self.depth = -next(clock)
         self.size = size
 
     def node(self, examples: Array) -> Array:
         """The node that stands for each entry along the first axis of `examples`."""
         batch = Batch(examples, examples.shape[1:], examples.dtype)
-        return node_at(Vertex(CONSTANT, (), (), NO_SETTINGS, batch, self, False, None))
+        return node_at(Vertex(CONSTANT, (), (), NO_PARAMS, batch, self))
 
     def holds(self, value: Operand) -> bool:
         """Whether `value` is batched. Anything else is the same for every example."""
-        return isinstance(value, Handle) and value._vertex.level is self
+        return isinstance(value, Tracer) and level_of(value) is self
 
     def examples(self, value: Operand) -> Array:
         """`value` for each example, along a first axis."""
         if self.holds(value):
-            return value._vertex.value.examples
+            return vertex_of(value).value.examples
         return broadcast(value, shape=(self.size, *shape_of(value)))
 
-    def apply(
-        self, op: Operation, operands: Sequence[Operand], settings: Settings, frame: FrameType
+    def process(
+        self, op: Operation, operands: Sequence[Operand], params: Params, frame: FrameType
     ) -> Array:
         def run(*values: Operand, **changes: object) -> Array:
-            return op.apply(values, settings | changes, frame)
+            return dispatch(op, values, params | changes, frame)
 
         if op.elementwise:  # the commonest case, and its labels are known
             rank = max(len(shape_of(each)) for each in operands)
             return self.node(run(*(self._padded(each, rank) for each in operands)))
         if op is setitem or (op in (getitem, scatter) and len(operands) > 1):
-            result = self._indexed(op, operands, settings, run)
-        elif (axes := line_up(op, operands, settings)) is None:
+            result = self._indexed(op, operands, params, run)
+        elif (axes := line_up(op, operands, params)) is None:
             result = None
         elif op is matmul:
             result = self._product(operands[0], operands[1], axes)
@@ -91,14 +175,14 @@ class Batching(Level):
             sides = flipped(self.examples(operands[1]))
             result = flipped(_on_rows(lambda rows: flipped(run(operands[0], flipped(rows))), sides))
         else:
-            result = run(*self._aligned(op, operands, axes), **self._shifted(settings))
+            result = run(*self._aligned(op, operands, axes), **self._shifted(params))
         return self._each(op.name, run, operands) if result is None else self.node(result)
 
     def _padded(self, value: Operand, rank: int) -> Operand:
         """A batched value with `rank` axes after the batch, so that shapes broadcast as before."""
         if not self.holds(value):
             return value
-        examples, shape, _ = value._vertex.value
+        examples, shape, _ = vertex_of(value).value
         return shaped(examples, (self.size, *(1,) * (rank - len(shape)), *shape))
 
     def _aligned(self, op: Operation, operands: Sequence[Operand], axes: Axes) -> list[Operand]:
@@ -109,15 +193,15 @@ class Batching(Level):
         ranks = (axes.stack + sum(each not in stack for each in own) for own in axes.operands)
         return list(map(self._padded, operands, ranks))
 
-    def _shifted(self, settings: Settings) -> Settings:
-        """The settings that speak of axes, with the batch in front of those."""
+    def _shifted(self, params: Params) -> Params:
+        """The params that speak of axes, with the batch in front of those."""
         shifts = {
             "axis": lambda axis: axis + 1 if type(axis) is int else tuple(at + 1 for at in axis),
             "axes": lambda axes: (0, *(at + 1 for at in axes)),
             "shape": lambda shape: (self.size, *shape),
             "key": lambda key: (slice(None), *key),
         }
-        return {name: shifts[name](settings[name]) for name in settings.keys() & shifts}
+        return {name: shifts[name](params[name]) for name in params.keys() & shifts}
 
     def _product(self, x: Array, y: Array, axes: Axes) -> Array:
         """`x @ y`. With one side fixed, it is one large product and not many small ones."""
@@ -131,20 +215,20 @@ class Batching(Level):
         y = y if y.ndim > 1 else shaped(y, (y.size, 1))
         x, y = self._padded(x, axes.stack + 2), self._padded(y, axes.stack + 2)
         if x.shape[-1] == 1:  # these two need no product of matrices, and a compiler can fuse them
-            result = mul(x, y)
+            result = mul(*together(x, y))
         elif x.shape[-2] == y.shape[-1] == 1 and x.dtype.kind == "f":
-            result = np.sum(mul(x, flipped(y)), axis=-1)
+            result = np.sum(mul(*together(x, flipped(y))), axis=-1)
         else:
             result = matmul(x, y)
         return shaped(result, (self.size, *axes.shape))
 
     def _indexed(
-        self, op: Operation, operands: Sequence[Operand], settings: Settings, run: Callable
+        self, op: Operation, operands: Sequence[Operand], params: Params, run: Callable
     ) -> Array | None:
         """Reading, adding or writing at an index. None if it must be done an example at a time."""
-        first, key = 2 if op is setitem else 1, settings["key"]
+        first, key = 2 if op is setitem else 1, params["key"]
         (x, *value), arrays = operands[:first], operands[first:]
-        whole = settings.get("shape", shape_of(x))
+        whole = params.get("shape", shape_of(x))
         if not any(map(self.holds, arrays)):
             # Index arrays may send their axes to the front, but a last axis stays last.
             x = moved(self.examples(x), [0], [len(shape_of(x))])
@@ -206,8 +290,8 @@ class Batching(Level):
     def constant(self, value: Operand) -> Array:
         return self.node(self.examples(value))
 
-    def detach(self, node: Handle) -> Array:
-        return self.node(detach(self.examples(node)))
+    def detach(self, vertex: Vertex) -> Array:
+        return self.node(detach(vertex.value.examples))
 
     def carries_gradient(self, vertex: Vertex) -> bool:
         return carries_gradient(vertex.value.examples)
@@ -217,8 +301,8 @@ class Batching(Level):
 
     def type_of(self, vertex: Vertex) -> type:
         examples = vertex.value.examples
-        on_device = is_on_device(examples) or examples.__class__ is Handle
-        return Handle if on_device else super().type_of(vertex)
+        on_device = is_on_device(examples) or examples.__class__ is Tracer
+        return Tracer if on_device else super().type_of(vertex)
 
     def is_nonzero(self, node: Array) -> bool:
         return anywhere([self.examples(node) != 0])

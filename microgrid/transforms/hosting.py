@@ -11,13 +11,13 @@ from typing import Any
 
 import numpy as np
 
-from ..graph.arrays import is_on_device, namespace
-from ..graph.errors import UnsupportedError
-from ..graph.node import Handle, concrete
-from ..origins.sites import here
+from ..arrays.devices import is_on_device, namespace
+from ..arrays.values import concrete
+from ..errors import UnsupportedError
+from ..graph.tape import Tracer
+from ..sites import here
 from . import trees
-from .function import Function
-from .gradients import grad
+from .gradients import Function, grad
 from .trees import Tree
 
 
@@ -59,7 +59,7 @@ def check_from_host(check: Function, f: Function, args: Sequence[Tree], **option
     def hosted(function: Function) -> Function:
         @functools.wraps(function, updated=())
         def call(*given: Tree) -> Tree:
-            if not any(isinstance(leaf, Handle) for leaf in trees.flatten(given, objects=True)):
+            if not any(isinstance(leaf, Tracer) for leaf in trees.flatten(given, objects=True)):
                 return _on_host(function(*moved_to(library, given)))
             if not can_follow:
                 raise UnsupportedError(f"It runs only on a GPU ({here()}).")

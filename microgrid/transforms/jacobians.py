@@ -11,19 +11,28 @@ from typing import Any
 
 import numpy as np
 
-from ..graph.arrays import Array, dtype_of, namespace, shape_of
-from ..graph.backward import fit
-from ..graph.errors import InputError
-from ..graph.node import Handle, detach, is_finite
-from ..graph.vertex import Vertex, ancestors
+from ..arrays.devices import namespace
+from ..arrays.values import detach, is_finite
+from ..errors import InputError
+from ..graph.backward import ancestors, conform
+from ..graph.operation import Array
+from ..graph.tape import Tracer, Vertex, dtype_of, shape_of
 from ..ops.linalg import solve
 from ..ops.products import flipped, matmul
 from ..ops.shape import shaped
-from ..origins.sites import here
+from ..reverse import recorder
+from ..sites import here
 from . import trees
 from .batching import Batching
-from .function import Argnums, Function, Transformed, checked_argnums, split_aux
-from .gradients import grad
+from .gradients import (
+    Argnums,
+    Function,
+    Run,
+    Transformed,
+    checked_argnums,
+    grad,
+    split_aux,
+)
 from .linear import (
     Pullback,
     by_transposing,
@@ -34,7 +43,6 @@ from .linear import (
     roots,
     size_of,
 )
-from .run import Run, on_new_level, recorder
 from .trees import Tree
 
 FEW_PASSES = 4  # so many backward passes cost less than batching or recording one
@@ -73,29 +81,24 @@ def _hvp(f: Function, args: Any, kwargs: Any) -> Tree:
     if len(args) < 2:
         raise InputError(f"hvp(f) takes a point and then a vector ({here()}).")
     x, v, *rest = args
-
-    def multiply(run: Run) -> Tree:
+    with Run([x, *rest], 0, []) as run:
         _, root = roots(run, grad(f)(*run.args, **kwargs))
-        seed = fit(joined(paired(x, v, "hvp")), root.value)
+        seed = conform(joined(paired(x, v, "hvp")), root.value)
         return refilled(run, x, iter(run.gradients(root, seed)))
-
-    return on_new_level(multiply, [x, *rest], 0)
 
 
 def _jacobian(f: Function, args: Any, kwargs: Any, argnums: Argnums, has_aux: bool) -> Tree:
-    def differentiate(run: Run) -> Tree:
+    with Run(args, argnums, []) as run:
         result, aux = split_aux(f(*run.args, **kwargs), has_aux)
         outputs, root = roots(run, result)
         if shape_of(root.value) == () and len(outputs) == 1:
-            blocks = [iter(run.gradients(root, fit(1.0, root.value)))]
+            blocks = [iter(run.gradients(root, conform(1.0, root.value)))]
         else:
             matrix = run.derivatives(root, jacobian_matrix)
             bands = parts(matrix, outputs, 0, cast=False)
             blocks = [parts(band, run.variables, band.ndim - 1) for band in bands]
         found = trees.refill(result, (refilled(run, run.chosen, row) for row in blocks), True)
         return (found, trees.transform(run.plain, aux)) if has_aux else found
-
-    return on_new_level(differentiate, args, argnums)
 
 
 def jacobian_matrix(root: Vertex, variables: list[Vertex]) -> Array:
@@ -110,7 +113,7 @@ def jacobian_matrix(root: Vertex, variables: list[Vertex]) -> Array:
         if recorder.get() is not None or is_finite(matrix):
             return matrix
     # In a batch, 0 * inf spills into other entries. A pass of a row's own leaves that out.
-    if matrix is not None and not isinstance(detach(matrix), Handle):
+    if matrix is not None and not isinstance(detach(matrix), Tracer):
         sound = np.isfinite(detach(matrix)).all(axis=1)
         lost = ~sound & ~np.isfinite(np.ravel(detach(root.value)))
         if lost.sum() > max(columns, MANY_ROWS) and not pullback.has_custom_steps():

@@ -15,21 +15,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..arraylike.operands import floating
-from ..graph.arrays import Array, Operand, dtype_of, namespace, shape_of, together
-from ..graph.backward import backward, fit, local_share
-from ..graph.errors import InputError, UnsupportedError
-from ..graph.node import Handle, detach, is_finite, node_at
-from ..graph.vertex import Vertex, ancestors
+from ..arrays.devices import namespace, pull_back_anywhere, together
+from ..arrays.operands import floating
+from ..arrays.values import detach, is_finite
+from ..errors import InputError, UnsupportedError
+from ..graph.backward import ancestors, backward, conform
+from ..graph.operation import Array, Operand
+from ..graph.tape import Tracer, Vertex, dtype_of, node_at, quietly, shape_of
+from ..masks import careful_backward
 from ..ops.custom import Custom
 from ..ops.indexing import concatenate, getitem, np_concatenate, scatter
 from ..ops.shape import shaped, typed
-from ..origins.nonfinite import differentiate
-from ..origins.quiet import quietly
-from ..origins.sites import here
+from ..reverse import recorder
+from ..sites import here
 from . import trees
-from .function import Function, require_function, split_aux
-from .run import Run, filled, on_new_level, recorder
+from .gradients import Function, Run, filled, on_new_level, require_function, split_aux
 from .trees import Tree
 
 # In units of the dtype's epsilon: how far two orders of summing one gradient may differ.
@@ -45,17 +45,17 @@ def vjp(f: Function, *primals: Tree, has_aux: bool = False) -> tuple[Tree, ...]:
     require_function(f)
 
     def forward(run: Run) -> tuple[Tree, ...]:
-        run.level.tape = None  # the graph must outlive the run
         result, aux = split_aux(f(*run.args), has_aux)
         outputs, root = roots(run, result)
+        run.level.vertices = None  # the graph must outlive the run
         value = refilled(run, result, (each.value for each in outputs))
         form = trees.refill(result, (each.value for each in outputs), objects=True)
 
-        def pull_back(cotangent: Tree) -> Tree:
-            seed = fit(joined(paired(form, cotangent, "vjp")), root.value)
+        def times_jacobian(cotangent: Tree) -> Tree:
+            seed = conform(joined(paired(form, cotangent, "vjp")), root.value)
             return refilled(run, run.chosen, iter(quietly(run.gradients, root, seed)))
 
-        return (value, pull_back, trees.transform(run.plain, aux))[: 3 if has_aux else 2]
+        return (value, times_jacobian, trees.transform(run.plain, aux))[: 3 if has_aux else 2]
 
     return on_new_level(forward, primals, tuple(range(len(primals))))
 
@@ -88,7 +88,9 @@ def push_forward(root: Vertex, variables: list[Vertex], tangent: Operand) -> Arr
     """The rate of change of `root`, given those of the variables, joined."""
     pullback = Pullback(root, variables)
     if pullback.can_be_recorded():
-        return by_transposing(pullback, lambda forward: forward(fit(tangent, forward.root.value)))
+        return by_transposing(
+            pullback, lambda forward: forward(conform(tangent, forward.root.value))
+        )
     rows = (pullback.row(at) for at in range(size_of(root.value)))
     return np.stack([np.sum(np.where(tangent != 0, row, 0) * tangent) for row in rows])
 
@@ -103,17 +105,18 @@ class Pullback(NamedTuple):
     def __call__(self, seed: Operand) -> Array:
         """The variables' gradients, joined."""
 
-        def share_of(vertex: Vertex, position: int, g: Operand) -> Operand:
+        def through(vertex: Vertex, position: int, g: Operand) -> Operand:
             # A row or column of the Jacobian often needs a small part of the graph. So do not
             # follow a piece of the seed that is all zeros.
-            share = local_share(vertex, position, g)
+            term = pull_back_anywhere(vertex, position, g)
             piece = g is seed and vertex.op in (scatter, concatenate)
-            return None if piece and not isinstance(share, Handle) and not np.any(share) else share
+            return None if piece and not isinstance(term, Tracer) and not np.any(term) else term
 
+        vertices = ancestors([self.root])
         if self.careful:
-            found = differentiate(self.root, seed)[0]
+            found = careful_backward(self.root, seed, vertices)[0]
         else:
-            found = backward(ancestors([self.root]), {self.root: seed}, share_of)
+            found = backward(vertices, {self.root: seed}, through)
         return joined([found[v] if v in found else filled(v.value, 0) for v in self.variables])
 
     def row(self, at: int) -> Array:

@@ -5,23 +5,24 @@ from __future__ import annotations
 import inspect
 import sys
 from collections.abc import Callable, Sequence
-from types import FrameType
+from types import CellType, FrameType, FunctionType
 from typing import Any
 
 import numpy as np
 
-from ..arraylike.labelled import is_labelled, with_labels
-from ..arraylike.node import ArrayNode, Node, constant, variable
-from ..arraylike.operands import clean, refuse_chunks
-from ..arraylike.running import within
-from ..graph.arrays import namespace
-from ..graph.node import Handle, node_at
-from ..graph.vertex import Vertex
-from ..origins.ground import GROUND
-from ..origins.notes import label_of, name_of, notes_of
-from ..origins.sites import is_library
+from ..arrays.devices import namespace
+from ..arrays.dispatch import within
+from ..arrays.labelled import is_labelled, with_labels
+from ..arrays.node import Node
+from ..arrays.operands import clean, refuse_chunks
+from ..arrays.writes import Alias
+from ..by_hand import BY_HAND, constant, variable
+from ..graph.tape import Tracer, Vertex, node_at, vertex_of
+from ..notes import name_of
+from ..sites import is_library
+from ..transforms.gradients import positions
 from . import trees
-from .function import Argnums, checked_argnums, positions, require_function
+from .gradients import Argnums, Function, checked_argnums, require_function
 from .trees import Tree
 
 
@@ -53,16 +54,19 @@ def build(
         for path, leaf in trees.leaves(argument, (name,), objects):
             if position in chosen or _is_data(leaf):
                 make = variable if position in chosen else _data
-                vertex = (leaf if isinstance(leaf, Node) else make(leaf, trees.title(path)))._vertex
+                vertex = vertex_of(
+                    leaf if isinstance(leaf, Node) else make(leaf, trees.title(path))
+                )
                 variables.get(position, []).append(vertex)
-                kind = _WatchedArray if np.ndim(vertex.value) else _Watched
-                watched.append(kind(vertex, frames, sys._getframe()))
-                leaf = with_labels(watched[-1], tuple(leaf.axes) if is_labelled(leaf) else ())
+                watched.append(_Watched(vertex, frames, sys._getframe()))
+                leaf = with_labels(
+                    node_at(watched[-1]), tuple(leaf.axes) if is_labelled(leaf) else ()
+                )
             nodes.append(leaf)
         given.append(trees.refill(argument, nodes, objects))
     try:
-        result = clean(within(GROUND, f, *given), "The function's result")
-        root = (result if isinstance(result, Node) else constant(result))._vertex
+        result = clean(within(BY_HAND, f, *given), "The function's result")
+        root = vertex_of(result if isinstance(result, Node) else constant(result))
         _name_after_locals(sorted(frames, key=frames.__getitem__))
     finally:
         for each in watched:
@@ -80,6 +84,22 @@ def parameters(f: Callable[..., Any], args: Sequence[Any]) -> list[str]:
     names = [each.name for each in declared if each.kind <= each.POSITIONAL_OR_KEYWORD]
     spare = [f"x{position}" if len(args) > 1 else "x" for position in range(len(args))]
     return (names + spare[len(names) :])[: len(args)]
+
+
+def private_copy(f: FunctionType, convert: Function, copies: dict[int, Any]) -> FunctionType:
+    """`f` with globals and cells of its own, which hold `convert` of what the user's hold.
+
+    `copies` has those made so far, by the original's id, so that `f` may refer to itself.
+    """
+    if id(f) not in copies:
+        scope, cells = dict(f.__globals__), tuple(CellType() for _ in f.__closure__ or ())
+        copies[id(f)] = copy = FunctionType(f.__code__, scope, None, f.__defaults__, cells)
+        copy.__kwdefaults__ = f.__kwdefaults__
+        for cell, original in zip(cells, f.__closure__ or (), strict=True):
+            cell.cell_contents = convert(original.cell_contents)
+        for name in () if is_library(f.__code__) else scope.keys() & {"np", *f.__code__.co_names}:
+            scope[name] = convert(scope[name])
+    return copies[id(f)]
 
 
 def is_data_table(value: Any) -> bool:
@@ -101,20 +121,18 @@ def _data(value: Any, name: str) -> Node:
     array = clean(value, name)
     if np.result_type(array).kind == "f":
         return constant(array, name)
-    return GROUND.constant(array.copy()).named(name)
+    return BY_HAND.constant(array.copy()).named(name)
 
 
-class _Watched(Node):
+class _Watched(Alias):
     """An argument that notes which of the user's frames use it. A frame keeps its locals."""
 
-    __slots__ = ("_current", "frames", "top")
-
     def __init__(self, vertex: Vertex, frames: dict[FrameType, int], top: FrameType) -> None:
-        self._current, self.frames = vertex, frames
+        super().__init__(vertex)
+        self.frames = frames
         self.top: FrameType | None = top
 
-    @property
-    def _vertex(self) -> Vertex:
+    def current(self) -> Vertex:
         stack = []
         frame = sys._getframe(1) if self.top is not None and len(self.frames) < 1000 else None
         while frame is not None and frame is not self.top:
@@ -123,15 +141,7 @@ class _Watched(Node):
         for depth, outer in enumerate(reversed(stack) if frame is not None else ()):
             if not is_library(outer.f_code):
                 self.frames[outer] = depth
-        return self._current
-
-    @_vertex.setter
-    def _vertex(self, vertex: Vertex) -> None:
-        self._current = vertex
-
-
-class _WatchedArray(_Watched, ArrayNode):
-    __slots__ = ()
+        return self.latest
 
 
 def _name_after_locals(frames: list[FrameType]) -> None:
@@ -140,19 +150,17 @@ def _name_after_locals(frames: list[FrameType]) -> None:
     for frame in frames:
         held: dict[Vertex, list[str]] = {}
         for name, value in frame.f_locals.items():
-            if isinstance(value, Handle) and name.isidentifier() and name != "_":
-                held.setdefault(value._vertex, []).append(name)
+            if isinstance(value, Tracer) and name.isidentifier() and name != "_":
+                held.setdefault(vertex_of(value), []).append(name)
             elif type(value) in (dict, list):
                 holders.setdefault(id(value), (name, value))
         for vertex, names in held.items():
-            if label_of(vertex) is None:
+            if vertex.label is None:
                 # A parameter of an inner function names only what has no name yet.
                 inner = frame is not frames[0] and name_of(vertex) is not None
-                notes_of(vertex).label = (
-                    name_of(vertex) if inner or name_of(vertex) in names else names[0]
-                )
-            elif not vertex.inputs and str(label_of(vertex)).endswith("]"):
-                notes_of(vertex).label = names[0]
+                vertex.label = name_of(vertex) if inner or name_of(vertex) in names else names[0]
+            elif not vertex.inputs and str(vertex.label).endswith("]"):
+                vertex.label = names[0]
     for name, value in holders.values():
         _name_entries(name, value)
 
@@ -160,7 +168,7 @@ def _name_after_locals(frames: list[FrameType]) -> None:
 def _name_entries(holder: str, entries: Any) -> None:
     """Name what was stored under a computed key, as in `cache[f"Z{layer}"]` or `h[t]`."""
     for key, value in entries.items() if isinstance(entries, dict) else enumerate(entries):
-        if isinstance(value, Handle) and label_of(vertex := value._vertex) is None:
+        if isinstance(value, Tracer) and (vertex := vertex_of(value)).label is None:
             name = name_of(vertex)
             if name.startswith(f"{holder}[") if name else isinstance(key, str):
-                notes_of(vertex).label = trees.title((holder, key))
+                vertex.label = trees.title((holder, key))

@@ -15,8 +15,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from ..graph.arrays import is_on_device
-from ..graph.node import Handle
+from ..arrays.devices import is_on_device
+from ..graph.tape import Tracer
 
 Tree: TypeAlias = Any  # a leaf, or a container or an object that holds trees
 Path: TypeAlias = tuple[Any, ...]
@@ -50,7 +50,7 @@ def _attributes(value: object) -> dict[str, Any]:
 
 def _is_parameter(value: Any) -> bool:
     """Whether an object's attribute is a float, an array of floats, or a node of those."""
-    if isinstance(value, Handle | np.ndarray | np.generic) or is_on_device(value):
+    if isinstance(value, Tracer | np.ndarray | np.generic) or is_on_device(value):
         return value.dtype.kind == "f"
     return isinstance(value, float)
 
@@ -98,8 +98,6 @@ def transform(
     """The same nesting, with `function` applied in order to each leaf, or what `is_leaf` picks."""
     if type(tree) in _COMMONEST:
         return function(tree)
-    if type(tree) is tuple and is_leaf is None and _COMMONEST.issuperset(map(type, tree)):
-        return tuple(map(function, tree))
     return _Walk(lambda path, leaf: function(leaf), is_leaf, objects)(tree, ())
 
 

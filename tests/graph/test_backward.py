@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import microgrid as mg
-from microgrid.graph.vertex import Vertex
+from microgrid.graph.tape import Vertex
 
 
 def test_backward_overwrites_and_skips_constants():

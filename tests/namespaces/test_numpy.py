@@ -14,7 +14,7 @@ from scipy import sparse
 import microgrid as mg
 import microgrid.numpy as np
 import microgrid.numpy.random as npr
-from microgrid.graph.vertex import ancestors
+from microgrid.graph.backward import ancestors
 from microgrid.scipy import stats
 
 X = numpy.array([0.5, -1.5, 2.0])

@@ -11,8 +11,9 @@ from hypothesis.extra import numpy as arrays
 from ops.samples import discover
 
 import microgrid as mg
-from microgrid.arraylike.dispatch import FUNCTIONS
-from microgrid.graph.vertex import ancestors
+from microgrid.arrays.dispatch import FUNCTIONS
+from microgrid.graph.backward import ancestors
+from microgrid.graph.tape import vertex_of
 from microgrid.ops.axes import line_up
 from microgrid.transforms import trees
 
@@ -65,8 +66,8 @@ def test_value_gradient_and_curvature(function, sample, data, dtype, seed):
     for result, wanted in zip(results, expected, strict=True):
         np.testing.assert_allclose(result.value, wanted, **tolerance, strict=True)
 
-    for vertex in ancestors(result._vertex for result in results):
-        if vertex.inputs and (axes := line_up(vertex.op, vertex.operands, vertex.settings)):
+    for vertex in ancestors(vertex_of(result) for result in results):
+        if vertex.inputs and (axes := line_up(vertex.op, vertex.operands, vertex.params)):
             assert axes.shape == np.shape(vertex.value)
             assert [*map(len, axes.operands)] == [*map(np.ndim, vertex.operands)]
 

@@ -27,3 +27,9 @@ def test_the_gradient_of_a_lookup(way, decay):
 def test_a_sum_along_a_leading_axis():
     found = mg.variable(TERMS).sum(axis=0).value
     np.testing.assert_allclose(found, np.float32([1e5, 1e5]), 2e-7, strict=True)
+
+
+@pytest.mark.parametrize("transform", [lambda f: f, mg.compile])
+def test_a_long_sum_in_float16(transform):
+    gradient = transform(mg.grad(lambda b: np.sum(np.zeros((2500, 3), np.float16) + b)))
+    assert gradient(np.zeros(3, np.float16)).tolist() == [2500] * 3

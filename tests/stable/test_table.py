@@ -5,7 +5,10 @@ import numpy as np
 import pytest
 
 import microgrid as mg
+from microgrid.graph.backward import ancestors
+from microgrid.graph.tape import vertex_of
 
+pytestmark = pytest.mark.usefixtures("generated_numpy")
 WIDE = [-800.0, -40.0, -1.5, -1e-20, 1e-20, 0.7, 40.0, 800.0]
 SMALL = [-0.5, -1e-20, 1e-20, 0.7]
 NEGATIVE = [-800.0, -40.0, -0.3, -1e-20]
@@ -201,3 +204,34 @@ def test_terms_of_a_bypassed_sum_keep_their_gradients():
     total = first + second
     (np.log(total) + second).backward()
     same([total.grad, first.grad, second.grad, *z.grad], [0.25, 0.25, 1.25, 0.25, 3.75])
+
+
+@pytest.mark.parametrize(
+    "formula",
+    [
+        lambda m, z: m.log(1 - (1 - m.exp(-m.exp(z)))),
+        lambda m, z: m.log1p(-(1 - m.exp(-m.exp(z)))),
+        lambda m, z: m.log(1 + (m.exp(-m.exp(z)) - 1)),
+        lambda m, z: m.log(1 - (1 - m.tanh(z / 1e20))),
+        lambda m, z: m.log(1 - (1 - m.tanh(z / 1e20) ** 2)),
+        lambda m, z: m.log(1 - (1 - z / 1e20)),
+    ],
+)
+def test_the_complement_of_a_complement(formula):
+    value, (slope,) = exact(lambda xs: formula(mpmath, xs[0]), [4.0])
+    same(mg.value_and_grad(lambda z: formula(np, z))(4.0), [value, slope])
+
+
+def test_the_steps_inside_a_stable_form_add_nothing_to_a_bypassed_gradient():
+    p = mg.softmax(mg.variable([1.0, 2.0]))
+    np.sum(p**0.5).backward()
+    same(p.grad, 0.5 / np.sqrt(p.value))
+
+
+def test_the_logs_of_a_joined_array_are_taken_once():
+    def vertices(count):
+        z = mg.variable(np.ones(count))
+        a = np.concatenate([mg.sigmoid(z[i : i + 1]) for i in range(count)])
+        return len(ancestors([vertex_of(sum(np.log(1 - a[i]) for i in range(count)))]))
+
+    assert vertices(80) < 4.1 * vertices(20)

@@ -10,7 +10,7 @@ import scipy.special
 
 import microgrid as mg
 
-pytestmark = pytest.mark.filterwarnings("error")
+pytestmark = [pytest.mark.filterwarnings("error"), pytest.mark.usefixtures("generated_numpy")]
 
 
 def precise(function):

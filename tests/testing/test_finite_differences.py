@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from microgrid.origins.quiet import quietly
+from microgrid.graph.tape import quietly
 from microgrid.testing.finite_differences import Differences, examine
 
 SINGLE = np.finfo(np.float32).eps

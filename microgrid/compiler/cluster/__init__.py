@@ -9,23 +9,15 @@ from __future__ import annotations
 import importlib
 import sys
 
-import numpy as np
-
-from ...arraylike.operands import holds_chunks
-from ...graph.errors import UnsupportedError
-from ...graph.operation import NUMBERS
-from ...origins.sites import here
-from ...transforms.function import Function
+from ...arrays.operands import holds_chunks
+from ...errors import UnsupportedError
+from ...sites import here
+from ...transforms.gradients import Function
 from ...transforms.trees import Tree
-
-_PLAIN = NUMBERS | {np.ndarray}
 
 
 def run_on_chunks(function: Function, args: Tree, kwargs: Tree) -> Tree:
     """The result of a call with Dask arrays among its arguments, or else NotImplemented."""
-    # Every call of a transform comes this way, so the usual ones leave at once.
-    if "dask.array" not in sys.modules or (not kwargs and _PLAIN.issuperset(map(type, args))):
-        return NotImplemented
     if not holds_chunks((args, kwargs)):
         return NotImplemented
     try:

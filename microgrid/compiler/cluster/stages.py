@@ -13,22 +13,22 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...graph.arrays import Array, Operand, Rule, Settings, Shape
-from ...graph.errors import UnsupportedError
-from ...graph.operation import CONSTANT, Operation
-from ...graph.vertex import Vertex, ancestors
+from ...errors import UnsupportedError
+from ...graph.backward import ancestors
+from ...graph.operation import CONSTANT, Array, Operand, Operation, Params, Rule, Shape
+from ...graph.tape import Vertex
 from ...ops import constant
 from ...ops.axes import Axes, line_up
 from ...ops.indexing import getitem, scatter, setitem
-from ...origins.sites import Site, here
+from ...sites import Site, here
 from ..recording import is_range, sources
 
 Slot = tuple[int, int]  # an operand's position, and one of its axes
 RESULT = -1  # the position of the result
 Axis = tuple[Vertex, int]
-# An operation or its name in NumPy, its operands, its settings, and its axis of examples. Each
+# An operation or its name in NumPy, its operands, its params, and its axis of examples. Each
 # operand is ("value", its place), ("number", itself) or ("counter", the shape of a range).
-Step = tuple[Operation | str, list[tuple[str, Operand]], Settings, int | None]
+Step = tuple[Operation | str, list[tuple[str, Operand]], Params, int | None]
 
 
 class PerExample(UnsupportedError):
@@ -139,7 +139,7 @@ class Split:
 
         return Stage(
             [(vertex, axis[vertex]) for vertex in sources],
-            [(_portable(v.op), [*map(reference, work[v])], v.settings, axis[v]) for v in found],
+            [(_portable(v.op), [*map(reference, work[v])], v.params, axis[v]) for v in found],
             {vertex: places[vertex] for vertex in totals},
             [join for vertex in totals if (join := _join(vertex))],
         )
@@ -153,12 +153,12 @@ def replay(steps: list[Step], length: int, sources: Iterable[Array]) -> list[Arr
         "number": lambda number: number,
     }
     read["counter"] = lambda shape: np.arange(length).reshape(shape)
-    for op, operands, settings, axis in steps:
-        if axis is not None and "shape" in settings:
-            shape = settings["shape"]
-            settings = settings | {"shape": (*shape[:axis], length, *shape[axis + 1 :])}
+    for op, operands, params, axis in steps:
+        if axis is not None and "shape" in params:
+            shape = params["shape"]
+            params = params | {"shape": (*shape[:axis], length, *shape[axis + 1 :])}
         function = getattr(np, op) if isinstance(op, str) else op
-        values.append(function(*(read[kind](what) for kind, what in operands), **settings))
+        values.append(function(*(read[kind](what) for kind, what in operands), **params))
     return values
 
 
@@ -186,7 +186,7 @@ def _line_up(vertex: Vertex) -> Axes | None:
     counts = {at: max(v.value.shape) for at, v in enumerate(sources(vertex)) if is_range(v)}
     # A diagonal has two ranges of one length. Only one could restart with each chunk.
     counters = [at for at, count in counts.items() if [*counts.values()].count(count) == 1]
-    return line_up(vertex.op, [each.value for each in sources(vertex)], vertex.settings, counters)
+    return line_up(vertex.op, [each.value for each in sources(vertex)], vertex.params, counters)
 
 
 def _join(vertex: Vertex) -> np.ufunc | None:

@@ -19,19 +19,19 @@ from dask.base import get_scheduler
 from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import List, Task, TaskRef
 
-from ...arraylike.node import Node
-from ...arraylike.operands import clean, is_chunked
-from ...graph.arrays import Array, DType, Operand, Rule, Settings, is_number
-from ...graph.errors import InputError, NonFiniteWarning, UnsupportedError
-from ...graph.node import detach, is_finite
-from ...graph.operation import Operation
-from ...graph.vertex import Vertex, ancestors
-from ...origins.notes import name_of
-from ...origins.quiet import quietly
-from ...origins.sites import here, warn
+from ...arrays.devices import is_number
+from ...arrays.node import Node
+from ...arrays.operands import clean, is_chunked
+from ...arrays.values import detach, is_finite
+from ...errors import InputError, NonFiniteWarning, UnsupportedError
+from ...graph.backward import ancestors
+from ...graph.operation import Array, DType, Operand, Operation, Params, Rule
+from ...graph.tape import Vertex, quietly, vertex_of
+from ...notes import name_of
+from ...reverse import recorder
+from ...sites import here, warn
 from ...transforms import trees
-from ...transforms.function import Function
-from ...transforms.run import recorder
+from ...transforms.gradients import Function
 from ...transforms.trees import Tree
 from ..arguments import instance, is_input
 from ..compiled import Compiled
@@ -114,28 +114,28 @@ class Distant(Recording):
 
     def input(self, name: str, value: Array) -> Node:
         node = super().input(name, value)
-        self.values[node._vertex] = self.arrays.get(id(value), value)
+        self.values[vertex_of(node)] = self.arrays.get(id(value), value)
         if id(value) in self.arrays:
-            node._vertex.value.numbers = None
-            self.data.add(node._vertex)
+            vertex_of(node).value.numbers = None
+            self.data.add(vertex_of(node))
         return node
 
     def require_finite(self, value: Array) -> None:
         self.finite.append(value if type(value) is Vertex else self.vertex(detach(value)))
 
-    def _apply(self, op: Operation, inputs: tuple[Vertex, ...], settings: Settings) -> Vertex:
-        vertex = super()._apply(op, inputs, settings)
+    def _apply(self, op: Operation, inputs: tuple[Vertex, ...], params: Params) -> Vertex:
+        vertex = super()._apply(op, inputs, params)
         vertex.site = vertex.site or here()
         self.data.update([vertex] * (not self.data.isdisjoint(vertex.inputs)))
         return vertex
 
-    def _infer(self, op: Operation, inputs: tuple[Vertex, ...], settings: Settings) -> Spec:
+    def _infer(self, op: Operation, inputs: tuple[Vertex, ...], params: Params) -> Spec:
         try:
-            return super()._infer(op, inputs, settings)
+            return super()._infer(op, inputs, params)
         except PerExample:
             raise refusal(op.name, here()) from None
 
-    def apply_unknown(self, function: Function, args: Tree, kwargs: Settings) -> Array:
+    def apply_unknown(self, function: Function, args: Tree, kwargs: Params) -> Array:
         try:
             return super().apply_unknown(function, args, kwargs)
         except PerExample:
@@ -157,7 +157,7 @@ class Passing(Distant):
     def vertex(self, value: Operand) -> Vertex:
         # As a constant, a parameter or a random draw would make each call's stages a new program.
         varies = is_number(value) and is_input(value) and value % 1 != 0
-        return self.input("number", value)._vertex if varies else super().vertex(value)
+        return vertex_of(self.input("number", value)) if varies else super().vertex(value)
 
     def reveal(self, vertex: Vertex) -> Operand:
         try:
@@ -279,9 +279,7 @@ def _evaluate(
     def work_out(wanted: list[Vertex]) -> None:
         for vertex in reversed(ancestors(wanted, lambda v: () if v in values else v.inputs)):
             if vertex not in values and vertex.inputs:
-                value = vertex.op.compute(
-                    [values[each] for each in sources(vertex)], vertex.settings
-                )
+                value = vertex.op.compute([values[each] for each in sources(vertex)], vertex.params)
                 values[vertex] = np.asarray(value).item() if vertex.value.weak else value
             elif vertex not in values:
                 values[vertex] = vertex.value.numbers

@@ -15,7 +15,7 @@ import functools
 import importlib
 from types import ModuleType
 
-from ...graph.vertex import Vertex
+from ...graph.tape import Vertex
 from ...ops.products import matmul
 from ..kernels import Backend, Checks, Declined, Kernel
 from ..recording import is_work, sources

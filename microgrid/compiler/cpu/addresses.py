@@ -6,8 +6,8 @@ from collections.abc import Callable, Hashable
 
 import numpy as np
 
-from ...graph.arrays import DType, Operand
-from ...origins.quiet import quietly
+from ...graph.operation import DType, Operand
+from ...graph.tape import quietly
 from ..schedule import is_near, place
 from ..source import Source
 from ..statements import Buffer, Ref, Statement

@@ -11,7 +11,7 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from ...graph.arrays import DType, Operand
+from ...graph.operation import DType, Operand
 from ..source import Source
 from ..statements import INT64
 from .native.threads import CONTROL_BYTES

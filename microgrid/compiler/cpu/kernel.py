@@ -15,8 +15,8 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from ...graph.vertex import Vertex
-from ...transforms.function import Function
+from ...graph.tape import Vertex
+from ...transforms.gradients import Function
 from ...transforms.trees import Tree
 from ..kernels import Checks, Kernel
 from ..outcomes import Miss

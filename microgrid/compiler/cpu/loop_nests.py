@@ -7,7 +7,7 @@ import re
 from collections import Counter
 from collections.abc import Hashable, Sequence
 
-from ...graph.arrays import DType
+from ...graph.operation import DType
 from ..schedule import lengths, place
 from ..statements import STARTS, Buffer, Ref, Statement
 from .addresses import COUNTERS, Memory

@@ -10,11 +10,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...graph.arrays import DType
-from ...graph.vertex import Vertex
+from ...graph.operation import DType
+from ...graph.tape import Vertex
 from ...ops.shape import reshape
 from ...transforms import trees
-from ...transforms.function import Function
+from ...transforms.gradients import Function
 from ...transforms.trees import Tree
 from ..outcomes import Miss
 from ..recording import sources

@@ -13,8 +13,8 @@ from __future__ import annotations
 import math
 from types import ModuleType
 
-from ...graph.arrays import is_on_device, namespace
-from ...graph.vertex import Vertex
+from ...arrays.devices import is_on_device, namespace
+from ...graph.tape import Vertex
 from ...ops.indexing import scatter
 from ...ops.products import matmul
 from ..kernels import Backend, Checks, Declined, Kernel

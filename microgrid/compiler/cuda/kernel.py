@@ -13,9 +13,9 @@ import math
 from collections.abc import Mapping
 from types import ModuleType
 
-from ...graph.arrays import is_number, is_on_device
+from ...arrays.devices import is_number, is_on_device
 from ...graph.operation import CONSTANT
-from ...graph.vertex import Vertex
+from ...graph.tape import Vertex
 from ..kernels import Checks, Declined, Kernel
 from ..outcomes import Miss
 from ..recording import INPUT

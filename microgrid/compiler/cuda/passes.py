@@ -21,7 +21,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from ...graph.arrays import FLOAT64
+from ...graph.forms import FLOAT64
 from ..kernels import Declined
 from ..schedule import is_shared, lengths, sweeps_over
 from ..statements import Buffer, Index, Ref, Statement, c_strides

@@ -12,7 +12,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 
 import numpy as np
 
-from ...graph.arrays import DType, Operand
+from ...graph.operation import DType, Operand
 from ..source import Source
 from ..statements import STARTS, Buffer, Index, Ref, Statement, c_strides
 from .passes import LARGEST_PRIVATE, THREADS, Pass, Private, strides, swept_loop

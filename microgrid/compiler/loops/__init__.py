@@ -14,7 +14,7 @@ from __future__ import annotations
 
 import math
 
-from ...graph.vertex import Vertex
+from ...graph.tape import Vertex
 from ..cpu import MOST_OPERATIONS, Cpu, require_numba
 from ..kernels import Backend, Checks, Kernel
 from ..recording import is_work

@@ -11,10 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...graph.arrays import Array, Operand
-from ...graph.operation import CONSTANT
-from ...graph.vertex import Vertex
-from ...origins.quiet import quietly
+from ...graph.operation import CONSTANT, Array, Operand
+from ...graph.tape import Vertex, quietly
 from ..cpu.arena import LINE
 from ..kernels import Checks, Kernel
 from ..outcomes import Miss
@@ -148,7 +146,7 @@ def _evaluate(formula: Formula, memory: np.ndarray, addresses: Iterator[int]) ->
         value = _view(memory, formula, next(addresses))[()]
     else:
         operands = [_evaluate(part, memory, addresses) for part in formula.parts]
-        value = formula.op.forward(*operands, **formula.settings)
+        value = formula.op.forward(*operands, **formula.params)
     return np.asarray(value).item() if formula.spec.weak else value
 
 

@@ -15,10 +15,10 @@ from typing import NamedTuple
 import numba
 from llvmlite import ir
 
-from ...graph.arrays import DType
-from ...graph.vertex import Vertex
+from ...by_hand import BY_HAND
+from ...graph.operation import DType
+from ...graph.tape import Vertex
 from ...ops.shape import cast
-from ...origins.ground import GROUND
 from ..cpu.arena import padded
 from ..cpu.loop_nests import FOLDS
 from ..cpu.native import elementary, internals, vectors
@@ -118,7 +118,7 @@ class _Body:
 
         def vertex_of(part: Formula) -> Vertex:
             inputs = tuple(map(vertex_of, part.parts))
-            vertex = Vertex(part.op, inputs, (), part.settings, part.spec, GROUND, False, None)
+            vertex = Vertex(part.op, inputs, (), part.params, part.spec, BY_HAND)
             if part.op is INPUT:
                 arrays[vertex] = self._next(part), part
             inner.extend([vertex] * bool(inputs))

@@ -15,11 +15,12 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from ...graph.arrays import FLOAT64, DType, Operand, Settings, Shape
-from ...graph.operation import CONSTANT, Operation
-from ...graph.vertex import Vertex, ancestors
-from ...ops.arithmetic import add, power
+from ...graph.backward import ancestors
+from ...graph.forms import FLOAT64
+from ...graph.operation import CONSTANT, DType, Operand, Operation, Params, Shape, add
+from ...graph.tape import Vertex
 from ...ops.axes import Key, select
+from ...ops.elementwise import power
 from ...ops.indexing import concatenate, scatter, setitem, stack
 from ...ops.products import matmul
 from ...ops.shape import broadcast, transpose
@@ -43,7 +44,7 @@ class Formula:
     spec: Spec
     strides: Shape = ()  # in entries, for an array in memory
     parts: tuple[Formula, ...] = ()
-    settings: Settings = field(default_factory=dict)
+    params: Params = field(default_factory=dict)
     length: int = 0  # how many operations it has
     arrays: int = 0  # and how many arrays in memory
     lowers: bool = True  # whether there are statements for it
@@ -112,7 +113,7 @@ class Table:
             value = self._join(vertex)
         elif op is setitem and len(inputs) == 2:
             value = self._overwritable(self._take(inputs[0]), spec)
-            self._emit(self._sliced(value, vertex.settings["key"]), self._take(inputs[1]))
+            self._emit(self._sliced(value, vertex.params["key"]), self._take(inputs[1]))
         elif not op.elementwise and is_view(vertex):
             value = self._view(vertex)
         else:
@@ -178,25 +179,25 @@ class Table:
             parts += (operand[0],)
             addresses += operand[1]
             blocks += operand[2]
-        key = op, parts, spec.shape, spec.weak, identity_of(op, vertex.settings)
+        key = op, parts, spec.shape, spec.weak, identity_of(op, vertex.params)
         formula = self._formulas.get(key)
         if formula is None:
             length = 1 + sum(part.length for part in parts)
             kind = Spec(spec.shape, spec.dtype, spec.weak)
-            formula = Formula(op, kind, (), parts, vertex.settings, length, len(addresses))
+            formula = Formula(op, kind, (), parts, vertex.params, length, len(addresses))
             self._formulas[key], formula.lowers = formula, can_lower(vertex, in_order=True)
         return formula, addresses, blocks
 
     # Views, and what is written through them.
 
     def _view(self, vertex: Vertex) -> Value:
-        op, settings, shape = vertex.op, vertex.settings, vertex.value.shape
+        op, params, shape = vertex.op, vertex.params, vertex.value.shape
         value = self._stored(self._take(sources(vertex)[0]))
-        if "key" in settings:
-            return self._sliced(value, settings["key"])
+        if "key" in params:
+            return self._sliced(value, params["key"])
         old, dtype, strides = value[0].spec.shape, value[0].spec.dtype, value[0].strides
         if op is transpose:
-            strides = tuple(strides[axis] for axis in settings["axes"])
+            strides = tuple(strides[axis] for axis in params["axes"])
         elif op is broadcast:
             strides = (0,) * (len(shape) - len(old)) + strides
         elif [size for size in old if size != 1] == [size for size in shape if size != 1]:
@@ -227,8 +228,8 @@ class Table:
         return view, (address + offset,), blocks
 
     def _join(self, vertex: Vertex) -> Value:
-        result, ends = self._new(vertex.value), vertex.settings.get("ends")
-        before = (slice(None),) * vertex.settings["axis"]
+        result, ends = self._new(vertex.value), vertex.params.get("ends")
+        before = (slice(None),) * vertex.params["axis"]
         for at, piece in enumerate(sources(vertex)):
             part = slice(ends[at], ends[at + 1]) if ends else at
             self._emit(self._sliced(result, (*before, part)), self._take(piece))
@@ -252,7 +253,7 @@ class Table:
             if arrays:
                 self._emit(total, self._apply(piece), adds=True)
             else:
-                self._emit(self._sliced(total, piece.settings["key"]), self._take(g), adds=True)
+                self._emit(self._sliced(total, piece.params["key"]), self._take(g), adds=True)
         return total
 
     # Memory.

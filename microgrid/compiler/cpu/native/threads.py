@@ -38,7 +38,7 @@ from llvmlite import ir
 from numba import int64, types
 from numba.extending import intrinsic
 
-from ....graph.errors import InputError
+from ....errors import InputError
 from ...kernels import single_threaded
 from . import cache
 from .internals import cgutils
