@@ -15,20 +15,23 @@ from numpy import float64
 
 from .arrays.node import Node
 from .arrays.writes import own
+from .errors import UnsupportedError
 from .graph.backward import Cotangents, ancestors, apply_rule, conform, differentiate
 from .graph.operation import CONSTANT, VARIABLE, Array, Operand, Operation, Params
 from .graph.tape import Vertex, clock, quietly
 from .masks import report
 from .notes import as_written, written_inputs
 from .reverse import Reverse
-from .sites import locate, warn
+from .sites import here, locate, warn
 from .stable.transitions import StableTransitions
 
 _written, _bypassed, _notes = map(attrgetter, ("written", "bypassed", "notes"))
 
 
-def variable(value: Any, name: str | None = None) -> Node:
+def variable(value: Any, name: str | None = None, *, requires_grad: bool = True) -> Node:
     """A leaf to differentiate by. Integers and booleans become float64; float32 stays."""
+    if not requires_grad:
+        raise UnsupportedError(f"For a leaf with no gradient, write mg.constant(value) ({here()}).")
     value = value if type(value) is float else own(value, "mg.variable")
     node = BY_HAND.leaf(VARIABLE, value, locate(_getframe(1)))
     return node if name is None else node.named(name)

@@ -118,3 +118,11 @@ def test_threads_do_not_disturb_each_other():
     finally:
         sys.setswitchinterval(interval)
     assert X.flags.writeable
+
+
+def test_pytorchs_keyword_works_or_says_what_to_write():
+    w = mg.variable(2.0, requires_grad=True)
+    (w * w).backward()
+    assert w.grad == 4
+    with pytest.raises(mg.UnsupportedError, match=r"mg\.constant"):
+        mg.variable(2.0, requires_grad=False)
