@@ -5,7 +5,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import html
 import json
 import re
@@ -17,7 +16,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ..arrays.values import is_finite
-from ..graph.operation import Array
+from ..errors import UnsupportedError
+from ..graph.operation import Array, Operand
 from ..graph.tape import quietly
 from .derivation import Derivation, Line
 from .dot import ALARM, ALARM_INK, BACKWARD, FORWARD
@@ -26,7 +26,7 @@ from .outline import Outline, Step
 from .printer import Formula, Slot, Value, joined, write
 from .script import Script
 from .standins import Term
-from .summaries import printable, summary
+from .summaries import printable, summary, table
 from .symbolic import Symbolic
 
 # The chain rule is shown with numbers if they give the gradient to the four digits on show. The
@@ -34,6 +34,8 @@ from .symbolic import Symbolic
 RELATIVE, ABSOLUTE = 1e-4, 1e-12
 FRAME_HEIGHT = 680  # pixels, in a notebook
 Rows = list[tuple[str, str]]  # a label and an equation each
+# A name, its shape, and its rows of entries. A scalar or a large array has a summary instead.
+Matrix = tuple[str, tuple[int, ...], list[list[str]] | str]
 
 
 class Page(str):
@@ -58,19 +60,26 @@ class Moment(NamedTuple):
     box: str
     edges: list[str]
     rows: Rows
+    matrices: list[Matrix]  # the operands and then the result, if any of them is a small array
+    bypassed: bool  # whether a stable form goes around the step
     band: bool  # whether the box's warning band appears now
     slot: int | None  # where the box's number is among the script's results
 
 
 def page(outline: Outline, svg: str, numbers: bool = True) -> Page:
     """The document that steps through `svg`, the picture of `outline`."""
-    script = None
-    # An array, or a user's operation that needs plain numbers, leaves the page's numbers fixed.
-    with contextlib.suppress(Exception):
+    script, reason = None, "it was drawn with numbers=False"
+    try:
         script = quietly(Script, outline) if numbers else None
+    except UnsupportedError as error:
+        reason = str(error)
+    except Exception:  # a user's derivative rule may do anything
+        reason = "the derivative of an operation in this graph needs plain numbers"
+    note = outline.folded if script else f"{outline.folded} There are no fields, because {reason}."
     walk = {
         "moments": [moment._asdict() for moment in moments(outline, numbers, script)],
         "colours": {"forward": FORWARD, "backward": BACKWARD, "band": ALARM, "alarm": ALARM_INK},
+        "result": [printable(outline.result.name), outline.steps.index(outline.result)],
         "inputs": [
             {"name": step.name, "value": repr(float(step.value)), "slot": script.slots.get(step)}
             for step in (script.inputs if script else ())
@@ -80,7 +89,7 @@ def page(outline: Outline, svg: str, numbers: bool = True) -> Page:
     template = Template((files(__package__) / "page.html").read_text(encoding="utf-8"))
     document = template.substitute(
         title=html.escape(printable(f"{outline.result.name}, step by step")),
-        note=outline.folded,
+        note=html.escape(printable(note.strip())),
         svg=re.sub(r"<title>[^<]*</title>", "", svg),  # Graphviz's tooltips are its own ids
         walk=json.dumps(walk).replace("<", "\\u003c"),  # so that no name can end the script
         arithmetic=script.body if script else "return [];",
@@ -103,21 +112,27 @@ def moments(outline: Outline, numbers: bool = True, script: Script | None = None
     lines = {line.step: line for line in derivation.lines} if derivation else {}
     scalars = [step for step in lines if step.sources and not step.grad.ndim]
     slopes = {step: level.local_shares(step, np.float64(1)) for step in scalars}
+    named = level.constants.values | level.onehots | {step.name: step.value for step in index}
+    named |= {f"d{step.name}": step.grad for step in reached}
+    named = {f"{name}.T": np.transpose(value) for name, value in named.items()} | named
+    named = {printable(name): value for name, value in named.items() if numbers}
     found = []
     for step, i in index.items():
         edges = [f"forward-{index[source]}-{i}" for source in step.sources]
         heading = f"Forward, step {i + 1} of {len(index)}"
         rows = _forward(step, outline, level, number if numbers else None)
+        said = *_with_matrices(step.name, rows, named), step.vertex.bypassed
         early = not (step.origin and step.grad is not None and is_finite(step.value))
         slot = slots.get(step.vertex)
-        found.append(Moment("forward", heading, f"step-{i}", edges, rows, early, slot))
+        found.append(Moment("forward", heading, f"step-{i}", edges, *said, early, slot))
     for count, step in enumerate(reached, start=1):
         i, users = index[step], [user for user in step.users if user.grad is not None]
         edges = [f"backward-{index[user]}-{i}" for user in users]
         heading = f"Backward, step {count} of {len(reached)}"
         rows = _backward(step, users, lines.get(step), slopes, number if numbers else None)
+        said = *_with_matrices(f"d{step.name}", rows, named), step.vertex.bypassed
         late = not found[i].band
-        found.append(Moment("backward", heading, f"step-{i}", edges, rows, late, slots.get(step)))
+        found.append(Moment("backward", heading, f"step-{i}", edges, *said, late, slots.get(step)))
     return found
 
 
@@ -164,6 +179,23 @@ def _backward(
     rows = [("Chain rule", _equation(name, *sides))]
     rows += [("Simplified", _equation(name, each)) for each in simplified]
     return [*rows, last] if number else rows
+
+
+def _with_matrices(name: str, rows: Rows, named: dict[str, Operand]) -> tuple[Rows, list[Matrix]]:
+    """The rows about `name`, with small matrices in place of the last, which gives its value.
+
+    There is one for each name in the formulas, laid out as it is used: "dw = X @ dZ.T" gives `X`,
+    `dZ.T` and `dw`.
+    """
+    name, formulas = printable(name), rows[:-1]
+    names = "|".join(map(re.escape, sorted(named, key=len, reverse=True)))
+    found = re.findall(rf"(?a)(?<![\w.])(?:{names})(?![\w(])", " ".join(t for _, t in formulas))
+    operands = [each for each in found if each != name]
+    used = {each: named[each] for each in [*operands, name] if each in named}
+    if not any(map(table, used.values())):
+        return rows, []
+    matrices = [(each, np.shape(x), table(x) or summary(x)) for each, x in used.items()]
+    return formulas or [(rows[0][0], name)], matrices
 
 
 def _text(tree: Formula) -> str:

@@ -15,7 +15,7 @@ from ..errors import UnsupportedError
 from ..graph.backward import apply_rule, by_age
 from ..graph.operation import Array, Operand, Operation, Params, Rule
 from ..graph.tape import Vertex, shape_of
-from ..notes import as_written, written_inputs
+from ..notes import as_written, name_of, written_inputs
 from ..ops.custom import Custom
 from ..ops.elementwise import choose
 from .outline import Outline, Step, seed_of
@@ -41,8 +41,9 @@ _OPERATIONS: dict[str, Rule] = {
 
 
 class Script(StandIns):
-    """A function from the `inputs` to all that is on show. It raises where there can be none.
+    """A function from the `inputs` to all that is on show.
 
+    Where there can be none it raises `UnsupportedError`, with a reason for the page's reader.
     `slots` says where each number is in the function's result: a value by its vertex, a gradient
     by its step, and a local derivative by the two steps that it joins.
     """
@@ -50,10 +51,7 @@ class Script(StandIns):
     def __init__(self, outline: Outline) -> None:
         steps = {step.vertex: step for step in outline.steps}
         super().__init__(outline, {vertex for vertex in steps if not vertex.bypassed})
-        if outline.folded or any(shape_of(vertex.value) for vertex in outline.written):
-            raise UnsupportedError("Only a whole graph of scalars has a script.")
-        if any(_is_branched_on(vertex, outline.steps[-1].vertex) for vertex in outline.written):
-            raise UnsupportedError("A comparison would keep its outcome when an input changes.")
+        _check_can_follow(outline)
         self.inputs = [step for step in outline.steps if not written_inputs(step.vertex)]
         self.statements: list[str] = []
         for at, step in enumerate(self.inputs):
@@ -91,7 +89,7 @@ class Script(StandIns):
 
     def literal(self, value: Operand) -> Term:
         if shape_of(value):
-            raise UnsupportedError("A script has no arrays.")
+            raise UnsupportedError("an operation in this graph uses an array")
         code = repr(float(value)).replace("inf", "Infinity").replace("nan", "NaN")
         return self._assign(code, as_numbers(value))
 
@@ -104,7 +102,7 @@ class Script(StandIns):
         elif op.name in _OPERATIONS and not isinstance(op, Custom):
             found = _OPERATIONS[op.name](*operands)
         elif (found := self.follow(op, terms, params, numbers)) is None:
-            raise UnsupportedError(f"JavaScript has no {op.name}.")
+            raise UnsupportedError(f"the page cannot compute {op.name}")
         return self._assign(sympy.jscode(found, user_functions=_NAMES), numbers)
 
     def share(self, twin: Vertex, position: int, g: Array) -> Array:
@@ -115,10 +113,25 @@ class Script(StandIns):
         return not shape_of(inside.value)
 
     def reveal(self, vertex: Vertex) -> Array:
-        raise UnsupportedError("A rule that branches on a value would not follow a new one.")
+        raise UnsupportedError("the derivative of an operation in this graph branches on a value")
 
 
-def _is_branched_on(vertex: Vertex, last: Vertex) -> bool:
-    """Whether the user tested it, or chose it by a plain test, before `last` was made."""
-    tested = vertex.notes.tested if vertex.notes else None
-    return as_written(vertex).op is choose or (tested is not None and tested > last.age)
+def _check_can_follow(outline: Outline) -> None:
+    """Refuse a graph that is not all scalars, or that might have been another for other inputs.
+
+    Once Python has a node's number, nothing shows whether it was printed or branched on. That is
+    harmless only if the graph was already complete. Ages fall as time passes.
+    """
+    if outline.folded:
+        raise UnsupportedError("part of this graph is folded")
+    if any(shape_of(vertex.value) for vertex in outline.written):
+        raise UnsupportedError("this graph holds arrays")
+    last = outline.steps[-1]
+    for vertex in sorted(outline.written, key=by_age, reverse=True):
+        name, tested = name_of(vertex) or "a node", vertex.notes.tested if vertex.notes else None
+        for age, act in (vertex.read, "read the .value of"), (tested, "tested or converted"):
+            if age is not None and age > last.vertex.age:
+                when = f"before it made {last.name}, so other numbers might take another branch"
+                raise UnsupportedError(f"the code {act} {name} {when}")
+    if any(as_written(vertex).op is choose for vertex in outline.written):
+        raise UnsupportedError("np.where would keep its first choice")

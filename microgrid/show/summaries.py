@@ -10,6 +10,7 @@ DIGITS = 4  # significant digits of a value
 CONSTANT_DIGITS = 8  # a constant that is exact in this many digits is shown whole
 FLOAT_DIGITS = 17  # this many tell any two floats apart
 MOST_LISTED = 6  # a larger array shows only its range, and a longer list only its ends
+MOST_TABULATED = 8  # rows, and columns, of an array that is shown as a matrix
 
 
 def summary(value: Operand) -> str:
@@ -18,6 +19,14 @@ def summary(value: Operand) -> str:
     if 0 < array.size <= MOST_LISTED and array.ndim <= 2:
         return f"[{', '.join(map(summary, array))}]" if array.ndim else _number(array.item())
     return f"{array.shape} {extent(array)}"
+
+
+def table(value: Operand) -> list[list[str]] | None:
+    """The rows of a small matrix, a vector being one row. None for a scalar or a larger array."""
+    array = np.asarray(value)
+    if array.ndim in (1, 2) and array.size and max(array.shape) <= MOST_TABULATED:
+        return [[summary(entry) for entry in row] for row in np.atleast_2d(array)]
+    return None
 
 
 def extent(array: Array) -> str:

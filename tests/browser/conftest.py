@@ -5,12 +5,13 @@ import shutil
 
 import pytest
 from selenium import webdriver
+from selenium.webdriver import Keys
 from selenium.webdriver.common.by import By
 from selenium.webdriver.support.wait import WebDriverWait
 
 import microgrid as mg
 
-DESKTOP, PHONE = (1280, 720), (360, 700)
+DESKTOP = 1280, 720
 
 
 def program(*names):
@@ -26,7 +27,10 @@ def driver(request):
         options, start = webdriver.ChromeOptions(), webdriver.Chrome
         service = webdriver.ChromeService(program("chromedriver"))
         options.binary_location = program("chromium")
-        options.add_argument("--no-sandbox")  # which it cannot have as root, in a container
+        for feature in ("background-networking", "component-update", "sync", "quic"):
+            options.add_argument(f"--disable-{feature}")  # the tests need no network
+        if hasattr(os, "geteuid") and os.geteuid() == 0:
+            options.add_argument("--no-sandbox")  # which it cannot have as root, in a container
     else:
         options, start = webdriver.FirefoxOptions(), webdriver.Firefox
         service = webdriver.FirefoxService(program("geckodriver"))
@@ -46,7 +50,7 @@ class Window:
         self.driver, self.run = driver, driver.execute_script
 
     def open(self, address, size=DESKTOP):
-        self.driver.get("about:blank")
+        self.driver.get("about:blank")  # which also leaves any frame
         viewport = dict(zip(("width", "height"), size, strict=True))
         context = self.driver.current_window_handle
         self.driver.browsing_context.set_viewport(context=context, viewport=viewport)
@@ -66,10 +70,14 @@ class Window:
     def click(self, label):
         self.driver.find_element(By.XPATH, f"//button[contains(., '{label}')]").click()
 
+    def field(self, label):
+        return self.driver.find_element(By.XPATH, f"//label[. = '{label}']/input")
+
     def type(self, label, text):
-        field = self.driver.find_element(By.XPATH, f"//label[. = '{label}']/input")
-        field.clear()
-        field.send_keys(str(text))
+        """Type over what a field holds, and leave the cursor there."""
+        field = self.field(label)
+        self.run("arguments[0].focus(); arguments[0].select()", field)
+        self.press(Keys.BACKSPACE + str(text))
 
     def until(self, condition):
         return WebDriverWait(self.driver, 15, 0.05).until(lambda _: condition())
@@ -96,8 +104,8 @@ def window(driver):
 def visit(window, tmp_path):
     """Draw a node's page and open the file."""
 
-    def visit(node, phone=False, **options):
+    def visit(node, size=DESKTOP, **options):
         mg.draw(node, tmp_path / "lesson.html", **options)
-        return window.open((tmp_path / "lesson.html").as_uri(), PHONE if phone else DESKTOP)
+        return window.open((tmp_path / "lesson.html").as_uri(), size)
 
     return visit
