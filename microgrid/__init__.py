@@ -1,6 +1,7 @@
 """A small reverse-mode autodiff library for plain NumPy: see, check and compile a gradient."""
 
 import importlib
+import sys
 from typing import TYPE_CHECKING
 
 from . import logistic, migration, ops  # noqa: F401
@@ -24,7 +25,7 @@ from .ops.exponential import exp, log, sigmoid, softplus
 from .transforms.batching import vmap
 from .transforms.gradients import grad, value_and_grad
 from .transforms.jacobians import hessian, hvp, jacobian
-from .transforms.linear import jvp, vjp
+from .transforms.linear import flatten, jvp, vjp
 from .transforms.tracing import trace
 
 # Showing and checking are half of the time to import, so they load on first use.
@@ -40,12 +41,16 @@ else:
         **dict.fromkeys(("Diagram", "draw"), ".show.diagram"),
         **dict.fromkeys(("Report", "gradcheck"), ".testing.checking"),
     }
+    _HABITS = dict.fromkeys(("Value", "Tensor", "tensor", "Variable"), ". Write mg.variable(x).")
 
     def __getattr__(name: str) -> object:
         if name == "testing":
             return importlib.import_module(".testing", __name__)
         if name not in _HOMES:
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+            advice = _HABITS.get(name, "")
+            if not name.startswith("_") and callable(vars(sys.modules["numpy"]).get(name)):
+                advice = f". Write np.{name}: NumPy's own functions work on nodes."
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}{advice}")
         value = globals()[name] = getattr(importlib.import_module(_HOMES[name], __name__), name)
         return value
 
@@ -72,6 +77,7 @@ __all__ = [
     "draw",
     "exp",
     "explain",
+    "flatten",
     "grad",
     "gradcheck",
     "gradient_descent",

@@ -116,13 +116,10 @@ def _on_arrays(function: Callable[[Any, int], Any], leaf: Tree, axis: int) -> Tr
     if not trees.is_object(leaf):
         return function(leaf, axis)
 
-    def is_array_or_node(value: object) -> bool:
+    def holds_examples(path: trees.Path, value: object) -> bool:
         return isinstance(value, Tracer | np.generic) or is_array(value)
 
-    def visit(value: Tree) -> Tree:
-        return function(value, axis) if is_array_or_node(value) else value
-
-    return trees.transform(visit, leaf, is_array_or_node, objects=True)
+    return trees.transform(lambda x: function(x, axis), leaf, objects=holds_examples)
 
 
 class Batch(NamedTuple):

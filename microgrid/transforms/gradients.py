@@ -45,8 +45,8 @@ def grad(f: Function, argnums: Argnums = 0, has_aux: bool = False) -> Transforme
     """The gradient of `f`, a function with a scalar result, by the arguments at `argnums`.
 
     Those may be nested dicts, lists, tuples, dataclasses and plain objects, and the gradient is
-    nested in the same way. With `has_aux`, `f` returns `(value, aux)` and this returns
-    `(gradient, aux)`.
+    nested in the same way, with None for an object's integers. With `has_aux`, `f` returns
+    `(value, aux)` and this returns `(gradient, aux)`.
     """
     return Transformed(_grad, f, checked_argnums(argnums), has_aux)
 
@@ -100,7 +100,7 @@ class Run:
                 self.args[position] = self._variable(given)
             else:
                 self.args[position] = trees.transform(self._variable, given, objects=True)
-        self.chosen: Tree = chosen[0] if type(argnums) is int else tuple(chosen)
+        self.chosen, self.argnums = chosen, argnums
 
     def _variable(self, given: Any) -> Array:
         value: Operand
@@ -163,11 +163,10 @@ class Run:
     def like_arguments(self, values: Iterable[Operand]) -> Tree:
         """Results for the caller, one for each variable."""
         results = tuple(map(self.plain, values))
-        if type(self.chosen) in _PLAIN:
-            return results[0]
-        if type(self.chosen) is tuple and _PLAIN.issuperset(map(type, self.chosen)):
-            return results
-        return trees.refill(self.chosen, results, objects=True)
+        if not _PLAIN.issuperset(map(type, self.chosen)):
+            rest = iter(results)  # an argument at a time, as each has ties of its own
+            results = tuple(trees.refill(x, rest, True, derivative=True) for x in self.chosen)
+        return results[0] if type(self.argnums) is int else results
 
     def derivatives(self, root: Vertex, take: Callable[[Vertex, list[Vertex]], Array]) -> Array:
         """`take(root, variables)`, such as a Jacobian, with the same care as `gradients` takes."""

@@ -39,7 +39,6 @@ from .linear import (
     joined,
     paired,
     parts,
-    refilled,
     roots,
     size_of,
 )
@@ -84,7 +83,7 @@ def _hvp(f: Function, args: Any, kwargs: Any) -> Tree:
     with Run([x, *rest], 0, []) as run:
         _, root = roots(run, grad(f)(*run.args, **kwargs))
         seed = conform(joined(paired(x, v, "hvp")), root.value)
-        return refilled(run, x, iter(run.gradients(root, seed)))
+        return run.like_arguments(run.gradients(root, seed))
 
 
 def _jacobian(f: Function, args: Any, kwargs: Any, argnums: Argnums, has_aux: bool) -> Tree:
@@ -97,7 +96,7 @@ def _jacobian(f: Function, args: Any, kwargs: Any, argnums: Argnums, has_aux: bo
             matrix = run.derivatives(root, jacobian_matrix)
             bands = parts(matrix, outputs, 0, cast=False)
             blocks = [parts(band, run.variables, band.ndim - 1) for band in bands]
-        found = trees.refill(result, (refilled(run, run.chosen, row) for row in blocks), True)
+        found = trees.refill(result, map(run.like_arguments, blocks), True, derivative=True)
         return (found, trees.transform(run.plain, aux)) if has_aux else found
 
 

@@ -16,7 +16,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ..arrays.devices import namespace, pull_back_anywhere, together
-from ..arrays.operands import floating
+from ..arrays.labelled import is_labelled, with_labels
+from ..arrays.operands import as_array, floating
 from ..arrays.values import detach, is_finite
 from ..errors import InputError, UnsupportedError
 from ..graph.backward import ancestors, backward, conform
@@ -53,7 +54,7 @@ def vjp(f: Function, *primals: Tree, has_aux: bool = False) -> tuple[Tree, ...]:
 
         def times_jacobian(cotangent: Tree) -> Tree:
             seed = conform(joined(paired(form, cotangent, "vjp")), root.value)
-            return refilled(run, run.chosen, iter(quietly(run.gradients, root, seed)))
+            return run.like_arguments(quietly(run.gradients, root, seed))
 
         return (value, times_jacobian, trees.transform(run.plain, aux))[: 3 if has_aux else 2]
 
@@ -71,14 +72,17 @@ def jvp(
     require_function(f)
     if not isinstance(primals, tuple | list) or not isinstance(tangents, tuple | list):
         raise UnsupportedError(f"jvp takes tuples, as in jvp(f, (x,), (v,)) ({here()}).")
+    if len(primals) != len(tangents):
+        raise InputError(f"jvp needs a vector that is nested as its value is ({here()}).")
 
     def forward(run: Run) -> tuple[Tree, ...]:
-        tangent = joined(paired(primals, tangents, "jvp"))
+        pairs = zip(primals, tangents, strict=True)  # each argument has its own ties
+        tangent = joined([part for x, v in pairs for part in paired([x], [v], "jvp")])
         result, aux = split_aux(f(*run.args), has_aux)
         outputs, root = roots(run, result)
         rates = run.derivatives(root, functools.partial(push_forward, tangent=tangent))
         value = refilled(run, result, (each.value for each in outputs))
-        rate = refilled(run, result, parts(np.ravel(rates), outputs, 0))
+        rate = refilled(run, result, parts(np.ravel(rates), outputs, 0), derivative=True)
         return (value, rate, trees.transform(run.plain, aux))[: 3 if has_aux else 2]
 
     return on_new_level(forward, primals, tuple(range(len(primals))))
@@ -169,6 +173,34 @@ def by_transposing(pullback: Pullback, use: Callable[[Pullback], Array]) -> Arra
 # Nested values as one vector, and back.
 
 
+def flatten(tree: Tree) -> tuple[Array, Callable[[Array], Tree]]:
+    """The parameters in `tree` as one vector, and a function that nests such a vector as `tree` is.
+
+    This is the form that SciPy's optimisers take. The function works on nodes, and what it returns
+    has the shapes, dtypes and labels of `tree`. A gradient flattens in the same order.
+    """
+    given = trees.flatten(tree, objects=True)
+    leaves = [as_array(floating(leaf, "flatten"), "flatten") for leaf in given]
+    forms = [(leaf.shape, leaf.dtype) for leaf in leaves]
+    labels = [tuple(leaf.axes) if is_labelled(leaf) else () for leaf in given]
+    ends = list(itertools.accumulate((leaf.size for leaf in leaves), initial=0))
+
+    def unflatten(vector: Array) -> Tree:
+        vector = floating(vector, "unflatten")
+        if shape_of(vector) != (ends[-1],):
+            raise InputError(
+                f"unflatten needs a vector of shape ({ends[-1]},), and was given one of shape "
+                f"{shape_of(vector)} ({here()})."
+            )
+        pieces = (
+            vector[start:end].reshape(shape).astype(dtype)[()]
+            for (start, end), (shape, dtype) in zip(itertools.pairwise(ends), forms, strict=True)
+        )
+        return trees.refill(tree, map(with_labels, pieces, labels), objects=True)
+
+    return np.concatenate([np.ravel(leaf) for leaf in leaves] or [np.zeros(0)]), unflatten
+
+
 def size_of(value: Operand) -> int:
     return math.prod(shape_of(value))
 
@@ -197,9 +229,9 @@ def roots(run: Run, result: Tree) -> tuple[list[Vertex], Vertex]:
     return outputs, run.root(joined([node_at(each) for each in outputs]))
 
 
-def refilled(run: Run, tree: Tree, values: Iterator[Operand]) -> Tree:
+def refilled(run: Run, tree: Tree, values: Iterator[Operand], derivative: bool = False) -> Tree:
     """`values` as results for the caller, nested as `tree` is."""
-    return trees.refill(tree, map(run.plain, values), objects=True)
+    return trees.refill(tree, map(run.plain, values), True, derivative)
 
 
 def paired(x: Tree, v: Tree, user: str) -> list[Operand]:
@@ -208,14 +240,13 @@ def paired(x: Tree, v: Tree, user: str) -> list[Operand]:
     if isinstance(x, dict | list | tuple) and (not hasattr(v, "__len__") or len(v) != len(x)):
         raise InputError(f"{misfit} ({here()}).")
     found = []
-    for path, leaf in trees.leaves(x, objects=True):
-        part = v
+    for paths, leaf in trees.tied_leaves(x):
         try:
-            for key in path:
-                named = isinstance(key, str) and not isinstance(part, dict)
-                part = getattr(part, key) if named else part[key]
+            part, *others = (functools.reduce(_branch, path, v) for path in paths)
         except (LookupError, TypeError, AttributeError):
             raise InputError(f"{misfit} ({here()}).") from None
+        if any(other is not part for other in others):
+            raise InputError(f"{misfit}, and so holds {trees.title(paths[0])} twice ({here()}).")
         found.append(together(floating(part, user), leaf)[0])
         if shape_of(found[-1]) != np.shape(leaf):
             raise InputError(
@@ -223,3 +254,7 @@ def paired(x: Tree, v: Tree, user: str) -> list[Operand]:
                 f"{np.shape(leaf)} ({here()})."
             )
     return found
+
+
+def _branch(tree: Tree, key: object) -> Tree:
+    return getattr(tree, key) if isinstance(key, str) and not isinstance(tree, dict) else tree[key]
