@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import importlib
 import inspect
 import sys
-import traceback
 from collections.abc import Sequence
 from types import FrameType
 from typing import Any
@@ -14,37 +14,51 @@ import numpy as np
 from ..errors import InputError, MicrogridError, OutOfRangeError, UnsupportedError
 from ..graph.operation import Operand, Operation, Shape
 from ..graph.tape import shape_of
-from ..sites import here
+from ..sites import Site, here, user_frame
 
-# A graph built by hand has no transform around it, so there only np.zeros_like(node) holds nodes.
-FOR_BUFFERS = "To fill an array, write `import microgrid.numpy as np` or use np.zeros_like(node)"
-FOR_ARRAYS = (
-    "For np.array, np.zeros and lists of nodes, write `import microgrid.numpy as np`, "
-    "or use np.stack and np.zeros_like(node)"
-)
+_WRAP = "Write it with the functions in docs/functions.md, or wrap it with mg.operation"
 _BY_PACKAGE = {
-    "pandas": "Take the numbers out of pandas first, as in frame.to_numpy() @ node",
-    "scipy": "Write it with np.* functions, or wrap it with mg.operation",
+    "matplotlib": "Plot the numbers, as in [node.value for node in nodes]",
+    "pandas": "Take the numbers out of pandas first, with .to_numpy()",
+    "scipy": _WRAP,
     "scipy.sparse": "A sparse matrix works as a constant on either side of @, as in X @ w",
-    **{
-        f"scipy.{name}": f"Write `from microgrid.scipy import {name}`. If the function is not in "
-        "microgrid's list (docs/functions.md), wrap it with mg.operation"
-        for name in ("special", "stats", "linalg")
-    },
 }
+# These of scipy.linalg have a derivative under the same name in np.linalg.
+_IN_NUMPY = "eigh", "eigvalsh", "lstsq", "norm", "pinv", "qr", "svd", "svdvals"
 # How NumPy and SciPy speak of an array of objects, which is what `np.array([a, b])` makes of nodes.
 _OF_OBJECTS = ("dtype('O')", "object arrays", "not supported for the input types", "loop of ufunc")
+
+
+class _ForBuffers:
+    """How to get an array that holds nodes. The text depends on what the user has imported."""
+
+    def __str__(self) -> str:
+        frame, ours = user_frame(sys._getframe()), sys.modules.get("microgrid.numpy")
+        code, scope = frame.f_code, {**frame.f_globals, **frame.f_locals}
+        names = "np", *code.co_names, *code.co_varnames, *code.co_freevars
+        advice = "To hold nodes in an array, use np.stack or np.zeros_like(node)"
+        if ours and any(scope.get(name) is ours for name in names):
+            return f"{advice}. An array made outside a transform, or by another library, is plain"
+        return f"{advice}, or write `import microgrid.numpy as np`"
+
+
+FOR_BUFFERS = _ForBuffers()
 
 
 def dropped(shape: Shape, frame: FrameType, caller: str, advice: str) -> UnsupportedError:
     """The error for turning a node into plain numbers, in terms of the function the user called.
 
-    `frame` asked for the numbers. `caller` and `advice` apply unless that was in SciPy or pandas.
+    `frame` asked for the numbers. `caller` and `advice` apply unless that was in another library.
     """
-    own = f"{caller} or a write into a plain array", f"{advice}. {FOR_ARRAYS}"
-    caller, advice = _library_call(frame) or own
+    site = here()
+    if entry := library_call(frame):
+        caller, advice = _advice_for(entry)
+        user = user_frame(entry.f_back or entry)
+        site = Site(user.f_code, user.f_lasti)
+    else:
+        caller, advice = f"{caller} or a write into a plain array", f"{advice}. {FOR_BUFFERS}"
     return UnsupportedError(
-        f"{caller} would drop the gradient of a node of shape {shape} ({here()}). {advice}. "
+        f"{caller} would drop the gradient of a node of shape {shape} ({site}). {advice}. "
         "Or pass node.value to treat it as a constant."
     )
 
@@ -63,26 +77,45 @@ def annotate(error: Exception) -> None:
         return
     if isinstance(error.__cause__, MicrogridError):  # NumPy raised its own in place of ours
         error.add_note(str(error.__cause__))
+    elif "Labelled" in str(error) or "convert Node" in str(error):  # as pandas puts it
+        error.add_note(f"pandas cannot hold nodes. {_BY_PACKAGE['pandas']}.")
     elif any(words in str(error) for words in _OF_OBJECTS):
-        *_, (frame, _) = traceback.walk_tb(error.__traceback__)
-        _, advice = _library_call(frame) or ("", FOR_ARRAYS)
-        error.add_note(f"NumPy may have made an array of objects out of nodes. {advice}.")
+        error.add_note(f"NumPy may have made an array of objects out of nodes. {FOR_BUFFERS}.")
 
 
-def _library_call(frame: FrameType | None) -> tuple[str, str] | None:
-    """The function of SciPy's or pandas' that the user called to get to `frame`, and the advice."""
-    found = None
+def library_call(frame: FrameType | None) -> FrameType | None:
+    """The frame of the user's call into SciPy, pandas or Matplotlib that led to `frame`, if any."""
+    entry = None
     while frame is not None:
-        module, name = frame.f_globals.get("__name__", ""), frame.f_code.co_name
-        if module.startswith("scipy._lib") and callable(wrapped := frame.f_locals.get("f")):
-            module, name = wrapped.__module__, wrapped.__name__  # as linalg's are, for stacks
-        path = module.split(".")
-        if path[0] not in ("numpy", *_BY_PACKAGE):
+        package = frame.f_globals.get("__name__", "").partition(".")[0]
+        if package in _BY_PACKAGE:
+            entry = frame
+        elif package != "numpy":
             break
-        if path[0] != "numpy" and "_lib" not in path:
-            found = f"{path[0]}'s {name}", _BY_PACKAGE.get(".".join(path[:2]), _BY_PACKAGE[path[0]])
         frame = frame.f_back
-    return found
+    return entry
+
+
+def _advice_for(entry: FrameType) -> tuple[str, str]:
+    """The name of the library's function that runs in the frame `entry`, and what to do instead."""
+    module, name, scope = entry.f_globals["__name__"], entry.f_code.co_name, entry.f_locals
+    # SciPy wraps many of its functions, as it does those of linalg so that they take stacks.
+    wrapped = scope.get("f", scope.get("hypotest_fun_out"))
+    if "wrapper" in name and inspect.isfunction(wrapped):
+        module, name = wrapped.__module__, wrapped.__name__
+    package, part = f"{module}.".split(".")[:2]
+    if package != "scipy" or part not in ("special", "stats", "linalg"):
+        return f"{package}'s {name}", _BY_PACKAGE.get(f"{package}.{part}", _BY_PACKAGE[package])
+    ours: Any = importlib.import_module(f"microgrid.scipy.{part}")
+    if "self" in scope:  # a distribution, whose class is called norm_gen or the like
+        kind = type(getattr(scope["self"], "dist", scope["self"])).__name__
+        name = f"{kind.removesuffix('_gen').removesuffix('_frozen')}.{name}"
+    for word in name.split("."):
+        ours = getattr(ours, word, None)
+    if getattr(ours, "__module__", "").startswith("microgrid"):
+        return f"scipy.{part}.{name}", f"Write `from microgrid.scipy import {part}`"
+    in_numpy = part == "linalg" and name in _IN_NUMPY
+    return f"scipy.{part}.{name}", f"Use np.linalg.{name}" if in_numpy else _WRAP
 
 
 def title(function: Any) -> str:
@@ -117,6 +150,10 @@ def describe(operands: Sequence[Operand]) -> str:
 
 def explain_forward(error: Exception, op: Operation, operands: Sequence[Operand]) -> Exception:
     """An error from an operation's forward function, with the shapes and the user's line."""
+    if op.sign == "^" and isinstance(error, TypeError):
+        return UnsupportedError(
+            f"^ is Python's exclusive or ({here()}). For a power, write w ** 2."
+        )
     return _as_ours(error, f"{op.name} failed on {describe(operands)}")
 
 

@@ -8,7 +8,7 @@ a single operation comes to `call`, which runs our version of it.
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar, copy_context
 from sys import _getframe
 from types import FrameType
@@ -34,7 +34,7 @@ from .advice import (
     title,
 )
 from .devices import is_on_device, namespace, together
-from .labelled import Labelled, apply_labelled, is_labelled
+from .labelled import apply_labelled, apply_operation, is_labelled, nodes_in
 from .operands import (
     NUMBERS,
     REAL_DTYPES,
@@ -117,6 +117,8 @@ def dispatch(op: Operation, operands: Sequence[Operand], params: Params, frame: 
             on_device = True
         elif op in UFUNCS:
             return call_ufunc(UFUNCS[op], operands, frame)
+        elif is_labelled(operand):
+            return apply_operation(op, operands, params, frame)
         else:
             return dispatch(op, [clean(each, op.name) for each in operands], params, frame)
     if level is not None:
@@ -157,7 +159,7 @@ def call_ufunc(ufunc: np.ufunc, operands: Sequence[Operand], frame: FrameType) -
         if ufunc is np.matmul and is_sparse(operand):
             return FUNCTIONS["sparse_matmul"](*operands, frame)
         if is_labelled(operand):
-            return apply_labelled(ufunc, tuple(operands), NO_PARAMS)
+            return apply_labelled(ufunc, operands, NO_PARAMS)
         if _overrides_ufuncs(operand):
             refuse_chunks(operand, title(ufunc))
             raise other_arithmetic(operand, title(ufunc))
@@ -168,9 +170,9 @@ def call_ufunc(ufunc: np.ufunc, operands: Sequence[Operand], frame: FrameType) -
 
 
 def _overrides_ufuncs(value: object) -> bool:
-    """Whether it is like xarray's arrays, which line up by name, or like those that have units."""
+    """Whether it is like xarray's arrays, pandas' nullable ones, or those that have units."""
     own = getattr(type(value), "__array_ufunc__", ndarray.__array_ufunc__)
-    return own is not ndarray.__array_ufunc__ and not hasattr(value, "__pandas_priority__")
+    return own is not ndarray.__array_ufunc__
 
 
 def call(function: Any, args: Sequence[Any], kwargs: Params, frame: FrameType) -> Any:
@@ -181,7 +183,7 @@ def call(function: Any, args: Sequence[Any], kwargs: Params, frame: FrameType) -
     if "out" in kwargs and (out := kwargs.pop("out")) is not None:
         return write_out(function, call(function, args, kwargs, frame), out)
     if function is np.clip and any(map(is_labelled, args)):
-        return apply_labelled(function, tuple(args), kwargs)
+        return apply_labelled(function, args, kwargs)
     start = next(clock)
     try:
         result = ours(*args, **kwargs)
@@ -229,22 +231,11 @@ def call_on_constants(function: Any, name: str, args: Any, kwargs: dict[str, Any
             return value
         if isinstance(value, list | tuple):
             return type(value)(map(plain, value))
-        numbers = np.asarray(value)
+        numbers = np.asarray(clean(value, name))
         numbers.flags.writeable = False  # a write would be lost
         return numbers
 
     return function(*map(plain, args), **{key: plain(each) for key, each in kwargs.items()})
-
-
-def nodes_in(value: Any) -> Iterator[Tracer]:
-    """Each node in `value`, which may be nested lists."""
-    if isinstance(value, Tracer):
-        yield value
-    elif type(value) is Labelled:
-        yield value.values
-    elif isinstance(value, list | tuple):
-        for entry in value:
-            yield from nodes_in(entry)
 
 
 def write_out(function: Any, result: Any, out: Any) -> Any:

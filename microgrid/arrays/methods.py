@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Iterator
 from operator import getitem, setitem
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
@@ -15,9 +15,10 @@ from ..graph.operation import NO_PARAMS, Array, DType, Operand, Shape
 from ..graph.tape import Tracer, node_at, shape_of, vertex_of
 from ..notes import name_of, note_tested
 from ..sites import here
-from .advice import dropped, no_complex
+from .advice import dropped, library_call, no_complex
 from .devices import namespace
 from .dispatch import BINARY, FUNCTIONS, call, call_on_constants, call_ufunc
+from .labelled import as_factor
 from .operands import clean
 from .ufuncs import check_cast
 from .values import (
@@ -92,8 +93,11 @@ class ArrayLike(Tracer):
     @property  # type: ignore[misc]
     def __class__(self) -> type:
         """The value's type. `isinstance` tries this after the true one, so both tests pass."""
-        if _frame(1).f_code.co_name == _SPARSE_PRODUCT:
+        caller = _frame(1)
+        if caller.f_code.co_name == _SPARSE_PRODUCT:
             return type(self)
+        if caller.f_globals.get("__name__", "").startswith("pandas."):  # it would store an "array"
+            return factor.type if (factor := as_factor(self, caller)) else type(self)
         return interpreter_of(self._vertex).type_of(self._vertex)
 
     def reshape(self, *shape: Any, **kwargs: Any) -> Node:
@@ -178,20 +182,11 @@ class ArrayLike(Tracer):
     sum, mean, prod = _method(np.sum), _method(np.mean), _method(np.prod)
     max, min, var, std = _method(np.max), _method(np.min), _method(np.var), _method(np.std)
     cumsum, cumprod, trace = _method(np.cumsum), _method(np.cumprod), _method(np.trace)
-    dot, clip, take, repeat = (
-        _method(np.dot),
-        _method(np.clip),
-        _method(np.take),
-        _method(np.repeat),
-    )
+    dot, clip, round = _method(np.dot), _method(np.clip), _method(np.round)
+    take, repeat, nonzero = _method(np.take), _method(np.repeat), _method(np.nonzero)
     ravel, squeeze, swapaxes = _method(np.ravel), _method(np.squeeze), _method(np.swapaxes)
     astype, diagonal = _method(np.astype), _method(np.diagonal)
-    any, all, round, nonzero = (
-        _method(np.any),
-        _method(np.all),
-        _method(np.round),
-        _method(np.nonzero),
-    )
+    any, all = _method(np.any), _method(np.all)
     argmax, argmin, argsort = _method(np.argmax), _method(np.argmin), _method(np.argsort)
     searchsorted, argpartition = _method(np.searchsorted), _method(np.argpartition)
     sort, partition = _reordering(np.sort), _reordering(np.partition)
@@ -261,7 +256,7 @@ class ArrayLike(Tracer):
             return numbers
         if dtype is not None and np.dtype(dtype).kind == "c":
             raise no_complex()
-        if self.shape or dtype not in (None, object):
+        if self.shape or dtype not in (None, object) or library_call(_frame(1)):
             callers = "np.array, np.asarray, X.dot(w)"
             raise dropped(self.shape, _frame(1), callers, "Write X @ w for X.dot(w)")
         return self._boxed()
@@ -351,14 +346,19 @@ def _lacking(name: str) -> property:
     """An attribute of arrays, or of another library's tensors, that a node does not have."""
 
     def get(self: ArrayLike) -> Any:
+        if factor := as_factor(self, _frame(1)):
+            return getattr(factor, name)
         if is_plain(self):  # as when it has outlived its transform
             return getattr(detach(self), name)
         if name in _READ_ONLY and not carries_gradient(self):
             return getattr(np.asarray(self), name)
+        refuse()
+
+    def refuse(*_: object) -> NoReturn:
         advice = _INSTEAD.get(name, "node.value, if no gradient need flow through it")
         raise AttributeError(f"A node has no .{name} ({here()}). Use {advice}.")
 
-    return property(get)
+    return property(get, refuse)
 
 
 # These only read, so a node with no gradient to lose answers as its numbers would.
@@ -370,14 +370,9 @@ _INSTEAD = {
     "zero_grad": "backward() alone, which overwrites .grad",
     **{name: f"mg.{name}(node)" for name in ("relu", "sigmoid", "softmax")},
 }
-for _name in {*dir(np.ndarray), *_INSTEAD} - {
-    *dir(ArrayLike),
-    "shape",
-    "dtype",
-    "ndim",
-    "size",
-    "T",
-}:
+_OF_PANDAS = "index", "columns", "dtypes", "reindex"  # which `frame @ node` asks for
+_OF_NODE = "shape", "dtype", "ndim", "size", "T"
+for _name in {*dir(np.ndarray), *_INSTEAD, *_OF_PANDAS} - {*dir(ArrayLike), *_OF_NODE}:
     if not _name.startswith("_"):
         setattr(ArrayLike, _name, _lacking(_name))
 

@@ -20,7 +20,7 @@ from ..graph.operation import Array, Operand
 from ..graph.tape import LARGE, Tracer
 from ..sites import here
 from .devices import is_on_device
-from .labelled import Labelled
+from .labelled import node_under, nodes_in
 
 # Operands of these types, and arrays of these dtypes, need no cleaning.
 NUMBERS = frozenset({float, int, bool, np.float64, np.float32, np.int64, np.bool_})
@@ -33,8 +33,8 @@ def clean(value: Any, user: str) -> Operand:
         return value
     if type(value) is np.ndarray and value.dtype in REAL_DTYPES:
         return value
-    if type(value) is Labelled:
-        return value.values
+    if (node := node_under(value)) is not None:
+        return node
     if is_on_device(value):
         if value.dtype not in REAL_DTYPES:
             raise _not_real(str(value.dtype), user)
@@ -77,7 +77,7 @@ def other_arithmetic(value: object, user: str) -> UnsupportedError:
     """The error for a kind of array that gives NumPy's functions a meaning of its own."""
     return UnsupportedError(
         f"{user} cannot take a {type(value).__name__} ({here()}): its arithmetic is not an "
-        "array's. Convert it with np.asarray, and select entries with np.where."
+        "array's. Convert it with np.asarray or .to_numpy(), and select entries with np.where."
     )
 
 
@@ -96,10 +96,8 @@ def floating(value: Any, user: str) -> Operand:
 
 
 def holds_nodes(value: Any) -> bool:
-    """Whether `value` is a node, or nested lists with a node in them."""
-    if issubclass(type(value), (list, tuple)):  # `isinstance` would ask a node for its `__class__`
-        return any(type(entry) not in NUMBERS and holds_nodes(entry) for entry in value)
-    return isinstance(value, (Tracer, Labelled))
+    """Whether `value` is a node, or has one in it."""
+    return isinstance(value, Tracer) or next(nodes_in(value), None) is not None
 
 
 def is_sparse(value: object) -> bool:

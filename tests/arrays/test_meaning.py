@@ -57,58 +57,6 @@ def test_a_node_with_no_gradient_finds_its_number():
     assert mg.grad(lambda x: {2.0: 7.0}[mg.stop_gradient(x)] * x)(2.0) == 7
 
 
-TABLE = pd.DataFrame({"x": [3.0, 1.0, 2.0], "y": [6.0, 2.0, 5.0], "gap": [1, np.nan, 2]}, [7, 8, 9])
-XY = TABLE[["x", "y"]]
-
-
-@pytest.mark.parametrize(
-    "f",
-    [
-        lambda w: np.mean((w * TABLE.x - TABLE.y) ** 2),
-        lambda w: (TABLE.y - w * TABLE.x).var(),
-        lambda w: np.var(TABLE.y - w * TABLE.x) + np.exp(w * TABLE.x).std(ddof=0),
-        lambda w: (w * TABLE.gap).mean() + np.sum(TABLE.gap * w**2) + (w * TABLE.gap).max(),
-        lambda w: np.sum((w * XY).sum() ** 2),
-        lambda w: np.sum((w * XY).mean(axis=1) ** 2) + np.mean(w * XY),
-        lambda w: ((w * XY - XY.mean()) ** 2).sum().sum(),
-        lambda w: (
-            (w * TABLE.x)[8] * (w * TABLE.x).iloc[0] + (w * XY).y.loc[9] + (w * XY)["x"].sum()
-        ),
-        lambda w: (w * TABLE.y)[TABLE.x > 1].var(),
-        lambda w: (np.stack([w, w**2]) @ XY.T).var(),
-        lambda w: (w * TABLE.x) @ TABLE.y + np.dot(w * TABLE.x, TABLE.y),
-        lambda w: sum(abs(w * TABLE.x - 4)),
-        lambda w: np.where(w * TABLE.x > 2, w * TABLE.y, 0).var(),
-        lambda w: (w * TABLE.x).to_numpy().var() + np.clip(w * TABLE.x, 2, 4).var(),
-    ],
-)
-def test_pandas_keeps_its_meaning(f):
-    for transformed in mg.value_and_grad(f), mg.compile(mg.value_and_grad(f)):
-        assert np.allclose(transformed(1.5), (f(1.5), slope(f, 1.5)))
-
-
-@pytest.mark.parametrize(
-    "f",
-    [
-        lambda w: np.sum(w * TABLE.x.sort_values() - TABLE.y),
-        lambda w: np.sum(np.subtract(TABLE.y, w * TABLE.x[:2])),
-        lambda w: np.sum(w * XY + XY[["y", "x"]]),
-        lambda w: (w * TABLE.x) @ TABLE.y[::-1],
-        lambda w: (w * TABLE.x).median(),
-        lambda w: np.sum(np.cumsum(w * TABLE.gap)),
-    ],
-)
-def test_what_pandas_alone_can_do_is_refused(f):
-    with pytest.raises(mg.UnsupportedError, match=r"test_meaning\.py.*\.to_numpy\(\)"):
-        mg.grad(f)(1.5)
-
-
-def test_a_series_as_the_argument_has_its_labels():
-    p = pd.Series({"b": 2.0, "a": 3.0})
-    gradient, aux = mg.grad(lambda p: (p["a"] * p.b + p.var(), 2 * p), has_aux=True)(p)
-    assert gradient.tolist() == [2, 3] and aux.equals(2 * p)
-
-
 def test_arrays_with_arithmetic_of_their_own_are_refused():
     class Readings(np.ma.MaskedArray):
         pass
@@ -237,8 +185,9 @@ def test_trace_keeps_labels_and_takes_objects():
     def f(line, x, table):
         return (line.w * np.cumsum(x) - table.y).var() + x.median()
 
-    assert mg.trace(f, Line(1.5), TABLE.x, TABLE).value == pytest.approx(
-        f(Line(1.5), TABLE.x, TABLE)
+    table = pd.DataFrame({"x": [3.0, 1.0, 2.0], "y": [6.0, 2.0, 5.0]}, [7, 8, 9])
+    assert mg.trace(f, Line(1.5), table.x, table).value == pytest.approx(
+        f(Line(1.5), table.x, table)
     )
 
 

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.special
+from matplotlib.figure import Figure
 
 import microgrid as mg
 
@@ -40,7 +41,13 @@ MISTAKES = [
     (lambda x: x[0, 0].item(), TypeError, r"item.*node\.value"),
     (lambda x: x.tolist(), TypeError, r"tolist.*node\.value"),
     (lambda x: x.squeeze(0), ValueError, r"squeeze.*\(2, 3\)"),
-    (lambda x: pd.DataFrame(np.eye(2)) @ x, TypeError, r"would drop the gradient.*to_numpy"),
+    (lambda x: pd.DataFrame(x), TypeError, r"would drop the gradient.*to_numpy"),
+    (lambda x: pd.DataFrame(np.eye(3)) @ x, ValueError, r"matmul.*\(3, 3\) and \(2, 3\)"),
+    (lambda x: x ^ 2, TypeError, r"w \*\* 2"),
+    (lambda x: x[0, 0] ^ 2, TypeError, r"w \*\* 2"),
+    (lambda x: Figure().subplots().plot([x.sum(), x.max()]), TypeError, r"node\.value for node"),
+    (lambda x: Figure().subplots().plot(x[0]), TypeError, r"Plot the numbers"),
+    (lambda x: Figure().subplots().scatter([0], [x.sum()]), TypeError, r"Plot the numbers"),
     (lambda x: scipy.special.logsumexp(x), TypeError, "from microgrid.scipy import special"),
     (lambda x: scipy.special.softmax(x), TypeError, "from microgrid.scipy import special"),
     (lambda x: np.exp(x, casting="no"), TypeError, "casting"),
@@ -79,6 +86,14 @@ def test_a_mistake_is_named_with_its_line(mistake, kind, words):
 )
 def test_scalar_nodes_keep_their_gradient_through_arrays(f):
     assert mg.grad(f, (0, 1))(2.0, 3.0) == (4, 6)
+
+
+def test_writing_to_data_says_what_to_write():
+    w = mg.variable(1.0)
+    with pytest.raises(AttributeError, match=r"node\.value"):
+        w.data = 2.0
+    with pytest.raises(AttributeError, match=r"node\.value"):
+        w.data -= 0.1
 
 
 def test_scalar_nodes_do_not_become_floats():
