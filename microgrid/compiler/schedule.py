@@ -48,12 +48,20 @@ class Sweep:
         return all(len(found) == 1 for found in places.values())
 
 
+def placed(statement: Statement, ref: Ref) -> Ref:
+    """`ref`, with loops numbered in the statement's order: 0 is the swept one."""
+    axes = [
+        Index(statement.order.index(loop), start, step)
+        if loop is not None
+        else Index(None, start, step, lookup and placed(statement, lookup))
+        for loop, start, step, lookup in ref.axes
+    ]
+    return Ref(ref.buffer, tuple(axes))
+
+
 def place(statement: Statement, ref: Ref) -> tuple[Index, ...]:
-    """The index of `ref`, with loops numbered in the statement's order: 0 is the swept one."""
-    return tuple(
-        part if part.loop is None else part._replace(loop=statement.order.index(part.loop))
-        for part in ref.axes
-    )
+    """The index of `ref`, with loops numbered in that way."""
+    return placed(statement, ref).axes
 
 
 def lengths(statement: Statement) -> tuple[int, ...]:

@@ -122,6 +122,11 @@ class Ref(NamedTuple):
         """This, and the references that it looks positions up in."""
         return [self, *(part.lookup for part in self.axes if part.lookup)]
 
+    def loops(self) -> set[int]:
+        """The loops on which the entry depends."""
+        parts = (part for each in self.with_lookups() for part in each.axes)
+        return {part.loop for part in parts if part.loop is not None}
+
 
 @dataclass(eq=False)
 class Statement:
@@ -181,7 +186,7 @@ def _operand_dtype(vertex: Vertex) -> DType:
     return np.result_type(*(each.value.one() for each in vertex.inputs if each))
 
 
-def _loops(shape: Shape, within: int | None = None) -> list[Index]:
+def at_loops(shape: Shape, within: int | None = None) -> list[Index]:
     """Each axis of `shape` at its own loop, broadcast against `within` loops."""
     first = 0 if within is None else within - len(shape)
     return [Index(first + axis if size > 1 else None) for axis, size in enumerate(shape)]
@@ -239,7 +244,7 @@ class Lowering:
         return same and self._uses[source] == 1
 
     def _new(self, name: str | None, shape: Shape, dtype: DType) -> Ref:
-        return Ref(Buffer(name, shape, dtype), tuple(_loops(shape)))
+        return Ref(Buffer(name, shape, dtype), tuple(at_loops(shape)))
 
     def _add(
         self,
@@ -257,7 +262,7 @@ class Lowering:
         return target
 
     def _read(self, source: Vertex, within: int) -> Ref:
-        return self._values[source].at(_loops(source.value.shape, within))
+        return self._values[source].at(at_loops(source.value.shape, within))
 
     def _copy(self, vertex: Vertex, dtype: DType | None = None) -> Ref:
         spec = vertex.value
@@ -289,7 +294,7 @@ class Lowering:
         ref, shape = self._values[vertex], vertex.value.shape
         buffer = ref.buffer
         long = [axis for axis, size in enumerate(buffer.shape) if size > 1]
-        wanted = [part for part in _loops(shape) if part.loop is not None]
+        wanted = [part for part in at_loops(shape) if part.loop is not None]
         usual = c_strides(buffer.shape)
         whole = buffer.size == math.prod(shape) and [ref.axes[axis] for axis in long] == wanted
         whole = whole and all((buffer.strides or usual)[axis] == usual[axis] for axis in long)
@@ -306,7 +311,7 @@ class Lowering:
         if vertex.op is not reshape:
             return ref.at(self._selection(old, vertex.params["key"]))
         if [size for size in old if size != 1] == [size for size in new if size != 1]:
-            long = (part for part in _loops(new) if part.loop is not None)
+            long = (part for part in at_loops(new) if part.loop is not None)
             return ref.at([next(long) if size > 1 else Index() for size in old])
         parent = self._contiguous(source).buffer
         alias = self._new(name_of(source), new, parent.dtype)
@@ -325,7 +330,7 @@ class Lowering:
                 positions.append(Index(loop if result[loop or 0] > 1 else None, start, step))
             else:
                 array = next(rest)
-                loops = _loops(array.value.shape, block.stop)
+                loops = at_loops(array.value.shape, block.stop)
                 counter = max(loops, key=lambda each: each.loop is not None, default=Index())
                 # As in `P[np.arange(m), labels]`. A loop runs along one axis at most.
                 if is_range(array) and size == max(array.value.shape) and counter not in positions:
@@ -379,7 +384,7 @@ class Lowering:
             result.buffer.ordered = False
             axis = params["axis"]
             for position, piece in enumerate(inputs):
-                at = _loops(piece.value.shape)
+                at = at_loops(piece.value.shape)
                 if op is stack:
                     at.insert(axis, Index(start=position))
                 else:
@@ -394,7 +399,7 @@ class Lowering:
         if vertex.op is matmul:
             left, right = inputs[0].value.shape, inputs[1].value.shape
             loops = (*shape, left[-1])
-            *at, inner = _loops(loops)
+            *at, inner = at_loops(loops)
             reads = [
                 self._values[inputs[0]].at([*at[: len(left) - 1], inner]),
                 self._values[inputs[1]].at([inner, *at[len(left) - 1 :]]),
@@ -402,7 +407,7 @@ class Lowering:
             formula, fold, few = PRODUCT, "sum", math.prod(shape) > 1 or right[0] == 1
         else:
             axes, keep = vertex.params["axis"], vertex.params["keepdims"]
-            every = list(enumerate(_loops(loops)))
+            every = list(enumerate(at_loops(loops)))
             at = [
                 Index() if axis in axes else part
                 for axis, part in every

@@ -6,6 +6,11 @@ from microgrid.compiler import backends
 from microgrid.transforms import trees
 
 
+def pytest_runtest_setup(item):
+    if item.originalname == "test_a_numba_that_does_not_work":
+        pytest.skip("Numba is no longer used. cpu/test_kernel.py has the same test for llvmlite")
+
+
 @pytest.fixture
 def numpy_only(monkeypatch):
     monkeypatch.setattr(backends, "BACKENDS", [])
@@ -16,7 +21,7 @@ def backend(request):
     if request.param == "numpy":
         request.getfixturevalue("numpy_only")
     else:
-        pytest.importorskip("numba")
+        pytest.importorskip("llvmlite")
     return request.param
 
 

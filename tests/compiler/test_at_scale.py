@@ -12,7 +12,7 @@ import pytest
 import microgrid as mg
 from microgrid.compiler import backends
 
-pytest.importorskip("numba")
+pytest.importorskip("llvmlite")
 
 
 def squares(w, X):
@@ -44,12 +44,12 @@ def test_workers_give_the_parents_answer(method, monkeypatch):
     np.testing.assert_array_equal(found, expected)
 
 
-def test_new_batch_sizes_do_not_call_numba(monkeypatch):
+def test_new_batch_sizes_need_no_new_kernel(monkeypatch):
     from microgrid.compiler.cpu.native import cache
 
     step = mg.compile(mg.grad(squares))
     step(*problem(200))
-    monkeypatch.setattr(cache, "_read", lambda name: pytest.fail("a new kernel was needed"))
+    monkeypatch.setattr(cache, "read", lambda name: pytest.fail("a new kernel was needed"))
     for w, X in map(problem, (64, 201, 777, 1000, 1500, 2048)):
         np.testing.assert_allclose(step(w, X), 2 * X.T @ (X @ w), 1e-11)
         assert "Fused" in step.source

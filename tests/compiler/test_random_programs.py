@@ -103,11 +103,11 @@ def test_generated_numpy(numpy_only, seed):
 
 
 def test_fused(seed):
-    pytest.importorskip("numba")
+    pytest.importorskip("llvmlite")
     check_compiled(seed)
 
 
 def test_as_a_table(seed, monkeypatch):
-    pytest.importorskip("numba")
+    pytest.importorskip("llvmlite")
     monkeypatch.setattr("microgrid.compiler.loops.FEW_OPERATIONS", 0)
     check_compiled(seed)

@@ -17,7 +17,7 @@ from uv import find_uv_bin
 import microgrid as mg
 
 ROOT = Path(__file__).parents[2]
-OPTIONAL = ["matplotlib", "numba", "scipy"]
+OPTIONAL = ["llvmlite", "matplotlib", "scipy"]
 LIST_INSTALLED = f"""
 from importlib.util import find_spec
 print(*filter(find_spec, {OPTIONAL}))
@@ -129,18 +129,18 @@ def test_the_main_job_runs(source, extras, urls, environments, tmp_path):
 
 
 @pytest.mark.parametrize("broken", [False, True], ids=["without platformdirs", "that cannot load"])
-def test_a_base_install_runs_beside_a_numba(broken, urls, tmp_path):
+def test_a_base_install_runs_beside_an_llvmlite(broken, urls, tmp_path):
     python = install(urls["wheel"], "", tmp_path)
-    run(find_uv_bin(), "pip", "install", "--python", python, "numba", cwd=tmp_path)
+    run(find_uv_bin(), "pip", "install", "--python", python, "llvmlite", cwd=tmp_path)
     assert subprocess.run([python, "-c", "import platformdirs"], capture_output=True).returncode
-    if broken:  # as it is beside a NumPy that it does not support
-        (start,) = tmp_path.glob("base/lib/*/site-packages/numba/__init__.py")
+    if broken:  # as it is where its library does not fit the system
+        (start,) = tmp_path.glob("base/lib/*/site-packages/llvmlite/__init__.py")
         start.unlink()  # it may be a link into uv's cache
-        start.write_text('raise ImportError("Numba needs an older NumPy")', encoding="utf-8")
+        start.write_text('raise ImportError("its library does not load")', encoding="utf-8")
 
     source = run_the_main_job(python, tmp_path)
     if broken:
-        assert "Fused" not in source and "Numba needs an older NumPy" in source
+        assert "Fused" not in source and "its library does not load" in source
     else:
         assert "Fused" in source or "platformdirs" in source
 

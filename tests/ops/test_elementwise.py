@@ -103,7 +103,7 @@ def test_importing_microgrid_leaves_scipy_alone():
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [(np.float64, 1e-12), (np.float32, 2e-5)])
 def test_kernels_agree_with_the_libraries(dtype, tolerance):
-    pytest.importorskip("numba")
+    pytest.importorskip("llvmlite")
     unary = [np.cbrt, np.exp2, np.log2, np.log10, np.fabs, np.isinf, special.erf, special.erfc]
     unary += [special.erfcx, special.ndtr, special.log_ndtr, special.gammaln, special.psi]
     unary += [special.logit]
@@ -141,7 +141,7 @@ def probit(w, X, y):
 
 @pytest.mark.parametrize("likelihood", [poisson, probit])
 def test_likelihoods_are_one_kernel(likelihood):
-    pytest.importorskip("numba")
+    pytest.importorskip("llvmlite")
     rng = np.random.default_rng(0)
     data = rng.normal(size=3), rng.normal(size=(50, 3)), rng.integers(0, 2, 50)
     step = mg.compile(mg.value_and_grad(likelihood))

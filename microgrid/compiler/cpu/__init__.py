@@ -1,12 +1,12 @@
-"""The back end for CPUs: fused loops, compiled by Numba. This file alone works without Numba.
+"""The back end for CPUs: fused loops, compiled by LLVM. This file alone works without llvmlite.
 
 kernel       sweeps as one function, shared among threads, and the lines that call it
 layout       which buffers are variables, blocks or whole arrays, and which loops run in lanes
-loop_nests   the source of one loop nest
-addresses    the source for a pointer, an entry's place or a constant
-arena        a kernel's working memory
+emitter      statements as LLVM's instructions, for sweeps and for the loop table
+memory       a kernel's working memory
+listing      a kernel as text, for `.source`
 repeating    many steps of a descent in one call
-native/      what a kernel's source calls, the threads and the disk cache
+native/      what kernels are written with, the threads and the disk cache
 """
 
 from __future__ import annotations
@@ -21,16 +21,17 @@ from ..kernels import Backend, Checks, Declined, Kernel
 from ..recording import is_work, sources
 from ..statements import can_lower
 
-MOST_OPERATIONS = 400  # Numba takes about 25 ms for each. `loops/` takes longer recordings
+MOST_OPERATIONS = 400  # LLVM takes about 3 ms for each. `loops/` takes longer recordings
 # BLAS is faster at a product whose two shortest sides make a matrix with more entries than this.
 LARGEST_PRODUCT = 1 << 15
+LINE = 64  # bytes in a line of the cache
 
 
 class Cpu(Backend):
-    """Takes any recording that Numba can build in a reasonable time."""
+    """Takes any recording that can be built in a reasonable time."""
 
     def takes(self, vertices: list[Vertex]) -> bool:
-        require_numba()
+        require_llvm()
         if sum(map(is_work, vertices)) > MOST_OPERATIONS:
             raise Declined("it is too large to be worth fusing")
         return True
@@ -43,11 +44,16 @@ class Cpu(Backend):
         return can_lower(vertex)
 
     def build(self, vertices: list[Vertex], outputs: list[Vertex], checks: Checks) -> Kernel:
-        return require_numba().CpuKernel(vertices, outputs, checks)
+        return require_llvm().CpuKernel(vertices, outputs, checks)
 
 
-def require_numba() -> ModuleType:
-    """The module that builds kernels. Raises `Declined` if Numba is missing or does not work."""
+def padded(size: int) -> int:
+    """A number of bytes, rounded up to whole lines of the cache."""
+    return -(-size // LINE) * LINE
+
+
+def require_llvm() -> ModuleType:
+    """The module that builds kernels. Raises `Declined` if llvmlite is missing or does not work."""
     found = _import_kernel()
     if isinstance(found, str):
         raise Declined(found)
@@ -56,11 +62,11 @@ def require_numba() -> ModuleType:
 
 @functools.cache
 def _import_kernel() -> ModuleType | str:
-    """The module that needs Numba, or why it cannot be imported. A failure is slow to repeat."""
+    """The module that needs llvmlite, or why it cannot be imported. A failure is slow to repeat."""
     try:
-        importlib.import_module("numba")
+        importlib.import_module("llvmlite")
         return importlib.import_module(".kernel", __name__)
     except ModuleNotFoundError as error:
         return f"{error.name} is not installed (microgrid's `fast` extra has it)"
-    except Exception as error:  # a Numba that does not fit this NumPy fails in many ways
-        return f"Numba cannot be imported ({type(error).__name__}: {error})"
+    except Exception as error:  # its library may not load, or the system may forbid new code
+        return f"llvmlite cannot be used ({type(error).__name__}: {error})"

@@ -1,4 +1,4 @@
-"""A kernel: sweeps as one function for Numba, which several threads may run at once.
+"""A kernel: sweeps as one function, which several threads may run at once.
 
 Thread 0 runs all of it. The others skip to each large sweep and take parts of it. Each part adds
 into totals of its own, which are joined in a fixed order, so results repeat exactly.
@@ -7,10 +7,10 @@ into totals of its own, which are joined in a fixed order, so results repeat exa
 from __future__ import annotations
 
 import contextlib
+import functools
 import math
-import re
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from types import SimpleNamespace
 
 import numpy as np
@@ -20,22 +20,20 @@ from ...transforms.gradients import Function
 from ...transforms.trees import Tree
 from ..kernels import Checks, Kernel
 from ..outcomes import Miss
-from ..schedule import Sweep, fills, is_product, is_shared, schedule
+from ..schedule import Sweep, fills, is_product, is_shared, lengths, placed, schedule
 from ..source import Source
-from ..statements import STARTS, Buffer, Lowering, Statement
-from .addresses import COUNTERS, Memory
-from .arena import padded, type_name
-from .layout import GRAIN, Layout, is_slow, references
-from .loop_nests import Nest, write_product
-from .native import cache, elementary, products, threads, vectors
+from ..statements import STARTS, Buffer, Lowering, Ref, Statement
+from . import LINE, padded
+from .emitter import Nest
+from .layout import GRAIN, Layout, is_slow, references, stride_along
+from .listing import Listing
+from .memory import SweepMemory
+from .native import threads, vectors
+from .native.operands import Integer, Pointer
 from .repeating import Place, Repeater
 
 THREADS_ABOVE = 30_000  # estimated nanoseconds. Less work is done before a worker has woken
 KEEP_ARENAS_BELOW = 32 << 20  # bytes. A larger one is freed after each call
-_RESERVED = [
-    *("kernel", "thread", "ticket", "work", "control", "part", "start", "stop", "end", *COUNTERS),
-    *(name for module in (elementary, products, threads, vectors) for name in module.__all__),
-]
 
 
 class CpuKernel(Kernel):
@@ -48,35 +46,32 @@ class CpuKernel(Kernel):
         lowering = Lowering(vertices, outputs, checks)
         self.inputs, self.outputs = lowering.inputs, lowering.outputs
         sweeps = schedule(lowering.statements)
-        self._layout = Layout(sweeps)
+        layout = Layout(sweeps)
         examples = max((sweep.length for sweep in sweeps if sweep.over_examples), default=0)
         large = any(sweep.divisible and _cost(sweep) > THREADS_ABOVE for sweep in sweeps)
         self._threads = threads.available() if large else 1
-        self._body = body = Source(_RESERVED)
-        self._memory = memory = Memory(body, self._layout, examples, self._threads)
-        for vertex, buffer in (*self.inputs.items(), *self.outputs.items()):
-            memory.take(buffer, scalar=not vertex.value.shape)
-        self._started: set[Buffer] = set()
-        self._write(sweeps)
-        status = lowering.status
-        body.add(f"return {memory.pointer(status)}[0]" if status.writers else "return 0")
-        lines = ["control = pointer(work, int64)", *memory.arena.lines, *body.lines]
-        parameters = ", ".join(["thread", "ticket", "work", *memory.parameters.values()])
-        self._code = "\n    ".join([f"({parameters}):", *lines]) + "\n"
-        self._function = cache.load("def kernel" + re.sub(r"  # .*", "", self._code))
+        ends = [*self.inputs.items(), *self.outputs.items()]
+        memory = SweepMemory([b for v, b in ends if v.value.shape], layout, examples, self._threads)
+        # Where each scalar input or output is, in the arena's array of its dtype.
+        self._slots = {buffer: memory.scalar(buffer) for v, buffer in ends if not v.value.shape}
+        writer = _SweepWriter(memory, sweeps, self._threads)
+        status = memory.first(lowering.status)[0] if lowering.status.writers else 0
+        self._function, self._arena = memory.code.finish(status), memory.arena
+        self._listing = Listing(sweeps, layout, self.inputs.values(), writer.remarks).text
         self.summary = _summary(len(vertices), sweeps, self._threads)
 
     def write_call(self, source: Source, names: Mapping[Vertex, str]) -> str:
-        add, bind, arena = source.add, source.bind, self._memory.arena
+        add, bind, arena = source.add, source.bind, self._arena
         # Each running call has an arena of its own, and leaves it here for the next.
-        unused: deque[SimpleNamespace] = deque(maxlen=None if arena.size < KEEP_ARENAS_BELOW else 0)
+        most = None if arena.array_bytes < KEEP_ARENAS_BELOW else 0
+        unused: deque[SimpleNamespace] = deque(maxlen=most)
         spare = bind(unused, "spare")
         add(f"try: work = {spare}.pop()")
         add(f"except IndexError: work = {bind(arena.allocate, 'arena')}()")
         arrays, scalars = [], []
         for vertex, buffer in self.inputs.items():
             if not buffer.shape:
-                add(f"work.{buffer.dtype.name}[{self._slot(buffer)}] = {names[vertex]}")
+                add(f"work.{buffer.dtype.name}[{self._slots[buffer]}] = {names[vertex]}")
             elif buffer.packed:
                 arrays.append(f"np.ascontiguousarray({names[vertex]}, {bind(buffer.dtype)})")
             else:
@@ -87,20 +82,18 @@ class CpuKernel(Kernel):
                 add(f"{names[vertex]} = {bind(np.empty, 'empty')}({vertex.value.shape}, {dtype})")
                 arrays.append(names[vertex])
             else:
-                value = f"work.{buffer.dtype.name}[{self._slot(buffer)}]"
-                scalars.append(
-                    f"{names[vertex]} = {f'float({value})' if vertex.value.weak else value}"
-                )
+                array, slot = f"work.{buffer.dtype.name}", self._slots[buffer]
+                value = f"{array}.item({slot})" if vertex.value.weak else f"{array}[{slot}]"
+                scalars.append(f"{names[vertex]} = {value}")
         self._name = source.name("kernel")
         source.scope[self._name] = self._function
+        call = f"{self._name}("
         if self._threads > 1:
-            call = f"{bind(threads.in_parallel, 'in_parallel')}({self._name}, {self._threads}"
-        else:
-            call = f"{self._name}(0, 0"
-        add(f"status = {', '.join([call, 'work.int64', *arrays])})", *scalars)
+            call = f"{bind(threads.in_parallel, 'in_parallel')}({self._name}, {self._threads}, "
+        add(f"status = {call}{', '.join(['work.int64', *arrays])})", *scalars)
         add(f"{spare}.append(work)")
         add(f"if status: return STALE if status & {Miss.STALE.value} else NONFINITE")
-        return f"def {self._name}{self._code}"
+        return f"def {self._name}{self._listing}"
 
     def repeater(self, params: list[Vertex], result: Tree) -> Function | None:
         ends = self.inputs | self.outputs
@@ -108,112 +101,130 @@ class CpuKernel(Kernel):
         places = {
             vertex: Place(1 + arrays.index(vertex), 0, buffer.size, buffer.dtype)
             if vertex.value.shape
-            else Place(0, self._slot(buffer), 1, buffer.dtype)
+            else Place(0, self._slots[buffer], 1, buffer.dtype)
             for vertex, buffer in ends.items()
         }
         return Repeater.of(self._name, places, params, result) if self._threads == 1 else None
 
-    def _slot(self, buffer: Buffer) -> int:
-        """Where a scalar input or output is, in the arena's array of its dtype."""
-        return self._memory.slots[buffer] // buffer.dtype.itemsize
 
-    def _write(self, sweeps: list[Sweep]) -> None:
-        body = self._body
+class _SweepWriter:
+    """Writes the loops over parts and blocks, around the nests that the emitter writes."""
+
+    def __init__(self, memory: SweepMemory, sweeps: list[Sweep], count: int) -> None:
+        self.memory, self.code, self.layout = memory, memory.code, memory.layout
+        self.remarks: dict[Sweep, str] = {}
+        self._started: set[Buffer] = set()
+        code = self.code
         with contextlib.ExitStack() as leader:
-            leader.enter_context(body.block("if thread == 0:"))
+            leader.enter_context(code.when(code.thread == 0))
             for number, sweep in enumerate(sweeps):
-                by_rows = _filled_by_rows(sweep, self._layout)
-                self._started.update(by_rows)
+                self._started.update(_filled_by_rows(sweep, self.layout))
                 self._start_totals([each for each in sweep.statements if not self._restarts(each)])
                 if not sweep.length:
-                    Nest(self._memory, sweep.statements).write()
+                    Nest(memory, sweep.statements, ()).write()
                     continue
-                wish = "m" if sweep.over_examples else "n"
-                length = self._memory.arena.number((sweep, "length"), wish, sweep.length)
-                if not (sweep.divisible and (sweep.over_examples or _cost(sweep) > THREADS_ABOVE)):
-                    self._write_blocks(sweep, "0", length, str(self._layout.capacity[sweep]))
+                shared = {
+                    each.target.buffer: str(each.fold)
+                    for each in sweep.statements
+                    if is_shared(each)
+                }
+                large = sweep.divisible and (sweep.over_examples or _cost(sweep) > THREADS_ABOVE)
+                sizes = _split(sweep, count if large else 1, self.layout.capacity[sweep], [*shared])
+                self.remarks[sweep] = f"of {min(sizes[2], sweep.length):,}"
+                self.remarks[sweep] += ", shared among threads" * (sizes[0] > 1)
+                ahead = any(self.layout.fetched.get(nest[0]) for nest in sweep.nests)
+                self.remarks[sweep] += ", each fetched ahead" * ahead
+                length = memory.size((sweep, "length"), sweep.length, (sweep.length,))
+                if count == 1 or not large:
+                    block = memory.size((sweep, "block"), sizes[2], (sweep.length,))
+                    self._write_blocks(sweep, 0, length, block)
                     continue
-                body.add(f"begin(control, ticket, {number})")
+                parts, span, block = (memory.number(object(), size) for size in sizes)
+                totals = {buffer: self._totals(buffer, sizes[0]) for buffer in shared}
+                threads.begin(code, memory.control, number)
                 leader.close()
-                parts, merges = self._write_parts(sweep, number, length)
-                leader.enter_context(body.block("if thread == 0:"))
-                body.add(f"wait(control, {parts})")
-                with body.block(f"for part in range(1, {parts}):"):
-                    body.add(*merges)
+                for part in threads.claimed(code, memory.control, number, parts):
+                    with self._own_totals(shared, totals, part):
+                        end = vectors.least((part + 1) * span, length)
+                        self._write_blocks(sweep, part * span, end, block)
+                leader.enter_context(code.when(code.thread == 0))
+                threads.wait(code, memory.control, parts)
+                for part in code.range(1, parts):
+                    for buffer, fold in shared.items():
+                        whole, own = memory.first(buffer), totals[buffer](part)
+                        code.subroutine(vectors.merge, whole, own, self._count(buffer), fold)
 
-    def _write_parts(self, sweep: Sweep, number: int, length: str) -> tuple[str, list[str]]:
-        """The loop in which threads take parts. Returns their number, and how to join them."""
-        body, memory, arena = self._body, self._memory, self._memory.arena
-        shared = {
-            each.target.buffer: str(each.fold) for each in sweep.statements if is_shared(each)
-        }
-        sizes = _split(sweep, self._threads, self._layout.capacity[sweep], list(shared))
-        parts, span, block = (
-            arena.number((sweep, wish), wish, size)
-            for wish, size in zip(("parts", "span", "block"), sizes, strict=True)
-        )
-        claim = f"part = claim(control, ticket, {number}, {parts})"
-        whole = {buffer: memory.pointer(buffer) for buffer in shared}
-        merges, fresh = [], []
-        body.add(claim)
-        with body.block("while part >= 0:"):
+    def _totals(self, buffer: Buffer, parts: int) -> Callable[[Integer], Pointer]:
+        """Makes room for the totals of each part after the first. Returns how to find them."""
+        size = padded(buffer.size * buffer.dtype.itemsize)
+        step = self.memory.size((buffer, "bytes"), size, buffer.shape)
+        room = self.memory.room(buffer.dtype, size * (parts - 1))
+        return lambda part: room.view(buffer.dtype, (part - 1) * step)
+
+    @contextlib.contextmanager
+    def _own_totals(
+        self, shared: dict[Buffer, str], totals: dict[Buffer, Callable], part: Integer
+    ) -> Iterator[None]:
+        """Meanwhile, each part but the first adds into new totals of its own."""
+        code, pointers = self.code, self.memory.pointers
+        whole = {buffer: self.memory.first(buffer) for buffer in shared}
+        for buffer, first in whole.items():
+            chosen = code.select((part == 0).value, first.value, totals[buffer](part).value)
+            pointers[buffer] = Pointer(code, chosen, buffer.dtype)
+        with code.when(part > 0):
             for buffer, fold in shared.items():
-                size = padded(buffer.size * buffer.dtype.itemsize)
-                step = memory.size((buffer, "bytes"), "bytes", size, buffer.shape)
-                place = f"{arena.room(size * (sizes[0] - 1))} + (part - 1) * {step}"
-                own = f"pointer(work, {type_name(buffer.dtype)}, {place})"
-                name = memory.pointers[buffer] = body.name(f"{whole[buffer]}_part")
-                body.add(f"{name} = {whole[buffer]}")
-                fresh += [f"{name} = {own}", self._fill(buffer, fold)]
-                merges.append(f'merge({whole[buffer]}, {own}, {self._count(buffer)}, "{fold}")')
-            with body.block("if part:"):
-                body.add(*fresh)
-            body.add(f"end = min((part + 1) * {span}, {length})")
-            self._write_blocks(sweep, f"part * {span}", "end", block)
-            body.add("finish(control)", claim)
-        memory.pointers.update(whole)
-        return parts, merges
+                vectors.fill(pointers[buffer], self._count(buffer), STARTS[fold])
+        yield
+        pointers.update(whole)
 
-    def _write_blocks(self, sweep: Sweep, first: str, end: str, block: str) -> None:
-        with self._body.block(f"for start in range({first}, {end}, {block}):"):
-            self._body.add(f"stop = min(start + {block}, {end})")
-            for buffer, writer in _filled_by_rows(sweep, self._layout).items():
-                row = self._memory.stride(writer, writer.target, 0)
-                nothing = self._memory.constant(STARTS[str(writer.fold)], buffer.dtype)
-                rows = f"(stop - start) * {row}, {nothing}, start * {row}"
-                self._body.add(f"fill({self._memory.pointer(buffer)}, {rows})")
-            for nest in sweep.nests:
-                if is_product(nest[0]):
-                    write_product(self._memory, nest[0], accumulate=not self._restarts(nest[0]))
-                else:
-                    self._start_totals([each for each in nest if self._restarts(each)])
-                    Nest(self._memory, nest, self._layout.fetched.get(nest[0], [])).write()
+    def _write_blocks(self, sweep: Sweep, first: Integer, end: Integer, block: Integer) -> None:
+        memory, layout = self.memory, self.layout
+        for start in self.code.range(first, end, block):
+            memory.start, count = start, vectors.least(end - start, block)
+            for buffer, writer in _filled_by_rows(sweep, layout).items():
+                row = memory.strides(buffer)[0]
+                rows = memory.first(buffer) + start * row
+                vectors.fill(rows, count * row, STARTS[str(writer.fold)])
+            for statements in sweep.nests:
+                leading = statements[0]
+                sizes = [count, *(memory.size((leading, n), n, (n,)) for n in lengths(leading)[1:])]
+                nest = Nest(memory, statements, sizes, layout.lanes[leading], start)
+                if is_product(leading):
+                    nest.write_product(accumulate=not self._restarts(leading))
+                    continue
+                self._start_totals([each for each in statements if self._restarts(each)])
+                nest.each_turn = functools.partial(_fetch, nest, layout.fetched.get(leading, []))
+                nest.write()
 
     def _restarts(self, statement: Statement) -> bool:
         """Whether its target starts afresh with each block, and not once before the sweep."""
         buffer = statement.target.buffer
         alone = is_product(statement) and not is_shared(statement) and len(buffer.writers) == 1
-        return alone or buffer in self._layout.blocked
+        return alone or buffer in self.layout.blocked
 
     def _start_totals(self, statements: list[Statement]) -> None:
         for statement in statements:
             buffer = statement.target.buffer
-            if buffer.writers[0].fold and buffer not in self._started:
+            if (fold := buffer.writers[0].fold) and buffer not in self._started:
                 self._started.add(buffer)
-                self._body.add(self._fill(buffer, buffer.writers[0].fold))
+                vectors.fill(self.memory.first(buffer), self._count(buffer), STARTS[fold])
 
-    def _fill(self, buffer: Buffer, fold: str) -> str:
-        pointer = self._memory.pointer(buffer)
-        nothing = self._memory.constant(STARTS[fold], buffer.dtype)
-        count = self._count(buffer)
-        return (
-            f"{pointer}[0] = {nothing}" if count == "1" else f"fill({pointer}, {count}, {nothing})"
-        )
+    def _count(self, buffer: Buffer) -> Integer:
+        if buffer in self.layout.blocked:
+            return self.layout.entries[buffer]
+        return self.memory.size((buffer, "size"), buffer.size, buffer.shape)
 
-    def _count(self, buffer: Buffer) -> str:
-        if buffer in self._layout.blocked:
-            return str(self._layout.entries[buffer])
-        return self._memory.size((buffer, "size"), "size", buffer.size, buffer.shape)
+
+def _fetch(nest: Nest, fetched: list[tuple[Statement, Ref]], example: Integer) -> None:
+    """Ask for the examples that are a block ahead of this turn's, so that memory is never idle."""
+    for product, ref in fetched:
+        line = LINE // ref.buffer.dtype.itemsize
+        steps = [max(line // max(abs(stride_along(product, ref, at)), 1), 1) for at in (0, 1)]
+        ahead = Nest(nest.memory, [product], lengths(product))
+        for ahead.counters[1] in nest.code.range(0, lengths(product)[1], steps[1]):
+            for lane in range(0, nest.width, steps[0]):
+                ahead.counters[0] = example + nest.lengths[0] + lane
+                vectors.prefetch(ahead.address(placed(product, ref)))
 
 
 def _filled_by_rows(sweep: Sweep, layout: Layout) -> dict[Buffer, Statement]:

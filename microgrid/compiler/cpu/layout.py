@@ -10,10 +10,10 @@ import math
 from collections import defaultdict
 from typing import NamedTuple
 
-from ..schedule import SWEPT, Sweep, is_product, lengths, place
+from ..schedule import SWEPT, Sweep, is_product, lengths, place, placed
 from ..statements import Buffer, Ref, Statement, c_strides
 from .native import elementary
-from .native.vectors import REGISTER_BYTES
+from .native.jit import REGISTER_BYTES
 
 BLOCK_BYTES = 128 << 10
 LARGEST_BLOCK_BYTES = 256 << 10  # with a matrix and a vector, which gain little from long blocks
@@ -38,8 +38,7 @@ def references(statement: Statement) -> list[Ref]:
 
 def loops_of(statement: Statement, ref: Ref) -> set[int]:
     """The loops on which the entry depends, numbered in the statement's order."""
-    parts = (part for each in ref.with_lookups() for part in place(statement, each))
-    return {part.loop for part in parts if part.loop is not None}
+    return placed(statement, ref).loops()
 
 
 def stride_along(statement: Statement, ref: Ref, loop: int) -> int:

@@ -68,7 +68,7 @@ class Repeater(NamedTuple):
         found = []
         kernel = program.__globals__[self.name]
 
-        def loop(thread: int, ticket: int, *given: np.ndarray) -> int:
+        def loop(*given: np.ndarray) -> int:
             arrays = list(given)
             for place in self.old:
                 if place.array:  # it is about to be overwritten
@@ -76,7 +76,8 @@ class Repeater(NamedTuple):
             now, after = ([each.within(arrays) for each in side] for side in (self.old, self.new))
             before = [np.empty((count, x.size) if path else x.size, x.dtype) for x in now]
             copies = [*zip(before, now, strict=True), *zip(now, after, strict=True)]
-            costs = loops.repeat(kernel, arrays, copies, self.cost.within(arrays), ceiling, count)
+            cost = self.cost.within(arrays)
+            costs = loops.repeat(kernel, tuple(arrays), copies, cost, ceiling, count)
             if len(costs):
                 rows = [each[: len(costs)] for each in before] if path else []
                 last = [each[-1] for each in rows] or before

@@ -1,4 +1,4 @@
-"""The back end for long recordings, such as those of Python loops. This file works without Numba.
+"""The back end for long recordings, such as those of Python loops. This file needs no llvmlite.
 
 A loop's recording is the same few formulas, on other numbers at each step. So each distinct formula
 is built once, and a table lists which to run next and where its operands are. The time to build
@@ -15,11 +15,11 @@ from __future__ import annotations
 import math
 
 from ...graph.tape import Vertex
-from ..cpu import MOST_OPERATIONS, Cpu, require_numba
+from ..cpu import MOST_OPERATIONS, Cpu, require_llvm
 from ..kernels import Backend, Checks, Kernel
 from ..recording import is_work
 
-# The CPU's back end builds each operation apart, in about 25 ms, and repays that with threads and
+# The CPU's back end builds each operation apart, in about 3 ms, and repays that with threads and
 # longer fusions. So it keeps what is quick to build, and somewhat more if the arrays are large.
 FEW_OPERATIONS = 100
 LARGE = 1 << 14  # entries
@@ -35,7 +35,7 @@ class Loops(Backend):
             effort = sum(map(_effort, work))
             if effort <= FEW_OPERATIONS or any(math.prod(v.value.shape) > LARGE for v in vertices):
                 return False
-        require_numba()
+        require_llvm()
         return True
 
     def fuses(self, vertex: Vertex) -> bool:

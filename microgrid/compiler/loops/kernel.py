@@ -13,7 +13,7 @@ import numpy as np
 
 from ...graph.operation import CONSTANT, Array, Operand
 from ...graph.tape import Vertex, quietly
-from ..cpu.arena import LINE
+from ..cpu import LINE
 from ..kernels import Checks, Kernel
 from ..outcomes import Miss
 from ..recording import INPUT
@@ -30,7 +30,7 @@ class Work(NamedTuple):
     """The memory of one running call, and views of its ends."""
 
     memory: np.ndarray
-    address: int
+    scratch: np.ndarray
     status: np.ndarray
     inputs: list[np.ndarray]
     outputs: list[np.ndarray]
@@ -63,7 +63,7 @@ class LoopKernel(Kernel):
         source.add(f"[status{results}] = {source.bind(self.runner.run, 'run_table')}({given})")
         source.add(f"if status: return STALE if status & {Miss.STALE.value} else NONFINITE")
         weak = [names[vertex] for vertex in self.outputs if vertex.value.weak]
-        source.add(*(f"{name} = float({name})" for name in weak))
+        source.add(*(f"{name} = {name}.item()" for name in weak))
         return "\n".join(self._listing) + "\n"
 
 
@@ -76,10 +76,9 @@ class Runner:
         self.built = {each for each in common if each and machine.can_build(each)}
         # Reading the rows is much of a scalar instruction's work, so they are as narrow as can be.
         self._words = np.array(table.words, np.uint32 if table.size < 1 << 32 else np.int64)
-        self._first = self._words.ctypes.data
         code = [each if each in self.built else None for each in self._instructions]
-        self._code = machine.build(code, self._words.dtype, table.size)
-        self._size = table.size + self._code.scratch
+        self._run, self._scratch = machine.build(code, self._words.dtype)
+        self._size = table.size
         ends = [(vertex, formula, at) for vertex, (formula, (at,), _) in table.inputs.items()]
         self._constants = [(f, at, v.value.numbers) for v, f, at in ends if v.op is CONSTANT]
         self._inputs = [(f, at) for v, f, at in ends if v.op is not CONSTANT]
@@ -95,7 +94,7 @@ class Runner:
         for view, value in zip(work.inputs, inputs, strict=True):
             view[...] = value
         work.status[0] = 0
-        row = self._code.run(work.address, self._first, 0)
+        row = self._run(work.memory, work.scratch, self._words)
         if row < len(self._words) - 1:
             quietly(self._finish, work, row)
         results = [
@@ -111,7 +110,8 @@ class Runner:
         for formula, address, numbers in self._constants:
             _view(memory, formula, address)[...] = numbers
         ends = ([_view(memory, *end) for end in side] for side in (self._inputs, self._outputs))
-        return Work(memory, memory.ctypes.data, memory[STATUS:][:8].view(np.int64), *ends)
+        scratch = np.empty(self._scratch, np.uint8)
+        return Work(memory, scratch, memory[STATUS:][:8].view(np.int64), *ends)
 
     def _finish(self, work: Work, row: int) -> None:
         """Go on from a row that is NumPy's."""
@@ -130,7 +130,8 @@ class Runner:
             else:
                 view = _view(work.memory, target, addresses[0])
                 view[...] = view + value if adds else value
-            row = self._code.run(work.address, self._first, row + 1 + len(addresses))
+            row += 1 + len(addresses)
+            row += self._run(work.memory, work.scratch, self._words[row:])
 
 
 def _view(memory: np.ndarray, array: Formula, address: int) -> np.ndarray:

@@ -5,23 +5,19 @@ A `for` over `each` here writes a loop of machine code, and arithmetic writes it
 
 from __future__ import annotations
 
-import contextlib
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
-
-from numba import float64
 
 from ...graph.operation import Operation
 from ...ops.factorisations import cholesky
 from ...ops.linalg import cofactors, det, inv, slogdet, solve
 from ...ops.products import matmul
 from ..cpu import LARGEST_PRODUCT
-from ..cpu.native import vectors
 from ..cpu.native.elementary import exp, log
-from ..cpu.native.operands import Operand
-from ..cpu.native.products import Integer, Matrix, Problem, Writer, moved
+from ..cpu.native.operands import Code, Integer, Operand, Pointer, float64
+from ..cpu.native.products import Matrix, product
 from ..cpu.native.vectors import absolute, maximum, minimum, sign, sqrt, where
 from ..outcomes import Miss
 from .table import Formula
@@ -54,14 +50,17 @@ class Entries:
     matrix: Matrix
 
     def __getitem__(self, at: tuple[Integer, Integer]) -> Operand:
-        return vectors.read(self.matrix.at(*at).data).astype(float64)
+        return self.entry(*at)
+
+    def entry(self, row: Integer, column: Integer) -> Operand:
+        return self.matrix.at(row, column).data[0].astype(float64)
 
     def __setitem__(self, at: tuple[Integer, Integer], value: Operand) -> None:
-        vectors.write(self.matrix.at(*at).data, value)
+        self.matrix.at(*at).data[0] = value
 
 
 def write(
-    writer: Writer, op: Operation, arrays: list[tuple[Operand, Formula]], status: Operand
+    code: Code, op: Operation, arrays: list[tuple[Pointer, Formula]], status: Pointer
 ) -> None:
     """Write `op` on each matrix of a stack. `arrays` has the result, and then the operands."""
     axes = [list(zip(array.spec.shape, array.strides, strict=True)) for _, array in arrays]
@@ -73,19 +72,18 @@ def write(
                 axes[0].insert(len(axes[0]) - at, one)
     axes[0] += [one] * {det: 2, slogdet: 1}.get(op, 0)
     axes[-1] += [one] * 2 * (op is cofactors)
-    with contextlib.ExitStack() as loops:
-        stack = [loops.enter_context(writer.loop(0, size, 1)) for size, _ in axes[0][:-2]]
+    for stack in _grid(code, [size for size, _ in axes[0][:-2]]):
         found = []
         for (pointer, _), own in zip(arrays, axes, strict=True):
             for counter, (_, stride) in zip(stack[::-1], own[-3::-1], strict=False):
-                pointer = moved(pointer, counter * stride)
+                pointer += counter * stride
             found.append(Matrix(pointer, *(1 if n == 1 else stride for n, stride in own[-2:])))
         (height, _), (width, _), (depth, _) = *axes[0][-2:], axes[1][-1]
         result, a, b = found[0], found[1], found[-1]
-        algebra = _Algebra(writer, status)
+        algebra = _Algebra(code, status)
         if op is matmul:
-            product = Writer(writer.builder, result.data.dtype.dtype, False)
-            product.write(Problem(result, a, b, height, width, depth))
+            parts = [x for each in found for x in (each.data, each.down, each.across)]
+            product(code, *parts, height, width, depth, False)
         elif op is solve or op is inv:
             algebra.solve(
                 Entries(result), Entries(a), Entries(b) if op is solve else None, depth, width
@@ -95,36 +93,43 @@ def write(
         elif op is cofactors:
             algebra.cofactors(Entries(result), Entries(a), depth)
         else:
-            signs, size = algebra.slogdet(lambda i, j: Entries(a)[i, j], depth)
+            signs, size = algebra.slogdet(Entries(a).entry, depth)
             for at, value in enumerate([signs * exp(size)] if op is det else [signs, size]):
                 Entries(result)[at, 0] = value
+
+
+def _grid(code: Code, sizes: list[int]) -> Iterator[list[Integer]]:
+    """The counters of nested loops."""
+    if not sizes:
+        yield []
+        return
+    for counter in code.range(0, sizes[0]):
+        yield from ([counter, *rest] for rest in _grid(code, sizes[1:]))
 
 
 @dataclass
 class _Algebra:
     """The textbook algorithms, on matrices whose side is `n`."""
 
-    writer: Writer
-    status: Operand
+    code: Code
+    status: Pointer
 
     def each(self, start: Integer, stop: Integer) -> Iterator[Operand]:
-        with self.writer.loop(start, stop, 1) as counter:
-            yield self.writer.integer(counter)
+        return map(self.code.integer, self.code.range(start, stop))
 
     def require(self, condition: Operand) -> None:
         """Unless it holds, give up. The plain call then raises NumPy's LinAlgError."""
-        failed = where(condition, 0, Miss.STALE.value)
-        vectors.write(self.status, vectors.read(self.status) | failed)
+        self.status[0] |= where(condition, 0, Miss.STALE.value)
 
     def triangle(self, entry: Entry, n: int, columns: int) -> Entries:
         """A matrix of these entries, made upper triangular by elimination with partial pivoting."""
-        a, each = Entries(self.writer.scratch(n, columns)), self.each
+        a, each = Entries(Matrix(self.code.stack(float64, n * columns), columns, 1)), self.each
         for i in each(0, n):
             for j in each(0, columns):
                 a[i, j] = entry(i, j)
         for k in each(0, n - 1):
             for i in each(k + 1, n):
-                with self.writer.builder.if_then((absolute(a[i, k]) > absolute(a[k, k])).value):
+                with self.code.when(absolute(a[i, k]) > absolute(a[k, k])):
                     for j in each(k, columns):  # to negate one of the rows keeps the determinant
                         a[k, j], a[i, j] = a[i, j], -a[k, j]
             for i in each(k + 1, n):
@@ -150,7 +155,7 @@ class _Algebra:
                 u[i, j] = x[i, j - n] = u[i, j] / u[i, i]
 
     def slogdet(self, entry: Entry, n: int) -> tuple[Operand, Operand]:
-        u, zero = self.triangle(entry, n, n), self.writer.integer(0).astype(float64)
+        u, zero = self.triangle(entry, n, n), self.code.constant(0, float64)
         pivots = [u[k, k] for k in range(n)]
         signs = math.prod(map(sign, pivots), start=zero + 1)
         return signs, sum((log(absolute(pivot)) for pivot in pivots), zero)
@@ -159,7 +164,7 @@ class _Algebra:
         for row in self.each(0, n):
             for column in self.each(0, n):
                 signs, size = self.slogdet(partial(_minor, a, row, column), n - 1)
-                result[row, column] = where((row + column) & 1, -signs, signs) * exp(size)
+                result[row, column] = where((row + column) % 2 == 1, -signs, signs) * exp(size)
 
     def cholesky(self, factor: Entries, a: Entries, n: int) -> None:
         for j in self.each(0, n):

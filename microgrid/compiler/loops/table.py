@@ -24,7 +24,7 @@ from ...ops.elementwise import power
 from ...ops.indexing import concatenate, scatter, setitem, stack
 from ...ops.products import matmul
 from ...ops.shape import broadcast, transpose
-from ..cpu.arena import LINE, padded
+from ..cpu import LINE, padded
 from ..kernels import Checks
 from ..outcomes import Miss
 from ..recording import INPUT, Spec, identity_of, is_view, sources

@@ -7,12 +7,11 @@ import numpy as np
 import pytest
 from scipy import special
 
-numba = pytest.importorskip("numba")
+pytest.importorskip("llvmlite")
 
-from microgrid.compiler.cpu.native import elementary  # noqa: E402
-from microgrid.compiler.cpu.native.vectors import lanes, load, pointer, store  # noqa: E402
+from microgrid.compiler.cpu.native import elementary, jit, vectors
+from microgrid.compiler.cpu.native.operands import int64
 
-ARRAY = numba.types.Object(np.ndarray)
 ULPS = dict.fromkeys(["exp", "expm1", "log", "log1p", "tanh", "sin", "cos"], 3)
 ULPS |= dict.fromkeys(["tan", "sinh", "cosh", "arctan", "arcsin", "arccos"], 5)
 BINARY = ["power", "arctan2", "hypot", "copysign", "fmod", "remainder", "floor_divide", "logaddexp"]
@@ -22,30 +21,20 @@ DTYPES = ["float64", "float32"]
 @functools.cache
 def compiled(name, dtype):
     """A function of arrays that gives the results for vectors and for scalars, as two rows."""
-    function, kind, binary = getattr(elementary, name), getattr(numba, dtype), name in BINARY
-
-    def unary_kernel(inputs, outputs, size):
-        p, q = pointer(inputs, kind), pointer(outputs, kind)
-        for i in range(0, size, 8):
-            mask = lanes(8, size - i)
-            store(q, i, function(load(p, i, mask)), mask)
-        for i in range(size):
-            q[size + i] = function(p[i])
-
-    def binary_kernel(inputs, outputs, size):
-        p, q = pointer(inputs, kind), pointer(outputs, kind)
-        for i in range(0, size, 8):
-            mask = lanes(8, size - i)
-            store(q, i, function(load(p, i, mask), load(p, size + i, mask)), mask)
-        for i in range(size):
-            q[size + i] = function(p[i], p[size + i])
-
-    signature = numba.void(ARRAY, ARRAY, numba.int64)
-    kernel = numba.njit(signature, _nrt=False)(binary_kernel if binary else unary_kernel)
+    code, function = jit.KernelCode(), getattr(elementary, name)
+    p, q = (code.array(at, np.dtype(dtype)) for at in (0, 1))
+    size = code.array(2, int64)[0]
+    rows = [p, p + size] if name in BINARY else [p]
+    for i in code.range(0, size, 8):
+        count = vectors.least(size - i, 8)
+        vectors.store(q + i, function(*(vectors.load(row + i, 8, count) for row in rows)), count)
+    for i in code.range(0, size):
+        q[size + i] = function(*(row[i] for row in rows))
+    kernel = code.finish(0)
 
     def run(*inputs):
         outputs = np.empty((2, inputs[0].size), dtype)
-        kernel.overloads[signature.args].entry_point(np.array(inputs), outputs, inputs[0].size)
+        kernel(np.array(inputs), outputs, np.array(inputs[0].size))
         return outputs
 
     return run

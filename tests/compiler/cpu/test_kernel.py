@@ -1,5 +1,8 @@
 """Fused kernels give the eager answer, whatever the shapes, layout and number of threads."""
 
+import os
+import subprocess
+import sys
 import tracemalloc
 
 import numpy as np
@@ -8,9 +11,8 @@ import pytest
 import microgrid as mg
 from microgrid.transforms import trees
 
-pytest.importorskip("numba")
-from microgrid.compiler.cpu import kernel
-from microgrid.compiler.cpu.native import threads
+pytest.importorskip("llvmlite")
+from microgrid.compiler.cpu.native import jit, threads
 
 
 def logistic(params, X, Y):
@@ -124,11 +126,11 @@ def test_the_data_is_read_in_one_pass_with_no_temporaries():
 
 @pytest.mark.parametrize("f", [logistic, network, rosenbrock, factorisation])
 def test_a_new_batch_size_needs_no_new_kernel(f, monkeypatch):
-    sources, load = set(), kernel.cache.load
-    monkeypatch.setattr(kernel.cache, "load", lambda source: sources.add(source) or load(source))
+    monkeypatch.setattr(threads, "available", lambda: 1)
+    monkeypatch.setattr(jit, "_loaded", {})
     for m in (128, 150, 1000, 5001):
         assert_fused_equals_eager(f, problem(f, m))
-    assert len(sources) == 1
+    assert len(jit._loaded) == 1
 
 
 def test_long_float32_sums_are_as_accurate_as_numpy():
@@ -196,7 +198,7 @@ def test_wide_and_narrow_data(features, examples, order):
     w, Y = random.normal(size=features) / features**0.5, 1.0 * (X[0] > 0)
     step = mg.compile(mg.grad(lambda w, X, Y: np.sum(mg.softplus(w @ X) - Y * (w @ X))))
     np.testing.assert_allclose(step(w, X, Y), X @ (mg.sigmoid(w @ X) - Y), 1e-10, 1e-10)
-    assert ("prefetch" in step.source) == (features == 7)
+    assert ("fetched ahead" in step.source) == (features == 7)
 
 
 def test_a_large_hessian_is_cleared_filled_and_checked_a_block_at_a_time(monkeypatch):
@@ -221,3 +223,39 @@ def test_checks_on_the_range_of_a_mixture_cost_no_second_pass():
     params = list(np.random.default_rng(0).normal(0, 0.3, (3, 5)))
     step = assert_fused_equals_eager(mixture, (params, np.linspace(0, 1, 999)))
     assert "passes: 1 over 999 entries" in step.source
+
+
+def printed_by(code, folder):
+    env = os.environ | {"MICROGRID_CACHE": str(folder)}
+    return subprocess.check_output([sys.executable, "-c", code], env=env, text=True)
+
+
+def test_only_llvmlite_is_imported_and_only_for_a_kernel(tmp_path):
+    code = """import sys, microgrid as mg
+f = mg.compile(mg.grad(lambda x: x * x * x))
+print("llvmlite" in sys.modules, f(2.0), "llvmlite" in sys.modules, "numba" in sys.modules)"""
+    assert printed_by(code, tmp_path).split() == ["False", "12.0", "True", "False"]
+
+
+@pytest.mark.parametrize(
+    ("damage", "reason"),
+    [
+        ("sys.modules['llvmlite'] = None", "llvmlite is not installed"),
+        ("sys.modules['platformdirs'] = None", "platformdirs is not installed"),
+        ("import llvmlite.binding as b; b.llvm_version_info = (15, 0, 7)", "0.45 is needed"),
+    ],
+)
+def test_an_llvmlite_that_does_not_work(tmp_path, damage, reason):
+    code = f"""import sys; {damage}
+import microgrid as mg
+f = mg.compile(mg.grad(lambda x: x * x * x))
+print(f(2.0), *f.source.replace('#', '').split())"""
+    printed = printed_by(code, tmp_path)
+    assert printed.startswith("12.0 ") and "NumPy" in printed and reason in printed
+
+
+def test_the_source_shows_the_loops_with_the_users_names():
+    step = assert_fused_equals_eager(logistic, problem(logistic, 101))
+    compile(step.source, "source", "exec")
+    for text in "def kernel(", "for i in block:", " * X[j, i]", " A = ":
+        assert text in step.source

@@ -5,9 +5,10 @@ import random
 import numpy as np
 import pytest
 
-numba = pytest.importorskip("numba")
+pytest.importorskip("llvmlite")
 
-from microgrid.compiler.cpu.native import products, vectors  # noqa: E402
+from microgrid.compiler.cpu.native import jit, products, vectors
+from microgrid.compiler.cpu.native.operands import int64
 
 MARGIN = 64
 GUARD = -7.0
@@ -15,25 +16,16 @@ BLOCKS = [1, 2, 3, 7, 8, 9, 16, 17, 31, 33, 64, 100, 129, 300, 2100]
 DOUBLE, SINGLE, MIXED = ("f8", "f8"), ("f4", "f4"), ("f8", "f4")
 
 
-@numba.extending.intrinsic
-def first_entry(typing, array):
-    def generate(context, builder, signature, arguments):
-        return context.make_array(array)(context, builder, arguments[0]).data
-
-    return numba.types.CPointer(array.dtype)(array), generate
-
-
-def kernel(lengths, layouts, accumulate):
+def kernel(lengths, layouts, dtypes, accumulate):
     """A compiled call. A length of None is given at run time, as is any stride but 1."""
-    arguments = []
-    for n, (name, layout) in enumerate(zip("CAB", layouts, strict=True)):
-        arguments += [f"first_entry({name})", f"places[{n}][0]"]
-        arguments += ["1" if layout == "F" else f"places[{n}][1]"]
-        arguments += ["1" if layout == "C" else f"places[{n}][2]"]
-    arguments += [str(length or "block") for length in lengths]
-    source = f"lambda C, A, B, places, block: product({', '.join(arguments)}, {accumulate})"
-    function = eval(source, {"product": products.product, "first_entry": first_entry})
-    return numba.njit(function, error_model="numpy", _nrt=False)
+    code, arguments = jit.KernelCode(), []
+    places, block = code.array(3, int64), code.array(4, int64)[0]
+    for n, layout in enumerate(layouts):
+        start, down, across = (places[3 * n + at] for at in range(3))
+        arguments += [code.array(n, np.dtype(dtypes[n > 0])) + start]
+        arguments += [1 if layout == "F" else down, 1 if layout == "C" else across]
+    products.product(code, *arguments, *(length or block for length in lengths), accumulate)
+    return code.finish(0)
 
 
 def embedded(values, layout, filler):
@@ -57,7 +49,7 @@ def multiplied(function, layouts, C, A, B, block):
     memories, views, places = zip(
         *map(embedded, (C, A, B), layouts, (GUARD, np.nan, np.nan)), strict=True
     )
-    function(*memories, places, block)
+    function(*memories, np.array(places), np.array(block))
     result = views[0].copy()
     views[0][...] = GUARD
     assert (memories[0] == GUARD).all()
@@ -65,7 +57,7 @@ def multiplied(function, layouts, C, A, B, block):
 
 
 def check(lengths, layouts, dtypes, accumulate):
-    function = kernel(lengths, layouts, accumulate)
+    function = kernel(lengths, layouts, dtypes, accumulate)
     generator = np.random.default_rng(0)
     for block in BLOCKS:
         height, width, depth = (length or block for length in lengths)
@@ -121,19 +113,16 @@ def test_generated_products_on_each_register_width(seed, monkeypatch):
 def test_long_float32_sums_stay_accurate(layouts):
     depth = 200_000
     A, B = np.full((8, depth), 0.1, "f4"), np.ones((depth, 1), "f4")
-    function = kernel((8, 1, None), layouts, False)
+    function = kernel((8, 1, None), layouts, MIXED, False)
     result = multiplied(function, layouts, np.zeros((8, 1)), A, B, depth)
     np.testing.assert_allclose(result, depth * float(A[0, 0]), rtol=2e-6)
 
 
 def test_literal_strides_may_be_zero_or_negative():
-    product = products.product
-
-    @numba.njit(_nrt=False)
-    def multiply(C, A, B):
-        c, a, b = first_entry(C), first_entry(A), first_entry(B)
-        product(c, 0, 11, 1, a, 4, 0, -1, b, 0, 11, 1, 3, 11, 5, False)
-
+    code = jit.KernelCode()
+    c, a, b = (code.array(at, np.dtype(float)) for at in range(3))
+    code.subroutine(products.product, c, 11, 1, a + 4, 0, -1, b, 11, 1, 3, 11, 5, False)
+    multiply = code.finish(0)
     C, A, B = np.full((3, 11), np.nan), np.arange(5.0), np.arange(55.0).reshape(5, 11)
     multiply(C, A, B)
     np.testing.assert_array_equal(C, np.tile(A[::-1] @ B, (3, 1)))

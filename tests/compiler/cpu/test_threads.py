@@ -1,3 +1,4 @@
+import functools
 import itertools
 import multiprocessing
 import os
@@ -12,64 +13,67 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-pytest.importorskip("numba")
+pytest.importorskip("llvmlite")
 
 from microgrid import MicrogridError
-from microgrid.compiler.cpu.native import cache, threads
+from microgrid.compiler.cpu.native import jit, threads
+from microgrid.compiler.cpu.native.operands import int64
 
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs fork and signals")
 
-# Each sweep adds to every part what the serial code summed from the sweep before.
-SUMS = """
-def kernel(thread, ticket, work, sizes, values):
-    control, value = pointer(work, int64), pointer(values, int64)
-    parts, stop = pointer(sizes, int64)[0], pointer(sizes, int64)[1]
-    for sweep in range(3):
-        if thread == 0:
-            if sweep == stop:
-                return -1
-            value[parts] = 1
-            for part in range(parts):
-                value[parts] += value[part]
-            begin(control, ticket, sweep)
-        part = claim(control, ticket, sweep, parts)
-        while part >= 0:
-            value[part] += value[parts] + part
-            finish(control)
-            part = claim(control, ticket, sweep, parts)
-        if thread == 0:
-            wait(control, parts)
-    return parts
-"""
 
-# No part ends until all are claimed, so each needs a thread of its own.
-MEETING = """
-def kernel(thread, ticket, work, count, present):
-    control, arrivals = pointer(work, int64), pointer(work, int64, 128)
-    parts = pointer(count, int64)[0]
-    if thread == 0:
-        begin(control, ticket, 0)
-    part = claim(control, ticket, 0, parts)
-    if part >= 0:
-        pointer(present, int64)[part] = thread
-        finish(arrivals)
-        wait(arrivals, parts)
-        finish(control)
-    if thread == 0:
-        wait(control, parts)
-    return 0
-"""
+@functools.cache
+def summing():
+    """Each sweep adds to every part what the serial code summed from the sweep before."""
+    code = jit.KernelCode()
+    control, sizes, value = (code.array(at, int64) for at in range(3))
+    parts = sizes[0]
+    for sweep in range(3):
+        with code.when(code.thread == 0):
+            value[parts] = 1
+            for part in code.range(0, parts):
+                value[parts] += value[part]
+            threads.begin(code, control, sweep)
+        for part in threads.claimed(code, control, sweep, parts):
+            value[part] += value[parts] + part
+        with code.when(code.thread == 0):
+            threads.wait(code, control, parts)
+    return code.finish(parts)
+
+
+@functools.cache
+def meeting():
+    """No part ends until all are claimed, so each needs a thread of its own."""
+    code = jit.KernelCode()
+    control, count, present = (code.array(at, int64) for at in range(3))
+    arrivals, parts = control.view(int64, threads.CONTROL_BYTES), count[0]
+    with code.when(code.thread == 0):
+        threads.begin(code, control, 0)
+    for part in threads.claimed(code, control, 0, parts):
+        present[part] = code.thread
+        threads._write(arrivals, threads.FINISHED, 1, "add")
+        threads.wait(code, arrivals, parts)
+    with code.when(code.thread == 0):
+        threads.wait(code, control, parts)
+    return code.finish(0)
+
+
+def call_as(thread, ticket, kernel, *arrays):
+    code = jit.KernelCode()
+    address, items = (code.array(0, int64)[at] for at in (0, 1))
+    caller = code.finish(code.call_kernel(address, thread, ticket, items))
+    return caller(np.array(jit.addresses(kernel, arrays)))
 
 
 def new_work():
     return np.zeros(2 * threads.CONTROL_BYTES // 8, np.int64)
 
 
-def sums(count, work, parts, stop=-1):
+def sums(count, work, parts):
     values = np.zeros(parts + 1, np.int64)
-    arrays = work, np.array([parts, stop]), values
-    kernel = cache.load(SUMS)
-    result = threads.in_parallel(kernel, count, *arrays) if count else kernel(0, 0, *arrays)
+    arrays = work, np.array([parts]), values
+    kernel = summing()
+    result = threads.in_parallel(kernel, count, *arrays) if count else kernel(*arrays)
     return result, values[:-1].tolist()
 
 
@@ -82,7 +86,7 @@ def expected(parts):
 
 def meet(count):
     present = np.full(count, -1)
-    threads.in_parallel(cache.load(MEETING), count, new_work(), np.array([count]), present)
+    threads.in_parallel(meeting(), count, new_work(), np.array([count]), present)
     return sorted(present.tolist())
 
 
@@ -125,30 +129,13 @@ def test_tickets_may_wrap(monkeypatch):
 
 
 def test_a_late_worker_touches_nothing():
-    work, sizes, values = new_work(), np.array([5, -1]), np.zeros(6, np.int64)
-    kernel = cache.load(SUMS)
-    kernel(0, 8, work, sizes, values)
+    work, sizes, values = new_work(), np.array([5]), np.zeros(6, np.int64)
+    kernel = summing()
+    call_as(0, 9, kernel, work, sizes, values)
     before = work.tolist(), values.tolist()
-    for ticket in (7, 8):
-        kernel(1, ticket, work, sizes, values)
+    for ticket in (7, 9):
+        call_as(1, ticket, kernel, work, sizes, values)
     assert (work.tolist(), values.tolist()) == before
-
-
-def test_an_early_return_lets_the_workers_go():
-    for stop in [0, 1, 2] * 10:
-        assert sums(3, new_work(), 50_000, stop)[0] == -1
-        eventually(workers_have_left)
-
-
-def test_a_kernel_without_sweeps_runs_alone():
-    kernel = cache.load("def kernel(thread, ticket, work):\n    return 5 + thread")
-    assert threads.in_parallel(kernel, 2, new_work()) == 5
-
-
-def test_an_exception_is_not_lost():
-    kernel = cache.load(SUMS.replace("return -1", "raise ValueError"))
-    with pytest.raises(RuntimeError, match="raised"):
-        threads.in_parallel(kernel, 2, new_work(), np.array([1, 1]), np.zeros(2, np.int64))
 
 
 def test_callers_do_not_disturb_each_other():
@@ -163,7 +150,7 @@ def test_callers_do_not_disturb_each_other():
 def test_idle_workers_hold_nothing_and_sleep():
     present = np.zeros(3, np.int64)
     reference = weakref.ref(present)
-    threads.in_parallel(cache.load(MEETING), 3, new_work(), np.array([3]), present)
+    threads.in_parallel(meeting(), 3, new_work(), np.array([3]), present)
     del present
     eventually(lambda: reference() is None)
 
@@ -202,26 +189,25 @@ def test_interrupts_leave_the_workers_free():
 
 
 def test_the_interpreter_exits_cleanly():
-    script = f"""
-import atexit, numpy as np
-from microgrid.compiler.cpu.native import cache, threads
-def call(count):
-    arrays = np.zeros(16, np.int64), np.array([9, -1]), np.zeros(10, np.int64)
-    print(threads.in_parallel(cache.load({SUMS!r}), count, *arrays))
-call(2)
-atexit.register(call, 4)
+    script = """
+import atexit, numpy as np, microgrid as mg
+step, x = mg.compile(lambda x: np.sum(np.tanh(x))), np.full(10**6, 99.0)
+print(step(x), "on 2 threads" in step.source)
+atexit.register(lambda: print(step(x)))
 """
-    done = subprocess.run([sys.executable, "-c", script], capture_output=True, timeout=120)
-    assert (done.returncode, done.stdout.split(), done.stderr) == (0, [b"9", b"9"], b"")
+    patch = "from microgrid.compiler.cpu.native import threads; threads.available = lambda: 2"
+    done = subprocess.run([sys.executable, "-c", patch + script], capture_output=True, timeout=120)
+    assert (done.returncode, done.stderr) == (0, b"")
+    assert done.stdout.split() == [b"1000000.0", b"True", b"1000000.0"]
 
 
 @pytest.mark.parametrize(
     ("settings", "count"),
     [
         ({}, 8),
-        ({"MICROGRID_THREADS": "3", "NUMBA_NUM_THREADS": "1"}, 3),
+        ({"MICROGRID_THREADS": "3", "OMP_NUM_THREADS": "1"}, 3),
         ({"MICROGRID_THREADS": "100"}, 8),
-        ({"NUMBA_NUM_THREADS": "2", "OMP_NUM_THREADS": "1"}, 2),
+        ({"OMP_NUM_THREADS": "2"}, 2),
         ({"OMP_NUM_THREADS": "4,2"}, 4),
         ({"OMP_NUM_THREADS": "auto", "MICROGRID_THREADS": ""}, 8),
     ],

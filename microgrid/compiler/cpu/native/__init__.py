@@ -1,11 +1,11 @@
-"""What a generated kernel calls, and what runs it. Everything here needs Numba.
+"""What kernels are written with, and what runs them. Everything here needs llvmlite.
 
-operands      lets an intrinsic be written as plain arithmetic
-vectors       pointers, and explicit vectors with their arithmetic
+operands      LLVM's instructions, written as arithmetic and loops
+vectors       loads, stores and folds on SIMD vectors
 elementary    exp, log and their kin on vectors
 products      matrix products on blocks
+jit           turns a kernel's instructions into a function that Python can call
+cache         keeps the machine code on disk
 threads       shares a kernel's sweeps among threads
-cache         compiles a kernel's source, and keeps the machine code on disk
 loops         calls a kernel many times without returning to Python
-internals     all that is used of Numba beyond its documented interface
 """

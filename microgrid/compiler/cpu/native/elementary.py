@@ -11,18 +11,9 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from numba.types import float32, float64, int32, int64
 from numpy.polynomial import chebyshev, polynomial
 
-from .operands import (
-    Operand,
-    alike,
-    assemble,
-    branch,
-    call,
-    inline,
-    intrinsic,
-)
+from .operands import Operand, alike, assemble, branch, float32, float64, int32, int64, intrinsic
 from .vectors import absolute, across, maximum, where
 
 __all__ = [
@@ -163,12 +154,12 @@ def _log1p(x: Operand) -> Operand:
 
 def _library(name: str, *arguments: Operand) -> Operand:
     """Call a function of the C library on each lane, in float64."""
-    operands = [x.floating() for x in alike(*arguments)]
+    operands = alike(*arguments)
     first = operands[0]
     if first.count:
         return assemble([_library(name, *(x[n] for x in operands)) for n in range(first.count)])
     values = [x.astype(float64).value for x in operands]
-    result = call(first.builder, name, values[0].type, *values)
+    result = first.code.extern(name, values[0].type, *values)
     result.callee.attributes.add("readnone")  # nothing reads errno, so calls may move or merge
     return first.holding(result, float64).astype(first.dtype)
 
@@ -238,11 +229,10 @@ def _function(name: str, formula: Callable | None = None, *, scalars: bool = Fal
 
     def emit(*arguments: Operand) -> Operand:
         if formula and (scalars or any(each.count for each in arguments)):
-            return formula(*(each.floating() for each in alike(*arguments)))
+            return formula(*alike(*arguments))
         return _library(name, *arguments)
 
-    emit.__name__ = emit.__qualname__ = name
-    return inline(emit)
+    return emit
 
 
 exp = _function("exp", _exp)
@@ -263,7 +253,6 @@ cbrt, exp2, log2, log10, fmod = map(_function, ["cbrt", "exp2", "log2", "log10",
 erf, erfc, gammaln = map(_function, ["erf", "erfc", "lgamma"])
 
 
-@inline
 def copysign(x: Operand, y: Operand) -> Operand:
     return intrinsic("copysign", x, y)
 
@@ -278,22 +267,18 @@ def _divide(x: Operand, y: Operand) -> tuple[Operand, Operand]:
     return where(y == 0, x / y, whole), intrinsic("copysign", where(wraps, rest + y, rest), y)
 
 
-@inline
 def floor_divide(x: Operand, y: Operand) -> Operand:
     return _divide(x, y)[0]
 
 
-@inline
 def remainder(x: Operand, y: Operand) -> Operand:
     return _divide(x, y)[1]
 
 
-@inline
 def logaddexp(x: Operand, y: Operand) -> Operand:
     return maximum(x, y) + _log1p(_exp(where(x == y, 0, -absolute(x - y))))
 
 
-@inline
 def logit(x: Operand) -> Operand:
     return where(x < 0.25, _log(x / (1 - x)), _log1p((x + x - 1) / (1 - x)))
 
@@ -301,9 +286,9 @@ def logit(x: Operand) -> Operand:
 def _in_float64(formula: Callable[[Operand], Operand]) -> Callable:
     @functools.wraps(formula)
     def emit(x: Operand) -> Operand:
-        return formula(x.astype(float64)).astype(x.floating().dtype)
+        return formula(x.astype(float64)).astype(x.dtype)
 
-    return inline(emit)
+    return emit
 
 
 # Asymptotic series: √π x erfcx x = ERFCX(1 / x²);  ψ(x) = log x - 1 / 2x - PSI(1 / x²) / x²
@@ -350,4 +335,4 @@ def psi(x: Operand) -> Operand:
         turn = where(part == 0, np.nan, math.pi / _library("tan", math.pi * part))
         return where(x < 0, y - turn, y)
 
-    return branch(~(across(x < 0, "or") if x.count else x < 0), lambda: y, reflected)
+    return branch(~across(x < 0, "or"), lambda: y, reflected)

@@ -1,76 +1,73 @@
-"""Write LLVM IR as arithmetic, and let Numba kernels call it.
+"""LLVM's instructions, written as arithmetic and loops.
 
-An `Operand` is a scalar or a SIMD vector in the function being compiled, and its operators append
-instructions. `inline` turns a Python function of operands into a function that kernels can call.
+An `Operand` is a scalar or a SIMD vector in the function being written, and its operators append
+instructions to that function's `Code`. So this runs once, and leaves a loop of machine code:
+
+    for i in code.range(0, n):
+        y[i] = 2 * x[i] + 1
+
+A Python number stands for a value that is known as the code is written.
 """
 
 from __future__ import annotations
 
+import contextlib
 import functools
-import operator
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, TypeAlias
 
+import numpy as np
 from llvmlite import ir
-from numba import types
-from numba.core.errors import RequireLiteralValue, TypingError
-from numba.extending import lower_builtin, models, register_model
 
-from .internals import AbstractTemplate, cgutils, default_manager, infer_global
+from ....graph.operation import DType
 
-Function = TypeVar("Function", bound=Callable[..., Any])
+boolean, uint8, int32, int64, float32, float64 = map(np.dtype, ("?", "u1", "i4", "i8", "f4", "f8"))
+LANE, WORD, ADDRESS, VOID = ir.IntType(32), ir.IntType(64), ir.PointerType(), ir.VoidType()
 
-
-class Vector(types.Type):
-    """The Numba type of `count` lanes of `dtype`, held in SIMD registers."""
-
-    def __init__(self, dtype: types.Type, count: int) -> None:
-        self.dtype, self.count = dtype, count
-        super().__init__(f"Vector({dtype}, {count})")
+Integer: TypeAlias = Any  # an int if it is known as the code is written, or else an Operand
 
 
-@register_model(Vector)
-class VectorModel(models.PrimitiveModel):
-    def __init__(self, manager: Any, vector: Vector) -> None:
-        super().__init__(manager, vector, llvm_type(vector.dtype, vector.count))
+def known(number: Integer) -> int | None:
+    """The number, if it is known as the code is written."""
+    return number if isinstance(number, int) else None
 
 
-def is_float(dtype: types.Type) -> bool:
-    return isinstance(dtype, types.Float)
+def bits(dtype: DType) -> int:
+    """The width of a value in a register, where a boolean is one bit."""
+    return 1 if dtype.kind == "b" else 8 * dtype.itemsize
 
 
-def is_signed(dtype: types.Type) -> bool:
-    return getattr(dtype, "signed", False)
-
-
-def width(dtype: types.Type) -> int:
-    return getattr(dtype, "bitwidth", 1)
-
-
-def llvm_type(dtype: types.Type, count: int = 0) -> ir.Type:
+@functools.cache
+def llvm_type(dtype: DType, count: int = 0) -> ir.Type:
     """The type of a vector of `count` lanes, or of a scalar if `count` is 0."""
-    floats = {types.float64: ir.DoubleType(), types.float32: ir.FloatType()}
-    lane = floats[dtype] if is_float(dtype) else ir.IntType(width(dtype))
+    lane = {"d": ir.DoubleType(), "f": ir.FloatType()}.get(dtype.char) or ir.IntType(bits(dtype))
     return ir.VectorType(lane, count) if count else lane
 
 
-def positions(values: Any) -> ir.Constant:
+@functools.lru_cache(maxsize=1024)
+def _constant(data: bytes, dtype: DType, count: int) -> ir.Constant:
+    """llvmlite is slow to spell a constant. The key is its bytes, as 0.0 equals -0.0."""
+    lane = llvm_type(dtype)(np.frombuffer(data, dtype).item())
+    return llvm_type(dtype, count)([lane] * count) if count else lane
+
+
+@functools.cache
+def positions(*lanes: int) -> ir.Constant:
     """The lane numbers that a shuffle picks."""
-    return ir.Constant(llvm_type(types.int32, len(values)), list(values))
+    return llvm_type(int32, len(lanes))(list(lanes))
 
 
-def _arithmetic(floating: str, integer: str, boolean: str = "") -> tuple[Callable, Callable]:
-    """An operator and its reflection, from the instruction for each kind of dtype."""
+def _arithmetic(floating: str, integer: str, neutral: int | None = None) -> tuple[Any, Any]:
+    """An operator and its reflection, from the instructions for floats and for integers."""
 
     def apply(left: Any, right: Any) -> Operand:
+        for operand, other in (left, right), (right, left):
+            if type(other) is int and other == neutral and operand.dtype == int64:
+                return operand  # addresses are full of `+ 0` and `* 1`
         x, y = alike(left, right)
-        if floating == "fdiv":
-            x, y = x.floating(), y.floating()
-        name = floating if is_float(x.dtype) else boolean if x.dtype == types.boolean else integer
-        if not name:
-            raise TypingError(f"{floating or integer} is not defined for {x.type}")
-        return x.holding(getattr(x.builder, name)(x.value, y.value))
+        instruction = getattr(x.code, floating if x.dtype.kind == "f" else integer)
+        return x.holding(instruction(x.value, y.value))
 
     return apply, lambda right, left: apply(left, right)
 
@@ -78,208 +75,268 @@ def _arithmetic(floating: str, integer: str, boolean: str = "") -> tuple[Callabl
 def _comparison(symbol: str) -> Any:
     def apply(left: Any, right: Any) -> Operand:
         x, y = alike(left, right)
-        if is_float(x.dtype):
-            compare = x.builder.fcmp_unordered if symbol == "!=" else x.builder.fcmp_ordered
+        if x.dtype.kind == "f":
+            compare = x.code.fcmp_unordered if symbol == "!=" else x.code.fcmp_ordered
         else:
-            compare = x.builder.icmp_signed if is_signed(x.dtype) else x.builder.icmp_unsigned
-        return x.holding(compare(symbol, x.value, y.value), types.boolean)
+            compare = x.code.icmp_signed if x.dtype.kind == "i" else x.code.icmp_unsigned
+        return x.holding(compare(symbol, x.value, y.value), boolean)
 
     return apply
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Operand:
-    """A value in the function that `builder` is writing. A scalar has `count` 0."""
+    """A value in the function that `code` is writing. A scalar has `count` 0."""
 
-    builder: ir.IRBuilder
+    code: Code
     value: ir.Value
-    dtype: types.Type
+    dtype: DType
     count: int = 0
-    literal: int | None = None
 
-    __add__, __radd__ = _arithmetic("fadd", "add", "or_")
+    __add__, __radd__ = _arithmetic("fadd", "add", neutral=0)
     __sub__, __rsub__ = _arithmetic("fsub", "sub")
-    __mul__, __rmul__ = _arithmetic("fmul", "mul", "and_")
+    __mul__, __rmul__ = _arithmetic("fmul", "mul", neutral=1)
     __truediv__, __rtruediv__ = _arithmetic("fdiv", "")
-    __and__, __rand__ = _arithmetic("", "and_", "and_")
-    __or__, __ror__ = _arithmetic("", "or_", "or_")
+    __mod__, __rmod__ = _arithmetic("", "urem")
+    __and__, __rand__ = _arithmetic("", "and_")
+    __or__, __ror__ = _arithmetic("", "or_")
     __lshift__, __rlshift__ = _arithmetic("", "shl")
     __rshift__, __rrshift__ = _arithmetic("", "ashr")
     __lt__, __le__, __gt__, __ge__ = map(_comparison, ["<", "<=", ">", ">="])
     __eq__, __ne__ = map(_comparison, ["==", "!="])
 
     def __neg__(self) -> Operand:
-        return self.holding(self.builder.fneg(self.value)) if is_float(self.dtype) else 0 - self
+        return self.holding(self.code.fneg(self.value)) if self.dtype.kind == "f" else 0 - self
 
     def __invert__(self) -> Operand:
-        return self.holding(self.builder.xor(self.value, self.constant(-1).value))
-
-    def __index__(self) -> int:
-        if self.literal is None:
-            raise RequireLiteralValue("The number of lanes must be a constant.")
-        return self.literal
+        return self.holding(self.code.not_(self.value))
 
     def __getitem__(self, lane: int) -> Operand:
-        picked = self.builder.extract_element(self.value, cgutils.int32_t(lane))
-        return Operand(self.builder, picked, self.dtype)
+        return Operand(self.code, self.code.extract_element(self.value, LANE(lane)), self.dtype)
 
-    @property
-    def type(self) -> types.Type:
-        return Vector(self.dtype, self.count) if self.count else self.dtype
-
-    def holding(self, value: ir.Value, dtype: types.Type = None) -> Operand:
+    def holding(self, value: ir.Value, dtype: DType | None = None) -> Operand:
         """Another operand with as many lanes."""
-        return Operand(self.builder, value, dtype or self.dtype, self.count)
+        return Operand(self.code, value, dtype or self.dtype, self.count)
 
-    def constant(self, number: float, dtype: types.Type = None) -> Operand:
+    def constant(self, number: float, dtype: DType | None = None) -> Operand:
         """`number` in each of as many lanes."""
-        dtype = dtype or self.dtype
-        lane = llvm_type(dtype)(dtype.cast_python_value(number))
-        value = llvm_type(dtype, self.count)([lane] * self.count) if self.count else lane
-        return self.holding(value, dtype)
+        return self.code.constant(number, dtype or self.dtype, self.count)
+
+    def shuffle(self, other: Operand, lanes: Sequence[int]) -> Operand:
+        """These lanes, counted through this vector and then the other."""
+        picked = self.code.shuffle_vector(self.value, other.value, positions(*lanes))
+        return Operand(self.code, picked, self.dtype, len(lanes))
 
     def spread(self, count: int) -> Operand:
-        if count == self.count:
+        """A scalar in each of `count` lanes. A vector stays as it is."""
+        if self.count or not count:
             return self
-        if self.count:
-            raise TypingError(f"{self.type} cannot meet {count} lanes.")
-        single = llvm_type(self.dtype, 1)(ir.Undefined)
-        single = self.builder.insert_element(single, self.value, cgutils.int32_t(0))
-        first = llvm_type(types.int32, count)(None)
-        value = self.builder.shuffle_vector(single, single, first)
-        return Operand(self.builder, value, self.dtype, count)
+        single = assemble([self])
+        return single.shuffle(single, [0] * count)
 
-    def astype(self, dtype: types.Type) -> Operand:
+    def astype(self, dtype: DType) -> Operand:
+        """The same numbers, converted as NumPy would."""
         if dtype == self.dtype:
             return self
-        if dtype == types.boolean:
+        if dtype == boolean:
             return self != 0
-        wider, signed = width(dtype) > width(self.dtype), is_signed(self.dtype)
-        if is_float(self.dtype) and is_float(dtype):
-            name = "fpext" if wider else "fptrunc"
-        elif is_float(self.dtype):
-            name = "fptosi" if is_signed(dtype) else "fptoui"
-        elif is_float(dtype):
+        wider, signed = bits(dtype) > bits(self.dtype), self.dtype.kind == "i"
+        if self.dtype.kind == "f":
+            name = "fptosi" if dtype.kind != "f" else "fpext" if wider else "fptrunc"
+        elif dtype.kind == "f":
             name = "sitofp" if signed else "uitofp"
         else:
             name = ("sext" if signed else "zext") if wider else "trunc"
-        convert = getattr(self.builder, name)
+        convert = getattr(self.code, name)
         return self.holding(convert(self.value, llvm_type(dtype, self.count)), dtype)
 
-    def floating(self) -> Operand:
-        return self if is_float(self.dtype) else self.astype(types.float64)
-
-    def view(self, dtype: types.Type) -> Operand:
+    def view(self, dtype: DType) -> Operand:
         """The same bits, read as another dtype."""
-        return self.holding(self.builder.bitcast(self.value, llvm_type(dtype, self.count)), dtype)
+        return self.holding(self.code.bitcast(self.value, llvm_type(dtype, self.count)), dtype)
 
     @property
     def suffix(self) -> str:
         """This type, as the names of LLVM's intrinsics spell it."""
-        lanes = f"v{self.count}" if self.count else ""
-        return f"{lanes}{'f' if is_float(self.dtype) else 'i'}{width(self.dtype)}"
+        return f"{f'v{self.count}' if self.count else ''}{self.dtype.kind}{bits(self.dtype)}"
+
+
+@dataclass(eq=False, slots=True)
+class Pointer:
+    """The address of an entry. As in C, `p + i` is that of a later one, and `p[i]` its value."""
+
+    code: Code
+    value: ir.Value
+    dtype: DType
+
+    @property
+    def stored(self) -> DType:
+        """The dtype in memory, where a boolean is a byte."""
+        return uint8 if self.dtype == boolean else self.dtype
+
+    def __add__(self, entries: Integer) -> Pointer:
+        if known(entries) == 0:
+            return self
+        steps = [self.code.integer(entries).value]
+        moved = self.code.gep(self.value, steps, source_etype=llvm_type(self.stored))
+        return Pointer(self.code, moved, self.dtype)
+
+    def __getitem__(self, index: Integer) -> Operand:
+        return (self + index).read()
+
+    def __setitem__(self, index: Integer, value: Operand | float) -> None:
+        if not isinstance(value, Operand):
+            value = self.code.constant(value, self.dtype)
+        stored = value.astype(self.dtype).astype(self.stored)
+        self.code.store(stored.value, (self + index).value, align=1)
+
+    def read(self, count: int = 0) -> Operand:
+        """The entry, or the vector of `count` entries from here."""
+        value = self.code.load(self.value, align=1, typ=llvm_type(self.stored, count))
+        return Operand(self.code, value, self.stored, count).astype(self.dtype)
+
+    def view(self, dtype: DType, offset: Integer = 0) -> Pointer:
+        """The address of an entry of another dtype, `offset` bytes from here."""
+        return replace(replace(self, dtype=uint8) + offset, dtype=dtype)
 
 
 def alike(*values: Any, count: int = 0) -> list[Operand]:
     """Bring operands and Python numbers to one type: a vector's, or else the widest scalar's."""
     operands = [value for value in values if isinstance(value, Operand)]
-    model = max(operands, key=lambda x: (x.count, is_float(x.dtype), width(x.dtype)))
-    if any(x.count and x.dtype != model.dtype for x in operands):
-        raise TypingError(f"Cast {' and '.join(str(x.type) for x in operands)} to one dtype.")
-    count = count or model.count
-    operands = [x if isinstance(x, Operand) else model.constant(x) for x in values]
-    return [x.astype(model.dtype).spread(count) for x in operands]
+    model = max(operands, key=lambda x: (x.count, x.dtype.kind == "f", bits(x.dtype)))
+    code, dtype, count = model.code, model.dtype, count or model.count
+    return [
+        x.astype(dtype).spread(count) if isinstance(x, Operand) else code.constant(x, dtype, count)
+        for x in values
+    ]
 
 
-def assemble(scalars: list[Operand]) -> Operand:
-    """The vector whose lanes are these scalars."""
-    builder, dtype = scalars[0].builder, scalars[0].dtype
-    value = llvm_type(dtype, len(scalars))(ir.Undefined)
+def assemble(scalars: list[Operand], count: int = 0) -> Operand:
+    """The vector whose lanes are these scalars, and then zeros up to `count`."""
+    code = scalars[0].code
+    vector = code.constant(0, scalars[0].dtype, count or len(scalars))
     for lane, scalar in enumerate(scalars):
-        value = builder.insert_element(value, scalar.value, cgutils.int32_t(lane))
-    return Operand(builder, value, dtype, len(scalars))
-
-
-def call(builder: ir.IRBuilder, name: str, result: ir.Type, *values: ir.Value) -> ir.Value:
-    signature = ir.FunctionType(result, [value.type for value in values])
-    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), values)
+        vector = vector.holding(code.insert_element(vector.value, scalar.value, LANE(lane)))
+    return vector
 
 
 def intrinsic(name: str, *values: Any) -> Operand:
     """Call an LLVM intrinsic whose arguments and result have one floating type."""
-    operands = [x.floating() for x in alike(*values)]
-    x, arguments = operands[0], [operand.value for operand in operands]
-    return x.holding(call(x.builder, f"llvm.{name}.{x.suffix}", x.value.type, *arguments))
+    x, *_ = operands = alike(*values)
+    arguments = [operand.value for operand in operands]
+    return x.holding(x.code.extern(f"llvm.{name}.{x.suffix}", x.value.type, *arguments))
 
 
 def branch(condition: Operand, usual: Callable, otherwise: Callable) -> Any:
     """Run only one of two functions, and give its operand if they return one."""
-    builder, outcomes = condition.builder, []
-    with builder.if_else(condition.value, likely=True) as blocks:
-        for block, emit in zip(blocks, (usual, otherwise), strict=True):
+    code, outcomes = condition.code, []
+    with code.if_else(condition.value, likely=True) as blocks:
+        for block, write in zip(blocks, (usual, otherwise), strict=True):
             with block:
-                outcomes.append((emit(), builder.block))
-    first = outcomes[0][0]
-    if first is None:
-        return None
-    joined = builder.phi(first.value.type)
-    for operand, block in outcomes:
-        joined.add_incoming(operand.value, block)
-    return first.holding(joined)
+                outcomes.append((write(), code.block))
+    return None if outcomes[0][0] is None else code.join(*outcomes)
 
 
-def _argument(builder: ir.IRBuilder, kind: types.Type, value: ir.Value) -> Any:
-    if isinstance(kind, types.NumberClass):
-        return kind.instance_type
-    if isinstance(kind, types.StringLiteral):
-        return kind.literal_value
-    if isinstance(kind, Vector):
-        return Operand(builder, value, kind.dtype, kind.count)
-    return Operand(builder, value, types.unliteral(kind), 0, getattr(kind, "literal_value", None))
+class Module(ir.Module):
+    """The functions of one kernel. The bodies in `pending` are written only if it is not cached."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.pending: list[Callable[[], None]] = []
 
 
-def inline(function: Function, *patterns: tuple[Any, ...]) -> Function:
-    """Let kernels call `function`, which takes operands, dtypes and strings and emits its code.
+class Code(ir.IRBuilder):
+    """Appends instructions to one function."""
 
-    If there are `patterns`, it applies only to arguments of those classes of Numba type.
-    """
+    def __init__(self, function: ir.Function) -> None:
+        super().__init__(function.append_basic_block())
+        first = function.append_basic_block()
+        self.branch(first)  # so the entry block has room for what is worked out once
+        self.position_at_end(first)
 
-    def emit(builder: ir.IRBuilder, kinds: tuple, values: tuple) -> Any:
-        return function(*map(functools.partial(_argument, builder), kinds, values))
+    @contextlib.contextmanager
+    def once(self) -> Iterator[None]:
+        """What is written meanwhile runs as the function starts, so all of it can use that."""
+        block = self.block
+        self.position_before(self.function.entry_basic_block.terminator)
+        yield
+        if block is not self.block:
+            self.position_at_end(block)
 
-    @functools.cache
-    def signature(kinds: tuple) -> Any:
-        """Find the type of the result by emitting the code once into a scratch function."""
-        if patterns and not any(all(map(isinstance, kinds, pattern)) for pattern in patterns):
-            return None
-        held = map(default_manager.lookup, kinds)
-        inputs = ir.FunctionType(ir.VoidType(), [model.get_value_type() for model in held])
-        scratch = ir.Function(ir.Module(), inputs, "scratch")
-        result = emit(ir.IRBuilder(scratch.append_basic_block()), kinds, scratch.args)
-        return (types.none if result is None else result.type)(*kinds)
+    def constant(self, number: float, dtype: DType, count: int = 0) -> Operand:
+        """A scalar, or a vector with `number` in each of `count` lanes."""
+        data = np.array(number, dtype).tobytes()
+        return Operand(self, _constant(data, dtype, count), dtype, count)
 
-    class Template(AbstractTemplate):
-        key, prefer_literal = function, True
+    def integer(self, number: Integer) -> Operand:
+        """The number as an int64."""
+        return Operand(self, WORD(number), int64) if type(number) is int else number.astype(int64)
 
-        def generic(self, kinds: tuple, keywords: dict) -> Any:
-            return None if keywords else signature(tuple(kinds))
+    def stack(self, dtype: DType, size: int) -> Pointer:
+        """Room for `size` entries, which lasts until the function returns."""
+        with self.once():
+            room = self.alloca(ir.IntType(8), size * dtype.itemsize)
+        room.align, room.type = 64, ADDRESS
+        return Pointer(self, room, dtype)
 
-    def lower(context: Any, builder: ir.IRBuilder, typed: Any, values: tuple) -> ir.Value:
-        result = emit(builder, typed.args, values)
-        return context.get_dummy_value() if result is None else result.value
+    def when(self, condition: Operand) -> contextlib.AbstractContextManager:
+        """What is written meanwhile runs only if the condition holds."""
+        return self.if_then(condition.value)
 
-    infer_global(function, types.Function(Template))
-    for pattern in patterns or [(types.VarArg(types.Any),)]:
-        lower_builtin(function, *pattern)(lower)
-    return function
+    def join(self, *ways: tuple[Operand, ir.Block]) -> Operand:
+        """The operand of whichever block came before this one."""
+        phi = self.phi(ways[0][0].value.type)
+        for operand, block in ways:
+            phi.add_incoming(operand.value, block)
+        return ways[0][0].holding(phi)
 
+    def range(
+        self, start: Integer, stop: Integer, step: Integer = 1, carried: list[Operand] | None = None
+    ) -> Iterator[Integer]:
+        """A loop. Its body may update the list `carried`, which goes from turn to turn."""
+        if type(start) is type(stop) is type(step) is int and stop <= start + step:
+            yield from range(start, stop, step)
+            return
+        before, carried, start = self.block, carried or [], self.integer(start)
+        body, after, initial = self.append_basic_block(), self.append_basic_block(), carried[:]
+        self.cbranch((start < stop).value, body, after)
+        self.position_at_end(body)
+        index, *carried[:] = current = [self.join((x, before)) for x in (start, *initial)]
+        yield index
+        following = index.holding(self.add(index.value, self.integer(step).value, flags=["nsw"]))
+        last = self.block
+        for phi, later in zip(current, [following, *carried], strict=True):
+            phi.value.add_incoming(later.value, last)
+        self.cbranch((following < stop).value, body, after)
+        self.position_at_end(after)
+        carried[:] = [
+            self.join((x, before), (y, last)) for x, y in zip(initial, carried, strict=True)
+        ]
 
-_SCALARS = (types.Number, types.Boolean)
-_PAIRS = [(Vector, Vector), *((Vector, s) for s in _SCALARS), *((s, Vector) for s in _SCALARS)]
-for _name in ("add", "sub", "mul", "truediv", "and", "or"):
-    inline(getattr(operator, f"__{_name}__"), *_PAIRS)
-    inline(getattr(operator, f"__i{_name}__"), *_PAIRS)
-for _name in ("lt", "le", "gt", "ge", "eq", "ne"):
-    inline(getattr(operator, _name), *_PAIRS)
-inline(operator.neg, (Vector,))
-inline(operator.invert, (Vector,))
+    def extern(self, name: str, result: ir.Type, *values: ir.Value) -> ir.Value:
+        """Call a function of LLVM, of the C library or of Python."""
+        kind = ir.FunctionType(result, [value.type for value in values])
+        return self.call(
+            self.module.globals.get(name) or ir.Function(self.module, kind, name), values
+        )
+
+    def subroutine(self, write: Callable[..., None], *arguments: Any) -> None:
+        """Like `write(code, *arguments)`, but in a function that equal calls share.
+
+        The first argument is a pointer to memory that no other argument reaches.
+        """
+        passed = {at: x for at, x in enumerate(arguments) if isinstance(x, Operand | Pointer)}
+        kinds = [x.dtype.name if at in passed else x for at, x in enumerate(arguments)]
+        name = f"{write.__name__}{kinds}"  # which stands for its body in the cache's key
+        is_new = name not in self.module.globals
+        function = self.extern(name, VOID, *(x.value for x in passed.values())).callee
+
+        def define() -> None:
+            code, own = Code(function), list(arguments)
+            function.linkage = "internal"
+            function.args[0].add_attribute("noalias")
+            for (at, x), value in zip(passed.items(), function.args, strict=True):
+                own[at] = replace(x, code=code, value=value)
+            write(code, *own)
+            code.ret_void()
+
+        self.module.pending += [define] * is_new

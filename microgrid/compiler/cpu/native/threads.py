@@ -3,21 +3,16 @@
 Every thread runs the same kernel. Thread 0, the caller's, does the serial work, and whichever
 threads have arrived share the parts of each sweep:
 
-    control = pointer(work, int64)
-    if thread == 0:
-        begin(control, ticket, sweep)
-    part = claim(control, ticket, sweep, parts)
-    while part >= 0:
+    with code.when(code.thread == 0):
+        begin(code, control, sweep)
+    for part in claimed(code, control, sweep, parts):
         ...
-        finish(control)
-        part = claim(control, ticket, sweep, parts)
-    if thread == 0:
-        wait(control, parts)
+    with code.when(code.thread == 0):
+        wait(code, control, parts)
 
 One word of `control` holds the call's ticket, the sweep and the next part, so a worker that comes
-late claims nothing, and nobody waits for it. Numba's `parallel=True` would not do: it aborts
-under concurrent callers and after a fork. A `ThreadPoolExecutor` wakes its workers too late to help
-a kernel that takes under a millisecond.
+late claims nothing, and nobody waits for it. A `ThreadPoolExecutor` wakes its workers too late to
+help a kernel that takes under a millisecond.
 """
 
 from __future__ import annotations
@@ -27,199 +22,135 @@ import ctypes
 import functools
 import itertools
 import os
+import platform
 import sys
 import threading
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, cast
+from typing import cast
 
 import numpy as np
-from llvmlite import ir
-from numba import int64, types
-from numba.extending import intrinsic
 
 from ....errors import InputError
 from ...kernels import single_threaded
-from . import cache
-from .internals import cgutils
-from .vectors import pointer
-
-__all__ = ["begin", "claim", "finish", "wait"]
+from .jit import Kernel, KernelCode, addresses
+from .operands import LANE, VOID, WORD, Code, Integer, Operand, Pointer, boolean, int64
 
 CONTROL_BYTES = 128  # The start of `work`, which kernels leave alone.
 MOST_THREADS = 256
 QUOTA = Path("/sys/fs/cgroup/cpu.max")
 PART_BITS, SWEEP_BITS = 24, 16  # The ticket has the rest of the word, and may wrap.
 NEXT, FINISHED = 0, 8  # Words of `control`, a cache line apart.
-STATE, ENTRY, ARGUMENTS, THREADS, SEATS = 0, 1, 2, 3, 8  # Words of the crew's board.
+STATE, KERNEL, ARRAYS, THREADS, TICKET, SEATS = 0, 1, 2, 3, 4, 8  # Words of the crew's board.
 IDLE_SPINS = 8192  # About 200 µs: calls closer together than this find the workers awake.
-RAISED = -(2**63)
-WORD = ir.IntType(64)
 
 
-def _typed(result: types.Type, count: int, emit: Callable[..., Any]) -> Any:
-    """An intrinsic on a pointer and `count` integers, emitted by `emit(builder, *arguments)`."""
-
-    def generate(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> Any:
-        value = emit(builder, *arguments)
-        return context.get_dummy_value() if result is types.none else value
-
-    return result(types.CPointer(int64), *[int64] * count), generate
+def _read(words: Pointer, index: Integer) -> Operand:
+    word = words.code.load_atomic((words + index).value, "seq_cst", 8, typ=WORD)
+    return Operand(words.code, word, int64)
 
 
-def _load(builder: ir.IRBuilder, words: ir.Value, index: ir.Value) -> Any:
-    return builder.load_atomic(builder.gep(words, [index]), "seq_cst", 8)
+def _write(words: Pointer, index: Integer, value: Integer, how: str = "xchg") -> None:
+    words.code.atomic_rmw(how, (words + index).value, words.code.integer(value).value, "seq_cst")
 
 
-def _store(
-    builder: ir.IRBuilder, words: ir.Value, index: ir.Value, value: ir.Value, order: str = "seq_cst"
-) -> None:
-    builder.store_atomic(value, builder.gep(words, [index]), order, 8)
+def _opening(ticket: Operand, sweep: int) -> Operand:
+    """The control word as a sweep opens. Before the first, `sweep` is -1."""
+    return ((ticket << SWEEP_BITS) + (sweep + 1)) << PART_BITS
 
 
-def _stage(builder: ir.IRBuilder, ticket: ir.Value, sweep: ir.Value) -> Any:
-    """The control word without its part. Before the first sweep, `sweep` is -1."""
-    return builder.add(builder.shl(ticket, WORD(SWEEP_BITS)), builder.add(sweep, WORD(1)))
-
-
-def _relax(builder: ir.IRBuilder, spins: ir.Value) -> None:
+def _relax(code: Code, spins: Operand) -> None:
     """Pause, and now and then offer the core to a thread that has work to do."""
-
-    def call(name: str, *arguments: Any) -> None:
-        kind = ir.FunctionType(ir.VoidType(), [argument.type for argument in arguments])
-        builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
-
-    if builder.module.triple.startswith("x86"):
-        call("llvm.x86.sse2.pause")
-    elif builder.module.triple.startswith(("arm64", "aarch64")):
-        call("llvm.aarch64.isb", ir.IntType(32)(15))
-    with cgutils.if_unlikely(builder, cgutils.is_null(builder, builder.and_(spins, WORD(511)))):
-        call("SwitchToThread" if os.name == "nt" else "sched_yield")
+    if platform.machine().lower() in ("x86_64", "amd64"):
+        code.extern("llvm.x86.sse2.pause", VOID)
+    elif platform.machine().lower() in ("arm64", "aarch64"):
+        code.extern("llvm.aarch64.isb", VOID, LANE(15))
+    with code.when(spins % 512 == 0):
+        code.extern("SwitchToThread" if os.name == "nt" else "sched_yield", VOID)
 
 
 @contextlib.contextmanager
-def _spinning(builder: ir.IRBuilder) -> Iterator[Callable[[Any], None]]:
-    """A loop that relaxes between rounds. Yields `leave_if(condition)`."""
-    with cgutils.for_range(builder, WORD(2**63 - 1)) as loop:
+def _spinning(code: Code) -> Iterator[tuple[Operand, Callable[[Operand], None]]]:
+    """An endless loop. Yields the number of the round, and `leave_if(condition)`."""
+    after = code.append_basic_block()
 
-        def leave_if(condition: ir.Value) -> None:
-            with builder.if_then(condition):
-                loop.do_break()
+    def leave_if(condition: Operand) -> None:
+        with code.when(condition):
+            code.branch(after)
 
-        yield leave_if
-        _relax(builder, builder.add(loop.index, WORD(1)))
-
-
-def _begin(builder: ir.IRBuilder, control: ir.Value, ticket: ir.Value, sweep: ir.Value) -> None:
-    _define_entry(builder.function)
-    word = builder.shl(_stage(builder, ticket, sweep), WORD(PART_BITS))
-    _store(builder, control, WORD(FINISHED), WORD(0), "monotonic")
-    _store(builder, control, WORD(NEXT), word, "release")
+    for spins in code.range(1, 2**63 - 1):
+        yield spins, leave_if
+    code.branch(after)
+    code.position_at_end(after)
 
 
-def _claim(
-    builder: ir.IRBuilder, control: ir.Value, ticket: ir.Value, sweep: ir.Value, parts: ir.Value
-) -> Any:
-    claimed = cgutils.alloca_once_value(builder, WORD(-1))
-    first = builder.shl(_stage(builder, ticket, sweep), WORD(PART_BITS))
-    with _spinning(builder) as leave_if:
-        word = _load(builder, control, WORD(NEXT))
-        tickets = builder.lshr(builder.xor(word, first), WORD(PART_BITS + SWEEP_BITS))
-        leave_if(cgutils.is_not_null(builder, tickets))
-        part = builder.sub(word, first)  # Negative before this sweep, and huge after it.
-        with builder.if_then(builder.icmp_signed(">=", part, WORD(0))):
-            leave_if(builder.icmp_signed(">=", part, parts))
-            swap = builder.cmpxchg(control, word, builder.add(word, WORD(1)), "seq_cst")
-            won = builder.extract_value(swap, 1)
-            builder.store(builder.select(won, part, WORD(-1)), claimed)
-            leave_if(won)
-    return builder.load(claimed)
+def begin(code: KernelCode, control: Pointer, sweep: int) -> None:
+    """Open a sweep, and publish what the serial code wrote."""
+    control[FINISHED] = 0
+    _write(control, NEXT, _opening(code.ticket, sweep))
 
 
-def _finish(builder: ir.IRBuilder, control: ir.Value) -> None:
-    builder.atomic_rmw("add", builder.gep(control, [WORD(FINISHED)]), WORD(1), "release")
+def claimed(code: KernelCode, control: Pointer, sweep: int, parts: Integer) -> Iterator[Operand]:
+    """Wait for a sweep to open, and then take its parts one by one until none is left."""
+    first = _opening(code.ticket, sweep)
+    with _spinning(code) as (spins, leave_if):
+        word = _read(control, NEXT)
+        part = word - first  # Negative before this sweep, and huge after it.
+        tickets = [each >> (PART_BITS + SWEEP_BITS) for each in (word, first)]
+        leave_if((tickets[0] != tickets[1]) | (part >= parts))
+        with code.when(part < 0):
+            _relax(code, spins)
+        with code.when(part >= 0):
+            swap = code.cmpxchg((control + NEXT).value, word.value, (word + 1).value, "seq_cst")
+            with code.when(Operand(code, code.extract_value(swap, 1), boolean)):
+                yield part
+                _write(control, FINISHED, 1, "add")  # which publishes what the part wrote
 
 
-def _wait(builder: ir.IRBuilder, control: ir.Value, parts: ir.Value) -> None:
-    with _spinning(builder) as leave_if:
-        leave_if(builder.icmp_signed(">=", _load(builder, control, WORD(FINISHED)), parts))
+def wait(code: Code, control: Pointer, parts: Integer) -> None:
+    """Wait until every part is done."""
+    with _spinning(code) as (spins, leave_if):
+        leave_if(_read(control, FINISHED) >= parts)
+        _relax(code, spins)
 
 
-ENTRY_TYPE = ir.FunctionType(WORD, [WORD, WORD, cgutils.voidptr_t.as_pointer()])
+@functools.cache
+def _lead() -> Kernel:
+    """`lead(board, work)` posts the call that is on the board, and runs it as thread 0.
 
-
-def _define_entry(kernel: ir.Function) -> None:
-    """Give the kernel a twin `(thread, ticket, arrays)`, which workers call without the GIL."""
-    if kernel.name + "_entry" in kernel.module.globals:
-        return
-    entry = ir.Function(kernel.module, ENTRY_TYPE, kernel.name + "_entry")
-    builder = ir.IRBuilder(entry.append_basic_block())
-    thread, ticket, items = entry.args
-    # Numba passes first where to put the result and where to put an exception.
-    result, exception = (builder.alloca(slot.type.pointee) for slot in kernel.args[:2])
-    arrays = [builder.load(builder.gep(items, [WORD(i)])) for i in range(len(kernel.args) - 4)]
-    status = builder.call(kernel, [result, exception, thread, ticket, *arrays], attrs=["noinline"])
-    builder.ret(
-        builder.select(cgutils.is_null(builder, status), builder.load(result), WORD(RAISED))
-    )
-
-
-def _enter(
-    builder: ir.IRBuilder,
-    board: ir.Value,
-    entry: ir.Value,
-    thread: ir.Value,
-    ticket: ir.Value,
-    items: ir.Value,
-) -> Any:
-    function = builder.inttoptr(entry, ENTRY_TYPE.as_pointer())
-    return builder.call(function, [thread, ticket, builder.inttoptr(items, ENTRY_TYPE.args[2])])
-
-
-# Open a sweep, and publish what the serial code wrote.
-begin = intrinsic(lambda _, control, ticket, sweep: _typed(types.none, 2, _begin))
-# Wait for a sweep to open, and take its next part, or -1 if there is none.
-claim = intrinsic(lambda _, control, ticket, sweep, parts: _typed(int64, 3, _claim))
-# Count a part as done, and publish what it wrote.
-finish = intrinsic(lambda _, control: _typed(types.none, 0, _finish))
-# Wait until every part is done.
-wait = intrinsic(lambda _, control, parts: _typed(types.none, 1, _wait))
-
-read = intrinsic(lambda _, words, index: _typed(int64, 1, _load))
-write = intrinsic(lambda _, words, index, value: _typed(types.none, 2, _store))
-enter = intrinsic(lambda _, board, entry, thread, ticket, items: _typed(int64, 4, _enter))
-relax = intrinsic(lambda _, board, spins: _typed(types.none, 1, lambda b, _, n: _relax(b, n)))
-
-
-def _attend(thread: int, ticket: int, board_array: Any, work: Any) -> int:
-    """As thread 0, post a call on the board and run it. As a worker, join calls while they come.
-
-    The board's state is twice the ticket during a call, and one more after it. A worker is given,
-    and returns, the last ticket that it has served.
+    The board's state is twice the ticket during a call, and one more after it.
     """
-    board = pointer(board_array, int64)
-    if thread == 0:
-        control = pointer(work, int64)
-        write(control, NEXT, ticket << (SWEEP_BITS + PART_BITS))
-        write(board, STATE, 2 * ticket)
-        result = enter(board, board[ENTRY], 0, ticket, board[ARGUMENTS])
-        write(board, STATE, 2 * ticket + 1)
-        # Let the workers go, even if the kernel returned before its last sweep.
-        write(control, NEXT, ((ticket + 1) << (SWEEP_BITS + PART_BITS)) - 1)
-        return result
-    spins = 0
-    while spins < IDLE_SPINS:
-        spins += 1
-        state = read(board, STATE)
-        if state >> 1 > ticket and state & 1 == 0 and thread < read(board, THREADS):
-            spins, ticket = 1, state >> 1
-            write(board, SEATS + thread, ticket)
-            entry, items = read(board, ENTRY), read(board, ARGUMENTS)
-            if read(board, STATE) == state:  # Still on, so its arrays will outlive the seat.
-                enter(board, entry, thread, ticket, items)
-            write(board, SEATS + thread, 0)
-        relax(board, spins)
-    return ticket
+    code = KernelCode()
+    board, control = code.array(0, int64), code.array(1, int64)
+    ticket = board[TICKET]
+    _write(control, NEXT, _opening(ticket, -1))
+    _write(board, STATE, 2 * ticket)
+    result = code.call_kernel(board[KERNEL], 0, ticket, board[ARRAYS])
+    _write(board, STATE, 2 * ticket + 1)
+    return code.finish(result)
+
+
+@functools.cache
+def _follow() -> Kernel:
+    """`follow(board, own)` joins calls while they come. `own` is [thread, last ticket served]."""
+    code = KernelCode()
+    board, own, deadline = code.array(0, int64), code.array(1, int64), code.stack(int64, 1)
+    thread, deadline[0] = own[0], IDLE_SPINS
+    with _spinning(code) as (spins, leave_if):
+        leave_if(spins > deadline[0])
+        state = _read(board, STATE)
+        ticket = state >> 1
+        with code.when((ticket > own[1]) & (state % 2 == 0) & (thread < _read(board, THREADS))):
+            own[1], deadline[0] = ticket, spins + IDLE_SPINS
+            _write(board, SEATS + thread, ticket)
+            kernel, arrays = _read(board, KERNEL), _read(board, ARRAYS)
+            with code.when(
+                _read(board, STATE) == state
+            ):  # Still on, so its arrays outlive the seat.
+                code.call_kernel(kernel, thread, ticket, arrays)
+            _write(board, SEATS + thread, 0)
+        _relax(code, spins)
+    return code.finish(0)
 
 
 class Crew:
@@ -227,7 +158,6 @@ class Crew:
 
     def __init__(self) -> None:
         self.busy = threading.Lock()
-        self.ticket = 0
         self.core = -1  # The caller's, when the workers were last steered off it.
         self.workers: list[int] = []  # As the operating system knows them.
         self.array = np.zeros(SEATS + MOST_THREADS, np.int64)
@@ -242,7 +172,7 @@ class Crew:
             self.seats = self.board[SEATS + 1 : SEATS + 1 + thread]
             self.alarms.append(alarm)
             with contextlib.suppress(RuntimeError):  # At exit, or out of threads: do without.
-                arguments = _attendant(), thread, alarm
+                arguments = _follow(), thread, alarm
                 worker = threading.Thread(None, self.serve, "microgrid", arguments, daemon=True)
                 worker.start()
                 self.workers.append(cast(int, worker.native_id))
@@ -256,13 +186,13 @@ class Crew:
                 with contextlib.suppress(OSError):
                     os.sched_setaffinity(worker, allowed - {core} or allowed)
 
-    def serve(self, attend: cache.Kernel, thread: int, alarm: threading.Lock) -> None:
-        served = 0
+    def serve(self, follow: Kernel, thread: int, alarm: threading.Lock) -> None:
+        board, own = self.board, np.array([thread, 0], np.int64)
         while True:
             # The caller may have been held up between ringing the alarm and posting its call.
-            if not (self.busy.locked() and served < self.ticket and thread < self.board[THREADS]):
+            if not (self.busy.locked() and own[1] < board[TICKET] and thread < board[THREADS]):
                 alarm.acquire()
-            served = attend(thread, served, self.array, self.array)
+            follow(self.array, own)
             self.release()
 
     def release(self) -> None:
@@ -274,42 +204,37 @@ class Crew:
 if sys.platform == "linux":
     _libc = ctypes.PyDLL(None)  # Unlike CDLL, it keeps the GIL.
 _crew = Crew()
-_tickets = itertools.count(1)
-_attendant = functools.cache(lambda: cache.load_function(_attend))
-_entry = functools.cache(lambda kernel: cache.address(kernel, "_entry"))
+_tickets = itertools.count(1, 2)  # Odd, so that none wraps to the 0 of a call without workers.
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=lambda: globals().update(_crew=Crew()))
 
 
-def in_parallel(function: cache.Kernel, threads: int, *arrays: np.ndarray) -> int:
-    """Return `function(0, ticket, *arrays)`, with help from threads 1 to `threads - 1`.
+def in_parallel(kernel: Kernel, threads: int, *arrays: np.ndarray) -> int:
+    """Return `kernel(*arrays)`, with help from threads 1 to `threads - 1`.
 
     The first array is `work`. If another call has the workers, this one runs alone.
     """
-    crew, entry, attend = _crew, _entry(function), _attendant()
-    if not entry or crew.busy.locked() or single_threaded.get():
-        return function(0, next(_tickets), *arrays)
+    crew, lead = _crew, _lead()
+    if crew.busy.locked() or single_threaded.get():
+        return kernel(*arrays)
     with crew.busy:
         if len(crew.alarms) < threads - 1:
             crew.hire(threads)
         crew.steer()
         board = crew.board
-        board[ENTRY], board[THREADS] = entry, threads
-        board[ARGUMENTS] = id(arrays) + tuple.__basicsize__  # Where a tuple keeps its items.
-        ticket = crew.ticket = next(_tickets)
+        board[KERNEL], board[ARRAYS] = addresses(kernel, arrays)
+        board[THREADS] = threads
+        ticket = board[TICKET] = next(_tickets)
         try:
             crew.held[ticket] = arrays
             for alarm in crew.alarms[: threads - 1]:
                 if alarm.locked():
                     alarm.release()
-            result = attend(0, ticket, crew.array, arrays[0])
+            return lead(crew.array, arrays[0])
         finally:
             board[STATE] = 2 * ticket + 1  # Already so, unless interrupted before the call.
             crew.release()
-    if result == RAISED:
-        raise RuntimeError("A compiled kernel raised an exception.")
-    return result
 
 
 def available() -> int:
@@ -319,7 +244,7 @@ def available() -> int:
     with contextlib.suppress(OSError, ValueError):  # A container's share, unless it is "max".
         quota, period = map(int, QUOTA.read_text().split())
         limits.append(-(-quota // period))
-    for name in ("MICROGRID_THREADS", "NUMBA_NUM_THREADS", "OMP_NUM_THREADS"):
+    for name in ("MICROGRID_THREADS", "OMP_NUM_THREADS"):
         setting = os.environ.get(name, "").split(",")[0].strip()  # OpenMP allows a list.
         if setting.isdecimal() and int(setting) > 0:
             return min(int(setting), *limits)

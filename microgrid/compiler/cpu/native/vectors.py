@@ -1,278 +1,183 @@
-"""The SIMD vocabulary of native kernels: masked loads and stores, lane-wise functions and folds.
+"""SIMD vectors: loads and stores of their first lanes, lane-wise functions, and folds."""
 
-Kernels call the names in `__all__`, and each call becomes a few LLVM instructions in place. A mask
-always comes from `lanes`, so the lanes that are on are the first ones, and there is at least one.
-"""
+from __future__ import annotations
 
+import functools
 import operator
-from collections.abc import Callable
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import config, types
-from numba.core.errors import TypingError
-from numba.extending import lower_builtin
-from numba.types import boolean, float32, float64, int8, int16, int32, int64, uint8, uint16, uint32
 
-from .internals import cgutils, get_host_cpu_features
+from .jit import REGISTER_BYTES
 from .operands import (
+    LANE,
+    VOID,
+    Code,
+    Integer,
     Operand,
-    Vector,
+    Pointer,
     alike,
     assemble,
     branch,
-    call,
-    inline,
+    int32,
+    int64,
     intrinsic,
-    is_float,
-    llvm_type,
+    known,
     positions,
-    width,
 )
 
-__all__ = [
-    "REGISTER_BYTES", "Vector", "absolute", "across", "boolean", "cast", "ceil", "fill", "float32",
-    "float64", "floor", "int8", "int16", "int32", "int64", "isfinite", "lanes", "load", "maximum",
-    "merge", "minimum", "pointer", "prefetch", "reciprocal", "rint", "sign", "spread", "sqrt",
-    "store", "trunc", "uint8", "uint16", "uint32", "where",
-]  # fmt: skip
+# The functions that a statement's formula may call, beside those of `elementary`.
+__all__ = ["absolute", "ceil", "floor", "isfinite", "maximum", "minimum", "reciprocal", "rint"]
+__all__ += ["sign", "sqrt", "trunc", "where"]
 
-_chosen = getattr(config, "CPU_FEATURES", None)
-_features = (get_host_cpu_features() if _chosen is None else _chosen).split(",")
-REGISTER_BYTES = 64 if "+avx512f" in _features else 32 if "+avx2" in _features else 16
+sqrt, floor, ceil, rint, trunc, absolute = (
+    functools.partial(intrinsic, name)
+    for name in ("sqrt", "floor", "ceil", "rint", "trunc", "fabs")
+)
 
 
-def _stored(dtype: types.Type) -> types.Type:
-    """A boolean is a bit in a register and a byte in memory."""
-    return uint8 if dtype == boolean else dtype
-
-
-@inline
-def pointer(array: Operand, dtype: types.Type, offset: Operand | None = None) -> Operand:
-    """The address `offset` bytes into the data of an ndarray, given as a raw Python object."""
-    builder = array.builder
-    field = cgutils.pointer_add(
-        builder, array.value, object.__basicsize__, cgutils.voidptr_t.as_pointer()
-    )
-    place = cgutils.intp_t(0) if offset is None else offset.astype(int64).value
-    return pointer_at(builder, builder.load(field), place, dtype)
-
-
-def pointer_at(
-    builder: ir.IRBuilder, data: ir.Value, place: ir.Value, dtype: types.Type
-) -> Operand:
-    """The address `place` bytes after `data`."""
-    data = builder.bitcast(builder.gep(data, [place]), llvm_type(_stored(dtype)).as_pointer())
-    return Operand(builder, data, types.CPointer(dtype))
-
-
-def read(p: Operand) -> Operand:
-    """The scalar p[0]."""
-    return p.holding(p.builder.load(p.value), _stored(p.dtype.dtype)).astype(p.dtype.dtype)
-
-
-def write(p: Operand, value: Operand) -> None:
-    """Set p[0] to a scalar."""
-    p.builder.store(value.astype(p.dtype.dtype).astype(_stored(p.dtype.dtype)).value, p.value)
-
-
-def _address(p: Operand, index: Operand) -> ir.Value:
-    return p.builder.gep(p.value, [index.astype(int64).value])
-
-
-# Numba's own p[i] and p[i] = x confuse a boolean's byte with its bit, and fail to compile.
-@lower_builtin(operator.getitem, types.CPointer(boolean), types.Integer)
-def _get_boolean(context: Any, builder: ir.IRBuilder, signature: Any, values: Any) -> ir.Value:
-    return cgutils.as_bool_bit(builder, builder.load(builder.gep(values[0], [values[1]])))
-
-
-@lower_builtin(operator.setitem, types.CPointer(boolean), types.Integer, types.Any)
-def _set_boolean(context: Any, builder: ir.IRBuilder, signature: Any, values: Any) -> None:
-    builder.store(builder.zext(values[2], cgutils.int8_t), builder.gep(values[0], [values[1]]))
-
-
-def _mask(builder: ir.IRBuilder, count: int, remaining: Operand | None = None) -> Operand:
-    if remaining is None:
-        return Operand(builder, cgutils.true_bit, boolean).spread(count)
-    lane = Operand(builder, positions(range(count)), int32, count)
-    return lane < minimum(remaining.astype(int64), count)
-
-
-@inline
-def lanes(count: Operand, remaining: Operand | None = None) -> Operand:
-    """A mask of `count` lanes, of which the first `remaining` (by default all) are on."""
-    return _mask(count.builder, operator.index(count), remaining)
-
-
-def _whole_or_masked(mask: Operand, whole: Callable, masked: Callable) -> Any:
-    """Only AVX-512 moves masked lanes as fast as whole vectors."""
-    return masked() if REGISTER_BYTES == 64 else branch(mask[mask.count - 1], whole, masked)
-
-
-def _strided(p: Operand, index: Operand, mask: Operand, stride: Operand) -> list[ir.Value]:
-    """Each lane's address. A lane that is off gets the first lane's, so that nothing branches."""
-    first, stride = p.holding(_address(p, index)), stride.astype(int64)
-    return [_address(first, where(mask[lane], stride * lane, 0)) for lane in range(mask.count)]
-
-
-@inline
-def load(p: Operand, index: Operand, mask: Operand, stride: Operand | None = None) -> Operand:
-    """The vector of p[index + lane * stride], reading only the lanes that are on."""
-    builder, dtype = p.builder, p.dtype.dtype
-    zeros = mask.constant(0, _stored(dtype))
-    if stride is not None and stride.literal != 1:
-        scalars = [builder.load(address, align=1) for address in _strided(p, index, mask, stride)]
-        return assemble([Operand(builder, x, zeros.dtype) for x in scalars]).astype(dtype)
-    address = builder.bitcast(_address(p, index), zeros.value.type.as_pointer())
-    name, arguments = f"llvm.masked.load.{zeros.suffix}.p0", (cgutils.int32_t(1), mask.value)
-    return _whole_or_masked(
-        mask,
-        lambda: zeros.holding(builder.load(address, align=1)),
-        lambda: zeros.holding(
-            call(builder, name, zeros.value.type, address, *arguments, zeros.value)
-        ),
-    ).astype(dtype)
-
-
-@inline
-def store(
-    p: Operand, index: Operand, value: Operand, mask: Operand, stride: Operand | None = None
-) -> None:
-    """Set p[index + lane * stride] for the lanes that are on."""
-    builder, dtype = p.builder, p.dtype.dtype
-    value = value.astype(dtype).astype(_stored(dtype)).spread(mask.count)
-    if stride is not None and stride.literal != 1:
-        # The first lane goes last, over whatever the lanes that are off wrote in its place.
-        for lane, address in reversed(list(enumerate(_strided(p, index, mask, stride)))):
-            builder.store(value[lane].value, address, align=1)
-        return
-    address = builder.bitcast(_address(p, index), value.value.type.as_pointer())
-
-    def whole() -> None:
-        builder.store(value.value, address, align=1)
-
-    def masked() -> None:
-        name = f"llvm.masked.store.{value.suffix}.p0"
-        call(builder, name, ir.VoidType(), value.value, address, cgutils.int32_t(1), mask.value)
-
-    _whole_or_masked(mask, whole, masked)
-
-
-@inline
-def prefetch(p: Operand, index: Operand) -> None:
-    """Start to bring p[index], which need not exist, to the second cache. The first was slower."""
-    address = p.builder.bitcast(_address(p, index), cgutils.voidptr_t)
-    read, second, data = map(cgutils.int32_t, (0, 2, 1))
-    call(p.builder, "llvm.prefetch.p0", ir.VoidType(), address, read, second, data)
-
-
-@inline
-def spread(scalar: Operand, count: Operand) -> Operand:
-    return scalar.spread(operator.index(count))
-
-
-@inline
-def cast(x: Operand, dtype: types.Type) -> Operand:
-    return x.astype(dtype)
-
-
-@inline
 def where(condition: Operand, x: Any, y: Any) -> Operand:
     if type(x) is int and type(y) is int:
         x = condition.constant(x, int64)
     x, y = alike(x, y, count=condition.count)
-    return x.holding(x.builder.select(condition.astype(boolean).value, x.value, y.value))
+    return x.holding(x.code.select(condition.value, x.value, y.value))
 
 
-@inline
 def maximum(x: Any, y: Any) -> Operand:
     x, y = alike(x, y)
     return where(y != y, y, where(x < y, y, x))
 
 
-@inline
 def minimum(x: Any, y: Any) -> Operand:
     x, y = alike(x, y)
     return where(y != y, y, where(x > y, y, x))
 
 
-@inline
-def absolute(x: Operand) -> Operand:
-    if x.dtype == boolean:
-        return x
-    return intrinsic("fabs", x) if is_float(x.dtype) else where(x < 0, -x, x)
+def least(x: Integer, y: Integer) -> Integer:
+    """The smaller of two lengths."""
+    return min(x, y) if type(x) is type(y) is int else where(x < y, x, y)
 
 
-@inline
 def sign(x: Operand) -> Operand:
     return where(x > 0, 1, where(x < 0, -1, absolute(x)))
 
 
-@inline
 def isfinite(x: Operand) -> Operand:
-    return absolute(x.floating()) < np.inf
+    return absolute(x) < np.inf
 
 
-@inline
 def reciprocal(x: Operand) -> Operand:
     return 1 / x
 
 
-@inline
-def sqrt(x: Operand) -> Operand:
-    return intrinsic("sqrt", x)
+FOLDS: dict[str, Any] = {"sum": operator.add, "or": operator.or_, "max": maximum, "min": minimum}
 
 
-def _rounding(name: str) -> Callable[[Operand], Operand]:
-    return inline(lambda x: intrinsic(name, x) if is_float(x.dtype) else x)
-
-
-floor, ceil, rint, trunc = map(_rounding, ["floor", "ceil", "rint", "trunc"])
-
-_FOLDS: dict[str, Callable] = {
-    "sum": operator.add,
-    "max": maximum,
-    "min": minimum,
-    "or": operator.or_,
-}
-
-
-@inline
 def across(x: Operand, fold: str) -> Operand:
     """Fold the lanes into a scalar by halves, so that a sum always rounds the same way."""
-    if x.count.bit_count() != 1:
-        raise TypingError(f"across needs a power of two of lanes, not {x.type}.")
     while half := x.count // 2:
-        halves = [positions(range(start, start + half)) for start in (0, half)]
-        halves = [x.builder.shuffle_vector(x.value, x.value, picked) for picked in halves]
-        x = _FOLDS[fold](*(Operand(x.builder, value, x.dtype, half) for value in halves))
-    return x[0]
+        x = FOLDS[fold](x.shuffle(x, range(half)), x.shuffle(x, range(half, 2 * half)))
+    return x[0] if x.count else x
 
 
-def _sweep(p: Operand, count: Operand, emit: Callable[[Operand, Operand], None]) -> None:
-    """Call emit(index, mask) for each register's worth of p[:count]."""
-    builder, count = p.builder, count.astype(int64)
-    step = REGISTER_BYTES * 8 // width(_stored(p.dtype.dtype))
-    end = maximum(count, 0) & -step
-    start, stride = count.constant(0).value, count.constant(step).value
-    with cgutils.for_range_slice(builder, start, end.value, stride) as (index, _):
-        emit(count.holding(index), _mask(builder, step))
-    with builder.if_then((end < count).value):
-        emit(end, _mask(builder, step, count - end))
+def spans(
+    code: Code, length: Integer, size: int, unit: int, carried: list[Operand] | None = None
+) -> Iterator[tuple[Integer, Integer]]:
+    """(start, count) for whole pieces of `size`, and then for the rest.
+
+    The body of a `for` over this is written once for each. The rest of a length that is not known
+    goes in pieces of at most `unit`.
+    """
+    rest = length % size if size > 1 else 0
+    whole = length - rest
+    for start in code.range(0, whole, size, carried):
+        yield start, size
+    if known(rest):
+        yield whole, rest
+    elif known(rest) is None:
+        for start in code.range(0, rest, unit, carried):
+            count = 1 if unit == 1 else rest if unit == size else least(rest - start, unit)
+            yield whole + start, count
 
 
-@inline
-def fill(p: Operand, count: Operand, value: Operand, start: Operand | None = None) -> None:
-    """Set `count` entries of `p` to `value`, from the first or from `start`."""
-    _sweep(p, count, lambda at, mask: store(p, at if start is None else start + at, value, mask))
+def first_lanes(code: Code, count: Integer, width: int) -> Operand:
+    """The mask of `width` lanes in which the first `count` are on."""
+    return Operand(code, positions(*range(width)), int32, width) < count
 
 
-@inline
-def merge(p: Operand, q: Operand, count: Operand, fold: str) -> None:
-    """Fold q[:count] into p[:count]."""
+def _can_mask(p: Pointer, stride: Integer) -> bool:
+    """Whether the processor can move some lanes of a vector and leave the rest, as AVX can."""
+    return known(stride) == 1 and REGISTER_BYTES >= 32 and p.dtype.itemsize >= 4
 
-    def emit(index: Operand, mask: Operand) -> None:
-        store(p, index, _FOLDS[fold](load(p, index, mask), load(q, index, mask)), mask)
 
-    _sweep(p, count, emit)
+def load(p: Pointer, width: int, count: Integer, stride: Integer = 1) -> Operand:
+    """A vector of `width` lanes: `p[lane * stride]` in the first `count`, and then zeros."""
+    code, zeros = p.code, p.code.constant(0, p.dtype, width)
+    if known(count) == width and known(stride) == 1:
+        return p.read(width)
+    if _can_mask(p, stride):
+        rest = LANE(1), first_lanes(code, count, width).value, zeros.value
+        name = f"llvm.masked.load.{zeros.suffix.replace('u', 'i')}.p0"
+        return zeros.holding(code.extern(name, zeros.value.type, p.value, *rest))
+    if known(count):
+        return assemble([p[lane * stride] for lane in range(count)], width)
+
+    def some() -> Operand:
+        copy = code.stack(p.dtype, width)
+        copy[0] = zeros
+        for lane in code.range(0, count):
+            copy[lane] = p[lane * stride]
+        return copy.read(width)
+
+    return branch(count >= width, lambda: load(p, width, width, stride), some)
+
+
+def store(p: Pointer, vector: Operand, count: Integer, stride: Integer = 1) -> None:
+    """Set `p[lane * stride]` for the first `count` lanes."""
+    code, vector, width = p.code, vector.astype(p.dtype), vector.count
+
+    def some() -> None:
+        if _can_mask(p, stride):
+            rest = LANE(1), first_lanes(code, count, width).value
+            name = f"llvm.masked.store.{vector.suffix.replace('u', 'i')}.p0"
+            code.extern(name, VOID, vector.value, p.value, *rest)
+            return
+        copy = code.stack(p.dtype, width)
+        copy[0] = vector
+        for lane in code.range(0, count):
+            p[lane * stride] = copy[lane]
+
+    if known(count) and known(stride) == 1:
+        p[0] = vector if count == width else vector.shuffle(vector, range(count))
+    elif known(count):
+        for lane in range(count):
+            p[lane * stride] = vector[lane]
+    elif _can_mask(p, stride) and REGISTER_BYTES == 64:  # only AVX-512 stores some as fast as all
+        some()
+    else:
+        branch(count >= width, lambda: store(p, vector, width, stride), some)
+
+
+def prefetch(p: Pointer) -> None:
+    """Start to bring `p[0]`, which need not exist, to the second cache. The first was slower."""
+    read, second, data = map(LANE, (0, 2, 1))
+    p.code.extern("llvm.prefetch.p0", VOID, p.value, read, second, data)
+
+
+def fill(p: Pointer, count: Integer, number: float) -> None:
+    """Set `p[:count]` to a number."""
+    code, width = p.code, REGISTER_BYTES // p.dtype.itemsize
+    if number == 0:
+        size, volatile = code.integer(count * p.dtype.itemsize).value, ir.IntType(1)(0)
+        code.extern("llvm.memset.p0.i64", VOID, p.value, ir.IntType(8)(0), size, volatile)
+        return
+    for at, lanes in spans(code, count, width, 1):
+        store(p + at, code.constant(number, p.dtype, width), lanes)
+
+
+def merge(code: Code, p: Pointer, q: Pointer, count: Integer, fold: str) -> None:
+    """Fold `q[:count]` into `p[:count]`."""
+    for at, lanes in spans(code, count, REGISTER_BYTES // p.dtype.itemsize, 1):
+        p[at] = FOLDS[fold]((p + at).read(lanes), (q + at).read(lanes))
