@@ -1,5 +1,6 @@
 """The errors and the one warning. Each error is also the built-in that fits."""
 
+from contextvars import ContextVar
 from typing import Any
 
 
@@ -13,6 +14,15 @@ class InputError(MicrogridError, ValueError):
 
 class UnsupportedError(MicrogridError, TypeError):
     """A type or a call that microgrid cannot follow."""
+
+    def __init__(self, *args: object) -> None:
+        super().__init__(*args)
+        if (made := refusals.get()) is not None:
+            made.append(self)
+
+
+# Those made while a transform calls the user's function, which may catch them and carry on.
+refusals: ContextVar[list[UnsupportedError] | None] = ContextVar("refusals", default=None)
 
 
 class OutOfRangeError(InputError, IndexError):

@@ -18,6 +18,7 @@ from ..arrays.devices import DEVICES
 from ..arrays.dispatch import within
 from ..arrays.labelled import Labelled
 from ..arrays.values import concrete, level_of
+from ..errors import refusals
 from ..graph.operation import Array, Operand
 from ..graph.tape import Tracer, node_at, quietly, shape_of, vertex_of
 from ..reverse import recorder
@@ -121,6 +122,8 @@ class Effects(Wrapper):
     ) -> Tree:
         """What the transform calls in place of its function. It leaves by `_Served` if it can."""
         interceptor.set(None)  # the transform has a context of its own
+        if refusals.get() != []:  # it is calling again, to look into a refusal that was caught
+            return function.f(*args, **kwargs)
         argnums: Any
         (argnums, has_aux), given = function.options, list(args)
         tape = LazyTape(self._start, functools.partial(self._numbers, count))

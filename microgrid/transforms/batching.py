@@ -41,7 +41,7 @@ from ..ops.shape import broadcast, moved, shaped
 from ..sites import here
 from ..ties.kinks import anywhere
 from . import trees
-from .gradients import Function, Run, Transformed
+from .gradients import Function, Run, Transformed, call_user
 from .trees import Tree
 
 
@@ -85,7 +85,8 @@ def _vmap(f: Function, args: Any, kwargs: Any, in_axes: Tree, out_axes: Tree) ->
         found = f"found lengths {sorted(sizes)}" if sizes else "was given no axis"
         raise InputError(f"vmap needs one number of examples, and {found} ({here()}).")
     (level.size,) = sizes
-    return _with_axes(stacked, within(running.get() or BY_HAND, f, *args, **kwargs), out_axes)
+    result = within(running.get() or BY_HAND, call_user, f, args, kwargs)
+    return _with_axes(stacked, result, out_axes)
 
 
 def _position(axis: int, ndim: int, name: str) -> int:

@@ -18,7 +18,7 @@ from ..arrays.labelled import Labelled, is_labelled, with_labels
 from ..arrays.node import Node, starting_gradient
 from ..arrays.operands import NUMBERS, clean, floating
 from ..arrays.values import detach, is_array, is_finite, is_weak, level_of
-from ..errors import InputError, UnsupportedError
+from ..errors import InputError, UnsupportedError, refusals
 from ..graph.backward import ancestors, differentiate
 from ..graph.forms import ALWAYS_GENERAL, FLOAT64
 from ..graph.operation import CONSTANT, VARIABLE, Array, Operand
@@ -28,6 +28,7 @@ from ..reverse import TRANSITIONS, Reverse, outermost, recorder
 from ..sites import here, locate
 from ..ties.replay import Copies, across_ties
 from . import trees
+from .fallbacks import check_fallbacks
 from .trees import Tree
 
 Function = Callable[..., Any]
@@ -63,11 +64,23 @@ def _grad(f: Function, args: Any, kwargs: Any, argnums: Argnums, has_aux: bool) 
 
 def _value_and_grad(f: Function, args: Any, kwargs: Any, argnums: Argnums, has_aux: bool) -> Tree:
     with Run(args, argnums, []) as run:
-        result, aux = split_aux(f(*run.args, **kwargs), has_aux)
+        result, aux = split_aux(call_user(f, run.args, kwargs), has_aux)
         root = run.root(result)
         gradient = run.like_arguments(run.gradients(root, starting_gradient(root.value)))
         value = run.plain(root.value)
         return ((value, trees.transform(run.plain, aux)) if has_aux else value), gradient
+
+
+def call_user(f: Function, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    """`f(*args, **kwargs)`. The outermost transform also looks into any refusal that `f` caught."""
+    if refusals.get() is not None:
+        return f(*args, **kwargs)
+    made: list[UnsupportedError] = []
+    refusals.set(made)
+    result = f(*args, **kwargs)
+    if made:
+        check_fallbacks(f, args, kwargs, made)
+    return result
 
 
 def on_new_level(body: Callable[[Run], Result], args: Sequence[Any], argnums: Argnums) -> Result:

@@ -29,6 +29,7 @@ from .gradients import (
     Function,
     Run,
     Transformed,
+    call_user,
     checked_argnums,
     grad,
     split_aux,
@@ -88,7 +89,7 @@ def _hvp(f: Function, args: Any, kwargs: Any) -> Tree:
 
 def _jacobian(f: Function, args: Any, kwargs: Any, argnums: Argnums, has_aux: bool) -> Tree:
     with Run(args, argnums, []) as run:
-        result, aux = split_aux(f(*run.args, **kwargs), has_aux)
+        result, aux = split_aux(call_user(f, run.args, kwargs), has_aux)
         outputs, root = roots(run, result)
         if shape_of(root.value) == () and len(outputs) == 1:
             blocks = [iter(run.gradients(root, conform(1.0, root.value)))]

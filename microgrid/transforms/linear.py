@@ -30,7 +30,7 @@ from ..ops.shape import shaped, typed
 from ..reverse import recorder
 from ..sites import here
 from . import trees
-from .gradients import Function, Run, filled, on_new_level, require_function, split_aux
+from .gradients import Function, Run, call_user, filled, on_new_level, require_function, split_aux
 from .trees import Tree
 
 # In units of the dtype's epsilon: how far two orders of summing one gradient may differ.
@@ -46,7 +46,7 @@ def vjp(f: Function, *primals: Tree, has_aux: bool = False) -> tuple[Tree, ...]:
     require_function(f)
 
     def forward(run: Run) -> tuple[Tree, ...]:
-        result, aux = split_aux(f(*run.args), has_aux)
+        result, aux = split_aux(call_user(f, run.args, {}), has_aux)
         outputs, root = roots(run, result)
         run.level.vertices = None  # the graph must outlive the run
         value = refilled(run, result, (each.value for each in outputs))
@@ -78,7 +78,7 @@ def jvp(
     def forward(run: Run) -> tuple[Tree, ...]:
         pairs = zip(primals, tangents, strict=True)  # each argument has its own ties
         tangent = joined([part for x, v in pairs for part in paired([x], [v], "jvp")])
-        result, aux = split_aux(f(*run.args), has_aux)
+        result, aux = split_aux(call_user(f, run.args, {}), has_aux)
         outputs, root = roots(run, result)
         rates = run.derivatives(root, functools.partial(push_forward, tangent=tangent))
         value = refilled(run, result, (each.value for each in outputs))

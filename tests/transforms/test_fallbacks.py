@@ -1,0 +1,89 @@
+"""A refusal that the user's function catches gives the right result, or comes back."""
+
+import math
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+import microgrid as mg
+
+X = np.array([2.0, 0.5])
+
+
+def first_row(f):
+    return lambda x: f(np.stack([x, x]))[0]
+
+
+GRADIENTS = {
+    "grad": mg.grad,
+    "compiled": lambda f: mg.compile(mg.grad(f)),
+    "jacobian": mg.jacobian,
+    "vjp": lambda f: lambda x: mg.vjp(f, x)[1](1.0)[0],
+    "jvp": lambda f: lambda x: [mg.jvp(f, (x,), (v,))[1] for v in np.eye(2)],
+    "vmap": lambda f: first_row(mg.vmap(mg.grad(f))),
+    "nested": lambda f: lambda x: mg.jacobian(lambda y: mg.value_and_grad(f)(y)[0])(x),
+    "closure": lambda f: mg.grad(lambda x: mg.grad(lambda t: t * f(x))(1.0)),
+}
+
+
+def with_fallback(first, second):
+    def cost(p):
+        try:
+            term = first(p)
+        except Exception:
+            term = second(p)
+        return term + np.sum(p**2)
+
+    return cost
+
+
+def into_a_buffer(p):
+    buffer = np.zeros(2)
+    buffer[0] = p[0]
+    return buffer.sum()
+
+
+@pytest.mark.parametrize("gradient", GRADIENTS)
+@pytest.mark.parametrize("constant", [1e10, 0.0])  # lgamma(2) is 0
+@pytest.mark.parametrize(
+    "refused", [lambda p: math.lgamma(p[0]), lambda p: abs(np.fft.fft(p)[0]), into_a_buffer]
+)
+def test_a_fallback_with_another_meaning_raises(gradient, constant, refused):
+    with pytest.raises(mg.UnsupportedError, match="caught this error"):
+        GRADIENTS[gradient](with_fallback(refused, lambda p: constant))(X)
+
+
+@pytest.mark.parametrize("gradient", GRADIENTS)
+def test_a_fallback_with_the_same_meaning_works(gradient):
+    cost = with_fallback(lambda p: math.exp(p[0]), lambda p: np.exp(p[0]))
+    assert_allclose(GRADIENTS[gradient](cost)(X), 2 * X + [math.exp(2), 0])
+
+
+def test_under_vmap_alone():
+    rows = np.stack([X, 2 * X])
+    same = with_fallback(lambda p: math.exp(p[0]), lambda p: np.exp(p[0]))
+    assert_allclose(mg.vmap(same)(rows), [same(row) for row in rows])
+    with pytest.raises(mg.UnsupportedError, match="caught this error"):
+        mg.vmap(with_fallback(lambda p: math.exp(p[0]), lambda p: 0.0))(rows)
+
+
+def test_nested_and_labelled_arguments_and_a_refusal_that_changes_nothing():
+    def cost(params, note):
+        total = (params["w"] ** 2).sum() * params["b"]
+        try:
+            note = f"{note}: {math.log(total)}"
+        except TypeError:
+            note = "no log"
+        return total, note
+
+    params = {"w": pd.Series(X, ["a", "b"]), "b": np.float32(3)}
+    found, _ = mg.grad(cost, has_aux=True)(params, note="log")
+    assert_allclose(found["w"], 6 * X)
+
+
+def test_a_function_that_catches_nothing_is_called_once():
+    calls = []
+    mg.grad(lambda p: calls.append(repr(p)) or np.mean([p[0], p[1]]) + np.sum(np.array([*p])))(X)
+    assert len(calls) == 1
