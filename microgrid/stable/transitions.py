@@ -138,7 +138,9 @@ def _chains(op: Operation, forms: Sequence[Form]) -> tuple[Chain, ...]:
         inner = history_of(forms[0]).chains
         return tuple(Chain(c.links, (0, *c.path), False) for c in inner if len(c.path) < MOST_MOVES)
     link, at, exact = _link(op, forms)
-    inner = (*history_of(forms[at]).chains, Chain((), (), True))
+    inner = history_of(forms[at]).chains
+    if forms[at].active or forms[at].type:  # integers and booleans have no digits to lose
+        inner = (*inner, Chain((), (), True))
     chains = (Chain((link, *c.links), (at, *c.path), exact and c.direct) for c in inner if link)
     return tuple(chain for chain in chains if chain.links in WATCHED)
 

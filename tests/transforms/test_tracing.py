@@ -96,3 +96,12 @@ def test_computed_keys_give_names():
         return h[2] + 1
 
     assert set(named(mg.trace(network, 0.5))) == {"x", "A1", "A2", "h[1]", "h[2]"}
+
+
+@pytest.mark.parametrize("dtype", [bool, np.uint8, int])
+def test_labels_that_are_not_floats_have_no_stable_form(dtype):
+    def f(w, Y):
+        return np.sum(w * (1 - (1 - Y)) + np.exp(np.log(1 + Y)) - np.log(1 + (1 - Y)))
+
+    args = np.arange(3.0), np.array([1, 0, 1], dtype)
+    assert mg.trace(f, *args).value == pytest.approx(f(*args))
