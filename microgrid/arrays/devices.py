@@ -9,16 +9,17 @@ from __future__ import annotations
 import copy
 import functools
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextvars import ContextVar
 from types import ModuleType
 
 import numpy as np
 
-from ..graph.backward import pull_back
+from ..graph.backward import apply_rule, conform, pull_back
 from ..graph.operation import Array, Operand
-from ..graph.tape import Vertex
+from ..graph.tape import Vertex, shape_of
 
+STAGE = 4096  # the terms of a long sum that are added up in its first stage
 DEVICES: set[ModuleType] = set()  # the GPU libraries seen so far. It spares the CPU some checks
 
 # While a transform runs: conditions that are yet to be read, each with its error if it is false.
@@ -69,14 +70,40 @@ def together(*values: Operand, numbers: bool = False) -> list[Operand]:
 def pull_back_anywhere(vertex: Vertex, position: int, g: Operand) -> Operand:
     """`pull_back`. CuPy refuses an array that is on the host, such as a constant, so move those."""
     try:
-        return pull_back(vertex, position, g)
+        return _pull_back_in_stages(vertex, position, g)
     except TypeError:
         g, value, *operands = together(g, vertex.value, *vertex.operands, numbers=True)
         if not any(map(is_on_device, (g, value, *operands))):
             raise
     moved = copy.copy(vertex)
     moved.value, moved.operands = value, tuple(operands)
-    return pull_back(moved, position, g)
+    return _pull_back_in_stages(moved, position, g)
+
+
+def _pull_back_in_stages(vertex: Vertex, position: int, g: Operand) -> Operand:
+    """The cotangent of a bias is a sum over all the examples, which a GPU must take in stages."""
+    if not (DEVICES and vertex.op.elementwise and is_on_device(g)):
+        return pull_back(vertex, position, g)
+    term, value = apply_rule(vertex, position, g), vertex.operands[position]
+    if is_on_device(term):
+        sizes = (1,) * (term.ndim - len(shape_of(value))) + shape_of(value)
+        term = partial_sums(term, [axis for axis, size in enumerate(sizes) if size == 1])
+    return None if term is None else conform(term, vertex.inputs[position].value)  # type: ignore[union-attr]
+
+
+def partial_sums(x: Array, axes: Sequence[int]) -> Array:
+    """An array with the same sum over `axes`, where a long one has a float64 for each `STAGE`.
+
+    CuPy may leave each result of a sum to one block of threads. So a long sum with few results
+    would use a small part of the card, and these partial sums use all of it.
+    """
+    for axis in axes:
+        if x.shape[axis] > 4 * STAGE and x.dtype.kind == "f":
+            rows, whole = x.swapaxes(axis, -1), x.shape[axis] // STAGE * STAGE
+            stages = rows[..., :whole].reshape(*rows.shape[:-1], whole // STAGE, STAGE)
+            rest = rows[..., whole:].sum(-1, np.float64, keepdims=True)
+            x = np.concatenate([stages.sum(-1, np.float64), rest], -1).swapaxes(axis, -1)
+    return x
 
 
 def require(condition: Array, error: Exception) -> None:

@@ -8,10 +8,11 @@ from __future__ import annotations
 
 import importlib
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
-from ..arrays.devices import namespace, require, together
+from ..arrays.devices import namespace, partial_sums, require, together
 from ..arrays.dispatch import ON_DEVICE
 from ..errors import OutOfRangeError
 from ..graph.operation import Array, Operand, Rule
@@ -20,7 +21,7 @@ from .axes import ARRAY, Key
 from .factorisations import cholesky
 from .indexing import getitem, setitem
 from .linalg import inv, solve
-from .reducing import reduce_max, reduce_min
+from .reducing import Axes, reduce_max, reduce_min, reduce_sum
 from .special import polygamma
 
 
@@ -29,19 +30,30 @@ def _read(x: Array, *arrays: Array, key: Key) -> Array:
     return getitem.forward(*together(x, *arrays), key=key)
 
 
+def _cupyx(x: Array, module: str = "") -> Any:
+    """The package `cupyx`, or a module of it. It holds what CuPy has and NumPy does not."""
+    return importlib.import_module(f"{namespace(x).__name__}x{module}")
+
+
 def _factorising(function: Rule, failure: str) -> Rule:
-    """CuPy gives NaN or inf where NumPy raises. Only NaN or inf in an operand could excuse that."""
+    """CuPy says that a factorisation has failed only if asked to, as it must wait to find out."""
 
     def forward(*operands: Array) -> Array:
         operands = tuple(together(*operands))
-        result = function(*operands)
-        sound = np.isfinite(result).all()
-        for each in operands:
-            sound |= ~np.isfinite(each).all()
-        require(sound, np.linalg.LinAlgError(f"{failure} ({here()})."))
-        return result
+        try:
+            with _cupyx(operands[0]).errstate(linalg="raise"):
+                return function(*operands)
+        except np.linalg.LinAlgError as error:
+            if not str(error).startswith("Error reported by"):  # cuSOLVER or cuBLAS
+                raise
+            raise np.linalg.LinAlgError(f"{failure} ({here()}).") from error
 
     return forward
+
+
+def _sum(x: Array, axis: Axes, keepdims: bool) -> Array:
+    total = reduce_sum.forward(partial_sums(x, axis), axis, keepdims)
+    return total.astype(x.dtype, copy=False) if x.dtype.kind == "f" else total
 
 
 def _check_index(shape: Sequence[int], key: Key, arrays: Sequence[Array]) -> None:
@@ -81,11 +93,12 @@ def _solve(a: Array, b: Array) -> Array:
 
 
 def _polygamma(x: Array, order: int) -> Array:
-    """SciPy's is no ufunc, so NumPy does not hand it over. CuPy's is in the package `cupyx`."""
-    special = importlib.import_module(f"{namespace(x).__name__}x.scipy.special")
-    return special.polygamma(namespace(x).asarray(order), x).astype(np.result_type(x.dtype, 1.0))
+    """SciPy's is no ufunc, so NumPy does not hand it over."""
+    found = _cupyx(x, ".scipy.special").polygamma(namespace(x).asarray(order), x)
+    return found.astype(np.result_type(x.dtype, 1.0))
 
 
+ON_DEVICE[reduce_sum] = _sum
 ON_DEVICE[reduce_max] = lambda x, axis, keepdims: x.max(axis, keepdims=keepdims)
 ON_DEVICE[reduce_min] = lambda x, axis, keepdims: x.min(axis, keepdims=keepdims)
 ON_DEVICE[getitem], ON_DEVICE[setitem], ON_DEVICE[polygamma] = _read, _assign, _polygamma

@@ -1,21 +1,24 @@
 """A stand-in for CuPy 14, for machines with no GPU. It computes with NumPy, and is as strict.
 
 It refuses host arrays and what CuPy lacks, gives arrays with no axes for scalars, wraps an index
-that is out of range, and gives NaN for a matrix that cannot be factorised. Its dispatch makes the
-same type tests as CuPy's, in the same order. `waits` counts each time that the host would wait for
-the device. Kernels run on the host, through `host_cuda`.
+that is out of range, and is silent about a failed factorisation unless asked. Its dispatch makes
+the same type tests as CuPy's, in the same order. `waits` counts each time that the host would wait
+for the device. Kernels run on the host, through `host_cuda`.
 """
 
 import functools
 import operator
 import sys
 import types
+from unittest.mock import patch
 
 import numpy as np
 import scipy.special
 from host_cuda import RawKernel  # noqa: F401
 
 waits = 0
+longest_sum = 0  # the most terms that have gone into one result of a sum
+_state = {"linalg": "ignore"}
 
 ABSENT = {"block", "einsum_path", "geomspace", "insert", "matvec", "unstack", "vecdot", "vecmat"}
 ABSENT |= {"matrix_norm", "multi_dot", "svdvals", "vector_norm", "nanpercentile", "nanquantile"}
@@ -62,6 +65,9 @@ def _run(function, name, args, kwargs):
         _wait()
     with np.errstate(all="ignore"):
         result = function(*_down(args), **{key: _down(each) for key, each in kwargs.items()})
+    if name in ("sum", "reduce") and np.size(result):
+        global longest_sum
+        longest_sum = max(longest_sum, args[0].size // np.size(result))
     return kwargs["out"] if kwargs.get("out") is not None else _up(result)
 
 
@@ -78,10 +84,14 @@ def _ufunc(function, *args, **kwargs):
 def _factorising(function, a, *rest):
     if rest and rest[0].ndim > 1 and a.shape[:-1] != rest[0].shape[:-1]:
         raise ValueError("a must have (..., M, M) shape and b must have (..., M, K)")
+    if _state["linalg"] == "raise":
+        _wait()
     try:
         return function(a, *rest)
     except np.linalg.LinAlgError:
-        return np.full_like((a, *rest)[-1], np.nan)
+        if _state["linalg"] == "raise":
+            raise np.linalg.LinAlgError("Error reported by getrf in cuSOLVER.") from None
+        return np.ones_like((a, *rest)[-1])  # CuPy does not promise NaN
 
 
 def _index(shape, key):
@@ -290,6 +300,7 @@ zeros, ones, full, eye, tri, arange = map(
     _maker, (np.zeros, np.ones, np.full, np.eye, np.tri, np.arange)
 )
 # As `cupyx` is to `cupy`.
+sys.modules["stand_inx"] = types.SimpleNamespace(errstate=lambda **new: patch.dict(_state, new))
 sys.modules["stand_inx.scipy.special"] = types.SimpleNamespace(
     polygamma=_maker(scipy.special.polygamma)
 )

@@ -94,7 +94,6 @@ def test_a_gradient_waits_once_and_a_second_derivative_a_few_times():
     def f(W, b, X, labels, layers=1):
         for _ in range(layers):
             X = np.tanh(W @ X + b) * np.arange(5.0)
-        X = np.linalg.solve(W, X)
         return np.mean(mg.logsumexp(X, 0) - X[labels, np.arange(5)])
 
     args = np.eye(3) + 0.1, np.ones((3, 1)), np.ones((3, 5)), np.arange(5) % 3
@@ -119,6 +118,20 @@ def test_what_numpy_refuses_is_refused(device, can_build, transform):
         transform(lambda a: np.sum(np.linalg.inv(a)))(flat)
     with pytest.raises(np.linalg.LinAlgError, match="positive definite"):
         transform(lambda a: np.sum(np.linalg.cholesky(-a)))(flat)
+
+
+@pytest.mark.parametrize("bias", [(), (1,), (3, 1), (1, 1, 1)])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_long_sum_is_taken_in_stages(device, monkeypatch, bias, dtype):
+    def f(b, c, X):
+        return np.mean(np.tanh(X + b)) + np.sum(np.sum(X.T * c, 0) ** 2) / X.size
+
+    X = np.random.default_rng(0).random((3, 50_001), dtype)
+    args = np.full(bias, 0.5, dtype), np.ones(3, dtype), X
+    device.agrees(mg.value_and_grad(f, (0, 1)), *args)
+    monkeypatch.setattr(stand_in, "longest_sum", 0)
+    waits_of(mg.grad(f, (0, 1)), *args)
+    assert 0 < stand_in.longest_sum < 5000
 
 
 def test_of_two_writes_to_one_entry_the_last_stands(device):

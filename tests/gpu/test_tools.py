@@ -13,7 +13,7 @@ def logistic_problem():
 
 
 def test_a_graph_is_drawn_and_explained_as_on_the_host(device):
-    pytest.importorskip("graphviz")
+    pytest.importorskip("pygraphviz")
     args = logistic_problem()
     ours, theirs = (mg.trace(MODELS["logistic"], *each) for each in (device(args), args))
     assert mg.draw(ours).source == mg.draw(theirs).source
@@ -49,7 +49,7 @@ def test_gradcheck_runs_a_hand_gradient_on_the_device(device, cupy):
 
 
 def test_plain_operands_are_drawn_as_on_the_host(device):
-    pytest.importorskip("graphviz")
+    pytest.importorskip("pygraphviz")
 
     def picture(w, b, X):
         J = np.mean(np.tanh(X @ mg.variable(w, "w") + b) * np.arange(2.0))
