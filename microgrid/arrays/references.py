@@ -15,13 +15,16 @@ from __future__ import annotations
 
 import dis
 import functools
+import gc
 import inspect
 import sys
-from collections.abc import Iterator, Sequence
-from types import CodeType, FrameType
-from typing import NamedTuple
+from collections.abc import Iterator, Mapping, Sequence
+from types import CodeType, FrameType, FunctionType, ModuleType
+from typing import Any, NamedTuple
 
 import numpy as np
+
+from ..graph.tape import Tracer
 
 
 def count_in(holder: Sequence[object]) -> int:
@@ -55,8 +58,6 @@ def may_rebind(references: int, array: np.ndarray, frame: FrameType) -> bool:
     update = _updates(frame.f_code).get(frame.f_lasti)
     if update is None or array.base is not None:
         return False
-    if update.store == "STORE_ATTR" and _is_class_attribute(array, update.name, frame):
-        return False
     if sys.version_info < (3, 13) and references > _SOLE_OWNER:
         references -= _in_snapshots(array, update.name, frame)
     if sys.version_info >= (3, 14) and update.store.startswith("STORE_FAST"):
@@ -64,7 +65,10 @@ def may_rebind(references: int, array: np.ndarray, frame: FrameType) -> bool:
         lenders = (value for each in _outward(frame.f_back) for value in [*each.f_locals.values()])
         if any(value is array for value in lenders):
             return False
-    return references + update.borrowed <= _SOLE_OWNER
+    if references + update.borrowed > _SOLE_OWNER:
+        return False
+    is_variable = update.store not in ("STORE_ATTR", "STORE_SUBSCR", "STORE_SLICE")
+    return is_variable or any(_replaces(each, update, array) for each in _reachable(frame))
 
 
 class _Update(NamedTuple):
@@ -119,10 +123,36 @@ def _in_snapshots(array: np.ndarray, name: str, frame: FrameType) -> int:
     return entries - (sys.getrefcount(array) - before)
 
 
-def _is_class_attribute(array: np.ndarray, name: str, frame: FrameType) -> bool:
-    """Whether `self.name += x` would give one object the result, and leave its class the array."""
-    kinds = {kind for value in [*frame.f_locals.values()] for kind in type(value).__mro__}
-    return any(vars(kind).get(name) is array for kind in kinds)
+def _replaces(owner: Any, update: _Update, array: np.ndarray) -> bool:
+    """Whether `owner` holds the array in the very place that the update will store to.
+
+    `self.total += x` can also read a class's array or a property's, and leave that as it was.
+    """
+    kind = type(owner)
+    if update.store != "STORE_ATTR":
+        entries = dict.values(owner) if issubclass(kind, dict) else owner
+        return issubclass(kind, dict | list) and id(array) in map(id, entries)
+    if inspect.ismemberdescriptor(getattr(kind, update.name, None)):  # a slot
+        return getattr(owner, update.name, None) is array
+    has_dict = kind.__dictoffset__ and not issubclass(kind, type)
+    return bool(has_dict) and vars(owner).get(update.name) is array
+
+
+def _reachable(frame: FrameType) -> Iterator[object]:
+    """What the frame's variables hold, nearest first, but not through code or a custom mapping."""
+    found = [*frame.f_locals.values(), *map(frame.f_globals.get, frame.f_code.co_names)]
+    seen: set[int] = set()
+    while found:
+        yield from found
+        onward = [each for each in found if id(each) not in seen and _is_container(type(each))]
+        seen.update(map(id, onward))
+        found = [x for x in gc.get_referents(*onward) if type(x) not in (float, int, str)]
+
+
+def _is_container(kind: type) -> bool:
+    if issubclass(kind, dict | list | tuple):
+        return True
+    return not issubclass(kind, type | FunctionType | ModuleType | FrameType | Mapping | Tracer)
 
 
 def _outward(frame: FrameType | None) -> Iterator[FrameType]:

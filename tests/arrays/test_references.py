@@ -4,7 +4,6 @@ import io
 import pdb
 import sys
 import textwrap
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -98,13 +97,45 @@ def test_attributes_entries_and_globals(run, place):
         run(f"{start}\nother = {place}", update)
 
 
-def test_a_class_attribute_is_seen_by_other_objects():
-    class Counter(SimpleNamespace):
-        total = np.zeros(2)
+CLASSES = """
+import collections, dataclasses
+class Shared: total = np.zeros((1, 2))
+class Child(Shared): pass
+class Own:
+    def __init__(self): self.total, self.entries = np.zeros((1, 2)), {0: np.zeros((1, 2))}
+class View:
+    def __init__(self, source): self.source = source
+    total = property(lambda self: self.source[0], lambda self, value: None)
+Slots = dataclasses.make_dataclass("Slots", ["total"], slots=True)
+"""
 
-    counter = Counter()
+
+@pytest.mark.parametrize(
+    ("box", "place"),
+    [
+        ("[Own()]", "box[0].total"),
+        ("{1: [Own()]}", "box[1][0].entries[0]"),
+        ("[Slots(np.zeros((1, 2)))]", "box[0].total"),
+        ("collections.defaultdict(lambda: np.zeros((1, 2)))", "box[0]"),
+    ],
+)
+def test_a_place_deep_in_containers(run, box, place):
+    assert run(f"{CLASSES}box = {box}", f"{place} += x\ntotal = {place}").tolist() == [[2, 4]]
+
+
+@pytest.mark.parametrize(
+    ("box", "place"),
+    [
+        ("Shared()", "box.total"),
+        ("[Shared(), Shared()]", "box[0].total"),
+        ("{0: Child()}", "box[0].total"),
+        ("View([np.zeros((1, 2))])", "box.total"),
+        ("collections.ChainMap({}, {0: np.zeros((1, 2))})", "box[0]"),
+    ],
+)
+def test_an_array_that_the_store_would_leave_behind(run, box, place):
     with pytest.raises(mg.UnsupportedError, match="plain array"):
-        counter.total += mg.variable([1.0, 2.0])
+        run(f"{CLASSES}box = {box}", f"{place} += x\ntotal = x")
 
 
 def test_locals_that_were_kept_see_the_array(run):
