@@ -7,15 +7,17 @@ That still converts to plain numbers for as long as no gradient flows through it
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from ..arrays.dispatch import running
 from ..arrays.operands import as_array, clean, holds_nodes
+from ..errors import UnsupportedError
 from ..graph.operation import Array
 from ..graph.tape import Tracer
+from ..sites import here
 from .overloads import Overload
 
 REPLACEMENTS: dict[str, Any] = {}
@@ -44,18 +46,38 @@ def _replace(function: Any, on_nodes: Callable[..., Array] | None = None, new: b
 
 
 def _array(
-    object: Any, dtype: Any = None, *, copy: Any = True, order: Any = "K", ndmin: int = 0, **_: Any
+    object: Any,
+    dtype: Any = None,
+    *,
+    copy: bool | None = True,
+    order: Any = "K",
+    subok: bool = False,
+    ndmin: int = 0,
 ) -> Array:
     if dtype is not None and np.dtype(dtype).hasobject:
-        return np.array(object, dtype, ndmin=ndmin)
+        return np.array(object, dtype, copy=copy, order=order, ndmin=ndmin)
     x = as_array(object, "np.array")
+    # NumPy judges the options, on an empty operand of the same kind.
+    blank: Any = [] if type(object) in (list, tuple) else np.empty(0, x.dtype)
+    np.array(blank, dtype, copy=copy, order=order, ndmin=ndmin)
     x = x if dtype is None else x.astype(dtype, copy=False)
     x = x if x.ndim >= ndmin else x.reshape((1,) * (ndmin - x.ndim) + x.shape)
-    return np.copy(x, order) if copy else x
+    order = (order or "K").upper()
+    if copy or order not in "CF":
+        return np.copy(x, order) if copy else x
+    if copy is False:
+        raise UnsupportedError(f"On nodes, copy=False does not go with an order ({here()}).")
+    return x.ravel(order).reshape(
+        x.shape, order=order
+    )  # a view just if it is in that order already
 
 
-def _asarray(a: Any, dtype: Any = None, order: Any = None, *, copy: Any = None, **_: Any) -> Array:
-    return _array(a, dtype, copy=copy, order=order or "K")
+def _asarray(a: Any, dtype: Any = None, order: Any = None, *, copy: bool | None = None) -> Array:
+    return _array(a, dtype, copy=copy, order=order)
+
+
+def _contiguous(a: Any, dtype: Any = None) -> Array:
+    return _array(a, dtype, copy=None, order="C", ndmin=1)
 
 
 def _full(shape: Any, fill_value: Any, dtype: Any = None, order: str = "C") -> Array:
@@ -72,12 +94,20 @@ def _full_like(a: Any, fill_value: Any, dtype: Any = None, *, shape: Any = None)
     return _full(a.shape if shape is None else shape, fill_value, dtype or a.dtype)
 
 
+def _collected(results: Sequence[Any], dtype: Any = None) -> Array:
+    """A function's results as one array. As in NumPy, the first decides the dtype."""
+    if dtype is None and results:
+        dtype = REPLACEMENTS["asarray"](results[0]).dtype.char
+    return REPLACEMENTS["array"](results, dtype)
+
+
 def _along_axis(func1d: Any, axis: int, arr: Array, *args: Any, **kwargs: Any) -> Array:
     """As `np.apply_along_axis`. `func1d` may close over nodes even if `arr` is plain."""
     if not running.get() and not holds_nodes([arr, *args, *kwargs.values()]):
         return np.apply_along_axis(func1d, axis, arr, *args, **kwargs)
-    rows = np.moveaxis(as_array(arr, "np.apply_along_axis"), axis, -1)
-    results = _array([func1d(rows[at], *args, **kwargs) for at in np.ndindex(rows.shape[:-1])])
+    arr = REPLACEMENTS["asanyarray"](arr)
+    rows = np.moveaxis(arr, axis, -1)
+    results = _collected([func1d(rows[at], *args, **kwargs) for at in np.ndindex(rows.shape[:-1])])
     results = results.reshape(rows.shape[:-1] + results.shape[1:])
     own = range(rows.ndim - 1, results.ndim)  # the axes of one result go where `axis` was
     return np.moveaxis(results, own, [axis % rows.ndim + at for at in range(len(own))])
@@ -113,10 +143,11 @@ def _vectorize(pyfunc: Any = None, otypes: Any = None, *options: Any, **more: An
         several = bool(found) and isinstance(found[0], tuple)
         parts = [*zip(*found, strict=True)] if several else [found]
         dtypes = plain.otypes or [None] * len(parts)
-        arrays = map(REPLACEMENTS["array"], parts, dtypes)
+        arrays = map(_collected, parts, dtypes)
         results = tuple(x.reshape(shape + x.shape[1:]) for x in arrays)
         return results if several else results[0]
 
+    vars(vectorized).update(pyfunc=pyfunc, otypes=plain.otypes, excluded=plain.excluded)
     return vectorized
 
 
@@ -141,7 +172,8 @@ class _Joiner:
                 pieces.append(piece)
                 item, start = _positions(piece, start), start + np.size(piece)
             places.append(item)
-        return np.concatenate(pieces, axis=None)[self._plain[tuple(places)]]
+        joined = np.concatenate(pieces, axis=None).astype(np.result_type(*pieces), copy=False)
+        return joined[self._plain[tuple(places)]]
 
 
 for _function in (np.zeros, np.ones, np.eye, np.identity, np.empty):
@@ -150,7 +182,7 @@ for _like in (np.zeros_like, np.ones_like, np.empty_like, np.copy):
     _replace(_like, Overload(_like))
 for _conversion in (np.asarray, np.asanyarray):
     _replace(_conversion, _asarray, new=False)
-_replace(np.ascontiguousarray, functools.partial(_array, copy=None, ndmin=1), new=False)
+_replace(np.ascontiguousarray, _contiguous, new=False)
 _replace(np.array, _array)
 _replace(np.full, _full)
 _replace(np.full_like, _full_like)

@@ -8,6 +8,8 @@ import pandas
 import pytest
 import scipy.linalg
 import scipy.optimize
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
@@ -100,6 +102,71 @@ def test_numpys_value_and_the_true_gradient_in_every_transform(call, monkeypatch
         compiled = mg.compile(f)
         assert_allclose([compiled(X), compiled(2 * X)], [f(X), f(2 * X)])
         assert "Not compiled" not in compiled.source
+
+
+LAYOUTS = {
+    "whole": lambda a: a,
+    "transposed": lambda a: a.T,
+    "row": lambda a: a[0],
+    "column": lambda a: a[:, 0],
+    "reversed": lambda a: a[::-1],
+    "list": lambda a: [a[0], a[1]],
+}
+OPTIONS = {
+    "dtype": st.sampled_from([None, float, np.float32, "no such"]),
+    "copy": st.sampled_from([True, None, False, "yes"]),
+    "order": st.sampled_from([None, *"CFAKcZ"]),
+    "ndmin": st.integers(0, 3),
+    "dtpye": st.just(float),
+}
+
+
+@settings(max_examples=150)
+@given(
+    name=st.sampled_from(["array", "asarray", "asanyarray", "ascontiguousarray", "copy"]),
+    layout=st.sampled_from(list(LAYOUTS)),
+    keys=st.sets(st.sampled_from(list(OPTIONS)), max_size=2),
+    data=st.data(),
+)
+def test_conversions_copy_and_reject_as_numpys_do(name, layout, keys, data):
+    options = {key: data.draw(OPTIONS[key]) for key in sorted(keys)}
+
+    def f(a, np=np):
+        a = a * 1
+        converted = getattr(np, name)(LAYOUTS[layout](a), **options)
+        converted *= 10
+        return a, converted
+
+    a = numpy.arange(1.0, 7).reshape(2, 3)
+    try:
+        wanted = f(a, numpy)
+    except (TypeError, ValueError):
+        with pytest.raises((TypeError, ValueError)):
+            f(mg.variable(a))
+        return
+    if options.get("copy") is False and options.get("order") in ("C", "F", "c"):
+        return  # which is refused
+    for found in [each.value for each in f(mg.variable(a))], mg.compile(f)(a):
+        for ours, theirs in zip(found, wanted, strict=True):
+            assert_array_equal(ours, theirs, strict=True)
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda np, x: np.vectorize(lambda t: 0 if t > 0 else t)(x),
+        lambda np, x: np.apply_along_axis(lambda r: r[0] if r[0] < 0 else 1, 1, x[:, None]),
+        lambda np, x: np.apply_along_axis(len, 0, [["a"], ["b"]]) * x,
+        lambda np, x: np.vectorize(len)(np.vectorize(str)([1, 100, 10])) * x,
+        lambda np, x: np.r_[x.astype("f"), 0, 1.5],
+        lambda np, x: np.full(2, x[0], "f"),
+        lambda np, x: np.full_like([1, 2], x[1]),
+    ],
+)
+def test_dtypes_are_numpys(f):
+    assert_array_equal(mg.vjp(lambda x: (f(np, x), x), X)[0][0], f(numpy, X))
+    found = f(np, mg.variable(X))
+    assert found.dtype == f(numpy, X).dtype
 
 
 def test_vectorize_may_branch():
