@@ -152,6 +152,7 @@ def log_t_density(x: Array, df: Array) -> Array:
 gammainc = _in_last("gammainc", 1, _gamma_density)
 gammaincc = _in_last("gammaincc", 1, lambda *operands: -_gamma_density(*operands))
 betainc = _in_last("betainc", 2, _beta_density)
+betaincc = _in_last("betaincc", 2, lambda *operands: -_beta_density(*operands))
 stdtr = _in_last("stdtr", 1, lambda out, df, x: np.exp(log_t_density(x, df)))
 
 jv: Operation = _in_last("jv", 1, lambda out, v, x: (jv(v - 1.0, x) - jv(v + 1.0, x)) / 2)

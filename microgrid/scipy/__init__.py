@@ -2,6 +2,7 @@
 
     special     logsumexp, softmax and the like. Its ufuncs need no help, and are in ops/special.py
     stats       densities and distribution functions
+    families    a distribution's methods from its formulas, and freezing
     linalg      triangular and Cholesky solves, and functions of a matrix
 
 Any other name is SciPy's own, and so is the result of any call that has no node in it.

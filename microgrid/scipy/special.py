@@ -41,7 +41,9 @@ def logsumexp(
     a = np.atleast_1d(floating(a, "logsumexp"))
     if b is None and not return_sign:
         return reducing.logsumexp(a, axis=reducing.axes_of(a, axis), keepdims=bool(keepdims))
-    a, b = np.broadcast_arrays(a, floating(a.dtype.type(1) if b is None else b, "logsumexp"))
+    b = 1 if b is None else b
+    b = a.dtype.type(b) if type(b) in (int, float) else floating(b, "logsumexp")
+    a, b = np.broadcast_arrays(a, b)
     # Any shift gives the same result, so no gradient need flow through it.
     fixed, unused = detach(a), detach(b) == 0
     top = np.max(np.where(unused, -np.inf, fixed), axis, keepdims=True)

@@ -81,7 +81,7 @@ STEPS = [
     lambda x: x if x.ndim == 1 else x[x.columns[-1]],
     lambda x: x if x.ndim == 1 else x - x.mean(),
     lambda x: x if x.ndim == 1 else x.sum(axis="columns"),
-    lambda x: x if x.ndim == 1 else x.max(1),
+    lambda x: x if x.ndim == 1 else x.max(axis=1),
 ]
 ENDS = [
     *SKIPPING,

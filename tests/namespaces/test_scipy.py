@@ -1,6 +1,5 @@
 """microgrid.scipy gives SciPy's values. Its derivatives are in the test of every operation."""
 
-import itertools
 import pickle
 
 import numpy as np
@@ -8,91 +7,101 @@ import pytest
 import scipy.linalg
 import scipy.special
 import scipy.stats
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import microgrid as mg
 from microgrid.scipy import linalg, special, stats
-
-POINTS = [
-    -np.inf,
-    -1e8,
-    -40,
-    -1,
-    0,
-    1e-300,
-    1e-9,
-    0.5,
-    1 - 1e-9,
-    1,
-    2,
-    3.5,
-    40,
-    1e8,
-    np.inf,
-    np.nan,
-]
-SHAPES = [-1, 0, 0.5, 1, 2, 30, 1e5, np.nan]
-FAMILIES = {
-    "norm": [],
-    "t": [[*SHAPES, 1e12, np.inf]],
-    "gamma": [SHAPES],
-    "chi2": [SHAPES],
-    "beta": [SHAPES, SHAPES],
-    "poisson": [SHAPES],
-    "binom": [[-1, 0, 2, 2.5, 40], [-1, 0, 1e-20, 0.3, 1, 2]],
-    "bernoulli": [[-1, 0, 1e-20, 0.3, 1, 2]],
-}
-METHODS = [
-    (name, method) for name in FAMILIES for method in vars(getattr(stats, name)) if method[0] != "_"
-]
 
 
 def on_nodes(function, *args, **kwargs):
     return function(*map(mg.variable, args), **kwargs).value
 
 
-@pytest.mark.parametrize(("name", "method"), METHODS)
-def test_tails_supports_and_bad_parameters(name, method):
-    discrete = isinstance(getattr(scipy.stats, name), scipy.stats.rv_discrete)
-    place = [[0, 1]] if discrete else [[0, 1], [1, 2.5, 0, -1]]
-    grid = np.array([*itertools.product(POINTS, *FAMILIES[name], *place)]).T
-    with np.errstate(all="ignore"):
-        wanted = getattr(getattr(scipy.stats, name), method)(*grid)
-    assert_allclose(on_nodes(getattr(getattr(stats, name), method), *grid), wanted, 1e-9, 1e-300)
+def parts(result):
+    return [
+        getattr(each, "value", each) for each in (result if type(result) is tuple else [result])
+    ]
 
 
-def test_the_normals_far_tail_has_a_slope():
-    assert_allclose(mg.grad(stats.norm.logcdf)(-1e4), 1e4 + 1e-4)
-    assert_allclose(mg.grad(lambda x: np.log(stats.norm.pdf(x, 1, 2)))(1001.0), -250)
+@st.composite
+def matrices(draw, rows, columns=None):
+    """Most are positive definite by either triangle. Some are stacks, indefinite, or hold NaN."""
+    shape = (*draw(st.sampled_from([(), (), (2,), (1,)])), rows, columns or rows)
+    a = np.random.default_rng(draw(st.integers(0, 99))).uniform(-0.4, 0.4, shape) + 2 * np.eye(
+        *shape[-2:]
+    )
+    a[..., -1, -1] *= draw(st.sampled_from([1] * 6 + [-1, np.nan]))
+    return a.astype(draw(st.sampled_from(["d", "d", "f"])))
 
 
-def test_points_outside_the_support_give_no_gradient():
-    def mass(a, x):
-        return np.sum(stats.gamma.pdf(x, a))
+FLAG, SQUARE = st.booleans(), matrices(3)
+SIDES = matrices(3, 2) | st.sampled_from([np.array([1.0, 2, 4]), np.ones(2)])
+AXIS = st.sampled_from([None, 0, -1, (0, 1), 5])
+CALLS = {
+    "solve": (
+        [SQUARE, SIDES],
+        {
+            "lower": FLAG,
+            "transposed": FLAG,
+            "assume_a": st.sampled_from(["gen", "sym", "pos", "no"]),
+        },
+    ),
+    "solve_triangular": (
+        [SQUARE, SIDES],
+        {"lower": FLAG, "unit_diagonal": FLAG, "trans": st.sampled_from([0, 1, "T", "C", "X"])},
+    ),
+    "cholesky": ([SQUARE], {"lower": FLAG}),
+    "solve_sylvester": ([SQUARE, matrices(2), matrices(3, 2)], {}),
+    **{name: ([SQUARE | matrices(3, 2)], {}) for name in ("inv", "det", "expm", "sqrtm")},
+    "softmax": ([SQUARE], {"axis": AXIS}),
+    "log_softmax": ([SQUARE], {"axis": AXIS}),
+    "logsumexp": (
+        [SQUARE],
+        {
+            "axis": AXIS,
+            "keepdims": FLAG,
+            "return_sign": FLAG,
+            "b": st.sampled_from([2, [1, 0, -1]]),
+        },
+    ),
+    "polygamma": ([st.sampled_from([0, 2, [0, 1, 2]]), SQUARE], {}),
+    "multigammaln": ([matrices(1), st.sampled_from([1, 3, 9, 1.5])], {}),
+}
 
-    for gradient in (mg.grad(mass), mg.compile(mg.grad(mass))):
-        assert_allclose(gradient(2.5, np.array([-1.0, 3.0])), mg.grad(mass)(2.5, 3.0))
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("name", CALLS)
+@settings(max_examples=30)
+@given(data=st.data())
+def test_each_wrapper_gives_and_rejects_what_scipy_does(name, data):
+    ours, theirs = (special, scipy.special) if hasattr(special, name) else (linalg, scipy.linalg)
+    args = [data.draw(each) for each in CALLS[name][0]]
+    kwargs = data.draw(st.fixed_dictionaries({}, optional=CALLS[name][1]))
+    nodes = [mg.variable(x) if type(x) is np.ndarray else x for x in args]
+    with pytest.raises(TypeError):
+        getattr(ours, name)(*nodes, misspelt=True)
+    try:
+        wanted = parts(getattr(theirs, name)(*args, **kwargs))
+    except (ValueError, TypeError, KeyError):
+        wanted = None
+    if wanted is None or np.iscomplexobj(wanted[0]):
+        with pytest.raises((ValueError, TypeError)):
+            getattr(ours, name)(*nodes, **kwargs)
+    else:
+        for found, each in zip(parts(getattr(ours, name)(*nodes, **kwargs)), wanted, strict=True):
+            assert_allclose(found, each, 1e-4, 1e-5, strict=True)
 
 
-def test_a_bad_parameter_has_no_gradient_to_follow():
-    with pytest.warns(mg.NonFiniteWarning):
-        assert np.isnan(mg.grad(lambda scale: stats.norm.logpdf(1, 0, scale))(-1.0))
-
-
-@pytest.mark.parametrize("kwargs", [{}, {"a": 1, "x": 1}, {"a": 1, "rate": 1}])
-def test_arguments_that_do_not_fit(kwargs):
-    with pytest.raises(TypeError, match="takes x, a, loc, scale"):
-        on_nodes(stats.gamma.logpdf, 1, **kwargs)
-
-
-def test_frozen_distributions():
-    prior = stats.norm(1, scale=2)
-    slope = mg.compile(mg.grad(prior.logpdf))
-    assert slope(5.0) == mg.grad(lambda mu: -stats.norm(mu, 2).logpdf(x=5))(1.0) == -1
-    assert (prior.mean(), prior.ppf(0.5), prior.rvs(3).shape) == (1, 1, (3,))
-    assert pickle.loads(pickle.dumps(prior)).logpdf(0) == scipy.stats.norm(1, 2).logpdf(0)
+@given(matrices(3).filter(lambda a: np.all(a[..., -1, -1] > 0)), FLAG)
+@settings(max_examples=10)
+def test_a_cholesky_factor_from_either_library(a, lower):
+    factor, b = scipy.linalg.cho_factor(a, lower), np.arange(6.0).reshape(3, 2)
+    wanted = scipy.linalg.cho_solve((factor[0], lower), b)
+    assert_allclose(linalg.cho_solve(factor, mg.variable(b)).value, wanted, 1e-5)
     assert_allclose(
-        mg.grad(stats.multivariate_normal([0, 1], 2, seed=0).logpdf)(np.ones(2)), [-0.5, 0]
+        linalg.cho_solve(linalg.cho_factor(mg.variable(a), lower), b).value, wanted, 1e-5, 1e-6
     )
 
 
@@ -120,6 +129,8 @@ def test_a_singular_covariance():
     assert_allclose(on_nodes(stats.multivariate_normal.logpdf, *args, allow_singular=True), wanted)
     with pytest.raises(np.linalg.LinAlgError):
         on_nodes(stats.multivariate_normal.logpdf, *args)
+    with pytest.raises(np.linalg.LinAlgError):  # as SciPy does, though this one has a factor
+        on_nodes(stats.multivariate_normal.logpdf, [1, 1], [0, 0], [1, 1e-12])
 
 
 @pytest.mark.parametrize(
@@ -200,9 +211,9 @@ def test_all_else_is_scipy():
 
     from microgrid.scipy import optimize
 
-    assert (special.erf, stats.expon, linalg.lu) == (
+    assert (special.erf, stats.gumbel_r, linalg.lu) == (
         scipy.special.erf,
-        scipy.stats.expon,
+        scipy.stats.gumbel_r,
         scipy.linalg.lu,
     )
     assert optimize is scipy.optimize

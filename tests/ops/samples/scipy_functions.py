@@ -5,13 +5,13 @@ from hypothesis import strategies as st
 
 from microgrid.scipy import linalg, special, stats
 
-from . import ARRAY_SHAPES, SHAPES, SIDES, broadcastable, on_positive, unary
+from . import ARRAY_SHAPES, SHAPES, SIDES, on_positive, unary
 from .elementwise import on_two_positive
 from .linalg import STACKS, _spread, square
 
 
 def with_parameters(function, draw):
-    parameters = {special.betainc: (2, 3), special.yn: (2,), special.polygamma: (1,)}
+    parameters = {special.betainc: (2, 3), special.betaincc: (2, 3), special.polygamma: (1,)}
     return lambda x: function(*parameters.get(function, (2,)), 0.5 + x / 4), [draw(SHAPES)]
 
 
@@ -34,30 +34,12 @@ def _wide(x):
     return x.astype(np.float64)
 
 
-def density(function, draw):
-    """By the point and every parameter."""
-    count = getattr(stats, function.__qualname__.partition(".")[0]).numargs
-
-    def call(x, loc, scale, *shapes):
-        shapes = [_wide(each) ** 2 + 0.5 for each in shapes]
-        return function(1 + _wide(x) / 4, *shapes, loc=_wide(loc) / 8, scale=2 + _wide(scale) ** 2)
-
-    return call, broadcastable(draw, 3 + count)
-
-
-def tail(function, draw):
-    """With fixed shape parameters."""
-    shapes = (2.5, 1.5)[: getattr(stats, function.__qualname__.partition(".")[0]).numargs]
-
-    def call(x, scale):
-        return function(1 + _wide(x) / 4, *shapes, 0.1, 2 + _wide(scale) ** 2)
-
-    return call, broadcastable(draw, 2)
-
-
-def mass(function, draw):
-    k, trials = draw(st.integers(0, 1)), [4] * function.__qualname__.startswith("binom")
-    return lambda p: function(k, *trials, 0.5 + _wide(p) / 4), [draw(SHAPES)]
+def of_one_variable(function, draw):
+    """By one parameter. tests/namespaces/test_distributions.py has the others, and the edges."""
+    family = getattr(stats, function.__qualname__.partition(".")[0])
+    if isinstance(family, stats.rv_discrete):
+        return lambda p: function(1, *[4] * (family.numargs - 1), 0.5 + _wide(p) / 4), [()]
+    return lambda x: function(0.5, *(0.1, 1.5)[: family.numargs], scale=2 + _wide(x) / 2), [()]
 
 
 def dirichlet(function, draw):
@@ -96,38 +78,35 @@ def of_a_matrix(function, draw):
         result = function(_spread(a), **options)
         return result[0] if function is linalg.cho_factor else result
 
-    return call, [(draw(SIDES),) * 2]
+    return call, [(*draw(STACKS), *[draw(SIDES)] * 2)]
 
 
 def sylvester(function, draw):
     m, n = draw(SIDES), draw(SIDES)
-    return lambda a, b, q: function(_spread(a), _spread(b), q), [(m, m), (n, n), (m, n)]
+    return lambda a, b, q: function(_spread(a), _spread(b), q), [
+        (*draw(STACKS), m, m),
+        (n, n),
+        (m, n),
+    ]
 
 
-CONTINUOUS = stats.norm, stats.t, stats.gamma, stats.chi2, stats.beta
 TABLE = {
     unary: [special.rgamma, special.j0, special.j1, special.i0, special.i1],
     on_positive: [special.y0, special.y1],
     on_two_positive: [special.poch],
     with_parameters: [
-        *(special.gammainc, special.gammaincc, special.betainc, special.stdtr, special.polygamma),
+        *(special.gammainc, special.gammaincc, special.betainc, special.betaincc, special.stdtr),
+        special.polygamma,
         *(special.jv, special.yv, special.yn, special.iv, special.ive),
     ],
     multivariate_gamma: [special.multigammaln],
     along_axis: [special.softmax, special.log_softmax, special.logsumexp],
     weighted: [special.logsumexp],
-    density: [f for each in CONTINUOUS for f in (each.logpdf, each.pdf)],
-    tail: [
-        *(f for each in CONTINUOUS for f in (each.cdf, each.sf)),
-        *(f for each in CONTINUOUS[:2] for f in (each.logcdf, each.logsf)),
-    ],
-    mass: [
-        *(
-            f
-            for each in (stats.poisson, stats.binom, stats.bernoulli)
-            for f in (each.logpmf, each.pmf)
-        ),
-        stats.poisson.cdf,
+    of_one_variable: [
+        getattr(family, method)
+        for family in vars(stats).values()
+        if isinstance(family, stats.rv_continuous | stats.rv_discrete)
+        for method in family._methods
     ],
     dirichlet: [stats.dirichlet.logpdf, stats.dirichlet.pdf],
     normal: [getattr(stats.multivariate_normal, name) for name in ("logpdf", "pdf", "entropy")],
