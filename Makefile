@@ -58,7 +58,7 @@ lint: .venv/installed-dev .venv/installed-dask
 	$(BIN)/lint-imports --no-cache
 
 docs: .venv/installed-docs
-	$(BIN)/mkdocs build --strict
+	$(BIN)/zensical build --strict --clean
 
 bench: bench-compiled
 	$(BIN)/python -m benchmarks.eager
@@ -80,7 +80,7 @@ bench-cluster: .venv/installed-dask
 pictures: .venv/installed-all
 	$(BIN)/python docs/pictures.py
 
-.venv/installed-%: pyproject.toml setup.py | $(BIN)/python
+.venv/installed-%: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable ".[all,$*]"
 	touch $@
 

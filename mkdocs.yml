@@ -6,10 +6,12 @@ exclude_docs: |
   __pycache__/
 
 theme:
-  name: material
   font: false # which would come from the network
-  palette: { primary: white, accent: blue }
-  features: [navigation.sections, navigation.footer, content.code.copy, search.highlight]
+  palette: # whichever the reader's system asks for
+    - { media: "(prefers-color-scheme)" }
+    - { media: "(prefers-color-scheme: light)", scheme: default }
+    - { media: "(prefers-color-scheme: dark)", scheme: slate }
+  features: [navigation.sections, navigation.footer, content.code.copy]
 extra_css: [style.css]
 extra:
   generator: false
@@ -19,7 +21,7 @@ nav:
   - microgrid: index.md
   - tutorial.md
   - Coming from autograd, JAX, PyTorch or micrograd: switching.md
-  - Guides: [drawing.md, checking.md, training.md, compiling.md, scale.md, gpu.md]
+  - Guides: [drawing.md, stepping.md, checking.md, training.md, compiling.md, scale.md, gpu.md]
   - Look-up: [reference.md, functions.md, numerics.md, performance.md]
   - Inside: [how-it-works.md, compiler.md, development.md]
 
@@ -36,7 +38,8 @@ markdown_extensions:
 plugins:
   - search:
       # Also split at brackets and dots, so that `mg.draw` is found inside `mg.draw(J, "a.svg")`.
-      separator: '[\s\-,:=\[\]()"`/]+|\.(?!\d)'
+      # The word "a" is left out, or it would match every word that starts with that letter.
+      separator: '[\s\-,:=\[\]()"`/]+|\.(?!\d)|\b[Aa]\b'
   - offline
   - mkdocstrings:
       handlers:

@@ -150,7 +150,7 @@ class Reverse(Tape, NodeLevel):
 
         def again(copies: Copies) -> list[Operand]:
             moved = careful_backward(copies[root], seed, ancestors([copies[root]]), keep)[0]
-            return [moved.get(copies.get(vertex), found[vertex]) for vertex in wanted]
+            return [moved.get(copies.get(each, each), found[each]) for each in wanted]
 
         by_rule = [found[vertex] for vertex in wanted]
         if (corrected := across_ties(root, vertices, by_rule, again)) is not by_rule:

@@ -77,7 +77,7 @@ def sliced(base: Array, key: Any, move: Move) -> Array:
     if not isinstance(base, Tracer) or not shape_of(base):
         return move(base)
     pending = pending_writes(base)
-    result = pending.read(key) if pending else move(base)
+    result = pending.entries(key) if pending else move(base)
     if not isinstance(result, Tracer) or not (shape_of(result) or ... in key):
         return result
     if isinstance(base._vertex, View) and shape_of(result):
@@ -217,7 +217,7 @@ class Writes(Alias):
         self.piece[index] = len(self.pieces)
         self.pieces.append(piece)
 
-    def read(self, index: Any) -> Array:
+    def entries(self, index: Any) -> Array:
         """`array[index]`, as a copy."""
         piece, offset = self.piece[index], self.offset[index]
         if not piece.shape and piece >= 0 and not self.pieces[piece].shape:

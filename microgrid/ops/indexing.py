@@ -176,7 +176,7 @@ def np_getitem(x: Array, index: Any) -> Array:
     if not arrays:
         return sliced(x, key, lambda x: getitem(x, key=key))
     if isinstance(x, Tracer) and (pending := pending_writes(x)) and _are_known(arrays):
-        return pending.read(whole(key, tuple(arrays)))
+        return pending.entries(whole(key, tuple(arrays)))
     return getitem(x, *arrays, key=key)
 
 

@@ -2,14 +2,11 @@
 
 import os
 import re
-import runpy
 import shutil
 import subprocess
 import sys
-import sysconfig
 import zipfile
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 from uv import find_uv_bin
@@ -166,16 +163,6 @@ def test_the_wheel_asks_for_pygraphviz_where_that_has_a_wheel(platform, draws, u
     options = ["--python-platform", platform, "--python-version", "3.13"]
     found = run(find_uv_bin(), "pip", "compile", *options, "wanted.in", cwd=tmp_path)
     assert "numpy==" in found and ("pygraphviz==" in found) == draws
-
-
-@pytest.mark.parametrize("headers", [False, True])
-def test_a_build_on_musl_asks_for_pygraphviz_only_if_it_can_be_built(headers, monkeypatch):
-    given = {}
-    monkeypatch.setitem(sys.modules, "setuptools", SimpleNamespace(setup=given.update))
-    monkeypatch.setitem(sysconfig.get_config_vars(), "HOST_GNU_TYPE", "x86_64-alpine-linux-musl")
-    monkeypatch.setattr(os.path, "isdir", lambda path: headers)
-    runpy.run_path(ROOT / "setup.py")
-    assert any(each.startswith("pygraphviz") for each in given["install_requires"]) == headers
 
 
 def test_a_script_that_follows_the_readme_passes_mypy(urls, environments, tmp_path):
