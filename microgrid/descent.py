@@ -4,29 +4,30 @@ from __future__ import annotations
 
 import array
 import functools
-import itertools
 import math
 import numbers
+import sys
+import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from types import FunctionType, MethodType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from . import objective
 from .arrays.devices import namespace
-from .arrays.labelled import is_labelled, with_labels
-from .arrays.operands import clean
+from .arrays.labelled import is_labelled
+from .arrays.operands import holds_chunks
 from .arrays.values import concrete, is_array, is_finite
 from .arrays.writes import own
 from .compiler import Compiled, compile
 from .errors import DivergenceError, InputError, NonFiniteWarning, UnsupportedError
 from .graph.operation import Array, Operand
-from .graph.tape import quietly
-from .minibatches import minibatches
+from .graph.tape import quietly, shape_of
+from .objective import SAME_COST
 from .show import plots
-from .show.progress import Progress
 from .sites import here, warn
 from .transforms import trees
 from .transforms.gradients import (
@@ -37,17 +38,19 @@ from .transforms.gradients import (
     value_and_grad,
 )
 from .transforms.hosting import device_of, moved_to
+from .transforms.linear import flatten
 from .transforms.tracing import parameters
-from .transforms.trees import Tree
+from .transforms.trees import Path, Tree
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 BLOW_UP = 1e10  # a cost this many times the first (or 1, if that is more) has diverged
 LEAST_RISE = 1e-9  # a cost that starts at 0 may rise this much by rounding alone
-SAME_COST = 1e-4  # two evaluations of one cost agree to this fraction, even in float32
 NOISY_COSTS = 32  # with batches, this many costs at each end of a run are compared
 FEWEST_NOISY_COSTS = 8  # in a shorter run, noise could pass for a rise
+MOST_INSPECTED = 10**6  # entries of data. An eager step copies them, and a compiled one does not
+QUIET_SECONDS = 1  # a run shows its progress once it has lasted this long
 
 # A burst is a run of steps in compiled code, with no return to Python between them.
 BURST_SECONDS = 0.03  # one lasts about this long, and then Ctrl-C is heard
@@ -57,7 +60,7 @@ BURST_PAUSE = 128  # steps before another try, after a burst that did not repay 
 _CLOCK_TICK = time.get_clock_info("perf_counter").resolution
 _LIKELY_CAUSE = (
     "The likely cause is the learning rate or the features' scale: "
-    "try a learning rate below {:g}, or standardise the features."
+    "try a learning rate below {learning_rate:g}, or standardise the features."
 )
 
 
@@ -78,7 +81,7 @@ class Descent:
 
         It runs from a circle to a star. Returns the Axes, which is `ax` or that of a new figure.
         """
-        if (count := _count(self.params)) != 2:
+        if self._trail is None and (count := flatten(self.params)[0].size) != 2:
             raise InputError(
                 f"plot_path needs exactly two numbers in params, and there are {count} ({here()}). "
                 "For the learning curve, call .plot()."
@@ -106,141 +109,198 @@ def gradient_descent(
     *data: Tree,
     learning_rate: float,
     steps: int,
+    learn: Collection[object] | None = None,
     batch_size: int | None = None,
-    axis: int = -1,
+    axis: int | None = None,
     seed: int | np.random.Generator | None = None,
 ) -> Descent:
     """Minimise `f(params, *data)` by `steps` updates of `params -= learning_rate * gradient`.
 
-    `params` may be nested dicts, lists, tuples, dataclasses and plain objects. Lists of numbers
-    reach `f` as arrays, and pandas objects keep their labels. Ctrl-C returns the steps done so far.
-    A cost that blows up raises `DivergenceError`.
+    `params` may be nested dicts, lists, tuples, dataclasses and plain objects. `learn` names the
+    attributes or keys to learn, and all else is kept. Lists of numbers reach `f` as arrays, and
+    pandas objects keep their labels. Ctrl-C returns the steps done so far. A cost that blows up
+    raises `DivergenceError`.
 
-    With `batch_size`, each step sees that many examples, taken along `axis` of every array in
-    `data`, and its cost is theirs. They are shuffled each epoch by `seed`, which is 0 if not given.
+    With `batch_size`, each step sees that many examples, taken along `axis` (by default the last)
+    of every array in `data`, and its cost is theirs. They are shuffled each epoch by `seed`, which
+    is 0 if not given.
     """
     learning_rate = checked_number(learning_rate, "learning_rate")
     steps = int(checked_number(steps, "steps", whole=True))
-    require_function(f)
-    # `start` gives the nesting, with one array for each list of numbers.
-    start = trees.transform(
-        lambda x: x if _is_wrapped(x) else _parameter(x), params, trees.is_table
-    )
-    data = trees.transform(_data, data, trees.is_table)
-    leaves = [_parameter(leaf) for leaf in trees.flatten(start, objects=True)]
-    if library := device_of((leaves, data)):  # a step returns its params on the GPU
-        leaves = moved_to(library, leaves)
-    if not leaves:
-        raise InputError(f"params holds nothing to learn: it is {params!r} ({here()}).")
-    # A compiled step takes and returns arrays in dicts, lists and tuples. Objects and labels are
-    # taken off here, once, and put back within the function.
-    wrapped = any(map(_is_wrapped, trees.flatten(start)))
-    now = leaves if wrapped else trees.refill(start, leaves)
-    fixed = {"learning_rate": learning_rate} | ({"start": start} if wrapped else {})
-    # Other callables may be unhashable, or equal to one that computes something else.
-    known = isinstance(f, FunctionType | MethodType | functools.partial | Compiled)
-    step = (_compiled_step if known else _compiled_step.__wrapped__)(f)
-
-    batches = None
+    run = _Run(f, params, data, learn, learning_rate)
     if batch_size is not None:
         size = int(checked_number(batch_size, "batch_size", least=1, whole=True))
-        batches = minibatches(data, size, axis, seed)
-    feed = batches or itertools.repeat(data)
-    path = array.array("d") if _count(leaves) == 2 else None
-
-    def result(end: Tree) -> Descent:
-        trail = None
-        if path is not None:
-            last = array.array("d", _entries(end))  # after a blow-up, it is on the path already
-            trail = _Trail(f, start, data, not batches, path if path[-2:] == last else path + last)
-        filled = _filled(start, trees.flatten(end))
-        return Descent(_as_given(params, filled), np.array(costs[:done]), _trail=trail)
-
-    costs = array.array("d")
-    before, done, cost, ceiling = now, 0, math.nan, math.inf
-    next_burst = steps if batches else 0  # a burst sees the same data at every step
-    progress = Progress(steps)
+        run.batches = objective.minibatches(run.data, size, axis, seed)
     try:
-        while done < steps:
-            started = time.perf_counter()
-            if done and started >= progress.due:
-                progress.show(done, cost)
-                started = time.perf_counter()
-            cost, after = step(now, *next(feed), **fixed)
-            cost = float(cost)
-            if not -math.inf < cost < ceiling:
-                break
-            if not done:
-                ceiling = BLOW_UP * max(abs(cost), 1)
-            costs.append(cost)
-            if path is not None:
-                path.extend(_entries(now))
-            before, now, done = now, after, done + 1  # at once, so that Ctrl-C cannot split them
-            if done < next_burst:
-                continue
-            seconds = max(time.perf_counter() - started, _CLOCK_TICK)
-            count = int(min(steps - done, BURST_SECONDS / seconds))
-            if count >= SHORTEST_BURST:
-                # It stops short of a step that is out of the ordinary, which the loop then takes.
-                burst = step.repeat((now, *data), fixed, ceiling, count, path is not None)
-                if burst:
-                    costs.frombytes(burst[0].tobytes())
-                    if path is not None:
-                        path.frombytes(np.hstack(burst[3], dtype=float).tobytes())
-                    before, now, done, cost = burst[1], burst[2], len(costs), costs[-1]
-                if not burst or len(burst[0]) < SHORTEST_BURST:
-                    next_burst = done + BURST_PAUSE
+        with _progress_bar(steps) as bar:
+            while run.done < steps and run.advance(steps - run.done):
+                bar.set_postfix_str(f"cost={run.cost:.6g}", refresh=False)
+                bar.update(run.done - bar.n)
     except KeyboardInterrupt:
-        warn(UserWarning(f"Interrupted after {done} of {steps} steps. The result holds those."))
-        return result(now)
-    except NonFiniteWarning:  # the user has made warnings errors
-        if not done:
-            raise
-        cost = math.nan
-    finally:
-        progress.close(done, cost)
+        warn(UserWarning(f"Interrupted after {run.done} of {steps} steps. The result holds those."))
+    else:
+        run.check_for_divergence(steps)
+    return run.result(run.now)
 
-    finite = all(map(is_finite, trees.flatten(now)))
-    if done < steps or not finite:
-        error = DivergenceError(_diagnosis(costs, cost, finite, learning_rate))
-        error.descent = result(before)
-        raise error
-    # A batch's cost is noisy, so there the worst of the first few meets the mean of the last few.
-    few = min(done // 2, NOISY_COSTS) if batches else 1
-    if done >= (FEWEST_NOISY_COSTS if batches else 1):
-        first, last = max(costs[:few]), sum(costs[-few:]) / few
-        if last - first > abs(first) * (1 if batches else SAME_COST) + LEAST_RISE:
-            rise = f"it rose from {costs[0]:.6g} to {last:.6g} by step {done - 1}"
-            cause = _LIKELY_CAUSE.format(learning_rate)
-            warn(RuntimeWarning(f"The cost is diverging: {rise}. {cause}"))
-    return result(now)
+
+def _step(f: Function, args: Sequence[Tree], kwargs: dict[str, Any]) -> tuple[Array, Tree]:
+    """The cost at `args[0]`, and those params after one update."""
+    if "start" in kwargs:
+        f = functools.partial(_on_leaves, f, kwargs["start"], kwargs["paths"])
+    cost, gradient = value_and_grad(f)(*args)
+    slopes, learning_rate = iter(trees.flatten(gradient)), kwargs["learning_rate"]
+    params = quietly(trees.transform, lambda param: param - learning_rate * next(slopes), args[0])
+    return cost.reshape(()) if cost.shape else cost, params
+
+
+@functools.lru_cache(maxsize=8)
+def _compiled_step(f: Function) -> Compiled:
+    return compile(Transformed(_step, f))
+
+
+def _on_leaves(f: Function, start: Tree, paths: Sequence[Path], *args: Tree) -> Operand:
+    return f(objective.filled(start, paths, args[0]), *args[1:])
+
+
+class _Run:
+    """A descent in progress. `now` is what is learned, in the form that `self.f` takes."""
+
+    def __init__(
+        self, f: Function, params: Tree, data: Tree, learn: Any, learning_rate: float
+    ) -> None:
+        require_function(f)
+        self.given, self.rate = params, {"learning_rate": learning_rate}
+        self.start, self.data = objective.with_arrays(f, params, data)
+        self.paths = objective.learned(self.start, learn)
+        self.doubts = objective.ambiguous(self.start) if learn is None else []
+        if not self.paths:
+            raise InputError(
+                f"params holds nothing to learn: it is {params!r} ({here()}). "
+                "To learn an object's integers, name them in learn=."
+            )
+        leaves = [_parameter(trees.branch(self.start, path)) for path in self.paths]
+        if library := device_of((leaves, self.data)):  # a step returns its params on the GPU
+            leaves = moved_to(library, leaves)
+        self.f, self.now, self.options = f, leaves, dict[str, Tree](self.rate)
+        wrapped = (trees.is_object(x) or is_labelled(x) for x in trees.flatten(self.start))
+        if learn is None and not any(wrapped):
+            self.now = trees.refill(self.start, leaves)
+        else:  # a step takes and returns plain arrays, and the rest is put back around them
+            self.f = functools.partial(_on_leaves, f, self.start, tuple(self.paths))
+            self.options |= {"start": self.start, "paths": self.paths}
+        # A function's program serves the next run too, with `start` as an argument. But a program
+        # takes its arguments apart, and other callables may equal one that computes something else.
+        known = isinstance(f, FunctionType | MethodType | functools.partial | Compiled)
+        if known and not objective.is_entangled(self.start):
+            self.step = _compiled_step(f)
+        else:
+            self.step, self.options = compile(Transformed(_step, self.f)), self.rate
+        self.name = parameters(f, (params, *data))[0]
+        self.batches: Iterator[Tree] | None = None
+        self.before, self.done, self.next_burst = self.now, 0, 2
+        self.cost, self.ceiling, self.costs = math.nan, math.inf, array.array("d")
+        self.points = array.array("d") if sum(leaf.size for leaf in leaves) == 2 else None
+
+    def advance(self, most: int) -> bool:
+        """Take a step, and then perhaps a burst, of `most` steps in all. False after a blow-up."""
+        started = time.perf_counter()
+        data = next(self.batches) if self.batches else self.data
+        try:
+            cost, after = self._take_step(data)
+        except NonFiniteWarning:  # the user has made warnings errors
+            if not self.done:
+                raise
+            cost = math.nan
+        self.cost = float(cost)
+        if not -math.inf < self.cost < self.ceiling:
+            return False
+        if not self.done:
+            self.ceiling = BLOW_UP * max(abs(self.cost), 1)
+        self.costs.append(self.cost)
+        if self.points is not None:
+            self.points.extend(_entries(self.now))
+        # At once, so that Ctrl-C cannot split them.
+        self.before, self.now, self.done = self.now, after, self.done + 1
+        if not self.batches and self.done >= self.next_burst:  # a burst sees the same data always
+            seconds = max(time.perf_counter() - started, _CLOCK_TICK)
+            self._burst(int(min(most - 1, BURST_SECONDS / seconds)))
+        return True
+
+    def _take_step(self, data: Tree) -> tuple[Array, Tree]:
+        """The first is eager, so that its graph can be inspected, unless the data is too large."""
+        if self.done or (not self.doubts and _is_large(data)):
+            return self.step(self.now, *data, **self.options)
+        inspected = functools.partial(objective.inspected, self.f, self.paths, self.doubts)
+        return Transformed(_step, inspected)(self.now, *data, **self.rate)
+
+    def _burst(self, count: int) -> None:
+        """Up to `count` steps. It stops short of one that is out of the ordinary."""
+        if count < SHORTEST_BURST:
+            return
+        args, traced = (self.now, *self.data), self.points is not None
+        burst = self.step.repeat(args, self.options, self.ceiling, count, traced)
+        if not burst or len(burst[0]) < SHORTEST_BURST:
+            self.next_burst = self.done + BURST_PAUSE
+        if burst:
+            costs, before, now, tables = burst
+            self.costs.frombytes(costs.tobytes())
+            if self.points is not None:
+                self.points.frombytes(np.hstack(tables, dtype=float).tobytes())
+            self.before, self.now, self.done, self.cost = before, now, len(self.costs), costs[-1]
+
+    def check_for_divergence(self, steps: int) -> None:
+        """Raise if the run stopped short or ended in NaN, and warn if its cost rose."""
+        costs, done, cause = self.costs, self.done, _LIKELY_CAUSE.format(**self.rate)
+        finite = all(map(is_finite, trees.flatten(self.now)))
+        if done < steps or not finite:
+            error = DivergenceError(_diagnosis(costs, self.cost, finite, cause))
+            error.descent = self.result(self.before)
+            raise error
+        # A batch's cost is noisy, so the worst of the first few meets the mean of the last few.
+        few, margin = (min(done // 2, NOISY_COSTS), 1) if self.batches else (1, SAME_COST)
+        if done >= (FEWEST_NOISY_COSTS if self.batches else 1):
+            first, last = max(costs[:few]), sum(costs[-few:]) / few
+            if last - first > abs(first) * margin + LEAST_RISE:
+                rise = f"it rose from {costs[0]:.6g} to {last:.6g} by step {done - 1}"
+                warn(RuntimeWarning(f"The cost is diverging: {rise}. {cause}"))
+
+    def result(self, end: Tree) -> Descent:
+        """The steps done so far, with `end` nested as the params were given, lists and all."""
+        leaves, trail = trees.flatten(end), None
+        parts = iter(trees.flatten(objective.filled(self.start, self.paths, leaves)))
+        params = trees.transform(
+            lambda old: next(parts).tolist() if type(old) is list else next(parts),
+            self.given,
+            trees.is_table,
+        )
+        if self.points is not None:
+            last = array.array("d", _entries(end))  # after a blow-up, it is there already
+            points = self.points if self.points[-2:] == last else self.points + last
+            names = [
+                trees.title((self.name, *path, *(index if leaf.size > 1 else ())))
+                for path, leaf in zip(self.paths, leaves, strict=True)
+                for index in np.ndindex(leaf.shape)
+            ]
+            trail = _Trail(self.f, flatten(end)[1], self.data, not self.batches, names, points)
+        return Descent(params, np.array(self.costs[: self.done]), _trail=trail)
 
 
 class _Trail(NamedTuple):
     """Where a descent of two numbers went, and what its contours need. Only this keeps the data."""
 
     f: Function
-    start: Tree
+    unflatten: Function
     data: tuple[Tree, ...]
     whole: bool  # whether each step saw all the data
+    names: list[str]
     points: Sequence[float]  # two numbers for each
 
     def plot(self, costs: np.ndarray, ax: Axes | None) -> Axes:
-        (whole,) = parameters(self.f, (self.start, *self.data))[:1]
-        leaves = [(path, _parameter(leaf)) for path, leaf in trees.leaves(self.start, (), True)]
-        names = [
-            trees.title((whole, *path, *(index if leaf.size > 1 else ())))
-            for path, leaf in leaves
-            for index in np.ndindex(leaf.shape)
-        ]
-        value = compile(Transformed(_value, functools.partial(_on_leaves, self.f, self.start)))
+        value, library = compile(Transformed(_value, self.f)), device_of(self.data) or np
 
         def cost(point: Sequence[float]) -> float:
-            rest = iter(point)
-            at = [np.fromiter(rest, x.dtype, x.size).reshape(x.shape)[()] for _, x in leaves]
             try:
-                library = device_of((self.start, self.data))
-                return value(moved_to(library, at) if library else at, *self.data).item()
+                return value(self.unflatten(library.array(point)), *self.data).item()
             except (ArithmeticError, ValueError):  # the cost is not defined there
                 return math.nan
 
@@ -249,7 +309,7 @@ class _Trail(NamedTuple):
             first = cost(path[0])  # it is taken twice, to rule out a cost that is random
             if not np.isclose(first, costs[0], SAME_COST) and first == cost(path[0]):
                 raise InputError(f"The cost or its data has changed since the descent ({here()}).")
-        return plots.path_on_contours(path, cost, names, ax)
+        return plots.path_on_contours(path, cost, self.names, ax)
 
 
 def _value(f: Function, args: Sequence[Tree], kwargs: dict[str, Any]) -> Operand:
@@ -257,38 +317,35 @@ def _value(f: Function, args: Sequence[Tree], kwargs: dict[str, Any]) -> Operand
     return on_new_level(lambda run: run.plain(run.root(f(*run.args)).value), args, 0)
 
 
+def _is_large(data: Tree) -> bool:
+    size = sum(math.prod(shape_of(leaf)) for leaf in trees.flatten(data))
+    return size > MOST_INSPECTED or holds_chunks(data)
+
+
 def _entries(params: Tree) -> list[float]:
     return [entry for leaf in trees.flatten(params) for entry in np.asarray(concrete(leaf)).flat]
 
 
-def _count(params: Tree) -> int:
-    return sum(map(np.size, trees.flatten(params, objects=True)))
+def _progress_bar(steps: int) -> Any:
+    """A bar on standard error, for a long run in a terminal or a notebook."""
+    from tqdm import tqdm
+
+    # By default, tqdm starts a thread, and takes a lock that fixes multiprocessing's start method.
+    class Bar(tqdm):
+        monitor_interval, _lock = 0, threading.RLock()
+
+    hidden = False if "ipykernel" in type(sys.stderr).__module__ else None
+    return Bar(total=steps, unit="step", delay=QUIET_SECONDS, miniters=1, disable=hidden)
 
 
-@functools.lru_cache(maxsize=8)
-def _compiled_step(f: Function) -> Compiled:
-    return compile(Transformed(_step, f))
-
-
-def _step(f: Function, args: Sequence[Tree], kwargs: dict[str, Any]) -> tuple[Array, Tree]:
-    """The cost at `args[0]`, and those params after one update."""
-    f = functools.partial(_on_leaves, f, kwargs["start"]) if "start" in kwargs else f
-    cost, gradient = value_and_grad(f)(*args)
-    slopes, learning_rate = iter(trees.flatten(gradient)), kwargs["learning_rate"]
-    params = quietly(trees.transform, lambda param: param - learning_rate * next(slopes), args[0])
-    return cost.reshape(()) if cost.shape else cost, params
-
-
-def _diagnosis(costs: Sequence[float], cost: float, finite: bool, learning_rate: float) -> str:
+def _diagnosis(costs: Sequence[float], cost: float, finite: bool, cause: str) -> str:
     if len(costs) <= (not finite):
         return (
             f"The {'gradient' if costs else 'cost'} is not finite at step 0, before any update "
             f"({here()}). Look for NaN or inf in the data, or start from other params."
         )
     found = f"it went from {costs[0]:.6g} to {cost:.6g}" if finite else "the params are not finite"
-    return f"The cost diverged at step {len(costs)}: {found} ({here()}). " + _LIKELY_CAUSE.format(
-        learning_rate
-    )
+    return f"The cost diverged at step {len(costs)}: {found} ({here()}). {cause}"
 
 
 def checked_number(value: Operand, name: str, least: int = 0, whole: bool = False) -> float:
@@ -302,51 +359,13 @@ def checked_number(value: Operand, name: str, least: int = 0, whole: bool = Fals
     raise kind(f"{name} must be {wanted}, not {value!r} ({here()}).")
 
 
-def _parameter(value: object) -> Array:
+def _parameter(given: Any) -> Array:
     """A copy in the form that a step returns, so that one program serves every step."""
-    value = own(value, "gradient_descent")
+    value = own(given, "gradient_descent")
     return namespace(value).asarray(value, order="C")[()]
 
 
-def _is_wrapped(value: object) -> bool:
-    """Whether this holds parameters, and also attributes or labels that `f` may need."""
-    return trees.is_object(value) or is_labelled(value)
-
-
-def _data(value: object) -> object:
-    """An array for a list, or for what has no arithmetic of its own that NumPy would use."""
-    only_converts = hasattr(value, "__array__") and not hasattr(value, "__array_ufunc__")
-    convert = type(value) is list or (only_converts and not isinstance(value, np.generic))
-    return clean(value, "gradient_descent") if convert else value
-
-
-def _filled(start: Tree, leaves: Sequence[Array]) -> Tree:
-    """`start`, with its objects and labels, and `leaves` for its numbers."""
-    rest = iter(leaves)
-    return trees.transform(
-        lambda old: with_labels(next(rest), tuple(old.axes) if is_labelled(old) else ()),
-        start,
-        objects=True,
-    )
-
-
-def _on_leaves(f: Function, start: Tree, params: Sequence[Array], *data: Tree) -> Operand:
-    return f(_filled(start, params), *data)
-
-
-def _as_given(given: Tree, params: Tree) -> Tree:
-    """`params`, with lists again where the user had lists."""
-    leaves = iter(trees.flatten(params))
-    return trees.transform(
-        lambda leaf: next(leaves).tolist() if type(leaf) is list else next(leaves),
-        given,
-        trees.is_table,
-    )
-
-
 def _brief(value: Any) -> object:
-    return (
-        value
-        if np.size(value) <= 6
-        else f"{np.asarray(concrete(value)).dtype}{list(np.shape(value))}"
-    )
+    if np.size(value) <= 6:
+        return value
+    return f"{np.asarray(concrete(value)).dtype}{list(np.shape(value))}"

@@ -8,6 +8,7 @@ import warnings
 import weakref
 from collections import namedtuple
 from dataclasses import dataclass
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -102,7 +103,9 @@ def test_objects_descend_as_dicts_do_in_one_program(kind):
     cost = kind.cost.__code__
     sys.setprofile(lambda frame, event, _: event == "call" and calls.append(frame.f_code is cost))
     try:
-        found = gradient_descent(lambda p, X, Y: p[0].cost(X, Y), [start], X, Y, **options)
+        found = gradient_descent(
+            lambda p, X, Y: p[0].cost(X, Y), [start], X, Y, learn=("w", "b"), **options
+        )
     finally:
         sys.setprofile(None)
     (line,) = found.params
@@ -113,14 +116,115 @@ def test_objects_descend_as_dicts_do_in_one_program(kind):
 
 def test_an_object_that_is_given_twice_is_learned_once():
     tied = Plain(np.zeros(1), 0.0)
-    result = gradient_descent(lambda p: p[0].b + p[1].b, [tied, tied], learning_rate=1, steps=1)
+    result = gradient_descent(
+        lambda p: p[0].b + p[1].b, [tied, tied], learning_rate=1, steps=1, learn="b"
+    )
     assert result.params[0] is result.params[1] and result.params[0].b == -2 and tied.b == 0
+
+
+def test_an_object_keeps_its_ties_and_its_methods():
+    @dataclass
+    class Net:
+        w: np.ndarray
+        b: float = 0
+
+        def __post_init__(self):
+            self.params, self.layers = [self.w], [self.linear]
+
+        def linear(self, h):
+            return self.w @ h + self.b
+
+    def cost(net):
+        return np.sum(net.layers[0](X)) + np.sum(net.params[0] ** 2) + net.b**2
+
+    for learn, b in [(None, -1.5), (["params"], 0)]:
+        net = gradient_descent(
+            cost, Net(np.ones(2)), learning_rate=0.25, steps=60, learn=learn
+        ).params
+        np.testing.assert_allclose([*net.w, net.b], [-1.5, -2, b])
+        assert net.params[0] is net.w and net.layers[0].__self__ is net
+
+
+def ridge(model):
+    return np.sum((model.w + model.b - 3) ** 2) + model.reg * np.sum(model.w**2)
+
+
+@pytest.mark.parametrize(
+    ("w", "b", "reg", "unclear"),
+    [
+        (np.zeros(1), 0, 0.5, "b, reg"),
+        (np.zeros(1), 0.0, 1, "b"),
+        (np.zeros(1), np.zeros(1), 0.5, "reg"),
+        (1.0, 0, 1, "b"),
+    ],
+)
+def test_it_asks_which_lone_numbers_to_learn(w, b, reg, unclear):
+    model = SimpleNamespace(w=w, b=b, reg=reg, rate=0.25, trained=False)
+    with pytest.raises(mg.InputError, match=rf"learn {unclear} \(test_descent.*learn=\('w',"):
+        gradient_descent(ridge, model, learning_rate=0.2, steps=1)
+    found = gradient_descent(ridge, model, learning_rate=0.2, steps=300, learn=("w", "b")).params
+    np.testing.assert_allclose(np.hstack([found.w, found.b]), [0, 3], atol=1e-9)
+    assert found.reg is reg
+
+
+def test_lone_numbers_that_are_not_in_doubt_need_no_names():
+    model = SimpleNamespace(w=np.zeros(1), b=1, reg=1, rate=0.25, trained=False)
+    found = gradient_descent(ridge, model, learning_rate=0.25, steps=2).params
+    assert vars(found) == vars(model) | {"w": 1}
+    found = gradient_descent(
+        ridge, SimpleNamespace(w=0.0, b=0.0, reg=1), learning_rate=0.25, steps=1
+    )
+    assert (found.params.w, found.params.b) == (1.5, 1.5)
+
+
+def test_learn_names_keys_and_whole_branches():
+    def f(params):
+        return bowl(params["head"].w) + bowl(params["body"]) * params["head"].power
+
+    start = {"head": Plain(np.ones(1), 0.0), "body": [1, 1], "title": "net"}
+    found = gradient_descent(f, start, learning_rate=0.25, steps=1, learn=["head"]).params
+    assert (found["head"].w, found["head"].power) == (2, 2)
+    assert repr([found["body"], found["title"]]) == "[[1, 1], 'net']"
+    with pytest.raises(mg.InputError, match="learn names 'tail'"):
+        gradient_descent(f, start, learning_rate=0.25, steps=1, learn=["head", "tail"])
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda w, points: sum((w[0] - point) ** 2 for point in [0.0] + points),  # noqa: RUF005
+        lambda w, points: w[0] * np.mean(points + points),
+        lambda w, points: w[0] * np.mean(2 * points),
+        lambda w, points: np.dot([1.0] + w, [*points, 1.0]),  # noqa: RUF005
+    ],
+)
+def test_a_list_is_not_given_another_meaning(f):
+    with pytest.raises(mg.InputError, match="join and repeat lists"):
+        gradient_descent(f, [0.0, 0.0], [1.0, 2.0], learning_rate=0.1, steps=1)
+
+
+@pytest.mark.parametrize("options", [{}, {"batch_size": 2, "axis": 0}])
+def test_a_column_against_flat_labels_warns_once_with_the_line(options):
+    def f(w, X, y):
+        return np.mean((X @ w - y) ** 2)
+
+    options = {"learning_rate": 0.01, "steps": 5} | options
+    line = f.__code__.co_firstlineno + 1
+    for _ in range(2):  # the second run has its program already
+        with pytest.warns(
+            UserWarning, match=rf"(\(\d), 1\) and \1,\).*test_descent.py:{line}"
+        ) as caught:
+            gradient_descent(f, np.zeros((2, 1)), X.T, Y, **options)
+        assert len(caught) == 1
+    with warnings.catch_warnings(action="error"):
+        gradient_descent(f, np.zeros((2, 1)), X.T, Y[:, None], **options)
+        gradient_descent(lambda x: np.sum((x[:, None] - x) ** 2), Y, learning_rate=0.01, steps=2)
 
 
 def test_an_object_of_two_numbers_has_a_path():
     pytest.importorskip("matplotlib").use("agg")
     result = gradient_descent(
-        Plain.cost, Plain(np.ones(1), 0.0), X[:1], Y, learning_rate=0.1, steps=9
+        Plain.cost, Plain(np.ones(1), 0.0), X[:1], Y, learning_rate=0.1, steps=9, learn=("w", "b")
     )
     ax = result.plot_path()
     assert (ax.get_xlabel(), ax.get_ylabel()) == ("w", "b")
@@ -281,7 +385,7 @@ def test_bursts_give_the_descent_by_hand(bursts, dtype):
         error = w.T @ X + b - Y
         costs.append(np.mean(error**2))
         w, b = w - 0.004 * X @ error.T / 3, b - 0.004 * error.mean()
-    assert bursts == [40, 40, 17]
+    assert bursts == [40, 40, 16]
     tolerance = 1000 * np.finfo(dtype).eps
     np.testing.assert_allclose(result.costs, costs, tolerance)
     np.testing.assert_allclose(result.params["w"], w.astype(dtype), tolerance, strict=True)
@@ -291,7 +395,7 @@ def test_bursts_give_the_descent_by_hand(bursts, dtype):
 
 def test_a_burst_stops_at_another_branch(bursts):
     result = gradient_descent(lambda x: 2 * x if x > 0 else x + 1, 51, learning_rate=1, steps=60)
-    assert bursts == [25, 33]
+    assert bursts == [24, 33]
     assert result.costs.tolist() == [*range(102, 0, -4), *range(0, -34, -1)]
     assert result.params == -35
 
@@ -299,7 +403,7 @@ def test_a_burst_stops_at_another_branch(bursts):
 def test_a_burst_stops_at_a_blow_up(bursts):
     with pytest.raises(DivergenceError, match=r"step 17\b") as caught:
         gradient_descent(bowl, [4], learning_rate=1.5, steps=1000)
-    assert bursts == [16]
+    assert bursts == [15]
     assert caught.value.descent.params == [3 + 2**16]
 
 
@@ -361,9 +465,12 @@ def test_minibatches_give_the_descent_by_hand_from_one_program(monkeypatch, form
     [
         ((X.T, Y), {}, r"same number.*\(3, 2\), \(3,\).*axis=0"),
         ((X, Y), {"axis": 1}, "same number"),
+        ((np.ones((50, 4)),), {}, r"which axis.*\(50, 4\).*axis=0"),
+        ((np.ones((50, 4)),), {"batch_size": 8}, "which axis"),
+        ((np.ones((3, 3)), Y), {}, "which axis"),
         ((X, Y), {"axis": 2}, "along axis 2"),
         ((1.0, 2.0), {}, "needs arrays"),
-        ((X, Y), {"axis": None}, "axis must"),
+        ((X, Y), {"axis": "rows"}, "axis must"),
         ((X, Y), {"batch_size": 0}, "batch_size must"),
         ((X, Y), {"batch_size": 0.5}, "batch_size must"),
         ((X, Y), {"seed": -1}, "seed must"),
@@ -401,7 +508,7 @@ def test_only_a_long_run_in_a_terminal_shows_progress(monkeypatch, terminal, wai
             return terminal
 
     monkeypatch.setattr(sys, "stderr", Stream())
-    monkeypatch.setattr("microgrid.show.progress.QUIET_SECONDS", wait)
+    monkeypatch.setattr("microgrid.descent.QUIET_SECONDS", wait)
     gradient_descent(bowl, 0, learning_rate=0.25, steps=4)
     shown = sys.stderr.getvalue()
     assert ("4/4" in shown and "cost=0.140625" in shown) if terminal and not wait else not shown

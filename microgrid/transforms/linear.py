@@ -242,7 +242,7 @@ def paired(x: Tree, v: Tree, user: str) -> list[Operand]:
     found = []
     for paths, leaf in trees.tied_leaves(x):
         try:
-            part, *others = (functools.reduce(_branch, path, v) for path in paths)
+            part, *others = (trees.branch(v, path) for path in paths)
         except (LookupError, TypeError, AttributeError):
             raise InputError(f"{misfit} ({here()}).") from None
         if any(other is not part for other in others):
@@ -254,7 +254,3 @@ def paired(x: Tree, v: Tree, user: str) -> list[Operand]:
                 f"{np.shape(leaf)} ({here()})."
             )
     return found
-
-
-def _branch(tree: Tree, key: object) -> Tree:
-    return getattr(tree, key) if isinstance(key, str) and not isinstance(tree, dict) else tree[key]

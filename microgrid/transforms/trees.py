@@ -117,14 +117,14 @@ class _Walk:
     def _container(self, original: Any, path: Path, in_object: bool) -> Tree:
         if isinstance(original, tuple):
             pairs = zip(getattr(original, "_fields", itertools.count()), original, strict=False)
-            branches = [self(branch, (*path, key), in_object) for key, branch in pairs]
+            branches = [self(part, (*path, key), in_object) for key, part in pairs]
             return getattr(type(original), "_make", type(original))(branches)
         is_dict, changes = isinstance(original, dict), self.changes
         result = original.copy() if is_dict else type(original)(original)
         if in_object:
             self.memo[id(original)], self.paths[id(original)] = result, [path]
-        for key, branch in original.items() if is_dict else enumerate(original):
-            result[key] = self(branch, (*path, key), in_object)
+        for key, part in original.items() if is_dict else enumerate(original):
+            result[key] = self(part, (*path, key), in_object)
         if in_object and self.changes > changes:
             self.changed[id(original)] = original, path
         return result
@@ -284,6 +284,14 @@ def refill(
     """The same nesting, with `values` for leaves."""
     rest = iter(values)
     return transform(lambda _: next(rest), tree, None, objects, derivative)
+
+
+def branch(tree: Tree, path: Path) -> Tree:
+    """The part of `tree` at `path`."""
+    for key in path:
+        named = isinstance(key, str) and not isinstance(tree, dict)
+        tree = getattr(tree, key) if named else tree[key]
+    return tree
 
 
 def is_table(value: object) -> bool:
