@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from .arrays.devices import is_on_device, namespace, together
+from .arrays.labelled import is_labelled
 from .arrays.node import Node
 from .arrays.operands import floating, is_chunked
 from .arrays.values import concrete, level_of
@@ -18,7 +19,7 @@ from .descent import Descent, checked_number, gradient_descent
 from .errors import InputError
 from .graph.operation import Array, DType, Operand
 from .graph.tape import quietly, shape_of
-from .newton import newton_steps, over, variances
+from .newton import Problem, over
 from .ops.exponential import log, log_sigmoid, sigmoid
 from .ops.products import matmul
 from .reverse import Reverse
@@ -31,11 +32,15 @@ if TYPE_CHECKING:
 Weights = tuple[Array, Operand]  # w and b
 
 NO_COST = 1e-12  # only a plane that separates the classes brings the cost this near to 0
-# For such data, `fit` takes the first of these values of l2 that leaves the cost low.
+# For such data, `fit` takes the first of these values of l2 that leaves each class's cost low.
 PENALTIES, LOW_COST = [10.0**-power for power in range(30)], 0.1
 SEPARATED = (
     "A plane separates the classes, so it kept the weights finite with l2={:g} on the standardised "
     "features. Pass l2 to choose for yourself."
+)
+PARTLY_SEPARATED = (
+    "Some examples are separated from the other class, as when a flag marks only one class, so "
+    "some weights are large and arbitrary. Pass l2 to keep them small."
 )
 
 
@@ -113,7 +118,8 @@ class Model:
             on_chunk = functools.partial(self._on_scores, function)
             kind = on_chunk(np.empty((n_x, 0), X.dtype))
             return X.rechunk({0: -1}).map_blocks(on_chunk, chunks=(1, X.chunks[1]), meta=kind)
-        _require_finite(X, "X")
+        if X.size:
+            _finite_range(X, "X")
         return function(matmul(self.w.T, X) + self.b)
 
     def __repr__(self) -> str:
@@ -131,105 +137,102 @@ def fit(
     warns that it found none within `steps`. Either way, `w` and `b` are for `X` as it was given,
     and `l2` adds `l2 / (2 * m) * sum(w**2)` to the cost.
     """
-    l2 = checked_number(l2, "l2")
-    if is_chunked(X) or is_chunked(Y):
-        X, Y = (each if is_chunked(each) else _array(each) for each in (X, Y))
-        dtype = X.dtype if X.dtype.kind == "f" else np.dtype(np.float64)
-        if not np.isnan(X.size + Y.size):  # chunks of unknown size are refused below
-            _examples(*(np.broadcast_to(dtype.type(0), each.shape) for each in (X, Y)))
-    else:
-        X, Y = together(*map(_array, _examples(X, Y)))
-        dtype = X.dtype
-    _require_finite(X, "X")
-    _require_finite(Y, "Y")
-    low, high = (each.item() for each in over(_extremes, Y.reshape(1, -1)))
+    l2, steps = checked_number(l2, "l2"), int(checked_number(steps, "steps", whole=True))
+    X, Y, dtype = _training_set(X, Y)
+    (least, most), ((low,), (high,)) = _finite_range(X, "X"), _finite_range(Y, "Y")
     if low < 0 or high > 1:
         raise InputError(
             f"Labels must be in [0, 1], and Y runs from {low} to {high} ({here()}). "
             "To tell one class from the rest, pass Y == that class."
         )
-    decay = l2 / X.shape[1]
-    if learning_rate is None:
-        return quietly(
-            _optimum,
-            X,
-            Y.reshape(1, -1),
-            decay,
-            int(checked_number(steps, "steps", whole=True)),
-            dtype,
+    decay, library = l2 / X.shape[1], namespace(X)
+    if learning_rate is not None:
+        zeros = library.zeros((len(X), 1), dtype), library.zeros((), dtype)[()]
+        descent = gradient_descent(
+            _penalised, zeros, X, Y, decay or None, learning_rate=learning_rate, steps=steps
         )
-    zeros = namespace(X).zeros((len(X), 1), dtype), namespace(X).zeros((), dtype)[()]
-    descent = gradient_descent(
-        _plain, zeros, X, Y, decay or None, learning_rate=learning_rate, steps=steps
-    )
-    return Model(descent.params[0], float(descent.params[1]), descent.costs)
-
-
-def _optimum(X: Array, Y: Array, decay: float, steps: int, dtype: DType) -> Model:
-    """The model with the least cost, or the best one found and a warning."""
-    size = concrete(np.maximum(*map(abs, over(_extremes, X)))).astype(np.float64)
-    if not np.isfinite(X.shape[1] * size).all():
+        return Model(descent.params[0], float(descent.params[1]), descent.costs)
+    size = np.maximum(abs(least), abs(most)).astype(np.float64)
+    if (size > np.finfo(np.float64).max / X.shape[1]).any():
         raise InputError(f"Sums of X overflow float64 ({here()}). Scale X down.")
-    costs: list[float] = []
-    params, best = np.zeros_like(size, shape=len(X) + 1), False
-
-    def minimise(decay: Operand) -> float:
-        nonlocal params, best
-        costs.clear()
-        for cost, params, best in itertools.islice(newton_steps(X, Y, decay, size), steps):  # noqa: B007
-            costs.append(cost)
-            if cost < NO_COST:
-                break
-        return costs[-1] if costs else np.inf
-
-    advice, kind = "Allow more steps, or pass a larger l2.", RuntimeWarning
-    try:
-        if minimise(decay) < NO_COST and not decay:
-            # The weights would grow for ever, and predict worse as they do.
-            standard = variances(X, Y, size) / X.shape[1]
-            l2 = next((l2 for l2 in PENALTIES if minimise(l2 * standard) < LOW_COST), None)
-            advice = SEPARATED.format(l2) if l2 else advice
-            best, kind = False, UserWarning  # type: ignore[assignment]
-        elif costs and costs[-1] < NO_COST:
-            advice = "It falls to 0, as when all the labels are the same."
-    except KeyboardInterrupt:
-        best, advice = False, "It was interrupted."
-    if not best:
-        warn(kind(f"fit found no minimum of the cost. {advice}"))
-    return Model(namespace(X).array(params[:-1, None], dtype), float(params[-1]), np.array(costs))
+    params, costs = quietly(_optimum, Problem(X, Y, size), decay, steps)
+    return Model(library.array(params[:-1, None], dtype), float(params[-1]), np.array(costs))
 
 
-def _plain(params: Weights, X: Array, Y: Array, decay: float | None) -> Array:
+def _penalised(params: Weights, X: Array, Y: Array, decay: float | None) -> Array:
     w, b = params
     J = cost(w, b, X, Y)
     return J if decay is None else J + decay / 2 * np.sum(w * w)
 
 
-def _extremes(values: Array) -> tuple[Array, Array]:
+def _optimum(problem: Problem, decay: float, steps: int) -> tuple[np.ndarray, list[float]]:
+    """The params with the least cost, or the best that were found and a warning, and the costs."""
+    params, costs = problem.zeros, list[float]()
+
+    def minimise(decay: Operand) -> bool:
+        """Search from zeros. True if that ends at a minimum."""
+        nonlocal params
+        costs.clear()
+        for cost, params, best in itertools.islice(problem.steps(decay, problem.zeros), steps):  # noqa: B007
+            costs.append(cost)
+            if best or cost < NO_COST:
+                return cost >= NO_COST
+        return False
+
+    advice: Warning = RuntimeWarning("Allow more steps, or pass a larger l2.")
+    try:
+        found = minimise(decay)
+        if costs and costs[-1] < NO_COST and decay:
+            advice = RuntimeWarning("It falls to 0, as when all the labels are the same.")
+        elif costs and costs[-1] < NO_COST:
+            # The weights would grow for ever, and predict worse as they do.
+            standard = problem.variances() / problem.X.shape[1]
+            for l2 in PENALTIES:
+                minimise(l2 * standard)
+                if max(problem.class_costs(params)) < LOW_COST:
+                    break
+            advice = UserWarning(SEPARATED.format(l2))
+        elif found and not decay and problem.levels_off(params, steps):
+            advice = UserWarning(PARTLY_SEPARATED)
+        elif found:
+            return params, costs
+    except KeyboardInterrupt:
+        advice = RuntimeWarning("It was interrupted.")
+    warn(type(advice)(f"fit found no minimum of the cost. {advice}"))
+    return params, costs
+
+
+def _training_set(X: Array, Y: Array) -> tuple[Array, Array, DType]:
+    """`X` and `Y` as `(n_x, m)` and `(1, m)`, with Dask's left in chunks, and the dtype for `w`."""
+    if not (is_chunked(X) or is_chunked(Y)):
+        X, Y = together(*map(_array, _examples(X, Y)))
+        return X, Y, X.dtype
+    X, Y = (each if is_chunked(each) else _array(each) for each in (X, Y))
+    if np.isnan(X.size + Y.size):
+        raise InputError(f"The chunks are of unknown size ({here()}). Call compute_chunk_sizes().")
+    dtype = X.dtype if X.dtype.kind == "f" else np.dtype(np.float64)
+    _examples(*(np.broadcast_to(dtype.type(0), each.shape) for each in (X, Y)))
+    return X, Y.reshape(1, -1), dtype
+
+
+def _extremes(values: Array) -> tuple[Array, ...]:
+    # NaN and inf carry through min and max, which need no temporary as large as the data.
     values = _number(values)
-    return values.min(axis=1), values.max(axis=1)
+    ends = np.stack([values.min(axis=1), values.max(axis=1)])
+    return np.where(np.isfinite(ends), ends, 0), np.isfinite(ends)
 
 
-def _count_nonfinite(values: Array) -> Array:
-    return np.sum(np.where(np.isfinite(values), 0.0, 1.0))
-
-
-def _require_finite(values: np.ndarray, name: str) -> None:
-    if is_chunked(values):
-        if count := over(_count_nonfinite, values):
-            raise InputError(
-                f"{name} holds NaN or inf in {count:.0f} of its entries ({here()}). "
-                "Fill them in, or drop those examples."
-            )
-    # NaN carries through min and max, which need no temporary as large as the data.
-    elif values.size and not (np.isfinite(values.min()) and np.isfinite(values.max())):
-        values = concrete(values)
-        row, column = np.unravel_index(np.argmin(np.isfinite(values)), values.shape)
-        found = "NaN" if np.isnan(values[row, column]) else values[row, column]
+def _finite_range(values: Array, name: str) -> np.ndarray:
+    """The least of each row, and the greatest. Raises if there is NaN or inf."""
+    ends, finite = map(concrete, over(_extremes, values))
+    for row in np.flatnonzero(~finite.all(axis=0)):
+        column = int(np.argmin(np.asarray(concrete(np.isfinite(values[row])))))
+        found = str(float(values[row, column])).replace("nan", "NaN")
         raise InputError(
             f"{name} holds {found} at [{row}, {column}] ({here()}). "
             "Fill it in, or drop that example."
         )
+    return ends
 
 
 def _log_likelihood(z: Operand, y: Operand, name: str) -> Array:
@@ -280,6 +283,7 @@ def _problem(w: Array, b: Operand, X: Array, Y: Array) -> tuple[Array, Array, Ar
 
 def _examples(X: Array, Y: Array) -> tuple[Array, Array]:
     """`X` as `(n_x, m)` and `Y` as `(1, m)`, both floats of one dtype."""
+    labels = [each.axes[-1] for each in (X, Y) if is_labelled(each)]
     X, Y = _number(X), _number(Y)
     shapes = f"X has shape {shape_of(X)} and Y has shape {shape_of(Y)} ({here()})"
     if np.size(Y) == 0 or shape_of(X)[1:] == (0,):
@@ -291,5 +295,10 @@ def _examples(X: Array, Y: Array) -> tuple[Array, Array]:
         if np.size(Y) == len(X) != m:
             raise InputError(f"The examples are in rows, and must be columns: pass X.T. {shapes}.")
         raise InputError(f"Y must be ({m},) or (1, {m}), one label for each column. {shapes}.")
+    if len(labels) == 2 and not labels[0].equals(labels[1]):
+        raise InputError(
+            f"The labels of Y are not those of X's columns, or are in another order ({here()}). "
+            "Pass Y.loc[X.columns] to line them up, or Y.to_numpy() to pair them by position."
+        )
     Y = Y if Y.ndim == 2 else Y.reshape(1, m)
     return X, Y if Y.dtype == X.dtype or _is_drawn(Y) else Y.astype(X.dtype)

@@ -124,6 +124,7 @@ def test_a_clean_X_is_not_copied():
         (X[:, :0], Y[:, :0], ValueError, "no examples"),
         ([], [], ValueError, "no examples"),
         (X, ["cat"] * 40, TypeError, "text"),
+        (pd.DataFrame(X), pd.Series(Y[0])[::-1], ValueError, "another order"),
         (X, None, TypeError, "None"),
         (X * 1j, Y, TypeError, "complex"),
     ],

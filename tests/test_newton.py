@@ -5,6 +5,8 @@ import pytest
 
 import microgrid as mg
 
+pytestmark = pytest.mark.filterwarnings("error")
+
 random = np.random.default_rng(1)
 X = random.normal(size=(3, 500))
 Y = 1.0 * (2 * X[0] - X[1] + random.logistic(size=500) > 0)
@@ -67,6 +69,33 @@ def test_separated_tumours_predict_others_well():
     with pytest.warns(UserWarning, match="l2=1 "):
         model = mg.logistic.fit(rows[::2].T, labels[::2])
     assert np.mean(model.predict(rows[1::2].T) == labels[1::2]) > 0.95
+
+
+@pytest.mark.parametrize(("m", "rare"), [(200, 6), (5000, 1), (5000, 4999)])
+def test_a_rare_class_that_separates_is_found(m, rare):
+    features, labels = np.linspace(0, 1, m)[None], np.arange(m) >= m - rare
+    with pytest.warns(UserWarning, match="A plane separates"):
+        right = mg.logistic.fit(features, labels).predict(features)[0] == labels
+    assert right[labels].mean() > 0.99 and right[~labels].mean() > 0.99
+
+
+FLAG = 1.0 * (Y == 1) * (np.arange(500) < 40)
+
+
+@pytest.mark.parametrize("most", [0, 512])
+@pytest.mark.parametrize(
+    "more",
+    [[FLAG], [1e-6 * (1 - FLAG)], [FLAG * YEAR], [FLAG + X[0]], [FLAG * (np.cumsum(FLAG) == 1)]],
+    ids=["flag", "reversed", "amount", "in a sum", "one example"],
+)
+def test_a_flag_that_marks_one_class_warns_and_spoils_no_prediction(monkeypatch, more, most):
+    monkeypatch.setattr(mg.newton, "MOST_FEATURES", most)
+    features = np.vstack([X, *more])
+    marked = (FLAG > 0) & ((np.count_nonzero(more) > 1) | (np.cumsum(FLAG) == 1))
+    with pytest.warns(UserWarning, match="Some examples are separated"):
+        found = mg.logistic.fit(features, Y).predict_proba(features)[0]
+    rest = mg.logistic.fit(X[:, ~marked], Y[~marked]).predict_proba(X)[0]
+    np.testing.assert_allclose(found, np.where(marked, 1, rest), atol=1e-5)
 
 
 def test_it_warns_where_the_steps_run_out():
