@@ -19,6 +19,20 @@ def test_scipy_optimize():
     assert run("scipy_optimize")["fit"].success
 
 
+def test_adam_fits_the_wave():
+    example = run("adam")
+    assert example["cost"](example["params"], example["x"], example["y"]) < 0.01
+
+
+def test_the_root_has_the_slopes_of_keplers_equation():
+    anomaly = run("root")["anomaly"]
+    E = anomaly(1.0, 0.5)
+    assert_allclose(E - 0.5 * np.sin(E), 1)
+    radius = 1 - 0.5 * np.cos(E)
+    assert_allclose(mg.grad(anomaly, (0, 1))(1.0, 0.5), [1 / radius, np.sin(E) / radius])
+    assert_allclose(mg.hessian(anomaly)(1.0, 0.5), -0.5 * np.sin(E) / radius**3)
+
+
 def test_newton_gives_the_published_logit():
     example = run("newton")
     assert_allclose(example["w"], [-13.021347, 2.826113, 0.095158, 2.378688], atol=1e-6)
