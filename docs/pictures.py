@@ -76,6 +76,17 @@ def recurrent():
     return L.named("L")
 
 
+def attention():
+    def layer(Q, K, V):
+        d_k = Q.shape[1]
+        S = Q @ K.T / np.sqrt(d_k)
+        A = mg.softmax(S, axis=1)
+        out = A @ V
+        return out
+
+    return mg.trace(layer, *np.random.default_rng(0).standard_normal((3, 5, 4)), argnums=(0, 1, 2))
+
+
 def mistakes():
     A, Y = mg.variable([[0.2, 0.9, 0.6]]), mg.constant([[0], [1], [1]])
     error = A - Y
@@ -92,8 +103,7 @@ def main(folder=Path(__file__).parent / "pictures", suffix="svg"):
         if build is lesson:
             mg.draw(result, Path(folder, f"lesson_ops.{suffix}"), detail="ops")
             mg.draw(result, Path(folder, "lesson.html"))
-        if build is cost:
-            mg.draw(result, Path(folder, f"cost_shapes.{suffix}"), numbers=False)
+    mg.draw(attention(), Path(folder, f"attention.{suffix}"), numbers=False)
     with np.errstate(invalid="ignore"):
         mg.draw(mistakes(), Path(folder, f"mistakes.{suffix}"))
 

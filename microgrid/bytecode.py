@@ -44,10 +44,29 @@ def destination(code: CodeType, offset: int, path: Path) -> tuple[str | None, Pa
     return name, returned
 
 
+def action_at(code: CodeType, offset: int) -> str:
+    """The name of the instruction at `offset`."""
+    steps = steps_of(code)[0]
+    return steps[index_after(steps, offset) - 1].action
+
+
 def is_call(code: CodeType, offset: int) -> bool:
     """Whether the instruction at `offset` calls a function, rather than applying an operator."""
-    steps = steps_of(code)[0]
-    return "CALL" in steps[index_after(steps, offset) - 1].action
+    return "CALL" in action_at(code, offset)
+
+
+def names_made_with(code: CodeType, *marks: str) -> set[str]:
+    """The variables whose assignment has one of these names or instructions in it.
+
+    With the mark "shape", `N, D = x.shape` gives both `N` and `D`.
+    """
+    names, is_marked, stored = set(), False, False
+    for _, action, argument, _ in steps_of(code)[0]:
+        ends = (stored and action not in _STORES) or action == "GET_ITER"
+        is_marked = (is_marked and not ends) or action in marks or argument in marks
+        if (stored := action in _STORES) and is_marked:
+            names.add(argument)
+    return names
 
 
 @functools.lru_cache(maxsize=64)

@@ -5,6 +5,7 @@ Each module imports only from those above it.
     summaries   a number or an array as short text
     latex       names, numbers and functions as a textbook sets them
     printer     a formula as Python, as a picture's text or as LaTeX
+    sources     how a plain operand was written, read from bytecode
     outline     a graph as a list of named steps, with their gradients
     algebra     SymPy's simplification, and the order in which terms are written
     constants   the names of plain numbers, such as `m` and `eps`
@@ -19,5 +20,5 @@ Each module imports only from those above it.
     page        the step-through page
     diagram     `mg.draw`
 
-`plots` and `progress` stand apart, and serve `mg.descend`.
+`plots` stands apart, and serves `mg.gradient_descent`.
 """

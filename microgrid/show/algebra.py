@@ -40,6 +40,7 @@ class Word(sympy.Dummy):
     role: str  # one of ROLES
     numbers: Array = None  # of data and of ties, whose sums are known to be 1 if they come to 1
     made_by: tuple[Any, ...] = (None,)  # the operation and its operands
+    params: Any = None  # of that operation
 
 
 def word(formula: Formula, shape: Shape, *inside: Expression, role: str = "call") -> Word:
@@ -166,8 +167,8 @@ def _product(number: Expression, factors: tuple[Expression, ...]) -> Formula:
     below: list[Formula] = [number.q] if number.q != 1 else []
     arrays = sum(bool(shape_when_run(base)) for base, _, power in powers if power > 0)
     for base, formula, power in powers:
-        if above and power == 1 and getattr(base, "role", "") == "mask":
-            formula = base.formula.arguments[0]  # after another factor, booleans need no cast
+        if above and power > 0 and getattr(base, "role", "") == "mask":
+            formula, power = base.formula.arguments[0], 1  # after a factor, booleans need no cast
         raised = Infix(["**"], [formula, abs(power)]) if abs(power) > 1 else formula
         (above if power > 0 else below).append(raised)
     product = joined(ENTRYWISE if arrays == len(above) else "*", above or [1])

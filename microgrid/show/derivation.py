@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import sys
 from collections import defaultdict
 from collections.abc import Iterator
@@ -10,7 +11,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import sympy
 
-from ..arrays.node import Node, starting_gradient
+from ..arrays.node import Node
 from ..arrays.values import level_of
 from ..by_hand import BY_HAND
 from ..errors import InputError, UnsupportedError
@@ -20,10 +21,12 @@ from ..graph.tape import Vertex, vertex_of
 from ..notes import written_inputs
 from ..sites import here
 from .algebra import WORTHWHILE, Expression, arranged, length, mentions, simplify
-from .latex import latex_number, latex_text
-from .outline import Outline, Step, seed_of
-from .printer import Formula, Gradient, Style, write
+from .formulas import written
+from .latex import latex_aligned, latex_name, latex_number, latex_text
+from .outline import Outline, Step
+from .printer import Formula, Gradient, Name, Style, write
 from .standins import Term
+from .summaries import printable
 from .symbolic import TOKEN, Symbolic
 
 NAME_COLUMN, NOTE_COLUMN = 12, 48  # printed lines are aligned up to these widths
@@ -59,10 +62,34 @@ class Line:
         """The formula as Python, with identifiers for names and with unnamed arrays in full."""
         return write(self.formula_tree, "code")
 
+    @property
+    def is_given(self) -> bool:
+        """Whether this is the gradient that a layer receives, which has no formula."""
+        return self.formula == printable(self.name)
+
     def sides(self, style: Style) -> list[str]:
         """The chain-rule step, and then the formula if that differs."""
         trees = self.chain_tree, self.formula_tree
         return list(dict.fromkeys(write(each, style) for each in trees))
+
+
+class Forward(dict[str, str]):
+    """The forward pass as it was written. `forward["z"]` is one formula, as Python."""
+
+    def __init__(self, trees: dict[str, Formula]) -> None:
+        super().__init__({name: write(tree, "code") for name, tree in trees.items()})
+        self._trees = trees.items()
+
+    def __repr__(self) -> str:
+        return "\n".join(f"{write(Name(name))} = {write(tree)}" for name, tree in self._trees)
+
+    @property
+    def latex(self) -> str:
+        """All the equations as an `aligned` environment."""
+        return latex_aligned(f"{latex_name(x)} &= {write(f, 'latex')}" for x, f in self._trees)
+
+    def _repr_latex_(self) -> str:
+        return f"$$\n{self.latex}\n$$"
 
 
 class Derivation:
@@ -71,9 +98,10 @@ class Derivation:
     `lines` holds each gradient's `name`, `chain` rule step, `formula` and `value`.
     """
 
-    def __init__(self, outline: Outline, invented: bool = True) -> None:
+    def __init__(self, outline: Outline, invented: bool = True, numbers: bool = True) -> None:
         # Unless `invented`, the steps that the outline made up names for fold into their users.
-        level = self.level = Symbolic(outline, invented)
+        level = self.level = Symbolic(outline, invented, numbers)
+        self._outline, self._numbers = outline, numbers
         direct = level.direct()
         self.lines: list[Line] = []
         # What each step is given by its users, in three ways: in terms of their d names, in terms
@@ -85,7 +113,8 @@ class Derivation:
             if value is None:
                 continue
             simplifying, name = len(self.lines) < MOST_SIMPLIFIED, level.gradients[vertex]
-            chain = formula = level.literal(value).expression
+            is_given = step is outline.result and outline.loss != step.name and value.ndim
+            chain = formula = name if is_given else level.literal(value).expression
             collapsed = []
             # Where some of its users are not on show, it is given as numbers.
             if named[vertex] and not any(user.kind == "folded" for user in step.users):
@@ -115,7 +144,13 @@ class Derivation:
                     _give(straight, direct, step, collapsed[-1] if own else formula)
             trees = (arranged(level.whole(Term(each, value))) for each in (chain, formula))
             self.lines.append(Line(step, f"d{step.name}", f"d{step.identifier}", value, *trees))
-        self._result = outline.result.name
+
+    @functools.cached_property
+    def forward(self) -> Forward:
+        """The forward equations: by name, as text, and as `.latex`."""
+        outline, constants = self._outline, self.level.constants
+        steps = (step for step in outline.steps if written_inputs(step.vertex))
+        return Forward({step.name: written(step, outline, constants, code=True) for step in steps})
 
     def __getitem__(self, name: str) -> str:
         for line in self.lines:
@@ -130,19 +165,29 @@ class Derivation:
     def values(self) -> dict[str, object]:
         """All that a formula needs, as in `eval(derivation["dz"], derivation.values)`."""
         level = self.level
-        named = {step.identifier: np.array(step.value)[()] for step in level.steps}
+        named = {step.identifier: np.array(step.value)[()] for step in self._outline.steps}
         plain = level.constants.values | level.onehots
         gradients = {line.identifier: line.value for line in self.lines}
         return {"np": np, "mg": sys.modules["microgrid"], **plain, **named, **gradients}
+
+    def _number(self, line: Line) -> str:
+        """A scalar, or else the shape and the first entries, where there are numbers to show."""
+        value = line.value
+        if not self._numbers or self._outline.symbolic:
+            return str(value.shape) if self._numbers and value.ndim else ""
+        entries = [f"{entry + 0.0:.4g}" for entry in value.flat[:FIRST_ENTRIES]]
+        entries += ["..."] * (value.size > FIRST_ENTRIES)
+        return f"{value.shape} [{', '.join(entries)}]" if value.ndim else entries[0]
 
     def __repr__(self) -> str:
         width = min(max(len(line.name) for line in self.lines), NAME_COLUMN)
         rows = []
         for line in self.lines:
-            number = _summary(line.value)
-            row = f"{line.name:<{width}} = {line.formula}"
-            row += f" = {number}" if number != line.formula and not line.value.ndim else ""
-            notes = [number] if line.value.ndim else []
+            number = self._number(line)
+            row = f"{line.name:<{width}} " + ("is given" if line.is_given else f"= {line.formula}")
+            if not line.value.ndim and number not in ("", line.formula):
+                row += f" = {number}"
+            notes = [number] if line.value.ndim and number else []
             notes += [f"chain rule: {line.chain}"] if line.chain != line.formula else []
             rows.append((row, "; ".join(notes)))
         column = min(max(len(row) for row, _ in rows), NOTE_COLUMN)
@@ -153,24 +198,24 @@ class Derivation:
         """The whole derivation as an `aligned` environment."""
         rows = []
         for line in self.lines:
-            name, sides = (
-                write(Gradient(self._result, line.step.name), "latex"),
-                line.sides("latex"),
-            )
-            number = _summary(line.value)
-            if line.value.ndim:
-                sides[-1] += r" \qquad " + latex_text(number)
-            elif number != line.formula:
-                sides.append(latex_number(number))
-            rows.append(f"{name} &= " + " = ".join(sides))
-        return "\\begin{aligned}\n" + " \\\\[4pt]\n".join(rows) + "\n\\end{aligned}"
+            number, name = self._number(line), Gradient(self._outline.loss, line.step.name)
+            row = r"&\text{ is given}" if line.is_given else "&= " + " = ".join(line.sides("latex"))
+            if number and line.value.ndim:
+                row += r" \qquad " + latex_text(number)
+            elif number not in ("", line.formula):
+                row += " = " + latex_number(number)
+            rows.append(f"{write(name, 'latex')} {row}")
+        return latex_aligned(rows)
 
     def _repr_latex_(self) -> str:
         return f"$$\n{self.latex}\n$$"
 
 
-def explain(node: Node) -> Derivation:
-    """The backward pass from `node`, with a formula for each named node. It changes no `.grad`."""
+def explain(node: Node, *, numbers: bool = True) -> Derivation:
+    """The backward pass from `node`, with a formula for each named node. It changes no `.grad`.
+
+    For an array `O`, it starts from a symbol `dO`. `numbers=False` gives symbols only.
+    """
     if not isinstance(node, Node) or level_of(node) is not BY_HAND:
         raise UnsupportedError(
             f"explain takes a node from outside mg.grad and mg.compile ({here()}). "
@@ -184,8 +229,8 @@ def explain(node: Node) -> Derivation:
             f"explain takes graphs of up to {MOST_OPERATIONS:,} nodes, and this has more "
             f"({here()}). Explain one step of a loop, or use arrays in place of scalars."
         )
-    seed = starting_gradient(root.value, seed_of(root))
-    return Derivation(Outline(node, most=None, seed=seed), invented=False)
+    outline = Outline(node, most=None, seed=np.ones_like(root.value)[()])
+    return Derivation(outline, invented=False, numbers=numbers)
 
 
 def _give(
@@ -214,13 +259,6 @@ def _best(
     together = length(formula) + sum(used) - len(used)
     cancels = length(collapsed) <= min(WORTHWHILE * together, max(used, default=0))
     return collapsed if cancels or length(collapsed) < length(formula) else formula
-
-
-def _summary(value: Array) -> str:
-    """A scalar, or else the shape and the first entries."""
-    entries = [f"{entry + 0.0:.4g}" for entry in value.flat[:FIRST_ENTRIES]]
-    entries += ["..."] * (value.size > FIRST_ENTRIES)
-    return f"{value.shape} [{', '.join(entries)}]" if value.ndim else entries[0]
 
 
 def local_derivatives(level: Symbolic, step: Step) -> dict[Step, str]:

@@ -10,10 +10,10 @@ import textwrap
 import numpy as np
 
 from ..graph.operation import Operand
-from .derivation import Derivation, local_derivatives
+from .derivation import Derivation, Line, local_derivatives
 from .formulas import formula
 from .outline import Outline, Step
-from .rendering import ARROW, MARGIN, library
+from .rendering import ARROW, MARGIN, library, margin
 from .summaries import constant, extent, printable, summary
 from .symbolic import Symbolic
 
@@ -22,10 +22,11 @@ INK, FAINT = "#1f2328", "#57606a"
 ALARM, ALARM_INK = "#ffd866", "#3d2b00"  # a warning band and its text
 FONT = {"fontname": "Helvetica,Arial,sans-serif", "fontsize": "12", "fontcolor": INK}
 BOX_LETTERS, ARROW_LETTERS, NOTE_LETTERS = 36, 22, 110  # text wraps at these widths
-MOST_LINES = 4  # and is cut after this many lines
-RULE_LETTERS = 48  # a gradient's formula is left out of its box if it is longer
+MOST_LINES = 6  # and is cut after this many lines
+RULE_LETTERS = 100  # a longer formula is left out of its box, and its terms go on the arrows
 ONE_LINE_LETTERS = 32  # its number goes on a second line if the two together are longer
 LIST_LETTERS = 24  # a longer list of entries gives way to their range
+TANGLED = 3  # the arrows from two leaves to this many users cannot be kept apart
 MOST_RULES = 40  # in a graph of more boxes, gradients are only numbers: algebra takes time
 
 # Each kind has its own outline, so that none depends on colour.
@@ -36,6 +37,7 @@ LOOKS = {
     "output": {"style": "filled,rounded", "fillcolor": "white", "peripheries": "2"},
     "folded": {"style": "filled,rounded,dashed", "fillcolor": "white"},
 }
+COPY = {"penwidth": "1", "width": "0", "height": "0"}
 RETURNING = {"color": BACKWARD, "style": "dashed", "dir": "back", "arrowtail": "vee"}
 TIGHT = 'cellspacing="0" cellpadding="0"'
 KEY = {
@@ -49,52 +51,76 @@ def dot_source(outline: Outline, numbers: bool = True) -> str:
     """A box for each step, and an arrow each way between it and its sources."""
     backward, rules = outline.result.grad is not None, {}
     if backward and not outline.folded and len(outline.steps) <= MOST_RULES:
-        derivation = Derivation(outline)
-        rules = {line.step: line.sides("picture")[-1] for line in derivation.lines}
-    level = derivation.level if rules else Symbolic(outline)
+        derivation = Derivation(outline, numbers=numbers)
+        rules = {line.step: _rule(line, numbers) for line in derivation.lines}
+    level = derivation.level if rules else Symbolic(outline, numbers=numbers)
     dot = library("graphviz").Digraph(
         graph_attr={"rankdir": "LR", "bgcolor": "white", "pad": str(MARGIN / 72), **FONT},
-        node_attr={"shape": "box", "color": INK, "margin": "0.12,0.04", **FONT},
+        node_attr={"shape": "box", "color": INK, "margin": margin(), **FONT},
         edge_attr={"arrowsize": str(ARROW), **FONT},
     )
-    caption = _caption(outline, level.constants.values if numbers else {})
-    dot.attr(nodesep="0.2", ranksep="0.4", nslimit="4", label=caption)
+    dot.attr(nslimit="4", label=_caption(outline, level.constants.values if numbers else {}))
     index = {step: i for i, step in enumerate(outline.steps)}
     for step, i in index.items():
         # Many sources are stacked in the formula's order. Two may swap, to save a crossing.
         look = LOOKS[step.kind] | ({"ordering": "in"} if len(step.sources) > 2 else {})
-        box = _box(step, formula(step, outline, level.constants), rules.get(step, ""), numbers)
+        box = _box(step, level, rules.get(step, ""), numbers)
         dot.node(str(i), box, id=f"step-{i}", **look)
         labels = {} if step.grad is None else local_derivatives(level, step)
-        for source in _stacked(step.sources):
-            j = index[source]
+        for source in step.sources:
+            tail = j = str(index[source])
+            if _is_repeated(source, step):
+                tail, name = f"{j}+{i}", _table(_rows(source.name, INK))
+                dot.node(tail, name, id=f"copy-{j}-{i}", **LOOKS[source.kind] | COPY)
             # The chain of results runs straight, and the leaves join it from the sides.
-            edge = functools.partial(
-                dot.edge, str(j), str(i), weight="20" if source.sources else "1"
-            )
+            edge = functools.partial(dot.edge, tail, str(i), weight="20" if source.sources else "1")
             edge(key="forward", id=f"forward-{j}-{i}", color=FORWARD)
             if source.grad is not None and step.grad is not None:
                 rows = _rows(labels[source], BACKWARD, ARROW_LETTERS)
-                edge(_table(rows, margin=7), key="backward", id=f"backward-{i}-{j}", **RETURNING)
+                said = _is_said(labels[source], rules.get(source, ""), step, source)
+                label = None if said else _table(rows, border=7)
+                edge(label, key="backward", id=f"backward-{i}-{j}", **RETURNING)
     return dot.source
 
 
-def _stacked(sources: list[Step]) -> list[Step]:
-    """Shared sources move to the nearer end, since their arrows have to go round the others."""
-    side = {each: -1 if 2 * at < len(sources) else 1 for at, each in enumerate(sources)}
-    return sorted(sources, key=lambda each: side[each] if len(each.users) > 1 else 0)
+def _rule(line: Line, numbers: bool) -> str:
+    """The formula for a gradient's box, or "" if it is only a number or is too long."""
+    rule = line.sides("picture")[-1]
+    is_number = line.is_given or (numbers and rule == _entries(line.value))
+    return "" if is_number or len(rule) > RULE_LETTERS else rule
 
 
-def _box(step: Step, written: str, rule: str, numbers: bool) -> str:
+def _is_said(label: str, rule: str, user: Step, source: Step) -> bool:
+    """Whether the `rule` in a box already says what an arrow into it would.
+
+    Between scalars, a lone name or number stays: `x` on the arrow, and `dw = x·dz` in the box.
+    """
+    is_lone = re.fullmatch(r"-?[\w.]+", label) or any(label == each.name for each in user.sources)
+    if is_lone and not (np.shape(user.value) or np.shape(source.value)):
+        return label == rule
+    return label in rule or f"d{user.name}" in re.split(r"[ ·(),/]|\.m?T", rule)
+
+
+def _is_repeated(source: Step, user: Step) -> bool:
+    """Whether a small copy of a leaf stands beside this user, to spare an arrow from the leaf.
+
+    A loop's weights have one at each step but the first, or their arrows would all cross.
+    """
+    leaves = (each for each in user.sources if not each.sources and each is not source)
+    shared = max((len({*source.users} & {*each.users}) for each in leaves), default=0)
+    tangled = shared >= TANGLED or len(source.users) > TANGLED
+    return tangled and not source.sources and user is not source.users[0]
+
+
+def _box(step: Step, level: Symbolic, rule: str, numbers: bool) -> str:
     """A step's formula and its value, and then its gradient's."""
+    written, shape = formula(step, level.outline, level.constants), np.shape(step.value)
     rows = _rows(f"{step.name} = {written}" if written else step.name, INK)
-    shape = np.shape(step.value)
     if numbers or shape:
         rows += _rows(f"{shape or ''} {_entries(step.value) * numbers}".strip(), FORWARD)
     if step.grad is not None:
         # A gradient has its value's shape, which need not be said again.
-        value = _entries(step.grad) * numbers
-        rule = rule if rule != value and (len(rule) <= RULE_LETTERS or not numbers) else ""
+        value = _entries(step.grad) if numbers and not level.outline.symbolic else ""
         head = f"d{step.name} = {rule}" if rule else f"d{step.name}"
         tail = f"= {value}" if value and not value.startswith(("in ", "all ")) else value
         together = (len(head + tail) < ONE_LINE_LETTERS and not shape) or not (rule and tail)
@@ -120,17 +146,19 @@ def _caption(outline: Outline, constants: dict[str, float]) -> str:
     key.append(f'<td><font color="{FORWARD}"> → value</font></td>')
     notes = [", ".join(f"{name} = {constant(x)}" for name, x in constants.items()), outline.folded]
     if outline.result.grad is not None:
-        key.append(f'<td><font color="{BACKWARD}"> ⇠ local derivative</font></td>')
-        notes += [f"The gradients are those of {outline.result.name}."] * (
-            kinds.count("output") > 1
-        )
+        key.append(f'<td><font color="{BACKWARD}"> ⇠ gradient</font></td>')
+        name = outline.result.name
+        if outline.loss != name:
+            notes.append(f"d{name} is ∂{outline.loss}/∂{name}, and is given.")
+        elif kinds.count("output") > 1:
+            notes.append(f"The gradients are those of {name}.")
     table = f'<table border="0" cellspacing="4" cellpadding="2"><tr>{"".join(key)}</tr></table>'
     said = "".join(_rows(note, FAINT, NOTE_LETTERS) for note in notes if note)
     return _table(f"<tr><td>{table}</td></tr>{said}")
 
 
-def _table(rows: str, margin: int = 0) -> str:
-    return f'<<table border="{margin}" color="transparent" cellborder="0" {TIGHT}>{rows}</table>>'
+def _table(rows: str, border: int = 0) -> str:
+    return f'<<table border="{border}" color="transparent" cellborder="0" {TIGHT}>{rows}</table>>'
 
 
 def _rows(text: str, colour: str, width: int = BOX_LETTERS, ground: str | None = None) -> str:
@@ -138,7 +166,9 @@ def _rows(text: str, colour: str, width: int = BOX_LETTERS, ground: str | None =
     text = printable(text[: 2 * width * MOST_LINES])
     # A line does not break inside short brackets, such as (1 - Y).
     text = re.sub(r"[(\[][^()\[\]]{,18}[)\]]", lambda found: found[0].replace(" ", "\0"), text)
-    breaks = {"break_on_hyphens": False, "break_long_words": len(text) > 2 * BOX_LETTERS}
+    text = re.sub(" ([-+]) ", " \\1\0", text).replace(" @ ", "\0@\0")  # nor within a term
+    is_long = any(len(word) > 2 * BOX_LETTERS for word in text.split())
+    breaks = {"break_on_hyphens": False, "break_long_words": is_long}
     lines = textwrap.wrap(text, width, max_lines=MOST_LINES, placeholder=" …", **breaks)  # type: ignore[arg-type]
     cell = f'<td bgcolor="{ground}">' if ground else "<td>"
     # Graphviz expands \N and its like even in an HTML label.

@@ -10,23 +10,18 @@ from typing import TYPE_CHECKING
 import numpy as np
 import sympy
 
-from ..graph.operation import Array, Operation, Params, sub
+from ..graph.operation import Array, Operation, Params, Shape, div, mul, sub
 from ..ops.elementwise import choose, maximum, minimum, power, sqrt
 from ..ops.exponential import tanh_slope
 from ..ops.indexing import getitem, scatter
 from ..ops.products import matmul
 from ..ops.reducing import log_softmax, reduce_sum, softmax
 from ..ops.shape import cast, reshape, transpose
-from .algebra import (
-    Expression,
-    Word,
-    arranged,
-    made_by,
-    shape_when_run,
-    simplify,
-)
+from ..ops.statistics import std, var
+from .algebra import Expression, Word, arranged, made_by, shape_when_run, simplify
+from .formulas import is_matrix_transpose
 from .outline import claim
-from .printer import Infix, Name
+from .printer import Call, Infix, Name
 from .standins import ARITHMETIC, Term
 
 if TYPE_CHECKING:
@@ -49,6 +44,12 @@ def by_identity(
     again = op is sub and level.deriving and x.is_Add and y.free_symbols
     if again and terms[0].shape == numbers.shape and is_negligible(terms[1].numbers, numbers):
         return x  # the rule of np.var takes the mean off twice, to mend rounding
+    if op is sub and level.deriving is softmax:
+        return sympy.factor_terms(x - y)  # A*(dA - np.sum(A*dA))
+    if op is div and level.deriving in (var, std) and y.is_Integer:
+        return x / level.constants.count(int(y))
+    if op is mul and level.deriving is matmul and numbers.ndim == 2:
+        return _outer(level, terms, numbers.shape) or level.real(terms[0]) * level.real(terms[1])
     if op in ARITHMETIC and kind in "fi":
         return _without_roots(ARITHMETIC[op](*map(level.real, terms)))
     if op is cast and kind == "f":
@@ -67,25 +68,47 @@ def by_identity(
         return x.made_by[1].expression
     if op is reshape and level.deriving in (reduce_sum, reshape):
         # Broadcasting puts back the leading axes that a sum took away.
-        return x if np.broadcast_shapes(terms[0].shape, numbers.shape) == numbers.shape else None
+        padded = (1,) * (numbers.ndim - len(terms[0].shape)) + terms[0].shape
+        return x if padded == numbers.shape else None
     if op is reduce_sum:
         return _total(level, terms[0], params, numbers)
     if op is scatter and set(map(repr, params["key"])) <= {repr(slice(None)), "None"}:
         return level.computed(reshape, terms[0], shape=params["shape"]).expression
     if op is scatter:
         return _one_hot(level, terms, params)
+    scales = [_scalar_factor(term.expression) for term in terms if op in (matmul, transpose)]
+    if any(scale != 1 for scale in scales):  # (dS/k) @ K is (dS @ K)/k
+        rest = (Term(t.expression / k, t.numbers) for t, k in zip(terms, scales, strict=True))
+        return sympy.Mul(*scales) * level.computed(op, *rest, **params).expression
     if op is matmul and level.deriving and [len(term.shape) for term in terms] == [1, 2]:
         turned = level.computed(transpose, terms[1], axes=(1, 0))
         return level.computed(matmul, turned, terms[0]).expression  # g @ X is X.T @ g
-    if op is transpose and params["axes"] == (1, 0) and shape_when_run(x) == terms[0].shape:
+    is_whole = shape_when_run(x) == terms[0].shape
+    if op is transpose and is_matrix_transpose(params["axes"]) and is_whole:
         # (A.T).T is A, and (A @ B).T is B.T @ A.T.
         maker, *operands = made_by(x)
-        if maker is transpose:
+        if maker is transpose and x.params == params:
             return operands[0].expression
-        if maker is matmul and all(len(each.shape) == 2 for each in operands):
+        if maker is matmul and all(len(each.shape) == numbers.ndim for each in operands):
             left, right = (level.computed(op, each, **params) for each in operands)
             return level.computed(matmul, right, left).expression
     return None
+
+
+def _scalar_factor(x: Expression) -> Expression:
+    """The scalars in a product with an array."""
+    scalars = (each for each in sympy.Mul.make_args(x) if not shape_when_run(each))
+    return sympy.Mul(*scalars) if shape_when_run(x) else sympy.S.One
+
+
+def _outer(level: Symbolic, terms: list[Term], shape: Shape) -> Expression:
+    """`g[:, None] * x`, the gradient of a matrix that met a vector, as an outer product."""
+    terms = sorted(terms, key=lambda term: term.shape != (shape[0], 1))  # the column is first
+    makers = [made_by(t.expression) if len(t.shape) > 1 else (getitem, t) for t in terms]
+    if any(maker[0] is not getitem or len(maker[1].shape) != 1 for maker in makers):
+        return None
+    sides = [level.whole(maker[1]) for maker in makers]
+    return level.word(("outer", *sides), Call("np.outer", [*map(arranged, sides)]), shape, *sides)
 
 
 def _test(level: Symbolic, op: Operation, terms: list[Term], numbers: Array) -> Expression:
@@ -121,9 +144,10 @@ def _choice(level: Symbolic, terms: list[Term], numbers: Array) -> Expression:
     test, chosen, other = terms
     maker, *sides = made_by(test.expression)
     tie = maker and maker.name == "equal" and not other.expression.is_number
-    if level.deriving in (softmax, log_softmax) or (
-        tie and chosen.expression != 0 and is_negligible(numbers - other.numbers, numbers)
-    ):
+    is_guard = tie and chosen.expression != 0 and is_negligible(numbers - other.numbers, numbers)
+    is_guard = is_guard or (level.deriving is std and not test.numbers.any())
+    is_idle = chosen.expression == other.expression
+    if is_guard or is_idle or level.deriving in (softmax, log_softmax):
         return other.expression
     # The mask's 0 times a NaN would not be 0.
     plain = all(np.isfinite(each.numbers).all() for each in (chosen, other, *sides))
@@ -153,7 +177,7 @@ def _total(level: Symbolic, term: Term, params: Params, numbers: Array) -> Expre
     outside = sympy.Mul(*filter(is_shared, sympy.Mul.make_args(x)))
     if outside == x:
         count = np.size(term.numbers) // max(np.size(numbers), 1)
-        return x * level.constants.counts.get(count, count)
+        return x * level.constants.count(count)
     number, inside = (x / outside).as_content_primitive()
     outside *= number
     if isinstance(inside, Word) and inside.shape == shape and inside.numbers is not None:
@@ -162,6 +186,8 @@ def _total(level: Symbolic, term: Term, params: Params, numbers: Array) -> Expre
             return outside
     if shape_when_run(inside) != shape:
         return None
+    if level.deriving in (var, std) and len(axes) == len(shape):  # as np.mean(x) has it
+        params, numbers = {**params, "keepdims": False}, numbers.reshape(())
     return outside * level.call(reduce_sum, [Term(inside, term.numbers)], params, numbers)
 
 
@@ -188,7 +214,7 @@ def _one_hot(level: Symbolic, terms: list[Term], params: Params) -> Expression:
             spread[each] = level.computed(getitem, column, key=(slice(None), None)).expression
     labels = scatter.forward(np.ones(g.shape), *places, **params)
     if (key := (scatter, shape, labels.tobytes())) not in level.words:
-        name = claim("onehot", level.taken, False)
+        name = claim("onehot", level.constants.taken, False)
         level.onehots[name] = level.word(key, Name(name), shape, role="data").numbers = labels
     return level.words[key] * g.expression.xreplace(spread)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -47,14 +48,20 @@ def latex_number(text: str) -> str:
     return re.sub(r"e\+?(-?)0*(\d+)", r" \\times 10^{\1\2}", text).removeprefix(r"1 \times ")
 
 
-def latex_sum(axis: int | tuple[int, ...] | None) -> str:
-    """Σ over all entries, or over the index i of axis 0, j of axis 1, and so on."""
-    indices = [chr(ord("i") + each) for each in np.ravel(() if axis is None else axis)]
-    return rf"\sum_{{{','.join(indices)}}}" if indices else r"\sum"
+def latex_indices(axis: int | tuple[int, ...] | None) -> str:
+    """A subscript for the axes that a function runs along: i for axis 0, j for 1, and so on."""
+    axes = np.ravel(() if axis is None else axis)
+    indices = [chr(ord("i") + each) if each >= 0 else str(each) for each in axes]
+    return f"_{{{','.join(indices)}}}" if indices else ""
 
 
-def latex_call(name: str, arguments: str) -> str:
-    """A function, with arguments that are LaTeX already."""
+def latex_call(name: str, subscript: str, arguments: str) -> str:
+    """A function, with a subscript and arguments that are LaTeX already."""
     if name in _FUNCTIONS:
         return _FUNCTIONS[name] % arguments
-    return rf"{_OPERATORS.get(name) or latex_text(name)}\left({arguments}\right)"
+    return rf"{_OPERATORS.get(name) or latex_text(name)}{subscript}\left({arguments}\right)"
+
+
+def latex_aligned(rows: Iterable[str]) -> str:
+    """Equations, one under another."""
+    return "\\begin{aligned}\n" + " \\\\[4pt]\n".join(rows) + "\n\\end{aligned}"

@@ -6,8 +6,10 @@ Everything here follows the graph as written, so a stable form shows as the user
 
 from __future__ import annotations
 
+import copy
 import itertools
 import keyword
+import math
 import unicodedata
 from collections import Counter
 from collections.abc import Container, Iterable, Iterator, Sequence
@@ -16,19 +18,24 @@ from typing import TypeAlias
 
 import numpy as np
 
+from ..arrays.devices import is_number, namespace
+from ..arrays.dispatch import FUNCTIONS
 from ..arrays.node import Node
 from ..arrays.values import concrete, is_array, is_finite
 from ..by_hand import BY_HAND, all_gradients
 from ..errors import InputError, UnsupportedError
 from ..graph.backward import ancestors
-from ..graph.operation import Array, Operand
+from ..graph.operation import NO_PARAMS, Array, Operand
 from ..graph.tape import Vertex, quietly, shape_of, vertex_of
 from ..masks import origin
-from ..notes import as_written, call_of, name_of, title_of
+from ..notes import as_written, call_of, name_of, title_of, written_inputs
+from ..transforms.tracing import TRACED
+from .sources import Source, may_be_mask, sources_of
 
 LONGEST = 24  # an unnamed expression of this many operations becomes a step of its own
 MOST_ORIGINS = 8  # to find where a NaN began takes a backward pass, so only this many are sought
 INVENTED = {"variable": "v", "data": "c", "result": "t", "folded": "t", "output": "out"}
+_ATTRIBUTES = {"T", "mT", "real", "imag", "value", "values", "grad"}
 Nodes: TypeAlias = Node | Sequence[Node]
 
 
@@ -64,6 +71,10 @@ class Outline:
     The gradients are those of `result`, the last of the nodes that `backward` was called on. They
     start from the seed that it was last given, or else from `seed`. With neither there are none.
     They are computed afresh, since a vertex's `.grad` is from whichever pass reached it last.
+
+    An array that `backward` was not called on is `symbolic`, if `mg.trace` returned it or there is
+    a `seed`. Its gradients start from arbitrary numbers, which give general formulas and are not
+    for showing. `loss` names what is differentiated: the result if its seed is 1, or else `L`.
     """
 
     def __init__(
@@ -78,7 +89,10 @@ class Outline:
         self._copies: dict[object, Vertex] = {}
         self._inputs: dict[Vertex, list[Vertex]] = {}
         self._partial: set[Vertex] = set()
-        root = [self._roots[-1], *(r for r in self._roots if seed_of(r) is not None)][-1]
+        self._masks = dict(_masks(ancestors(self._roots, written_inputs)))
+        seeded = (each for each in self._roots if seed_of(each) is not None or each in TRACED)
+        root = [self._roots[-1], *seeded][-1]
+        self.sizes = TRACED.get(root, {})
         vertices = ancestors(self._roots, self._read)[::-1]
         self.written = set(vertices)
         heads = self._heads(vertices, detail)
@@ -93,9 +107,17 @@ class Outline:
         self.steps.sort(key=lambda step: -step.vertex.age)
         owners = self._connect()
         self._name(heads)
+        many, wanted = math.prod(shape_of(root.value)) != 1, seed is not None or root in TRACED
+        self.symbolic = many and wanted and root.active and seed_of(root) is None
+        if self.symbolic:
+            arbitrary = np.random.default_rng(0).uniform(0.5, 1.5, root.value.shape)
+            seed = namespace(root.value).asarray(arbitrary, root.value.dtype)
         seed = seed if seed_of(root) is None else seed_of(root)
         self.gradients = quietly(all_gradients, root, seed) if seed is not None else {}
         self.result = self.step_of[root]
+        self.loss, names = self.result.name, set(self.names.values())
+        if self.gradients and (many or seed != 1):
+            self.loss = claim("J" if "L" in names else "L", names, False)
         under = set(ancestors([root], self._inputs.__getitem__) if self.gradients else ())
         for step in self.steps:
             if step.vertex in under and step.vertex.active:  # it is 0 behind a stop_gradient
@@ -113,21 +135,33 @@ class Outline:
         if not as_written(vertex).inputs:
             return found
         call = call_of(vertex)
-        for operand in _entries(call[1:]) if call else operands_of(vertex):
+        operands = list(_entries(call[1:])) if call else operands_of(vertex)
+        for at, operand in enumerate(operands):
             if type(operand) is Vertex:
                 found.append(operand)
             elif (is_array(operand) or isinstance(operand, Node)) and shape_of(operand):
-                found.append(self._array(operand, vertex))
+                source = sources_of(vertex, len(operands))[at]
+                if not is_range(concrete(operand)) or type(source) is str:
+                    found.append(self._array(operand, vertex, source))
         return found
 
-    def _array(self, operand: Array, user: Vertex) -> Vertex:
-        """A constant for a plain array. Each use keeps its own copy, so equal arrays are one."""
+    def _array(self, operand: Array, user: Vertex, source: Source) -> Vertex:
+        """A vertex for a plain array. Each use keeps its own copy, so equal arrays of one name
+        are one. A mask such as `Z > 0` gets the vertex that it has at a tie.
+        """
         if id(operand) not in self._arrays:
             array = concrete(operand)
-            key = array.shape, array.dtype, hash(array.tobytes())
-            self._arrays[id(operand)] = self._copies.setdefault(
-                key, vertex_of(BY_HAND.constant(array))
-            )
+            # An attribute such as the `T` of `X.T` is not the array's name.
+            named = isinstance(source, str) and source not in _ATTRIBUTES
+            key = array.shape, array.dtype, hash(array.tobytes()), named and source
+            if key not in self._copies:
+                mask = self._masks.get(_entries_of(array)) if self._masks else None
+                if mask and mask.age > user.age and may_be_mask(source, user):
+                    made = copy.copy(mask)
+                else:
+                    made = vertex_of(BY_HAND.constant(array))
+                self._copies[key], made.label, made.age = made, source if named else None, user.age
+            self._arrays[id(operand)] = self._copies[key]
         vertex = self._arrays[id(operand)]
         # It is placed just before its first use.
         vertex.age = max(vertex.age, user.age + 0.5)  # type: ignore[assignment]
@@ -227,12 +261,15 @@ class Outline:
         """Names used once come first and stay as they are. The rest are numbered."""
         given = {vertex: self._given(vertex) for vertex in heads}
         counts = Counter(given.values())
+        computed = {name for vertex, name in given.items() if name and vertex.active}
         numbers: Counter[str] = Counter()
         wanted = []
         for vertex, name in given.items():
             step = self.step_of[vertex]
             stem = f"{name}_" if name else INVENTED[step.kind]
-            numbers[stem] += 1
+            # The plain array that a loop starts from is `h_0`, and the first result `h_1`.
+            starts = name in computed and stem not in numbers and vertex in self._copies.values()
+            numbers[stem] += not starts
             if vertex is step.vertex or vertex in self.names:
                 alone = counts[name] == 1 if name else step.kind == "output"
                 text = (name or stem) if alone else f"{stem}{numbers[stem]}"
@@ -290,6 +327,29 @@ def operands_of(vertex: Vertex) -> list[Vertex | Operand]:
     """A vertex's operands as written: a vertex for each node, and the plain ones as they are."""
     step = as_written(vertex)
     return [source or plain for source, plain in zip(step.inputs, step.operands, strict=True)]
+
+
+def is_range(value: Array) -> bool:
+    """Whether this is `np.arange(n)`, which a formula spells out."""
+    integers = isinstance(value, np.ndarray) and value.dtype.kind == "i" and value.size > 1
+    return integers and np.array_equal(value, np.arange(np.size(value)))
+
+
+def _masks(vertices: list[Vertex]) -> Iterator[tuple[object, Vertex]]:
+    """Away from a tie, `Z > 0` is a plain array, which only a note on `Z` connects with `Z`."""
+    for vertex in (each for each in vertices if each.notes and np.size(each.value) > 1):
+        tests = (note[:2] for note in vertex.notes.comparisons or () if not note.steps)
+        for side, other in sorted({test for test in tests if all(map(is_number, test))}):
+            for compare in (np.greater_equal, np.less) if side > 0 else (np.greater, np.less_equal):
+                op, operands = FUNCTIONS[compare], (concrete(vertex.value), other)
+                mask = Vertex(op, (vertex, None), operands, NO_PARAMS, compare(*operands), BY_HAND)
+                mask.age = vertex.age
+                yield _entries_of(mask.value), mask
+
+
+def _entries_of(array: Array) -> object:
+    """A key for an array that is the same for a mask in any dtype."""
+    return array.shape, array.astype(float).tobytes()
 
 
 def _is_partial(vertex: Vertex, user: Vertex) -> bool:

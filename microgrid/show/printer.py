@@ -20,7 +20,7 @@ import numpy as np
 from ..arrays.devices import is_number
 from ..arrays.values import is_array
 from ..graph.operation import NO_PARAMS, Array, Params
-from .latex import SIGNS, latex_call, latex_name, latex_number, latex_sum, latex_text
+from .latex import SIGNS, latex_call, latex_indices, latex_name, latex_number, latex_text
 from .summaries import MOST_LISTED, constant, printable, summary
 
 Style: TypeAlias = Literal["code", "text", "picture", "latex"]
@@ -77,9 +77,10 @@ class Negative(NamedTuple):
 
 
 class Transposed(NamedTuple):
-    """`operand.T`."""
+    """`operand.T`, or for a stack of matrices `operand.mT`."""
 
     operand: Formula
+    attribute: str = "T"
 
 
 class Infix(NamedTuple):
@@ -143,12 +144,12 @@ def _spell(formula: Formula, style: Style) -> Spelling:
             return _spell(code if style == "code" else shown, style)
         case Negative(operand):
             text, binding = _spell(operand, style)
-            if binding < PRODUCT or text.startswith("-"):
+            if binding < (MATMUL if style == "latex" else PRODUCT) or text.startswith("-"):
                 return "-" + _bracket(text, style), NEGATIVE
             return "-" + text, min(binding, NEGATIVE)
-        case Transposed(operand):
+        case Transposed(operand, attribute):
             base = write(operand, style, ATOM)
-            return rf"{{{base}}}^\top" if style == "latex" else f"{base}.T", ATOM
+            return rf"{{{base}}}^\top" if style == "latex" else f"{base}.{attribute}", ATOM
         case Infix(signs, operands):
             return _infix(signs, operands, style)
         case Indexed(operand, key):
@@ -176,12 +177,18 @@ def _call(name: str, arguments: Sequence[Formula], keywords: Params, style: Styl
         # These only give code its shape or its dtype, and a reader sees the shape beside it.
         if name in ("full", "broadcast_to", "float64", "asarray"):
             return _spell(arguments[name == "full"], style)
-    if style == "latex" and name == "sum" and set(keywords) <= {"axis"}:
-        return f"{latex_sum(keywords.get('axis'))} {write(arguments[0], style, MATMUL)}", MATMUL
+    if style == "latex" and name in ("dot", "outer"):
+        left, right = arguments[:2]
+        return _infix(["@"], [left, right if name == "dot" else Transposed(right)], style)
+    below = ""
+    if style == "latex" and set(keywords) == {"axis"}:
+        below, keywords = latex_indices(keywords["axis"]), {}
+    if style == "latex" and name == "sum" and len(arguments) == 1 and not keywords:
+        return rf"\sum{below} {write(arguments[0], style, MATMUL)}", MATMUL
     parts = _each(arguments, style)
     parts += [_plain(f"{key}=", style) + write(each, style) for key, each in keywords.items()]
     if style == "latex":
-        return latex_call(name, ", ".join(parts)), ATOM
+        return latex_call(name, below, ", ".join(parts)), ATOM
     name = _PICTURE_FUNCTIONS.get(name, name) if style == "picture" else name
     return f"{name}({', '.join(parts)})", ATOM
 
@@ -196,7 +203,7 @@ def _infix(signs: Sequence[str], operands: Sequence[Formula], style: Style) -> S
     own, least = _PRECEDENCE.get(signs[0], (LOOSEST, POWER))
     first, last = operands[0], operands[-1]
     if style == "latex" and signs[0] == "/":
-        return rf"\frac{{{write(first, style)}}}{{{write(last, style)}}}", own
+        return _fraction(first, last)
     if style == "latex" and own == POWER:
         return f"{{{write(first, style, least)}}}^{{{write(last, style)}}}", own
     if style == "picture" and own == POWER and write(last, style).isdecimal():
@@ -212,6 +219,20 @@ def _infix(signs: Sequence[str], operands: Sequence[Formula], style: Style) -> S
         right = _bracket(right, style) if right.startswith("-") else right
         text += space + shown.get(sign, sign) + space + right
     return text, own
+
+
+def _fraction(numerator: Formula, denominator: Formula) -> Spelling:
+    """A quotient in LaTeX. No fraction or Σ sits on a fraction: 2·dx/N is (2/N) ∂L/∂x."""
+    (above, binding), below = _spell(numerator, "latex"), write(denominator, "latex")
+    if r"\frac" in below:
+        return f"{write(numerator, 'latex', PRODUCT)} / {write(denominator, 'latex', ATOM)}", MATMUL
+    if r"\frac" not in above and r"\sum" not in above:
+        return rf"\frac{{{above}}}{{{below}}}", PRODUCT
+    sign, number, rest = re.split(r"^(-?)(?:(\d+) \\cdot )?", write(numerator, "latex", MATMUL))[1:]
+    return (
+        rf"{sign}\frac{{{number or 1}}}{{{below}}} {rest}",
+        MATMUL if binding == MATMUL else PRODUCT,
+    )
 
 
 def _literal(value: Array, style: Style) -> str:

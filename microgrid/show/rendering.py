@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib
 import threading
+from collections.abc import Iterator
 from types import ModuleType
 from typing import Any, TypeAlias
 
@@ -11,14 +13,21 @@ import numpy as np
 
 ARROW = 0.7  # an arrowhead's size, against Graphviz's own
 LANE = 3.5  # points from the middle of a road to each of its arrows
-TIP = 10  # points, the length of Graphviz's own arrowhead
+CLEARANCE = 4.5  # points that a road keeps from every box, so that both its lanes pass it
+GRAZE = 1.5  # points. An arrow this near a box seems to touch it
+RING = 4  # points from a box to its second border
+TIP = 10 * ARROW  # points, the length of an arrowhead
 HALF_INCH = 36  # points. Graphviz gives places in points, and sizes in inches
 DOTS_PER_INCH = 192
 MOST_INCHES = 32  # a larger PNG is scaled down, which bounds its memory
 MARGIN = 8  # points around a picture
 SLIDE = 960, 540  # points, which is 1280 by 720 pixels
 LARGE_ENOUGH = 14 / 16  # 12-point type is 16 pixels, and 14 can be read from the back of a room
-PER_ROW = 0, 4, 3, 2, 1  # the layouts to try, as results to a row. 0 is one row of them all
+# The layouts to try: how many results go to a row, and how many ranks there are from one row to the
+# next. With 2, a row's inputs have a rank of their own. The first is one row of all the results.
+LAYOUTS = (0, 1), (4, 1), (2, 1), (3, 1), (4, 2), (3, 2), (2, 2), (1, 1)
+# Ranks start this many inches apart, and move further apart while an arrow touches a box.
+RANK_GAP, WIDER, MOST_TRIES = 0.4, 1.5, 6
 # Graphviz keeps an arrow the shorter and straighter, the more weight it has.
 IN_ROW, ALIGNED, NEAR = "100", "12", "4"
 MOST_WRAPPED = 50  # more boxes than this fit no slide, and each layout of them takes a while
@@ -39,68 +48,78 @@ def library(name: str) -> ModuleType:
         ) from error
 
 
+def margin(extra: float = 0) -> str:
+    """The room between a box's text and its outline, with `extra` points all round."""
+    return f"{0.1 + extra / 72},{0.04 + extra / 72}"
+
+
 def render(source: str, format: str) -> bytes:
-    """Lay out `source` to fit a slide, and return it in one of Graphviz's output formats."""
-    with _engine:
-        graph, *arrows = _roads(source, *_best_layout(source))
-        with graph:
-            graph.layout(prog="dot")
-            _split(graph, *arrows)
-            if format == "png":
-                graph.graph_attr.update(dpi=DOTS_PER_INCH, size=MOST_INCHES)
-            return graph.draw(format=format, prog="nop2")
+    """Lay out `source`, and return it in one of Graphviz's output formats.
+
+    Of the layouts in which no arrow touches another's box, it takes the first whose type is large
+    enough on a slide, or else the one with the largest type.
+    """
+    with _engine, contextlib.ExitStack() as graphs:
+        tried: list[tuple[bool, float, Any]] = []
+        for layout in LAYOUTS:
+            gap, starts = RANK_GAP, set[str]()
+            for _ in range(MOST_TRIES):
+                graph = graphs.enter_context(_laid_out(source, *layout, gap, starts))
+                touching = list(_touching(graph))
+                size = _point(graph.graph_attr["bb"]) + 2 * MARGIN * (1 + 1j)
+                scale = min(SLIDE[0] / size.real, SLIDE[1] / size.imag)
+                tried.append((not touching, scale, graph))
+                is_clear, largest, best = max(tried, key=lambda each: each[:2])
+                if is_clear and largest >= scale:  # making more room would do no better
+                    break
+                # Where a box is in the way along a row, the row ends. Otherwise all move apart.
+                blocked = {edge[1] for edge in touching if edge.attr["weight"] == IN_ROW}
+                gap, starts = gap if blocked else gap * WIDER, starts | blocked
+            steps = sum(box.isdecimal() for box in graph)  # the others are copies of leaves
+            if (is_clear and largest >= LARGE_ENOUGH) or steps > MOST_WRAPPED:
+                break
+        if format == "png":
+            best.graph_attr.update(dpi=DOTS_PER_INCH, size=MOST_INCHES)
+        return best.draw(format=format, prog="nop2")
 
 
-def _best_layout(source: str) -> tuple[int, frozenset[str]]:
-    """How many results go to a row for the largest type, and which boxes must start a row."""
-    scales: dict[tuple[int, frozenset[str]], float] = {}
-    layouts = [(per_row, frozenset[str]()) for per_row in PER_ROW]
-    for per_row, starts in layouts:  # the list grows as we go
-        with _roads(source, per_row, starts)[0] as graph:
-            if not per_row and len(graph) > MOST_WRAPPED:
-                return per_row, starts
-            graph.graph_attr["splines"] = "none"  # only the boxes are placed, which is quick
-            graph.layout(prog="dot")
-            size = _point(graph.graph_attr["bb"]) + 2 * MARGIN * (1 + 1j)
-            if blocked := _blocked(graph):
-                layouts.append((per_row, starts | blocked))
-                continue
-        scales[per_row, starts] = min(SLIDE[0] / size.real, SLIDE[1] / size.imag)
-        if scales[per_row, starts] >= LARGE_ENOUGH:
-            break
-    return max(scales, key=scales.__getitem__)
+def _touching(graph: Any) -> Iterator[Any]:
+    """The arrows that touch a box that is not their own."""
+    boxes = graph.nodes()
+    centres = np.array([_point(box.attr["pos"]) for box in boxes])
+    sides = np.array([(box.attr["width"], box.attr["height"]) for box in boxes], float)
+    rings = np.array([box.attr["peripheries"] == "2" for box in boxes])
+    across, down = sides.T * HALF_INCH + GRAZE + RING * rings
+    t = np.linspace(0, 1, 40)[:, None]
+    for edge in (each for each in graph.edges() if each.attr["style"] != "invis"):
+        tip, *curve = map(_point, edge.attr["pos"].split())
+        a, b, c, d = (np.array(curve[at:][: len(curve) - 1 : 3]) for at in range(4))
+        points = (1 - t) ** 3 * a + 3 * t * (1 - t) * ((1 - t) * b + t * c) + t**3 * d
+        head = np.add.outer([curve[0], curve[-1]], LANE * 1j ** np.arange(4))  # at either end
+        apart = np.append(points, [tip, *head.flat])[:, None] - centres
+        inside = ((abs(apart.real) < across) & (abs(apart.imag) < down)).any(axis=0)
+        if any(boxes[at] not in edge for at in np.flatnonzero(inside)):
+            yield edge
 
 
-def _blocked(graph: Any) -> set[str]:
-    """The boxes whose arrow along a row has another box in its way."""
-    at = {box: _point(box.attr["pos"]) for box in graph}
-    along = [edge for edge in graph.edges() if edge.attr["weight"] == IN_ROW]
-    return {
-        head.split("-")[-1]  # a label's box is named for both ends of its arrow
-        for tail, head in along
-        for box in at.values()
-        if box.imag == at[tail].imag and at[tail].real < box.real < at[head].real
-    }
-
-
-def _wrap(graph: Any, per_row: int, starts: frozenset[str]) -> None:
+def _wrap(graph: Any, per_row: int, ranks: int, starts: set[str]) -> None:
     """Run down the page in rows of up to `per_row` results, each row with its inputs above it."""
     shared = {box for box in graph if len(set(graph.successors(box))) > 1}
     depths: dict[str, int] = {}
     rows: dict[str, list[str]] = {}
-    for box in sorted(graph, key=int):  # oldest first
+    for box in sorted(graph, key=lambda box: int(box.partition("+")[0])):  # oldest first
         *others, main = sorted(set(graph.predecessors(box)), key=lambda s: (depths[s], s)) or [None]
         depths[box] = 0 if main is None else depths[main] + 1
         # A row is a chain that little else enters and nothing leaves, so its arrows are short.
-        row = rows.get(main, []) if len(others) < 2 and main not in shared else []
+        entering = sum(each in rows or each in shared for each in others)
+        row = rows.get(main, []) if entering < 2 and main not in shared else []
         if main is not None:
             rows[box] = row if len(row) < per_row and box not in starts else []
             rows[box].append(box)
     for edge in graph.edges():
         tail, head = edge
         edge.attr["weight"] = IN_ROW if tail in rows[head] else "1" if tail in shared else NEAR
-        if tail not in rows[head] and head != rows[head][-1]:
-            edge.attr["headport"] = "n"  # clear of the label on the row's next arrow
+        edge.attr["minlen"] = ranks if tail in rows and tail not in rows[head] else 1
     for box, row in rows.items():
         box.attr["ordering"] = ""  # type: ignore[attr-defined]
         if box == row[0]:
@@ -109,33 +128,38 @@ def _wrap(graph: Any, per_row: int, starts: frozenset[str]) -> None:
             for source in dict.fromkeys(graph.predecessors(box)):
                 if len(rows.get(source, ())) > 1:
                     graph.add_edge(rows[source][0], box, key="align", style="invis", weight=ALIGNED)
-    graph.graph_attr.update(rankdir="TB", ranksep="0.35", nodesep="0.12")
+    graph.graph_attr.update(rankdir="TB")
 
 
-def _roads(source: str, per_row: int, starts: frozenset[str]) -> tuple[Any, Arrows, Arrows]:
-    """A graph in which each backward arrow and its forward twin are one road. Also the arrows
-    that were taken out of it: those twins, and the backward ones along a row.
+def _laid_out(source: str, per_row: int, ranks: int, gap: float, starts: set[str]) -> Any:
+    """A graph with all in its place. Each backward arrow and its forward twin go as one road.
 
     Left to itself, Graphviz draws the two on top of each other, or sends them different ways.
     """
     graph, twins = library("pygraphviz").AGraph(string=source), {}
+    for box in graph:  # it is larger while it is laid out, so that the roads keep clear of it
+        box.attr["margin"] = margin(CLEARANCE)
     for ends in [(tail, head) for tail, head, key in graph.edges(keys=True) if key == "backward"]:
         twins[ends] = dict(graph.get_edge(*ends, key="forward").attr)
         graph.delete_edge(*ends, key="forward")
-        graph.get_edge(*ends, key="backward").attr.update(dir="both", arrowsize=1)
+        graph.get_edge(*ends, key="backward").attr["dir"] = "both"
     if per_row:
-        _wrap(graph, per_row, starts)
+        _wrap(graph, per_row, ranks, starts)
     # Graphviz can abort the process over a label on an arrow along a row. So while it lays out,
     # each such arrow is a box that holds its label.
     along = {}
     for ends in twins:
         if (edge := graph.get_edge(*ends, key="backward")).attr["weight"] == IN_ROW:
-            along[ends] = dict(edge.attr) | {"label": f"<{edge.attr['label']}>"}
+            text = f"<{edge.attr['label']}>" if edge.attr["label"] else ""
+            along[ends] = dict(edge.attr) | {"label": text}
             graph.delete_edge(*ends, key="backward")
-            graph.add_node(label := "-".join(ends), shape="plain", label=along[ends]["label"])
+            graph.add_node(label := "-".join(ends), shape="plain", label=text or " " * 5)
             graph.add_edges_from([(ends[0], label), (label, ends[1])], weight=IN_ROW)
             graph.add_subgraph([*ends, label], rank="same")
-    return graph, twins, along
+    graph.graph_attr.update(ranksep=gap, nodesep=gap / 4)
+    graph.layout(prog="dot")
+    _split(graph, twins, along)
+    return graph
 
 
 def _split(graph: Any, twins: Arrows, along: Arrows) -> None:
@@ -148,11 +172,13 @@ def _split(graph: Any, twins: Arrows, along: Arrows) -> None:
         pos = _text([start, end, *np.linspace(start + TIP, end - TIP, 4)])
         graph.delete_node(label)
         graph.add_edge(*ends, key="backward", **attributes | {"pos": pos, "lp": _text([above])})
+    for box, side in ((box, side) for box in graph for side in ("width", "height")):
+        box.attr.update({side: float(box.attr[side]) - CLEARANCE / HALF_INCH}, margin=margin())
     for ends, twin in twins.items():
         edge = graph.get_edge(*ends, key="backward")
         start, end, *curve = map(_point, edge.attr["pos"].split())
         road = [start, *curve, end]
-        edge.attr.update(dir="back", arrowsize=ARROW, pos=_lane(road, "s"))
+        edge.attr.update(dir="back", pos=_lane(road, "s"))
         graph.add_edge(*ends, key="forward", **twin, pos=_lane(road, "e"))
 
 
@@ -168,7 +194,5 @@ def _lane(road: list[complex], tip: str) -> str:
     """The `pos` of an arrow beside `road`, with its tip at the start ("s") or the end ("e")."""
     headings = np.exp(1j * np.angle(np.gradient(road)))
     start, *curve, end = np.array(road) + headings * 1j * (LANE if tip == "s" else -LANE)
-    # Both stop a little short of the boxes, so that no tip is buried where the road is aslant.
-    start, end = curve[0] + ARROW * (start - curve[0]), curve[-1] + ARROW * (end - curve[-1])
     points = [start, *curve[:-1], end] if tip == "s" else [end, start, *curve[1:]]
     return f"{tip},{_text(points)}"

@@ -19,23 +19,9 @@ from ..arrays.devices import is_number
 from ..arrays.node import NodeLevel
 from ..arrays.operands import floating
 from ..arrays.values import concrete, level_of
+from ..graph import operation
 from ..graph.backward import ancestors, backward
-from ..graph.operation import (
-    CONSTANT,
-    NO_PARAMS,
-    Array,
-    DType,
-    Operand,
-    Operation,
-    Params,
-    Rule,
-    Shape,
-    add,
-    div,
-    mul,
-    neg,
-    sub,
-)
+from ..graph.operation import CONSTANT, NO_PARAMS, Array, DType, Operand, Operation, Params, Shape
 from ..graph.tape import Tracer, Vertex, node_at, quietly, vertex_of
 from ..notes import as_written, written_inputs
 from ..ops.constant import stop_gradient
@@ -46,12 +32,12 @@ from .outline import Outline, Step
 
 SAME_FUNCTION = 1e-6  # some ten roundings of a float32
 # The operations that SymPy does for itself.
-ARITHMETIC: dict[Operation, Rule] = {
-    add: operator.add,
-    sub: operator.sub,
-    mul: operator.mul,
-    div: operator.truediv,
-    neg: operator.neg,
+ARITHMETIC: dict[Operation, operation.Rule] = {
+    operation.add: operator.add,
+    operation.sub: operator.sub,
+    operation.mul: operator.mul,
+    operation.div: operator.truediv,
+    operation.neg: operator.neg,
     **dict.fromkeys((positive, copied, broadcast, stop_gradient), operator.pos),
 }
 

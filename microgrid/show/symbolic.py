@@ -13,8 +13,6 @@ from types import FrameType
 import numpy as np
 import sympy
 
-from ..arrays.devices import is_number
-from ..arrays.dispatch import FUNCTIONS
 from ..arrays.values import concrete
 from ..graph.backward import apply_rule, conform
 from ..graph.operation import Array, Operand, Operation, Params, Shape, div, mul, neg, sub
@@ -25,23 +23,14 @@ from ..ops.exponential import log_sigmoid, sigmoid, softplus, tanh
 from ..ops.indexing import getitem
 from ..ops.reducing import log_softmax, logsumexp, reduce_max, softmax
 from ..ops.shape import reshape, transpose
-from .algebra import (
-    Expression,
-    Word,
-    arranged,
-    depth,
-    length,
-    made_by,
-    shape_when_run,
-    simplify,
-    word,
-)
+from . import algebra
+from .algebra import Expression, Word, arranged, length, made_by, shape_when_run, simplify, word
 from .constants import Constants
 from .formulas import public_call, syntax
 from .identities import by_identity, is_negligible
 from .outline import Outline, Step
 from .printer import Alias, Call, Formula, Gradient, Name
-from .standins import ARITHMETIC, StandIns, Term, as_numbers
+from .standins import StandIns, Term, as_numbers
 
 LONGEST = 1500  # characters, roughly. A longer part of a formula gives way to its numbers
 DEEPEST = 40  # and so does one with more calls nested in it, as the printer recurses into each
@@ -53,50 +42,40 @@ TEXTBOOK |= {positive, neg, mul, getitem, reshape, transpose}
 
 
 class Symbolic(StandIns):
-    """The formulas of one outline. Unless `invented`, they use only the names the user gave."""
+    """The formulas of one outline. Unless `invented`, they use only the names the user gave.
 
-    def __init__(self, outline: Outline, invented: bool = True) -> None:
+    Without `numbers`, plain arrays and sizes are names too.
+    """
+
+    def __init__(self, outline: Outline, invented: bool = True, numbers: bool = True) -> None:
         super().__init__(outline, set())
+        kinds = {"variable", "output"} if numbers else {"variable", "output", "data"}
+        self.outline, self.constants = outline, Constants(outline, numbers)
         self.steps = [
             step
             for step in outline.steps
-            if step.kind != "folded"
-            and (invented or not step.invented or step.kind in ("variable", "output"))
+            if step.kind != "folded" and (invented or not step.invented or step.kind in kinds)
         ]
-        self.constants = Constants(outline)
         self.words: dict[Hashable, Word] = {}  # so that equal calls are one word
         self.onehots: dict[str, Array] = {}
-        self.taken = {*self.constants.values, *(step.identifier for step in outline.steps)}
         self.definitions: dict[Expression, Expression] = {}  # of the names
         self.named: dict[Expression, Word] = {}  # calls that have a name
         self.deriving: Operation | None = None  # the operation whose rule is running
         self.gradients: dict[Vertex, Word] = {}
         for vertex, name in outline.names.items() if invented else ():
-            self.values[vertex] = _name(Name(name), None, vertex.value)  # with the folded ones
+            self.values[vertex] = _name(Name(name), "", vertex.value)  # with the folded ones
         for step in self.steps:
-            vertex, code = step.vertex, None if step.invented else step.identifier
+            vertex, code = step.vertex, step.identifier
+            code = "" if step.invented and numbers and not outline.symbolic else code
             role = "name" if vertex.active else "data"
             self.values[vertex] = _name(Name(step.name), code, vertex.value, role)
             if step.grad is not None:
-                shown, code = Gradient(outline.result.name, step.name), code and f"d{code}"
+                shown, code = Gradient(outline.loss, step.name), code and f"d{code}"
                 self.gradients[vertex] = _name(shown, code, step.grad, "gradient").expression
-            if step.invented and invented and step.kind == "data":
+            if step.kind == "data" and not vertex.site:  # a stable form may hold a copy of it
                 self.words[_key(step.value)] = self.values[vertex].expression
-        for step in (step for step in self.steps if np.size(step.value) > 1):
-            self._name_masks(step.vertex)
         self.ends = set(self.values)
         self._define(spelt_out=lambda step: step.invented and not invented)
-
-    def _name_masks(self, vertex: Vertex) -> None:
-        """The user's `Z > 0` is a plain array, which only a note on `Z` connects with `Z`."""
-        noted = (vertex.notes and vertex.notes.comparisons) or ()
-        tests = ((each.side, each.other) for each in noted if not each.steps)
-        for side, number in sorted({test for test in tests if all(map(is_number, test))}):
-            own, other = self.values[vertex], self.literal(number)
-            for compare in (np.greater_equal, np.less) if side > 0 else (np.greater, np.less_equal):
-                mask = self.computed(FUNCTIONS[compare], own, other)
-                self.words[_key(mask.numbers)] = mask.expression
-                self.words[_key(mask.numbers.astype(own.dtype))] = self.real(mask)
 
     def direct(self) -> Symbolic:
         """The same formulas, but for a gradient that goes straight through `log(sigmoid(z))`.
@@ -122,7 +101,7 @@ class Symbolic(StandIns):
                 self.values[step.vertex] = term
             elif _same_shape(term.expression, name):
                 self.definitions[name] = term.expression
-                if made_by(term.expression)[0] is form.op:
+                if made_by(term.expression)[0] is form.op or call_of(step.vertex):
                     self.named.setdefault(term.expression, name)
 
     def accepts(self, inside: Vertex) -> bool:
@@ -133,16 +112,32 @@ class Symbolic(StandIns):
 
     def operands(self, form: Vertex) -> tuple[Operand, ...]:
         operands = list(super().operands(form))
-        for position, x in enumerate(operands if form.op in ARITHMETIC else ()):
+        for position, x in enumerate(form.operands):
             named = self.constants.at.get((form, position))
             if form.op is div and position and type(x) is int and call_of(form):
-                named = self.constants.counts.get(x)  # a mean divides by its count
-            operands[position] = x if named is None else self.node(Term(named, as_numbers(x)))
+                named = self.constants.count(x)  # a mean divides by its count
+            plain = None if form.inputs[position] else self.outline.vertex_of(x)
+            if plain and plain.inputs and plain not in self.values:
+                self.evaluate_all(plain)  # a mask
+            if named is not None or plain in self.values:
+                term = self.values[plain] if plain else Term(named, as_numbers(x))
+                operands[position] = self.node(term)
         return tuple(operands)
 
     def pull_back(self, step: Step, gradient: Term) -> dict[Vertex, Term]:
         shares = super().pull_back(step, gradient)
-        return {each: replace(t, expression=self._shortened(t)) for each, t in shares.items()}
+        for source, term in shares.items():
+            x = self._shortened(term)
+            if (
+                self.outline.symbolic
+                and x != 0
+                and "gradient" not in {w.role for w in algebra.mentions(x)}
+            ):
+                # A rule gave only numbers, and they hold only for an arbitrary seed.
+                call = Call(f"{step.name}_backward", [arranged(gradient.expression)])
+                x = word(Alias(call, term.numbers), term.shape, gradient.expression)
+            shares[source] = replace(term, expression=x)
+        return shares
 
     def _shortened(self, term: Term) -> Expression:
         """Where `mu = t*exp(eta)`, the slope `t*exp(eta)` is `mu`."""
@@ -229,7 +224,11 @@ class Symbolic(StandIns):
         """The term for a result: by algebra, or else as a call, or else as its `numbers`."""
         size = TOKEN + sum(term.size for term in terms)
         found = None
-        if terms and size <= LONGEST and max(depth(term.expression) for term in terms) < DEEPEST:
+        if (
+            terms
+            and size <= LONGEST
+            and max(algebra.depth(term.expression) for term in terms) < DEEPEST
+        ):
             found = by_identity(self, op, terms, params, numbers)
             found = self.call(op, terms, params, numbers) if found is None else found
         if found is None or found.has(sympy.zoo, sympy.nan):
@@ -275,11 +274,11 @@ class Symbolic(StandIns):
         if op.elementwise:
             shape = np.broadcast_shapes(*map(shape_when_run, operands))
         found = self.word(key, formula, shape, *operands)
-        found.made_by = op, *terms
+        found.made_by, found.params = (op, *terms), params
         return found
 
 
-def _name(shown: Formula, identifier: str | None, value: Operand, role: str = "name") -> Term:
+def _name(shown: Formula, identifier: str, value: Operand, role: str = "name") -> Term:
     """A named value. With no `identifier`, its code is its numbers."""
     found = word(
         Alias(shown, Name(identifier) if identifier else value), np.shape(value), role=role

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import inspect
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from types import CellType, FrameType, FunctionType
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -17,22 +18,28 @@ from ..arrays.node import Node
 from ..arrays.operands import clean, refuse_chunks
 from ..arrays.writes import Alias
 from ..by_hand import BY_HAND, constant, variable
+from ..bytecode import action_at, names_made_with
 from ..graph.tape import Tracer, Vertex, node_at, vertex_of
 from ..notes import name_of
-from ..sites import is_library
+from ..sites import is_library, resolved
 from ..transforms.gradients import positions
 from . import trees
 from .gradients import Argnums, Function, checked_argnums, require_function
 from .trees import Tree
+
+# The result of each traced function, with the names that the function gave to sizes: {7: "N"}.
+TRACED: WeakKeyDictionary[Vertex, dict[int, str]] = WeakKeyDictionary()
 
 
 def trace(f: Callable[..., Any], *args: Any, argnums: Argnums = 0) -> Node:
     """Run `f` on nodes, run the backward pass, and return the result's node, to draw or explain.
 
     The arguments at `argnums` become variables. Other arrays and floats become named constants.
+    If `f` returns an array `O`, no `.grad` is set, and the derivation starts from a symbol `dO`.
     """
     result = build(f, args, argnums)[0]
-    result.backward()
+    if result.size == 1:
+        result.backward()
     return result
 
 
@@ -68,6 +75,7 @@ def build(
         result = clean(within(BY_HAND, f, *given), "The function's result")
         root = vertex_of(result if isinstance(result, Node) else constant(result))
         _name_after_locals(sorted(frames, key=frames.__getitem__))
+        TRACED[root] = _sizes(frames)
     finally:
         for each in watched:
             each.top = None
@@ -144,6 +152,16 @@ class _Watched(Alias):
         return self.latest
 
 
+def _sizes(frames: Iterable[FrameType]) -> dict[int, str]:
+    """The name of each size, unless two names have its value."""
+    names: dict[int, set[str]] = {}
+    for frame in frames:
+        for name in names_made_with(frame.f_code, "shape", "size", "len"):
+            if type(size := frame.f_locals.get(name)) is int:
+                names.setdefault(size, set()).add(name)
+    return {size: held.pop() for size, held in names.items() if len(held) == 1}
+
+
 def _name_after_locals(frames: list[FrameType]) -> None:
     """Give what call sites cannot: `w, b = params`, and the last value out of a loop."""
     holders: dict[int, tuple[str, Any]] = {}
@@ -155,6 +173,9 @@ def _name_after_locals(frames: list[FrameType]) -> None:
             elif type(value) in (dict, list):
                 holders.setdefault(id(value), (name, value))
         for vertex, names in held.items():
+            site = resolved(vertex.site)
+            if site and action_at(site.code, site.offset).endswith("_ITER"):
+                continue  # after `for x in xs`, the last row is `xs[2]`, as the first is `xs[0]`
             if vertex.label is None:
                 # A parameter of an inner function names only what has no name yet.
                 inner = frame is not frames[0] and name_of(vertex) is not None

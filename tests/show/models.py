@@ -1,4 +1,4 @@
-"""A first course's models, written as students write them. Each gives its traced cost."""
+"""A first course's models, written as students write them. Each gives its traced result."""
 
 import numpy as np
 
@@ -149,5 +149,50 @@ def batchnorm():
     return mg.trace(cost, ROWS, normal(3), normal(3), normal(5, 3), argnums=(0, 1, 2))
 
 
+def attention():
+    def layer(Q, K, V):
+        d_k = Q.shape[1]
+        S = Q @ K.T / np.sqrt(d_k)
+        A = mg.softmax(S, axis=1)
+        out = A @ V
+        return out
+
+    return mg.trace(layer, normal(5, 3), normal(5, 3), normal(5, 2), argnums=(0, 1, 2))
+
+
+def masked_attention():
+    def layer(X, W_Q, W_K, W_V):
+        Q, K, V = X @ W_Q, X @ W_K, X @ W_V
+        _, T, d = Q.shape
+        mask = np.triu(np.full((T, T), -1e9), 1)
+        S = Q @ np.swapaxes(K, -1, -2) / d**0.5 + mask
+        A = mg.softmax(S, axis=-1)
+        return A @ V
+
+    return mg.trace(layer, normal(2, 5, 4), *normal(3, 4, 3), argnums=(0, 1, 2, 3))
+
+
+def layernorm():
+    def layer(x, gamma, beta, eps=1e-5):
+        mu = np.mean(x, axis=-1, keepdims=True)
+        var = np.var(x, axis=-1, keepdims=True)
+        x_hat = (x - mu) / np.sqrt(var + eps)
+        y = gamma * x_hat + beta
+        return y
+
+    return mg.trace(layer, normal(3, 7), normal(7), normal(7), argnums=(0, 1, 2))
+
+
+def rnn():
+    def layer(W, U, b, xs):
+        h = np.zeros(4)
+        for x in xs:
+            h = np.tanh(W @ h + U @ x + b)
+        return h
+
+    return mg.trace(layer, normal(4, 4), normal(4, 3), normal(4), normal(3, 3), argnums=(0, 1, 2))
+
+
+LAYERS = [attention, masked_attention, layernorm, rnn]
 MODELS = [linear, ridge, logistic, softmax, softmax_in_place, log_softmax, one_hot, poisson]
 MODELS += [three_layers, dropout, batchnorm]

@@ -1,5 +1,6 @@
 """Derivations read as a teacher's do, and every formula evaluates to its gradient."""
 
+import re
 import subprocess
 import sys
 
@@ -175,6 +176,134 @@ def test_latex():
     ]
     assert [each for each in wanted if each not in latex] == []
     assert r"\frac{\partial J}{\partial W_{1}} &=" in latex and "axis" not in latex
+
+
+LAYERS = {
+    models.attention: {
+        "S": "(Q @ K.T)/np.sqrt(d_k)",
+        "A": "mg.softmax(S, axis=1)",
+        "dV": "A.T @ dout",
+        "dS": "A*(dA - np.sum(A*dA, axis=1, keepdims=True))",
+        "dK": "(dS.T @ Q)/np.sqrt(d_k)",
+    },
+    models.masked_attention: {"S": "(Q @ K.mT)/np.sqrt(d) + mask", "dK": "(dS.mT @ Q)/np.sqrt(d)"},
+    models.layernorm: {
+        "y": "gamma*x_hat + beta",
+        "dx": "dmu/N + 2*dvar*(x - mu)/N + dx_hat/np.sqrt(var + eps)",
+    },
+    models.rnn: {
+        "h_1": "np.tanh(W @ h_0 + U @ xs[0] + b)",
+        "h_3": "np.tanh(W @ h_2 + U @ xs[2] + b)",
+        "dh_2": "W.T @ (dh_3*(1 - h_3**2))",
+    },
+}
+
+
+@pytest.mark.parametrize("layer", LAYERS)
+def test_a_layer_reads_as_in_a_textbook(layer):
+    derivation = mg.explain(layer(), numbers=False)
+    found = derivation.forward | {name: derivation[name] for name in derivation}
+    assert {name: found[name] for name in LAYERS[layer]} == LAYERS[layer]
+    latex = derivation.forward.latex + derivation.latex
+    assert not re.search(r"\d\.\d|array|axis|keepdims", latex)
+    assert not re.search(r"\d\.\d|array", str(derivation) + str(derivation.forward))
+    assert latex.count(r"\frac{\partial") == latex.count(r"\frac{\partial L}")
+    assert not has_nested_fraction(latex)
+
+
+def has_nested_fraction(latex):
+    """Whether a \\frac begins inside the braces of another."""
+    braces = []  # for each open brace, whether it holds a numerator or a denominator
+    for token in re.findall(r"\\frac\{|\}\{|[{}]", latex):
+        if token == r"\frac{" and any(braces):
+            return True
+        braces = {"}": braces[:-1], "}{": braces}.get(token, [*braces, token != "{"])
+    return False
+
+
+@pytest.mark.parametrize("model", [*models.LAYERS, models.softmax, models.batchnorm])
+def test_formulas_run_and_hold_for_any_seed(model):
+    result = model()
+    derivation = mg.explain(result, numbers=False)
+    scope = derivation.values
+    for name, code in derivation.forward.items():
+        np.testing.assert_allclose(eval(code, scope), scope[name], err_msg=code)
+    first, *rest = derivation.lines
+    scope[first.name] = RANDOM.normal(size=result.shape) if result.shape else 1.0
+    result.backward(scope[first.name])
+    for line in rest:
+        scope[line.name] = eval(line.code, scope)
+        np.testing.assert_allclose(scope[line.name], line.step.vertex.grad, atol=1e-9)
+
+
+def test_no_fraction_is_inside_another():
+    assert has_nested_fraction(r"\frac{1}{\sqrt{\frac{a}{b}}}")
+    x = mg.variable([1.0, 2.0])
+    y = (x / 3) / np.sqrt(1 + 1 / x)
+    assert not has_nested_fraction(mg.explain(y).latex + mg.explain(y).forward.latex)
+
+
+def test_a_seed_is_the_gradient_of_an_unseen_loss():
+    x = mg.variable([1, 2])
+    L = x * x
+    assert str(mg.explain(L)).splitlines() == ["dL is given  # (2,)", "dx = 2*x*dL  # (2,)"]
+    L.backward([1, 1])
+    assert mg.explain(L)["dx"] == "2*x*dL" and "[2, 4]" in str(mg.explain(L))
+    assert r"\frac{\partial J}{\partial L}" in mg.explain(L).latex
+
+
+def test_a_rule_that_gives_only_numbers_is_not_passed_off_as_a_formula():
+    y = opaque(mg.variable([1, 2], "x"))
+    assert mg.explain(y).lines[-1].formula == "y_backward(dy)"
+
+
+def test_plain_arrays_and_sizes_keep_their_names():
+    def layer(W, x, y):
+        B, _ = x.shape
+        h_0, c_0 = np.zeros((B, 2)), np.zeros((B, 2))
+        Z = np.concatenate([h_0, x], axis=1) @ W + c_0
+        return np.mean(Z[np.arange(B), y]) + np.sum(W.reshape(2, 6) ** 3) / len(W)
+
+    result = mg.trace(layer, RANDOM.normal(size=(6, 2)), X, np.array([1, 0, 1]))
+    assert dict(mg.explain(result, numbers=False).forward) == {
+        "Z": "np.concatenate([h_0, x], axis=1) @ W + c_0",
+        "out": "np.mean(Z[np.arange(B), y]) + np.sum(np.reshape(W, (2, 6))**3)/N",
+    }
+    derivation = checked(result)
+    assert derivation["dZ"] == "onehot/B" and "np.reshape" in derivation["dW"]
+
+
+def test_a_matrix_that_met_a_vector_has_an_outer_product():
+    A, x, z = mg.variable(X), mg.variable(X[0]), mg.variable(X[:, 0])
+    u, v = A @ x, z @ A
+    assert checked(np.sum(u**3) + np.sum(v**3))["dA"] == "np.outer(du, x) + np.outer(z, dv)"
+
+
+def gated(Z):
+    D = Z > 0
+    return D * Z
+
+
+@pytest.mark.parametrize("f", [lambda Z: Z * (Z > 0), lambda Z: np.where(Z > 0, Z, Z / 9), gated])
+def test_a_mask_reads_the_same_at_a_tie(f):
+    def shown(first):
+        result = mg.trace(f, np.array([first, 1.0, -2.0]))
+        derivation = mg.explain(result, numbers=False)
+        return str(derivation.forward), str(derivation), mg.draw(result, numbers=False).source
+
+    assert shown(0.0) == shown(-0.5) == shown(0.5)
+    assert "Z > 0" in shown(0.0)[0]
+
+
+def test_labels_that_equal_a_mask_are_still_labels():
+    labels = np.array([1.0, 0, 1])
+
+    def cost(Z):
+        assert np.all((Z > 0) == labels)
+        return np.sum(labels * Z + (1 - labels) * Z**2)
+
+    assert "Z >" not in (text := str(mg.explain(mg.trace(cost, labels - 0.5)).forward))
+    assert "Z <" not in text
 
 
 def test_a_node_used_twice():

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import re
 import runpy
 import subprocess
 import sys
@@ -11,11 +12,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from show import models
+from show import geometry, models
 
 import microgrid as mg
 from microgrid.show.dot import ALARM, BACKWARD, FORWARD
-from microgrid.show.rendering import render
+from microgrid.show.rendering import library, render
 
 DOCS = Path(__file__).parents[2] / "docs"
 GRAPHS = runpy.run_path(str(DOCS / "pictures.py"))
@@ -84,9 +85,48 @@ def type_on_a_slide(diagram):
     return 12 * min(1280 / width, 720 / height)
 
 
-def test_a_course_fits_on_slides():
-    diagrams = [*map(drawn, TEXTBOOK), *(mg.draw(model()) for model in models.MODELS)]
-    assert min(map(type_on_a_slide, diagrams)) >= 12
+@pytest.mark.parametrize("model", [*TEXTBOOK, *models.MODELS, *models.LAYERS])
+def test_a_course_fits_on_slides_and_no_arrow_touches_another_box(model):
+    diagram = drawn(model) if model in TEXTBOOK else mg.draw(model())
+    assert type_on_a_slide(diagram) >= 12
+    assert geometry.touches(diagram.svg) == []
+
+
+@pytest.mark.parametrize("options", [{"numbers": False}, {"detail": "ops"}])
+@pytest.mark.parametrize("layer", models.LAYERS)
+def test_no_arrow_touches_another_box_at_any_detail(layer, options):
+    assert geometry.touches(mg.draw(layer(), **options).svg) == []
+
+
+def test_an_arrow_through_a_box_is_found():
+    source = 'digraph {node [shape=box]; a [pos="0,0"]; b [pos="99,0"]; c [pos="198,0"]; a -> c}'
+    svg = library("pygraphviz").AGraph(string=source).draw(format="svg", prog="nop2")
+    assert geometry.touches(svg) == [("a->c", "b")]
+
+
+@pytest.mark.parametrize("layer", models.LAYERS)
+def test_a_layer_has_each_formula_once_and_no_made_up_gradient(layer):
+    diagram = mg.draw(layer())
+    assert not [lines for id, lines in texts(diagram).items() if "ward-" in id and lines]
+    red = ET.fromstring(diagram.svg).iterfind(f".//{{*}}text[@fill='{BACKWARD}']")
+    assert not re.search(r"\d\.\d", " ".join(text.text for text in red))
+    assert "and is given." in " ".join(texts(diagram)["graph0"])
+
+
+def test_terms_that_are_too_long_for_their_box_go_on_the_arrows():
+    w = h = mg.variable(0.5, "w")
+    for t in range(8):
+        h = np.tanh(w * h).named(f"h{t}")
+    h.backward()
+    diagram = mg.draw(h)
+    assert boxes(diagram)["w"][-1] == f"dw = {w.grad:.4g}"
+    assert ["h6·(1 - h7²)"] in texts(diagram).values()
+
+
+def test_the_weights_of_a_loop_are_repeated_at_each_later_step():
+    found = texts(drawn("recurrent"))
+    copies = [lines[0] for id, lines in found.items() if id.startswith("copy-")]
+    assert sorted(copies) == ["u"] * 4 + ["w"] * 4
 
 
 def test_without_numbers_there_are_formulas_and_shapes():
@@ -225,6 +265,7 @@ def test_a_backward_arrow_runs_beside_its_forward_twin():
     curves = {
         edge["id"]: next(np.array(item["points"]) for item in edge["_draw_"] if item["op"] == "b")
         for edge in layout["edges"]
+        if "id" in edge
     }
     pairs = [id.split("-")[1:] for id in curves if id.startswith("backward")]
     assert len(pairs) == 15

@@ -52,8 +52,8 @@ def test_names_are_made_up_where_a_formula_needs_one():
     data = np.arange(3.0)
     shared = [mg.variable(1) * data]
     steps = Outline(np.mean(shared[0] * shared[0] + data)).steps
-    assert names(steps) == ["v1", "c1", "t1", "out"]
-    assert all(step.invented for step in steps)
+    assert names(steps) == ["v1", "data", "t1", "out"]
+    assert [step.invented for step in steps] == [True, False, True, True]
 
 
 def test_a_reused_name_is_numbered():
@@ -108,7 +108,7 @@ def test_a_plain_array_that_holds_nan_is_marked_once():
     clean, spoilt = np.ones(2), np.array([1, np.nan])
     J = np.sum(np.concatenate([clean, spoilt, mg.variable([1, 2])]))
     (marked,) = (step for step in Outline(J).steps if step.origin)
-    assert marked.origin == "the input holds NaN" and np.isnan(marked.value[1])
+    assert marked.origin == "the input spoilt holds NaN" and np.isnan(marked.value[1])
 
 
 def test_where_a_gradient_went_wrong():

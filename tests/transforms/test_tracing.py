@@ -67,9 +67,11 @@ def test_counts_and_text_arrive_untouched():
     assert (result.name, result.value, named(result)["x"].grad) == ("y", 8, 12)
 
 
-def test_the_result_must_be_a_scalar():
-    with pytest.raises(mg.InputError, match=r"\(2,\)"):
-        mg.trace(np.exp, np.ones(2))
+def test_an_array_has_no_gradients_until_it_is_given_a_seed():
+    result = mg.trace(lambda x: 3 * x, np.ones(2))
+    assert named(result)["x"].grad is None
+    result.backward([1, 2])
+    assert named(result)["x"].grad.tolist() == [3, 6]
 
 
 def test_the_outermost_function_names_nested_parameters():
