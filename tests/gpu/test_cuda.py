@@ -41,12 +41,14 @@ def normal(*shape, dtype=np.float64):
         ("poisson", 8, 4200),  # several blocks, with one row
         ("logistic", 130, 140),  # four rows, within a warp
         ("robust", 260, 270),  # eight rows, which meet in shared memory
+        ("logistic", 520, 530),  # sixteen rows, in a block of twice the threads
     ],
 )
 def test_a_model_is_one_pass(fused, name, n_x, m):
     source = fused(mg.value_and_grad(MODELS[name], (0, 1)), *problem(np, name, n_x, m))
     assert f"passes: 1 over {m:,} entries" in source
     assert "As NumPy" not in source
+    assert ("__launch_bounds__(512)" in source) == (n_x > 512)
 
 
 def test_small_data_is_one_launch_and_one_wait(device, cupy):

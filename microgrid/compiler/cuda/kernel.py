@@ -21,7 +21,7 @@ from ..outcomes import Miss
 from ..recording import INPUT
 from ..source import Source
 from ..statements import Buffer, Lowering
-from .passes import THREADS, Pass, plan
+from .passes import Pass, plan
 from .writing import TYPES, PassWriter, identifier
 
 MOST_PARAMETERS = 500  # a launch takes 4,096 bytes of them, and a pointer is 8
@@ -59,14 +59,15 @@ class CudaKernel(Kernel):
         self._words = 1
         launches: list[list[Pass]] = []
         for each in self._passes:
-            if not (launches and each.blocks == launches[-1][0].blocks == 1):
+            last = launches[-1][0] if launches else None
+            if not (last and each.blocks == last.blocks == 1 and each.threads == last.threads):
                 launches.append([])
             launches[-1].append(each)
         self._code = self._write(launches)
         try:
             code = f"{_prelude()}\nnamespace microgrid {{\n{self._code}}}\n"
             self._launches = [
-                (library.RawKernel(code, f"launch_{number}", ("--std=c++17",)), launch[0].blocks)
+                (library.RawKernel(code, f"launch_{number}", ("--std=c++17",)), launch[0])
                 for number, launch in enumerate(launches)
             ]
             for function, _ in self._launches:  # CuPy builds the source once, and keeps it on disk
@@ -107,7 +108,8 @@ class CudaKernel(Kernel):
             for each in launch:
                 PassWriter(source, each, self._pointer, kept).write()
                 source.add(*["__syncthreads();"] * (each is not launch[-1]))
-            header = f'extern "C" __global__ void __launch_bounds__({THREADS}) launch_{number}'
+            bounds = f"__launch_bounds__({launch[0].threads})"
+            header = f'extern "C" __global__ void {bounds} launch_{number}'
             lines = [f"{header}({', '.join(parameters)}) {{", *self._in_work, *source.lines]
             functions.append("\n    ".join(lines) + "\n}\n")
         return "\n".join(functions)
@@ -143,8 +145,9 @@ class CudaKernel(Kernel):
             arguments.append(names[vertex])
         given = source.name("arguments")
         add(f"{given} = {', '.join(arguments)},")
-        for number, (function, blocks) in enumerate(self._launches):
-            add(f"{bind(function, f'launch_{number}')}(({blocks},), ({THREADS},), {given})")
+        for number, (function, first) in enumerate(self._launches):
+            launch = bind(function, f"launch_{number}")
+            add(f"{launch}(({first.blocks},), ({first.threads},), {given})")
         add(f"del {given}")
         if self._checks:
             add("status = int(work[0])  # this waits for the device")

@@ -1,7 +1,7 @@
 """Which statements share a pass over the examples, and what each thread holds meanwhile.
 
 A block of threads is a table. Each of its *lanes* takes one example at a time, and the *rows* of a
-lane share out that example's features. With 784 features there are 16 lanes of 16 rows, and each
+lane share out that example's features. With 784 features there are 32 lanes of 16 rows, and each
 thread keeps 49 entries of `X` and 49 of `dw` in its registers. With 20 there is one row.
 
 A statement writes its target in one of three ways:
@@ -29,6 +29,7 @@ from ..statements import Buffer, Index, Ref, Statement, c_strides
 THREADS = 256  # in a block. With no more than this, a thread may use all 255 registers
 WARP = 32  # threads that can exchange values with no barrier
 PER_THREAD = 64  # entries of an array. The data and its gradient then take half of the registers
+PER_THREAD_IF_DOUBLED = 50  # in a block of twice the threads, which have 128 registers each
 FEWEST_LANES = 8  # memory is read in pieces of 32 bytes, which hold this many examples in float32
 WIDEST = PER_THREAD * THREADS // FEWEST_LANES  # entries for one example
 LARGEST_PRIVATE = 256  # entries in a thread's array. Beyond the registers it is in slower memory
@@ -50,9 +51,9 @@ class Private:
 class Pass:
     """Statements that run one after another on each example. Scalar code has one example."""
 
-    def __init__(self, length: int, rows: int, width: int, rows_first: bool) -> None:
+    def __init__(self, length: int, rows: int, width: int, rows_first: bool, threads: int) -> None:
         self.length, self.rows, self.width = length, rows, width
-        self.lanes = THREADS // rows
+        self.threads, self.lanes = threads, threads // rows
         # The row is some bits of the thread's number, from this one up. Neighbours in a warp should
         # read neighbours in memory, and rows within one warp need no barrier.
         in_warp = WARP // rows >= FEWEST_LANES
@@ -142,10 +143,13 @@ def _divided(statements: list[Statement]) -> list[Pass]:
     fewest = 4 if rows_first and width >= 8 else 1
     while rows < min(width, THREADS) and (rows < fewest or _width(widest) > rows * PER_THREAD):
         rows *= 2
+    # A warp reads fastest along one row. Twice the threads give it one, if their registers suffice.
+    fits = data.buffer.dtype.itemsize == 4 and _width(widest) <= rows * PER_THREAD_IF_DOUBLED
+    doubled = fits and not rows_first and rows * WARP == 2 * THREADS
     passes: list[Pass] = []
     for statement in statements:
         if not (passes and passes[-1].admits(statement)):
-            passes.append(Pass(length, rows, width, rows_first))
+            passes.append(Pass(length, rows, width, rows_first, THREADS * (1 + doubled)))
         passes[-1].add(statement)
     return passes
 

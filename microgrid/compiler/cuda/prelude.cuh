@@ -66,9 +66,9 @@ INLINE void report(int64* work, int miss) {
     if (miss) atomicOr((unsigned long long*)work, (unsigned long long)miss);
 }
 
-// One word for each thread of a block, which has 256 at most.
+// One word for each thread of a block, which has 512 at most.
 INLINE double* exchange() {
-    __shared__ double words[256];
+    __shared__ double words[512];
     return words;
 }
 

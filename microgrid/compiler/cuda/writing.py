@@ -15,7 +15,7 @@ import numpy as np
 from ...graph.operation import DType, Operand
 from ..source import Source
 from ..statements import STARTS, Buffer, Index, Ref, Statement, c_strides
-from .passes import LARGEST_PRIVATE, THREADS, Pass, Private, strides, swept_loop
+from .passes import LARGEST_PRIVATE, Pass, Private, strides, swept_loop
 
 TYPES = {"?": "bool", "f": "float", "d": "double", "b": "signed char", "B": "unsigned char"}
 TYPES |= {"h": "short", "H": "unsigned short", "i": "int", "I": "unsigned"}
@@ -98,7 +98,7 @@ class PassWriter:
         """Join a total across the block, and write it where it is wanted."""
         buffer = statement.target.buffer
         rows_differ = own.split is None and self.plan.split_loop(statement) is not None
-        bits = THREADS - 1 - (0 if rows_differ else self.row_bits)
+        bits = self.plan.threads - 1 - (0 if rows_differ else self.row_bits)
         wide = "double" if buffer.dtype.kind == "f" else "int64"
         with self._entries(buffer, own, guarded=False) as (entry, axes):
             join = f"across<{bits}>(({wide}){entry}, {statement.fold}_of())"
