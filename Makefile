@@ -30,7 +30,7 @@ OLDEST ?= 3.11
 NEWEST ?= 3.15
 
 # The tests that depend on bytecode or on reference counts, which change with each Python.
-BY_PYTHON := $(wildcard $(foreach name,references bytecode names mutation meaning staleness \
+BY_PYTHON := $(wildcard $(foreach name,references bytecode sites mutation meaning staleness \
 	effects derivation coursework,\
 	tests/test_$(name).py tests/*/test_$(name).py))
 

@@ -1,7 +1,7 @@
 """Logistic regression on two Dask workers: data beyond their memory, a worker killed, and speed.
 
 Run `python -m benchmarks.cluster`, on Linux. Each answer is checked against NumPy, and
-tests/test_cluster.py runs the first two parts for fewer steps.
+tests/compiler/test_cluster.py runs the first two parts for fewer steps.
 """
 
 import logging

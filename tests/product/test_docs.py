@@ -15,7 +15,7 @@ import pytest
 
 import microgrid as mg
 
-ROOT = Path(__file__).parent.parent
+ROOT = Path(__file__).parents[2]
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/**/*.md"))]
 EXAMPLES = sorted(ROOT.glob("examples/*.py"))
 BLOCK = re.compile(r"(?ms)^ *```(?P<kind>[^\n]*)\n(?P<body>.*?)^ *```$")

@@ -8,7 +8,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pytest
 
-EXAMPLE = str(Path(__file__).parent.parent / "examples" / "07_images.py")
+EXAMPLE = str(Path(__file__).parents[2] / "examples" / "07_images.py")
 
 
 @pytest.fixture
