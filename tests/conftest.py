@@ -23,3 +23,11 @@ def pytest_addoption(parser):
 def generated_numpy(monkeypatch):
     """Compile to NumPy alone, where to build a kernel for each case would take minutes."""
     monkeypatch.setattr("microgrid.compiler.backends.BACKENDS", [])
+
+
+@pytest.fixture
+def free_builds(monkeypatch):
+    """Fuse each new recording at once, where a compiled function would first have to earn it."""
+    from microgrid.compiler.policy import Policy
+
+    monkeypatch.setattr(Policy, "balance", property(lambda _: 1e12, lambda *_: None), False)

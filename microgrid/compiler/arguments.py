@@ -1,14 +1,14 @@
 """What a program assumes of its arguments, as code that checks it and unpacks them.
 
-Arrays and floats are the program's inputs, wherever they are in dicts, lists, tuples and objects.
-Anything else is part of the program, which is recorded again for another integer or string.
+Arrays and numbers are the program's inputs, wherever they are in dicts, lists, tuples and objects.
+Anything else is part of the program, which is recorded again for another string.
 """
 
 from __future__ import annotations
 
 import operator
 from collections import OrderedDict
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Collection, Iterable
 
 import numpy as np
 
@@ -20,23 +20,32 @@ from ..transforms import trees
 from ..transforms.gradients import Function
 from ..transforms.tracing import parameters
 from ..transforms.trees import Tree
+from .integers import Integer, Sliceable
 from .outcomes import Untraceable
+from .recording import Recording
 from .source import Source
 
 MOST_PARTS = 2000  # each has a guard, and beyond this those cost more than compiling saves
+LARGEST_INTEGER = 2**53  # that is an input. A float holds it exactly, and so does a kernel
 BY_VALUE = (int, bool, str, bytes, type(None))  # two equal ones cannot be told apart
 
 
 class Arguments:
-    """Writes the guards for one call into `source`, and copies the arguments with stand-ins."""
+    """Writes the guards for one call into `source`, and copies the arguments with stand-ins.
 
-    def __init__(self, source: Source, stand_in: Callable[[str, Array], Array]) -> None:
-        self.source, self._stand_in = source, stand_in
+    Integers get stand-ins only if it is `general`. Otherwise they are guarded by value.
+    """
+
+    def __init__(self, source: Source, recording: Recording, general: bool) -> None:
+        self.source, self._recording, self._general = source, recording, general
+        self.has_integers = False  # whether any input is an integer, or an array of them
         self.others: dict[str, object] = {}  # known by identity, and left to the proof of purity
         self.classes: dict[str, type] = {}  # whose methods can be called on an argument
+        self.captured: list[Tree] = []  # the copies that `capture` has made
         self._objects: dict[int, str] = {}
         self._copies: list[tuple[Tree, list[object]]] = []  # each with what it held at first
         self._parts = 0
+        self._pinned: set[str] = set()
 
     def take(self, f: Function, args: Tree, kwargs: Tree) -> tuple[Tree, Tree]:
         """The arguments as `f` gets them while it is recorded."""
@@ -48,6 +57,26 @@ class Arguments:
             self._refuse_if(f"len({{{identities}}}) != {len(self._objects)}")
         return args, kwargs
 
+    def derive(self, wish: str, code: str, value: Tree) -> Tree:
+        """The stand-in for what `code` makes of the arguments, which in this call is `value`."""
+        self._count(1)
+        name = self.source.name(wish)
+        self.source.add(f"try: {name} = {code}")
+        self.source.add("except (ArithmeticError, LookupError, ValueError): return UNFIT")
+        return self._take(name, value)
+
+    def capture(self, value: Tree) -> Tree:
+        """Stand-ins for data that the function reaches by itself, as if they were an argument."""
+        self.captured.append(self._take(self.source.bind(value, "captured"), value))
+        return self.captured[-1]
+
+    def pin(self, name: str, value: Tree) -> Tree:
+        """Guard that the variable `name` holds `value`, and return that."""
+        if name not in self._pinned:
+            self._pinned.add(name)
+            self._refuse_if(f"{name} != {self.source.literal(value)}")
+        return value
+
     def changed(self) -> bool:
         """Whether the function has written to an argument."""
         return any(not are_same(_contents(copy), before) for copy, before in self._copies)
@@ -55,22 +84,33 @@ class Arguments:
     def _refuse_if(self, *failures: str) -> None:
         self.source.add(f"if {' or '.join(failures)}: return UNFIT")
 
-    def _unpack(self, whole: str, values: Iterable[Tree], wishes: Iterable[str]) -> list[Tree]:
-        names = [self.source.name(wish) for wish in wishes]
-        self._parts += len(names)
+    def _count(self, parts: int) -> None:
+        self._parts += parts
         if self._parts > MOST_PARTS:
-            raise Untraceable(f"its arguments have over {MOST_PARTS} parts; pass arrays")
+            raise Untraceable(f"its arguments have over {MOST_PARTS:,} parts, each with a guard")
+
+    def _unpack(
+        self, whole: str, values: Iterable[Tree], wishes: Iterable[str], fixed: bool = False
+    ) -> list[Tree]:
+        names = [self.source.name(wish) for wish in wishes]
+        self._count(len(names))
         if names:
             self.source.add(f"{', '.join(names)}{',' * (len(names) == 1)} = {whole}")
-        return [self._take(name, value) for name, value in zip(names, values, strict=True)]
+        return [self._take(name, value, fixed) for name, value in zip(names, values, strict=True)]
 
-    def _take(self, name: str, value: Tree) -> Tree:
+    def _take(self, name: str, value: Tree, fixed: bool = False) -> Tree:
         kind, bind = type(value), self.source.bind
         known = kind in (float, int, bool, str, list, tuple, dict)
         title = kind.__name__ if known else bind(kind, kind.__name__)
         self._refuse_if(f"type({name}) is not {title}")
+        varies = kind in (int, np.int64) and self._general and not fixed
+        if varies and abs(int(value)) < LARGEST_INTEGER:
+            self._refuse_if(f"not {-LARGEST_INTEGER} < {name} < {LARGEST_INTEGER}")
+            node = self._recording.input(name, value, Integer)
+            node.arguments, node.code, node.number, self.has_integers = self, name, value, True
+            return node
         if kind in BY_VALUE or issubclass(kind, np.integer | np.bool_):
-            self._refuse_if(f"{name} != {self.source.literal(value)}")
+            self.pin(name, value)
         elif kind is range:  # equal ones may differ in their start, stop or step
             self._refuse_if(f"repr({name}) != {repr(value)!r}")
         elif (copy := self._copy(name, value)) is not None:
@@ -87,13 +127,20 @@ class Arguments:
         if kind in (np.ndarray, np.memmap) or is_on_device(value):
             self._refuse_if(f"{name}.dtype != {bind(value.dtype, value.dtype.name)}")
             self._refuse_if(f"{name}.shape != {value.shape}", f"{name}.strides != {value.strides}")
+        if is_input(value) and np.ndim(value):
+            node = self._recording.input(name, value, Sliceable)
+            node.arguments, node.code, node.array = self, name, value
+            self.has_integers |= value.dtype.kind in "iu"
+            return node
         if is_input(value):
-            return self._stand_in(name, value)
+            return self._recording.input(name, value)
         if is_labelled(value) and kind is not Labelled and _floats(value, value.axes) is not None:
             self.source.add(f"{name} = {bind(_floats, 'floats')}({name}, {bind(value.axes)})")
             return Labelled(self._take(name, value.to_numpy()), tuple(value.axes))
         if isinstance(value, Tracer) or (hasattr(kind, "__array__") and not callable(value)):
-            raise Untraceable(f"its argument {name} is a {kind.__name__}, not an array of reals")
+            raise Untraceable(
+                f"its argument {name} is a {kind.__name__}, and not an array of reals"
+            )
         if kind in (dict, OrderedDict):
             self.others |= {f"{name}[{at}]": key for at, key in enumerate(value)}
             self._refuse_if(keys_differ(self.source, name, value))
@@ -101,7 +148,8 @@ class Arguments:
             return kind(zip(value, entries, strict=True))
         if kind in (list, tuple):
             self._refuse_if(f"len({name}) != {len(value)}")
-            return kind(self._unpack(name, value, [name] * len(value)))
+            fixed = all(type(entry) is int for entry in value)  # a shape, or labels
+            return kind(self._unpack(name, value, [name] * len(value), fixed))
         if issubclass(kind, tuple) and hasattr(kind, "_fields"):
             self.classes[name] = kind
             if hasattr(value, "__dict__"):  # a subclass, whose instances can be given attributes

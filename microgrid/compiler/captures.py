@@ -15,7 +15,7 @@ import functools
 import itertools
 import types
 from collections import OrderedDict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -56,13 +56,23 @@ class Wrapper:
 
 
 class Captures:
-    """What `roots` and the methods of `classes` can reach. Raises `Untraceable` if it is impure."""
+    """What `roots` and the methods of `classes` can reach. Raises `Untraceable` if it is impure.
 
-    def __init__(self, roots: dict[str, object], classes: dict[str, type], source: Source) -> None:
+    What is `skipped` has guards of its own.
+    """
+
+    def __init__(
+        self,
+        roots: dict[str, object],
+        classes: dict[str, type],
+        source: Source,
+        skipped: Iterable[object] = (),
+    ) -> None:
         self.guards: dict[str, None] = {}  # expressions, each true once something has changed
-        self.makes_text = False
+        self.contents: dict[int, str] = {}  # the same for the numbers in each array, by its id
+        self.bytes = 0  # in those arrays
         self._source, self._bind, self._copied = source, source.bind, set(classes.values())
-        self._seen: dict[int, object] = {}
+        self._seen = {id(each): each for each in skipped}
         self._undo: list[Callable[[], object]] = []
         # Which object an attribute is read from is not known, so each name is tried on each table.
         self.names: set[str] = set()
@@ -84,8 +94,9 @@ class Captures:
 
     def undo_effects(self) -> bool:
         """Whether the function changed what it reaches. If so that is undone, for a true run."""
+        guards = [*self.guards, *self.contents.values()]
         try:
-            changed = any(eval(guard, self._source.scope) for guard in self.guards)
+            changed = any(eval(guard, self._source.scope) for guard in guards)
         except (LookupError, ValueError, AttributeError):
             changed = True
         for undo in self._undo if changed else ():
@@ -95,7 +106,7 @@ class Captures:
     def _guard(self, change: str) -> None:
         self.guards[change] = None
         if len(self.guards) > MOST_GUARDS:
-            raise Untraceable(f"it reaches over {MOST_GUARDS} objects")
+            raise Untraceable(f"it can reach over {MOST_GUARDS:,} objects, each with a guard")
 
     def _watch(self, code: str, value: object, title: str, path: Sequence[str] = ()) -> None:
         """Guard that `code` still gives `value`. `path` is the attributes read straight from it."""
@@ -142,7 +153,8 @@ class Captures:
         flat = ".T" if array.flags.f_contiguous else "" if array.flags.c_contiguous else ".copy()"
         content = self._bind(bytearray((array.T if flat == ".T" else array).tobytes()), "content")
         self._guard(f"{name}.shape != {array.shape} or {name}.dtype != {self._bind(array.dtype)}")
-        self._guard(f"{content} != {name}{flat}.data")
+        self.contents[id(array)] = f"{content} != {name}{flat}.data"
+        self.bytes += array.nbytes
         if array.flags.writeable:
             self._undo.append(lambda: np.copyto(array, then))
 
@@ -172,13 +184,12 @@ class Captures:
         actions = [step.opname for step in steps]
         # A `with` block has a handler too. Only NumPy's `errstate` can be its subject.
         if actions.count("PUSH_EXC_INFO") > actions.count("WITH_EXCEPT_START"):
-            raise Untraceable(f"{function.__name__} has a try")
+            raise Untraceable(f"the function {function.__name__} has a try statement")
         for at, step in enumerate(steps):
             if reason := _objection(code, step, steps[at - 1]):
-                raise Untraceable(f"{function.__name__} {reason}")
+                raise Untraceable(f"the function {function.__name__} {reason}")
             action, target = step.opname, step.argval
             if "FORMAT" in action or target == "str" or step.argrepr in ("%", "%="):
-                self.makes_text = True
                 self.names |= _TEXT_METHODS
             path = [each.argval for each in itertools.takewhile(_reads_attribute, steps[at + 1 :])]
             if _reads_attribute(step):
@@ -198,7 +209,7 @@ class Captures:
         kind, name = type(value), self._bind(value, title)
         self._visit_class(kind, title)
         if kind in self._copied and kind.__eq__ is object.__eq__:
-            raise Untraceable(f"it may compare an argument with {title}")
+            raise Untraceable(f"it may test whether an argument is the object `{title}`")
         self._guard(f"type({name}) is not {self._bind(kind, kind.__name__)}")
         self._visit(tuple(value) if issubclass(kind, tuple) else (), title)
         if kind is types.SimpleNamespace or dataclasses.is_dataclass(kind):
@@ -218,7 +229,7 @@ class Captures:
             # A library's objects are refused by their own name, and not for what is deep in them.
             library = f"{base.__module__}.".startswith((*_LIBRARIES, "logging.", "pandas."))
             if in_c or hidden or library or type(base) not in (type, abc.ABCMeta):
-                raise Untraceable(f"it uses {title}")
+                raise Untraceable(_unknown(kind, title))
             self._add_table(f"{self._bind(base, base.__name__)}.__dict__", table, base.__name__)
             # Operators call these without naming them. Only a named tuple is ever constructed.
             special = {name for name in table if name.endswith("__") and callable(table[name])}
@@ -234,14 +245,29 @@ def _objection(code: types.CodeType, step: dis.Instruction, before: dis.Instruct
     """What an instruction does that a recording cannot stand in for, if anything."""
     action, target = step.opname, step.argval
     if _reads_attribute(step) and (target in _BACK_DOORS or target.endswith("__")):
-        return f"uses .{target}"
+        return f"uses `.{target}`, which may have effects or hidden state"
     if action in ("IMPORT_NAME", "MATCH_CLASS", "MATCH_SEQUENCE", "LOAD_BUILD_CLASS"):
         return "has an import, a match or a class statement"
     if action == "IS_OP" and (before.argrepr != "None" or step.is_jump_target):
-        return "uses `is`"  # which can tell a stand-in from its value
+        return "uses `is`, which can tell a stand-in from its value"
     captured = action.endswith("DEREF") and target in code.co_freevars
     outer = captured or action.endswith(("ATTR", "GLOBAL"))
-    return f"assigns to {target}" if outer and action.startswith(("STORE", "DELETE")) else None
+    return f"assigns to `{target}`" if outer and action.startswith(("STORE", "DELETE")) else None
+
+
+def _unknown(kind: type, title: str) -> str:
+    """Why something of this class, which the function reaches as `title`, fails the proof."""
+    doubt = "which may have effects or hidden state"
+    if issubclass(kind, types.FunctionType | types.BuiltinFunctionType | type | types.ModuleType):
+        noun = (
+            "class"
+            if issubclass(kind, type)
+            else "module"
+            if kind is types.ModuleType
+            else "function"
+        )
+        return f"it uses the {noun} `{title}`, {doubt}"
+    return f"it uses {title}. That is an object of the class {kind.__name__}, {doubt}"
 
 
 def _reads_attribute(step: dis.Instruction) -> bool:

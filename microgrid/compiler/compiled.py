@@ -5,38 +5,39 @@ from __future__ import annotations
 import functools
 import os
 import threading
-from collections import defaultdict, deque
+from collections import defaultdict
 from types import FunctionType
-from typing import TYPE_CHECKING
+
+import numpy as np
 
 from ..arrays.devices import is_number
-from ..arrays.values import is_array, is_finite
-from ..errors import UnsupportedError
-from ..graph.tape import dtype_of
+from ..arrays.values import concrete, is_array
+from ..errors import NonFiniteWarning, UnsupportedError
 from ..reverse import recorder
-from ..sites import here
+from ..sites import here, warn
 from ..transforms import trees
 from ..transforms.gradients import Function, runners
 from ..transforms.trees import Tree
+from . import program as programs
 from .captures import Wrapper
 from .effects import Effects
 from .outcomes import Miss
+from .policy import Policy, State
+from .program import Program
+from .recording import Care
 
-if TYPE_CHECKING:
-    from .program import Program
+MOST_PROGRAMS = 32  # for one function
+MOST_PATHS = 4  # programs for the same arguments. Each may run to its end before it misses
+RETRY_CALLS = 1000  # after which what could not be recorded is tried again
+# Microseconds of plain calls with NaN or inf, after which a program gives such results itself.
+LONG_EXPLANATION = 500
+SEARCH = 8  # microseconds that it takes to look for another program
 
-    Misses = dict[Program, Miss]
-
-MOST_PROGRAMS = 32  # for one function. A call that misses tries them all
-# For arrays of one shape: how many programs are fused at once, and how many may run in vain.
-MOST_VARIANTS = 4
-# Recording costs about as much as this many calls. A function whose recordings keep going stale
-# must earn each new one, so that it runs little slower than if it had never been compiled.
-CALLS_PER_RECORDING = 200
+_WAITING = "its shapes, settings or branches keep changing, and to record each would cost more"
 
 
 def compile(f: Function) -> Compiled:
-    """The same function, faster: fused loops where Numba is installed, else generated NumPy.
+    """The same function, faster: fused loops where llvmlite is installed, else generated NumPy.
 
     The answer is always that of `f`. Where a recording cannot stand in for it, as with a random
     draw, `f` runs on each call and only its derivatives are fused. `.source` says which, and why.
@@ -49,36 +50,41 @@ def compile(f: Function) -> Compiled:
 class Compiled(Wrapper):
     """A function under `mg.compile`."""
 
-    def __init__(self, f: Function) -> None:
+    def __init__(self, f: Function, policy: Policy | None = None) -> None:
         functools.update_wrapper(self, f, updated=())
         self.f: Function = f
-        self._effects = Effects(f, Compiled)
+        self._policy = policy or Policy()
+        self._effects = Effects(f, self._policy, Compiled)
         self._programs: list[Program] = []  # replaced and never changed, as threads share it
-        self._latest: Program | None = None
-        self._reason = "it has not been called yet"
-        self._credit = MOST_PROGRAMS * CALLS_PER_RECORDING
-        self._recorded: deque[object] = deque(maxlen=8 * MOST_PROGRAMS)  # the arrays' shapes
+        self._latest: Program | None = None  # the one that served the last call, if any did
+        self._reason = "it has not been called yet"  # why none did
+        self._obstacle = ""  # why the latest recording failed, if it did
         # One thread records while the others wait. A forked child must not wait for its parent's.
         self._locks: dict[int, threading.RLock] = defaultdict(threading.RLock)
 
     @property
     def source(self) -> str:
         """The program of the last call, as readable Python."""
-        latest = self._latest
-        if latest and not latest.plain:
-            return latest.source
-        return self._effects.source(latest.plain if latest else self._reason)
+        return latest.source if (latest := self._latest) else self._effects.source(self._reason)
 
     def __call__(self, /, *args: Tree, **kwargs: Tree) -> Tree:
-        self._credit += 1
         program = self._latest
-        result = Miss.UNFIT if program is None else program.run(args, kwargs)
-        return self._search(args, kwargs, program, result) if type(result) is Miss else result
+        if program is None or program.on_trial:
+            return self._search(args, kwargs, {})
+        result = program.run(args, kwargs)
+        if type(result) is Miss:
+            return self._search(args, kwargs, {program: result})
+        self._policy.balance += program.saving
+        program.calls += 1
+        return result
 
     def attempt(self, *args: Tree) -> Tree:
         """The result of the last call's program, or a `Miss`. It neither records nor warns."""
         program = self._latest
-        return Miss.UNFIT if program is None or program.plain else program.run(args, {})
+        if program is None or program.on_trial:
+            return Miss.UNFIT
+        self._policy.balance += program.saving
+        return program.run(args, {})
 
     def repeat(self, args: Tree, kwargs: Tree, ceiling: float, count: int, path: bool) -> Tree:
         """For a step of descent, `(params, ...) -> (cost, params)`: up to `count` steps at once.
@@ -90,95 +96,119 @@ class Compiled(Wrapper):
         program = self._latest
         if program is None or program.repeater is None:
             return None
-        return program.repeater(program.run, args, kwargs, ceiling, count, path)
+        burst = program.repeater(program.run, args, kwargs, ceiling, count, path)
+        self._policy.balance += program.saving * len(burst[0]) if burst else 0
+        return burst
 
-    def _search(self, args: Tree, kwargs: Tree, tried: Program | None, miss: Miss) -> Tree:
+    def _search(self, args: Tree, kwargs: Tree, misses: dict[Program, Miss]) -> Tree:
         """Try the other programs, then a new one, then the function itself."""
         if recorder.get():  # it is part of a larger function, which is being recorded
             return self.f(*args, **kwargs)
+        self._latest = None
+        self._effects.forget()
         for runner in runners:  # no program takes their kinds of data
             if (result := runner(self, args, kwargs)) is not NotImplemented:
-                self._latest, self._reason = None, "it runs on Dask's chunks, in stages that are"
+                self._reason = "it ran on Dask's chunks, where each stage is compiled by itself"
                 return result
-        self._effects.forget()
-        misses = {tried: miss} if tried else {}
-        others = [program for program in self._programs if program is not tried]
-        result = self._try(others, args, kwargs, misses)
-        if type(result) is not Miss:
-            return result
-        new = None
-        with self._locks[os.getpid()]:
-            # Another thread may have just made the program.
-            again = [each for each in self._programs if misses.get(each, Miss.UNFIT) is Miss.UNFIT]
-            result = self._try([each for each in again if not each.plain], args, kwargs, misses)
-            if type(result) is Miss and Miss.NONFINITE not in misses.values():
-                new = self._renew(args, kwargs, misses)
-            if new and not new.plain:
-                result = self._try([new], args, kwargs, misses)
-                if misses.get(new) not in (Miss.UNFIT, Miss.STALE):
-                    self._keep(new)
-        if type(result) is not Miss:
-            return result
-        nonfinite = [program for program in misses if misses[program] is Miss.NONFINITE]
-        self._latest, self._reason = None, "the call raised an error"
-        # With its own warnings and errors.
-        result = (self.f if nonfinite else self._effects)(*args, **kwargs)
-        unfit = next((each.plain for each in misses if each.plain), "no recording fitted the call")
-        self._reason = "NaN or inf turned up" if nonfinite else unfit
-        if new and new.plain:
-            self._keep(new)
-        elif nonfinite and not any(each.careful for each in nonfinite) and _is_finite(result):
-            # The NaN was in entries that were not selected. Next time, mask those.
+        policy, new = self._policy, None
+        state = policy.state(args)
+        if state is State.RESTING:
+            policy.ran_plainly()
+            self._reason = self._obstacle or _WAITING
+            return self.f(*args, **kwargs)
+        result = self._try(self._programs, args, kwargs, misses)
+        if type(result) is Miss and state is State.RECORDING and _call_for_recording(misses):
             with self._locks[os.getpid()]:
-                self._keep(self._record(args, kwargs, careful=True))
+                result = self._try(self._programs, args, kwargs, misses)  # another thread's
+                if type(result) is Miss and _call_for_recording(misses):
+                    new = self._record(args, kwargs)
+                    result = self._try([new], args, kwargs, misses)
+                    stale = [each for each in misses if misses[each] is Miss.STALE]
+                    if new not in misses or misses[new] is Miss.NONFINITE:
+                        self._keep(new, stale[MOST_PATHS - 1 :])
+        policy.balance -= SEARCH + sum(each.waste(miss) for each, miss in misses.items())
+        if type(result) is not Miss:
+            return result
+        for program, miss in misses.items():
+            if miss is Miss.NONFINITE:
+                return self._not_finite(program, args, kwargs)
+        self._reason = "the call raised an error"
+        retry = state is State.RECORDING and (new is None or bool(new.obstacle))
+        result = self._effects.call(args, kwargs, retry)
+        obstacles = (each.obstacle for each in misses if misses[each] is Miss.UNTRACEABLE)
+        self._reason = next(obstacles, _WAITING)
+        if new and new.obstacle:  # it is kept only now, when the obstacle was not the user's error
+            self._keep(new, [])
         return result
 
-    def _try(self, programs: list[Program], args: Tree, kwargs: Tree, misses: Misses) -> Tree:
-        """The result of the first of `programs` to give one. Notes why the others did not."""
-        for program in programs:
+    def _try(self, these: list[Program], args: Tree, kwargs: Tree, misses: dict) -> Tree:
+        """The result of the first of `these` to give one. Notes why the others did not."""
+        for program in [each for each in these if each not in misses]:
             result = program.run(args, kwargs)
             if type(result) is not Miss:
                 self._latest = program
+                self._policy.balance += program.saving
+                program.calls += 1
+                if program.on_trial and program.calls > 1:
+                    self._promote(program, args, kwargs)
                 return result
             misses[program] = result
+            if result is Miss.UNTRACEABLE:
+                program.calls += 1
+                if program.calls < RETRY_CALLS:
+                    break
+                self._programs = [each for each in self._programs if each is not program]
         return Miss.UNFIT
 
-    def _renew(self, args: Tree, kwargs: Tree, misses: Misses) -> Program | None:
-        """A program for a call that all the others missed."""
-        expired = [program for program in misses if misses[program] is Miss.EXPIRED]
-        stale = [program for program in misses if misses[program] is Miss.STALE]
-        crowded = len(stale) >= MOST_VARIANTS
-        dropped = expired + stale if crowded else expired
-        self._programs = [program for program in self._programs if program not in dropped]
-        if crowded:
-            return self._record(args, kwargs, obstacle="its path keeps changing with the numbers")
-        if expired and expired[0].on_trial:
-            return self._record(args, kwargs, careful=expired[0].careful, proven=True)
-        return self._record(args, kwargs)
+    def _promote(self, program: Program, args: Tree, kwargs: Tree) -> None:
+        """Fuse a program that has been running as NumPy, if the policy now allows."""
+        if self._policy.fuses(program.cost, reused=True):
+            with self._locks[os.getpid()]:
+                if program in self._programs:
+                    fused = self._record(args, kwargs, program.care, reused=True)
+                    fused.calls = program.calls
+                    self._keep(fused, [program])
+
+    def _not_finite(self, program: Program, args: Tree, kwargs: Tree) -> Tree:
+        """The result of a call in which `program` met NaN or inf."""
+        self._latest, self._reason = None, "NaN or inf turned up"
+        tolerant = None if "raise" in np.geterr().values() else program.tolerant
+        if tolerant and type(found := tolerant.run(args, kwargs)) is not Miss:
+            self._latest, (result, flag) = program, found
+            if flag != 0:
+                text = f"The result is not finite ({here()}). An earlier warning from this compiled"
+                warn(NonFiniteWarning(f"{text} function said where NaN or inf began."))
+            return result
+        result = self.f(*args, **kwargs)  # with its own warnings and errors
+        program.explained += program.cost.plain
+        with self._locks[os.getpid()]:
+            if program.care is Care.NONE and all(np.isfinite(x).all() for x in _numbers(result)):
+                # The NaN was in entries that were not selected. Next time, mask those.
+                if program.fused and not program.calls:  # its kernel has been of no use
+                    self._policy.has_kernel = False
+                self._keep(self._record(args, kwargs, Care.MASKING, reused=True), [program])
+            elif program.tolerant is None and program.explained > LONG_EXPLANATION:
+                program.explained = -np.inf  # there is only one try
+                tolerant = self._record(args, kwargs, Care.TOLERANT)
+                found = tolerant.run(args, kwargs)
+                if type(found) is not Miss and _agree(found[0], result):
+                    program.tolerant = tolerant
+        return result
 
     def _record(
-        self,
-        args: Tree,
-        kwargs: Tree,
-        careful: bool = False,
-        proven: bool = False,
-        obstacle: str | None = None,
-    ) -> Program | None:
-        from .program import build
+        self, args: Tree, kwargs: Tree, care: Care = Care.NONE, reused: bool = False
+    ) -> Program:
+        fuses = functools.partial(self._policy.fuses, reused=reused)
+        program = programs.build(self.f, args, kwargs, care, fuses)
+        unused = sum(each.calls <= 1 for each in self._programs)
+        self._policy.recorded(program.cost, program.fused, 0 if reused else unused)
+        self._obstacle = program.obstacle
+        return program
 
-        def worth_fusing(shapes: object) -> bool:
-            self._recorded.append(shapes)
-            return proven or list(self._recorded).count(shapes) <= MOST_VARIANTS
-
-        if self._credit < CALLS_PER_RECORDING:
-            return None
-        self._credit = min(self._credit, MOST_PROGRAMS * CALLS_PER_RECORDING) - CALLS_PER_RECORDING
-        return build(self._effects, args, kwargs, careful, worth_fusing, obstacle)
-
-    def _keep(self, program: Program | None) -> None:
-        if program is not None:
-            self._programs = [program, *self._programs[: MOST_PROGRAMS - 1]]
-            self._latest = program
+    def _keep(self, program: Program, dropped: list[Program]) -> None:
+        kept = [each for each in self._programs if each not in dropped]
+        self._programs = [program, *kept[: MOST_PROGRAMS - 1]]
+        self._latest = None if program.obstacle else program
 
     def __get__(self, instance: object, owner: object = None) -> Function:
         return self if instance is None else functools.partial(self, instance)
@@ -194,8 +224,17 @@ class Compiled(Wrapper):
         return f"compile({self.f.__qualname__ if plain else self.f})"
 
 
-def _is_finite(result: Tree) -> bool:
-    numbers = (leaf for leaf in trees.flatten(result, True) if is_array(leaf) or is_number(leaf))
-    return all(
-        is_finite(leaf) for leaf in numbers if dtype_of(leaf).kind == "f" and type(leaf) is not int
-    )
+def _call_for_recording(misses: dict[Program, Miss]) -> bool:
+    """Whether a new program might serve a call that these have missed."""
+    return all(miss is Miss.UNFIT or miss is Miss.STALE for miss in misses.values())
+
+
+def _numbers(result: Tree) -> list[np.ndarray]:
+    leaves = trees.flatten(result, objects=True)
+    return [np.asarray(concrete(x), float) for x in leaves if is_array(x) or is_number(x)]
+
+
+def _agree(one: Tree, other: Tree) -> bool:
+    """Whether two results have NaN and inf in the same places, and are close elsewhere."""
+    pairs = zip(_numbers(one), _numbers(other), strict=True)
+    return all(np.allclose(x, y, rtol=1e-3, equal_nan=True) for x, y in pairs)

@@ -38,37 +38,33 @@ from ..transforms.hosting import device_of
 from ..transforms.jacobians import hessian, jacobian
 from ..transforms.trees import Tree
 from .captures import Wrapper
+from .policy import Cost, Policy
 from .source import comment
 from .tape import DATA, LazyTape, Step
 
 FEWEST_ENTRIES = 200  # in the mean step. On fewer, noting a step is slower than taking it
-FREE_PROGRAMS = 6  # that are built at first sight. Each later one waits four times as long
-LONGEST_REST = 500  # calls with no tape, once a tape has been of no use
+TAPING, NOTING = 60, 12  # microseconds that a tape takes, and each step on it
 MOST_REMEMBERED = 50_000  # steps, over all calls
 
-_CHANGING = "its steps keep changing"  # they may yet settle, so the rests start short
 _VALUE_AND_GRAD = value_and_grad(abs).run
 # For each transform, the one to compile. A value comes back with the nodes that were kept.
 _TRANSFORMS = {each(abs).run: each for each in (grad, jacobian, hessian)} | {_VALUE_AND_GRAD: grad}
 
 
-class Effects(Wrapper):
+class Effects:
     """Calls `f` once, and serves the transforms within it by programs that `compile` makes."""
 
-    def __init__(self, f: Function, compile: Callable[[Function], Any]) -> None:
-        functools.update_wrapper(self, f, updated=())
-        self.f: Function = f
-        self._compile = compile
+    def __init__(self, f: Function, policy: Policy, compile: Callable[..., Any]) -> None:
+        self.f, self._policy, self._compile = f, policy, compile
         self._latest: Any = None  # the compiled replay that served the last call, if one did
-        self._reason = ""  # why none did
+        self._reason = ""  # why the last tape was of no use, if it was not
         self._likely: Replay | None = None  # the last to serve any call
         self._start, self._remembered = Step(DATA), 0
-        self._built = self._failures = 0
-        # Calls to take with no tape, and why. Data of another order of size is judged afresh.
-        self._rests: dict[int, tuple[int, str]] = {}
 
-    def __call__(self, /, *args: Tree, **kwargs: Tree) -> Tree:
-        if recorder.get():
+    def call(self, args: Tree, kwargs: Tree, retry: bool) -> Tree:
+        """`f(*args, **kwargs)`. Once a tape has been of no use, it takes `retry` to use another."""
+        self._policy.ran_plainly()
+        if self._reason and not retry:
             return self.f(*args, **kwargs)
         context = copy_context()  # so that there is nothing to undo
         context.run(interceptor.set, self)
@@ -82,22 +78,18 @@ class Effects(Wrapper):
     def source(self, cause: str) -> str:
         """What `Compiled.source` shows of a call that ran the function itself, for this `cause`."""
         if self._latest:
-            text = f"The function runs on each call, as {cause}. Its array work is this program."
-            return comment(text) + self._latest.source
-        also = f" Its array work runs as it is written, as {self._reason}." if self._reason else ""
-        return comment(f"Not compiled, as {cause}.{also}")
+            text = f"The function runs on each call, as {cause}."
+            return comment(f"{text} Its array work is this program.") + self._latest.source
+        also = f" Its array work is not fused, because {self._reason}." if self._reason else ""
+        return comment(f"Not compiled, because {cause}.{also}")
 
     def forget(self) -> None:
-        """Have `source` no longer speak of earlier calls."""
-        self._latest, self._reason = None, ""
+        """Have `source` no longer show the program of an earlier call."""
+        self._latest = None
 
     def transform(self, function: Transformed, args: Tree, kwargs: Tree) -> Tree:
         """`function(*args, **kwargs)`, or NotImplemented to leave that to the transform."""
-        size = sum([each.size for each in args if type(each) is np.ndarray]).bit_length()
-        rest, self._reason = self._rests.get(size, (0, ""))
-        self._latest = None
-        if rest:
-            self._rests[size] = rest - 1, self._reason
+        if self._policy.balance < -self._policy.cost.recording:  # `f` may call many transforms
             return NotImplemented
         chosen = [args[at] for at in positions(function.options[0], len(args))]  # type: ignore[arg-type]
         leaves = trees.flatten(chosen, objects=True)
@@ -108,19 +100,26 @@ class Effects(Wrapper):
             return NotImplemented
         if self._remembered > MOST_REMEMBERED:
             self._start, self._remembered = Step(DATA), 0
-        noted = functools.partial(self._note, function, chosen, len(leaves))
-        try:
-            result = quietly(function.run, noted, args, kwargs, *function.options)
-        except _Served as served:
-            return served.args[0]
-        rest = self._failures**2 // 64 if self._reason == _CHANGING else LONGEST_REST
-        self._rests[size] = min(rest, LONGEST_REST), self._reason
-        return result
+        served: list[Tree] = []
+        noted = functools.partial(self._note, function, chosen, len(leaves), served)
+        result = quietly(function.run, noted, args, kwargs, *function.options)
+        return served[0] if served else result
 
     def _note(
-        self, function: Transformed, chosen: Tree, count: int, /, *args: Tree, **kwargs: Tree
+        self,
+        function: Transformed,
+        chosen: Tree,
+        count: int,
+        served: list[Tree],
+        /,
+        *args: Tree,
+        **kwargs: Tree,
     ) -> Tree:
-        """What the transform calls in place of its function. It leaves by `_Served` if it can."""
+        """What the transform calls in place of its function.
+
+        If a kernel gives the transform's result, that goes in `served`. The transform then gets a
+        constant, which leaves it nothing to do.
+        """
         interceptor.set(None)  # the transform has a context of its own
         if refusals.get() != []:  # it is calling again, to look into a refusal that was caught
             return function.f(*args, **kwargs)
@@ -152,8 +151,10 @@ class Effects(Wrapper):
         found, plain = _nested(nesting, iter(trees.flatten(found))), Run((), ()).plain
         aux = trees.transform(plain, aux)
         if function.run is _VALUE_AND_GRAD:
-            raise _Served(((plain(result), aux) if has_aux else plain(result), found))
-        raise _Served((found, aux) if has_aux else found)
+            served.append(((plain(result), aux) if has_aux else plain(result), found))
+        else:
+            served.append((found, aux) if has_aux else found)
+        return (0.0, None) if has_aux else 0.0
 
     def _derivatives(self, tape: LazyTape, count: int, transform: Function, leaves: Tree) -> Tree:
         """Those of `leaves`, from a kernel, which also finishes the tape. Or else None."""
@@ -161,23 +162,29 @@ class Effects(Wrapper):
         work = tape.work(range(len(tape.steps)))
         self._remembered += tape.learned
         self._reason = tape.obstacle
+        # Each step has about two more in the backward pass.
+        self._policy.expect(Cost.of([step.work for step in tape.steps if step.sources] * 3))
+        self._policy.balance -= TAPING + NOTING * (len(tape.steps) + tape.learned)
         if not self._reason and not (followed and leaves):
-            self._reason = "its result is not a node"
+            self._reason = "its result does not depend on the variables"
         elif not self._reason and work < FEWEST_ENTRIES * sum(bool(x.sources) for x in tape.steps):
-            self._reason = "its arrays are too small to gain"
+            self._reason = "its arrays are too small for a kernel to help"
         elif not self._reason and tape.cause and 2 * tape.work(tape.forced) > work:
             self._reason = f"{tape.cause} needs most of the numbers before the function ends"
         if self._reason:
+            self._policy.balance -= self._policy.cost.recording  # so as not to try again soon
             return None
         roots = tuple(vertex_of(leaf).value.position for leaf in leaves)
         outputs = sorted(at for at in {*tape.kept(), *tape.served} if at >= count)
         job = _Job(transform, roots, tuple(outputs))
         if (program := self._program(tape, count, job)) is None:
-            self._reason, self._failures = _CHANGING, self._failures + 1
+            self._reason = "its steps keep changing"
             return None
         found, numbers = tape.ahead.get(program) or program.compiled(*program.inputs(tape))
+        # The program has counted only part of what it saves, and a tape is judged on all of it.
+        self._policy.balance += self._policy.cost.plain * 0.3
         tape.finish_with(dict(zip(job.outputs, numbers, strict=True)))
-        self._latest, self._likely, self._failures = program.compiled, program, 0
+        self._latest, self._likely = program.compiled, program
         return found
 
     def _numbers(self, count: int, tape: LazyTape, position: int) -> Operand:
@@ -195,22 +202,15 @@ class Effects(Wrapper):
         return program and program.compiled(*program.inputs(tape))[0]
 
     def _program(self, tape: LazyTape, count: int, job: _Job) -> Replay | None:
-        """The replay of this tape, unless it has not yet been wanted often enough to build."""
-        programs = tape.last.programs
-        known = programs.get(job, 0)
-        if isinstance(known, Replay) and known.fits(tape):
+        """The replay of this tape, unless it is new and the policy cannot afford to record it."""
+        known = tape.last.programs.get(job)
+        if known and known.fits(tape):
             return known
-        if isinstance(known, int) and known < 4 ** (self._built + 1 - FREE_PROGRAMS) - 1:
-            programs[job] = known + 1
+        if self._likely and self._policy.balance < self._policy.cost.recording:
             return None
-        self._built += 1
-        replay = programs[job] = Replay(tape, count, job, known if type(known) is Replay else None)
-        replay.compiled = self._compile(job.transform(replay, has_aux=True))
+        replay = tape.last.programs[job] = Replay(tape, count, job, known)
+        replay.compiled = self._compile(job.transform(replay, has_aux=True), self._policy)
         return replay
-
-
-class _Served(BaseException):
-    """Takes a kernel's result past the transform, which then has nothing to do."""
 
 
 class _Job(NamedTuple):

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
-import itertools
+import math
 from collections import Counter, defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -16,22 +18,21 @@ from ..graph.tape import Vertex, quietly
 from ..notes import name_of
 from ..ops.reducing import reduce_sum
 from ..ops.shape import reshape, transpose
-from ..show.progress import with_status
 from ..transforms import trees
 from ..transforms.gradients import Function
 from ..transforms.trees import Tree
 from . import backends
-from .arguments import Arguments, instance
+from .arguments import instance
 from .cuda import library_of
 from .kernels import Backend, Declined, Kernel
-from .outcomes import Untraceable
-from .recording import REDUCTIONS, Recording, base, is_view, is_work, sources
+from .outcomes import Miss, Untraceable
+from .policy import Cost
+from .recording import PROGRESS_EVERY, REDUCTIONS, Care, Recording, base, is_view, is_work, sources
 from .source import Source, comment
-from .tracing import Instance, new_source, trace
+from .tracing import Instance, TooGeneral, new_source, trace
 
-MOST_KERNELS = 8  # in one program. Each takes at least half a second to build
+MOST_KERNELS = 8  # in one program. Each takes a while to build
 FEWEST_FUSED = 3  # operations. Calling a kernel costs about as much as two calls of NumPy
-TRIAL_CALLS = 500  # after which a program that was made to be temporary is recorded again
 # Operators that mean the same on Python's floats as on arrays, or else raise.
 _INFIX = ("+", "-", "*", "/", "@")
 _FOLDS = {"sum": "add", "max": "maximum", "min": "minimum"}
@@ -45,70 +46,71 @@ class Program:
 
     run: Callable[[Tree, Tree], Tree]
     source: str
-    careful: bool
-    plain: str  # why it calls the function itself, or "" if it does not
-    on_trial: bool  # it runs as NumPy until it has been used enough to be worth fusing
-    repeater: Function | None  # if its result can be fed back as its first argument
+    cost: Cost
+    care: Care
+    obstacle: str = ""  # why such calls cannot be recorded, if they cannot
+    fused: bool = False
+    on_trial: bool = False  # it runs as NumPy until the policy allows it to be fused
+    repeater: Function | None = None  # if its result can be fed back as its first argument
+    saving: float = 0  # what the policy counts on for each call that it serves, in microseconds
+    calls: int = 0  # that it has fitted
+    explained: float = 0  # the time of the plain calls that it has given way to for NaN or inf
+    tolerant: Program | None = None  # the program for those calls
+
+    def waste(self, miss: Miss) -> float:
+        """The time that it takes to miss."""
+        return (0.2 if self.fused else 0.5) * self.cost.plain if miss is Miss.STALE else 0.4
 
 
 def build(
-    f: Function,
-    args: Tree,
-    kwargs: Tree,
-    careful: bool,
-    worth_fusing: Callable[[object], bool],
-    obstacle: str | None = None,
+    f: Function, args: Tree, kwargs: Tree, care: Care, fuses: Callable[[Cost], bool]
 ) -> Program:
-    """Record `f` for calls like this one. Given an obstacle, call `f` itself for a while."""
-    recording, name = Recording(careful), getattr(f, "__name__", "a function")
-    return with_status(
-        lambda: _build(f, args, kwargs, recording, worth_fusing, obstacle),
-        lambda: f"Compiling {name}: {recording.count:,} operations",
-    )
-
-
-def _build(
-    f: Function,
-    args: Tree,
-    kwargs: Tree,
-    recording: Recording,
-    worth_fusing: Callable[[object], bool],
-    obstacle: str | None,
-) -> Program:
-    source, careful = new_source(), recording.careful
-    with source.block("def program(args, kwargs):"):
-        try:
-            if obstacle:
-                Arguments(source, recording.input).take(f, args, kwargs)
-                raise Untraceable(obstacle)
-            result = trace(f, args, kwargs, recording, source)
-        except Untraceable as error:
-            # The guards so far pick out such calls. The obstacle may pass, so the program expires.
-            _expire(source)
-            source.add(f"return {source.bind(f, 'f')}(*args, **kwargs)")
-            reason = str(error).rstrip(".")
-            text = comment(f"Not compiled, as {reason}. The function itself runs on each call.")
-            return Program(
-                source.define("program"), f"{text}\n{source}", careful, reason, False, None
-            )
-        finally:
-            # A cycle would keep the arguments alive.
-            inputs, recording.inputs = recording.inputs, {}
-        writer = _Writer(source, recording, inputs, result)
-        writer.plan(worth_fusing([(each.value.shape, each.value.dtype) for each in inputs]))
-        text = writer.write()
-    run, repeater = source.define("program"), None
+    """Record `f` for calls like this one. It gets kernels if `fuses` agrees to their cost."""
+    guards = None
+    for general in (True, False):
+        source, recording = new_source(), Recording(care)
+        with source.block("def program(args, kwargs):"), _progress(f, recording):
+            try:
+                result = trace(f, args, kwargs, recording, source, general)
+            except Untraceable as error:
+                source.add("return UNTRACEABLE")  # the guards so far pick out such calls
+                guards, obstacle = guards or source, str(error).rstrip(".")
+                if type(error) is TooGeneral:
+                    continue
+                cost = Cost.of([1] * recording.count)
+                return Program(guards.define("program"), "", cost, care, obstacle)
+            finally:
+                inputs, recording.inputs = recording.inputs, {}  # a cycle would keep them alive
+            writer = _Writer(source, recording, inputs, result)
+            writer.plan(fuses(writer.cost))
+            text = writer.write()
+        break
+    program = Program(source.define("program"), f"{text}\n{source}", writer.cost, care)
+    program.fused, program.on_trial = bool(writer.kernels), writer.on_trial
+    program.saving = (0.5 if program.fused else 0.35) * writer.cost.plain
     if writer.unfused:
-        run = functools.partial(quietly, run)
+        program.run = functools.partial(quietly, program.run)
     elif len(writer.kernels) == 1 and not writer.late_checks:
         params = list(writer.names)[: len(trees.flatten(args[:1]))]
-        repeater = writer.kernels[0].repeater(params, result)
-    return Program(run, f"{text}\n{source}", careful, "", writer.on_trial, repeater)
+        program.repeater = writer.kernels[0].repeater(params, result)
+    return program
 
 
-def _expire(source: Source) -> None:
-    calls = source.bind(itertools.count(), "calls")
-    source.add(f"if next({calls}) >= {TRIAL_CALLS}: return EXPIRED")
+@contextlib.contextmanager
+def _progress(f: Function, recording: Recording) -> Iterator[None]:
+    """In a terminal, count the operations of a recording that takes over a second."""
+    with contextlib.ExitStack() as stack:
+
+        @functools.cache
+        def bar() -> Any:
+            from tqdm import tqdm  # which a short recording should not wait for
+
+            title = f"Compiling {getattr(f, '__name__', 'a function')}"
+            line = tqdm(desc=title, unit=" operations", delay=1, leave=False, disable=None)
+            return stack.enter_context(line)
+
+        recording.progress = lambda: bar().update(PROGRESS_EVERY)
+        yield
 
 
 def _steps(vertices: list[Vertex], backend: Backend) -> list[Step]:
@@ -122,7 +124,9 @@ def _steps(vertices: list[Vertex], backend: Backend) -> list[Step]:
     for vertex in vertices:
         phase[vertex] = max([0, *map(phase.__getitem__, sources(vertex))])
         if is_work(vertex):
-            phase[vertex] += phase[vertex] % 2 == backend.fuses(vertex)
+            in_kernel = phase[vertex] % 2 == 0
+            if in_kernel != backend.fuses(vertex):
+                phase[vertex] += 1
             phases[phase[vertex]].append(vertex)
     sizes = {number: len(group) for number, group in phases.items() if number % 2 == 0}
     worthwhile = [number for number in sizes if sizes[number] >= FEWEST_FUSED]
@@ -131,6 +135,12 @@ def _steps(vertices: list[Vertex], backend: Backend) -> list[Step]:
     for number in sorted(phases):
         steps += [phases[number]] if number in chosen else phases[number]
     return steps
+
+
+def _entries(vertex: Vertex) -> int:
+    """How many there are in the largest array that an operation reads or writes."""
+    shapes = [each.value.shape for each in (vertex, *sources(vertex))]
+    return max(map(math.prod, shapes)) if any(shapes) else 1
 
 
 class _Writer:
@@ -144,6 +154,7 @@ class _Writer:
         self.late_checks = [each for each in self.checks if not is_work(each)]
         self.outputs = [leaf for leaf in trees.flatten(result) if isinstance(leaf, Vertex)]
         self.vertices = ancestors([*self.outputs, *self.checks, *recording.needed])[::-1]
+        self.cost = Cost.of([_entries(each) for each in self.vertices if is_work(each)])
         self.cupy = library_of(self.vertices)  # None unless some array is on a GPU
         self.fresh: set[Vertex] = set()  # held in new arrays, which can be returned as they are
         self.unfused: Counter[str] = Counter()
@@ -159,7 +170,7 @@ class _Writer:
                     if worth_fusing:
                         return self._plan_for(backend)
                     self.on_trial = True
-                    self.reasons = [f"recordings keep going stale (for {TRIAL_CALLS} calls)"]
+                    self.reasons = ["it has not yet run for long enough to repay another kernel"]
                     break
             except Declined as reason:
                 self.reasons.append(str(reason))
@@ -217,8 +228,6 @@ class _Writer:
                 self.source.add(f"del {', '.join(self.names[each] for each in spent[number])}")
         for check in self.late_checks:
             self._check(check, self._name(check))
-        if self.on_trial:
-            _expire(self.source)
         self.source.add(f"return {self._expression(self.result)}")
         return code
 

@@ -7,13 +7,14 @@ checks on each call that the answer is the same.
 
 from __future__ import annotations
 
+import enum
 import sys
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from operator import attrgetter
 from types import FrameType
-from typing import NoReturn
+from typing import Any, ClassVar, NoReturn
 
 import numpy as np
 
@@ -23,7 +24,7 @@ from ..arrays.node import ArrayNode, Node, NodeLevel
 from ..arrays.operands import floating
 from ..arrays.values import concrete, detach, is_array, is_weak, level_of
 from ..graph.backward import Cotangents, ancestors
-from ..graph.forms import FLOAT64
+from ..graph.forms import FLOAT64, Transition
 from ..graph.operation import (
     CONSTANT,
     NO_PARAMS,
@@ -39,7 +40,7 @@ from ..graph.operation import (
     neg,
     sub,
 )
-from ..graph.tape import Tracer, Vertex, node_at, vertex_of
+from ..graph.tape import Inputs, Tracer, Vertex, node_at, vertex_of
 from ..notes import name_of, written_inputs
 from ..ops.axes import line_up
 from ..ops.constant import stop_gradient
@@ -48,7 +49,7 @@ from ..ops.indexing import getitem, scatter, setitem
 from ..ops.products import matmul
 from ..ops.reducing import reduce_max, reduce_min, reduce_sum
 from ..ops.shape import broadcast, cast, copied, reshape, transpose
-from ..sites import locate
+from ..sites import here, locate
 from ..transforms.gradients import Function
 from ..transforms.trees import Tree
 from .outcomes import Miss, Untraceable
@@ -56,6 +57,7 @@ from .unknown_calls import record_call
 
 INPUT = Operation("input", lambda: None)
 MOST_OPERATIONS = 10_000_000  # about two minutes of recording, and 8 GB
+PROGRESS_EVERY = 10_000  # operations
 LARGEST_MERGED = 100_000  # entries. A larger constant costs too much to compare with the others
 LONG_ROW = 64  # entries
 REDUCTIONS = (reduce_sum, reduce_max, reduce_min)
@@ -64,6 +66,14 @@ _ARITHMETIC, _SIMPLE = (add, sub, mul, div), (CONSTANT, broadcast)
 _COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
 _DIVISIONS = ("div", "power", "remainder", "floor_divide")  # Python raises where NumPy gives inf
 _kind = attrgetter("shape", "dtype", "weak")
+
+
+class Care(enum.Enum):
+    """What a program does about NaN and inf."""
+
+    NONE = "it gives up where it meets them"
+    MASKING = "it masks those that were not selected, and gives up at any others"
+    TOLERANT = "it masks too, and returns any others, with a flag that says to warn"
 
 
 @dataclass(slots=True)
@@ -88,8 +98,23 @@ class Spec:
         return self.dtype.type(1).item() if self.weak else self.dtype.type(1)
 
 
-class PythonFloat(Node):
-    """Stands in for a Python float: `a + 1` is another, and `np.add(a, 1)` is a float64."""
+class StandIn(Node):
+    """A node of a recording. It has no text, where the plain function would see a number's."""
+
+    __slots__ = ()
+
+    def __repr__(self) -> str:
+        raise Untraceable(f"it turns numbers into text ({here()})")
+
+
+class ArrayStandIn(StandIn, ArrayNode):
+    """A stand-in with axes."""
+
+    __slots__ = ()
+
+
+class PythonNumber(StandIn):
+    """Stands in for a Python number: `a + 1` is another, and `np.add(a, 1)` is one of NumPy's."""
 
     __slots__ = ()
 
@@ -106,7 +131,7 @@ class PythonFloat(Node):
         return super().__array_function__(function, kinds, _for_numpy(args), kwargs)
 
 
-class ArrayWithNoAxes(ArrayNode):
+class ArrayWithNoAxes(ArrayStandIn):
     """Stands in for an argument that `+=` would change, where it would rebind a scalar."""
 
     __slots__ = ()
@@ -116,18 +141,19 @@ class ArrayWithNoAxes(ArrayNode):
 
 
 def _for_numpy(operands: Sequence[Operand]) -> Sequence[Operand]:
-    """With no array whose dtype to adopt, Python floats become float64."""
+    """With no array whose dtype to adopt, Python numbers become NumPy's."""
     if not all(map(_is_pythons_number, operands)):
         return operands
     return tuple(
-        cast(each, dtype=FLOAT64) if isinstance(each, Tracer) else each for each in operands
+        cast(each, dtype=each.dtype) if isinstance(each, Node) else each for each in operands
     )
 
 
-def _stand_in(vertex: Vertex) -> Node:
+def _stand_in(vertex: Vertex, kind: type[StandIn] | None = None) -> Any:
     spec = vertex.value
     no_axes = vertex.op is INPUT and is_array(spec.numbers) and not spec.shape
-    node = PythonFloat() if spec.weak else ArrayWithNoAxes() if no_axes else node_at(vertex)
+    kind = kind or (PythonNumber if spec.weak else ArrayWithNoAxes if no_axes else None)
+    node = kind() if kind else node_at(vertex)
     node._vertex = vertex
     return node
 
@@ -135,23 +161,35 @@ def _stand_in(vertex: Vertex) -> Node:
 class Recording(NodeLevel):
     """The operations of one call. Equal ones are merged, and constant ones are done now."""
 
-    def __init__(self, careful: bool) -> None:
-        self.depth, self.locate = -1, locate
-        self.careful = careful  # whether backward passes mask what was not selected
+    tracers: ClassVar[tuple[type[ArrayNode], type[Node]]] = ArrayStandIn, StandIn
+
+    def __init__(self, care: Care) -> None:
+        self.depth, self.locate, self.care = -1, locate, care
         self.checks: dict[Vertex, Miss] = {}  # what must be true, and what it means if it is not
         self.inputs: dict[Vertex, str] = {}  # and their names in the program
         self.needed: list[Vertex] = []  # even if unused: Python saw the shape, or it may raise
+        self.flag: Operand = 0.0  # if it is tolerant: NaN where a transform would warn, or else 0
         # The vertices by their operation and params, and then by their inputs.
         self.known: dict[Hashable, dict[Hashable, Vertex]] = defaultdict(dict)
         self.count = 0  # of the operations so far
+        self.progress: Function = lambda: None  # it is called after every `PROGRESS_EVERY`
         self._specs: dict[Hashable, tuple[Shape, DType, bool]] = {}  # a loop repeats its shapes
-        self.may_make_text = False  # whether the function has `str`, `%` or an f-string in it
+        self._integers: dict[Vertex, Operand] = {}  # the stand-ins for Python's integers
 
-    def input(self, name: str, value: Operand) -> Node:
+    def input(self, name: str, value: Operand, kind: type[StandIn] | None = None) -> Any:
         """The stand-in for an argument."""
         vertex = Vertex(INPUT, (), (), NO_PARAMS, Spec.of(value), self)
         vertex.label = self.inputs[vertex] = name
-        return _stand_in(vertex)
+        node = _stand_in(vertex, kind)
+        if type(value) is int:
+            self._integers[vertex] = node
+        return node
+
+    def close(self) -> None:
+        """Forget what only recording needs. It refers to the vertices, which refer back."""
+        self.known.clear()
+        self._integers.clear()
+        self.flag = 0.0
 
     def vertex(self, value: Operand) -> Vertex:
         """The vertex of a stand-in, or a constant one for plain numbers."""
@@ -194,6 +232,27 @@ class Recording(NodeLevel):
             return type(spec.numbers)
         return np.ndarray if spec.shape else type(spec.one())
 
+    def apply(
+        self,
+        op: Operation,
+        inputs: Inputs,
+        operands: tuple[Operand, ...],
+        params: Params,
+        transition: Transition,
+        frame: FrameType,
+    ) -> Array:
+        """Most of a long loop is arithmetic on float64, which needs none of the general path."""
+        if op in _ARITHMETIC:
+            x = inputs[0] or self._number(operands[0])
+            y = inputs[1] or self._number(operands[1])
+            floats = x and y and x.value.dtype is FLOAT64 is y.value.dtype
+            if floats and not (x.value.weak and y.value.weak):
+                return node_at(self._apply(op, (x, y), params))
+        return super().apply(op, inputs, operands, params, transition, frame)
+
+    def _number(self, value: Operand) -> Any:
+        return self.vertex(value) if type(value) is float else None
+
     def process(
         self, op: Operation, operands: Sequence[Operand], params: Params, frame: FrameType
     ) -> Operand:
@@ -202,6 +261,8 @@ class Recording(NodeLevel):
             result = self.vertex(op.forward(*operands, **params))
         else:
             inputs = tuple(map(self.vertex, operands))
+            if self._integers:
+                inputs = self._with_integers(op, inputs)
             if op is mul and inputs[0].value.dtype is not inputs[1].value.dtype:
                 _refuse_repeated_list(inputs)
             result = self._apply(op, inputs, params)
@@ -213,22 +274,47 @@ class Recording(NodeLevel):
         if op.sign in _COMPARISONS:  # a real bool, as two of those add up to 2
             return bool(self._assume(result))
         if op.name in _DIVISIONS:
-            self.require_finite(result)
+            self.check_finite(result)
         if (op.scalar is not None or op.name in _DIVISIONS) and not result.value.weak:
             spec = Spec((), FLOAT64, weak=True)
             result = Vertex(copied, (result,), (), NO_PARAMS, spec, self)
         return _stand_in(result)
 
+    def _with_integers(self, op: Operation, inputs: tuple[Vertex, ...]) -> tuple[Vertex, ...]:
+        """Operands, with a constant for a Python integer where a kernel had better know it.
+
+        That is an exponent of an array, which becomes products, and Python's exact arithmetic.
+        """
+        if not op.elementwise:  # as an index, it must have a shape and a dtype
+            return tuple(
+                self._apply(cast, (x,), {"dtype": x.value.dtype}) if x in self._integers else x
+                for x in inputs
+            )
+        exact = all(each.value.weak and each.value.dtype.kind != "f" for each in inputs)
+        first = 0 if exact and op is not cast else 1 if op is power else len(inputs)
+        if first == 1 and not inputs[0].value.shape:
+            return inputs
+        known = (
+            self.vertex(int(self._integers[x])) if x in self._integers else x
+            for x in inputs[first:]
+        )
+        return (*inputs[:first], *known)
+
     def apply_unknown(self, function: Function, args: Tree, kwargs: Params) -> Tree:
         return record_call(function, args, kwargs, lambda node: self._evaluate(self.vertex(node)))
 
     def _apply(self, op: Operation, inputs: tuple[Vertex, ...], params: Params) -> Vertex:
-        alike = self.known[op, identity_of(op, params)]
+        alike = self.known[(op, identity_of(op, params)) if params else op]
         if known := alike.get(inputs):
             return known
         self.count += 1
-        if self.count > MOST_OPERATIONS:
-            raise Untraceable(f"it has over {MOST_OPERATIONS:,} operations")
+        if not self.count % PROGRESS_EVERY:
+            if self.count >= MOST_OPERATIONS:
+                raise Untraceable(f"it has over {MOST_OPERATIONS:,} operations")
+            self.progress()
+        if op in _ARITHMETIC and (spec := _of_floats(*inputs)):
+            vertex = alike[inputs] = Vertex(op, inputs, (), params, spec, self)
+            return vertex
         spec = self._infer(op, inputs, params)
         vertex = Vertex(op, inputs, (), params, spec, self)
         known = alike[inputs] = self._simplify(vertex) or vertex
@@ -250,7 +336,7 @@ class Recording(NodeLevel):
             return Spec(*found)
         value = _forward(op, [*map(self._evaluate, inputs)], params)
         if not (is_array(value) or is_number(value)) or type(value) in (int, bool):
-            raise Untraceable(f"{op.name} does not give an array")
+            raise Untraceable(f"it uses {op.name}, which does not give an array")
         return Spec.of(np.float64(value) if type(value) is float else value, varies=True)
 
     def _simplify(self, vertex: Vertex) -> Vertex | None:
@@ -258,8 +344,6 @@ class Recording(NodeLevel):
         op, spec, params = vertex.op, vertex.value, vertex.params
         inputs = sources(vertex)
         x = inputs[0]
-        if op in _ARITHMETIC and x.op not in _SIMPLE and inputs[1].op not in _SIMPLE:
-            return None  # most of a long recording leaves here
 
         def fits(other: Vertex) -> bool:
             theirs = other.value
@@ -284,6 +368,8 @@ class Recording(NodeLevel):
             for one, other in (inputs[::-1], inputs) if op is mul else (inputs[::-1],):
                 if _is_number(one, 1) and fits(other):
                     return other
+        if op is choose and _is_number(x, 1) and fits(inputs[1]):  # a mask that hides nothing
+            return inputs[1]
         if op is power and _is_number(inputs[1], 1) and fits(x):
             return x
         if op is power and _is_number(inputs[1], 2) and fits(x):
@@ -313,15 +399,14 @@ class Recording(NodeLevel):
 
     def reveal(self, vertex: Vertex) -> Operand:
         spec = vertex.value
-        if self.may_make_text:  # this may be `str(x)`, which would show a node and not a number
-            raise Untraceable("it may turn numbers into text")
+        if vertex in self._integers:
+            return int(self._integers[vertex])
         if vertex.op is CONSTANT:
             return spec.numbers
         # A Python float is often a setting, which stays. Other floats differ on each call, and
         # `np.asarray` of an argument would give a copy, in which a write is lost.
         if (spec.dtype.kind == "f" and not spec.weak) or (spec.shape and base(vertex).op is INPUT):
-            where = locate(sys._getframe(1))
-            raise Untraceable(f"numbers are used where they cannot be followed ({where})")
+            raise Untraceable(f"it needs the plain numbers of an array ({here()})")
         return self._assume(vertex)
 
     def _assume(self, vertex: Vertex) -> Operand:
@@ -334,13 +419,19 @@ class Recording(NodeLevel):
         return value
 
     def is_finite(self, vertex: Vertex) -> bool:
-        if not self.careful:
-            self.require_finite(vertex)
-        return not self.careful
+        if self.care is Care.NONE:
+            self.check_finite(vertex)
+        return self.care is Care.NONE
 
     def require_finite(self, value: Operand) -> None:
-        """Have the program give up where a stand-in, or its vertex, holds NaN or inf."""
-        vertex = value if type(value) is Vertex else self._under(value)
+        """Note a result of a transform, which would warn if it held NaN or inf."""
+        if self.care is Care.TOLERANT:
+            self.flag = self.flag + np.sum(node_at(self._under(value)) * 0.0)
+        else:
+            self.check_finite(self._under(value))
+
+    def check_finite(self, vertex: Vertex) -> None:
+        """Have the program give up where this holds NaN or inf."""
         while vertex.op in (reshape, transpose, broadcast):
             vertex = vertex.inputs[0] or vertex
         if vertex.value.dtype.kind == "f":
@@ -377,6 +468,15 @@ def _forward(op: Operation, operands: list[Operand], params: Params) -> Operand:
     if any(map(is_on_device, operands)):
         return dispatch(op, operands, params, sys._getframe())
     return op.forward(*operands, **params)
+
+
+def _of_floats(x: Vertex, y: Vertex) -> Spec | None:
+    """The spec of `x + y` or the like, in the common case that has nothing to simplify."""
+    one, other = x.value, y.value
+    if one.dtype is not FLOAT64 or other.dtype is not FLOAT64 or one.shape != other.shape:
+        return None
+    simple = x.op in _SIMPLE or y.op in _SIMPLE
+    return None if simple else Spec(one.shape, FLOAT64, one.weak and other.weak)
 
 
 def _result_dtype(op: Operation, specs: list[Spec], params: Params) -> DType:

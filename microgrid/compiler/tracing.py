@@ -15,8 +15,14 @@ from .arguments import BY_VALUE, Arguments, is_input, is_plain_object
 from .captures import Captures
 from .conversions import CONVERSIONS, letting_data_through
 from .outcomes import Miss, Untraceable
-from .recording import Recording
+from .recording import Care, Recording
 from .source import Source
+
+MOST_COMPARED = 1 << 20  # bytes. Larger captured arrays are inputs, which need no comparing
+
+
+class TooGeneral(Untraceable):
+    """A recording has failed, perhaps only because integers or captured arrays were inputs."""
 
 
 class Instance(NamedTuple):
@@ -33,30 +39,48 @@ def new_source() -> Source:
     return source
 
 
-def trace(f: Function, args: Tree, kwargs: Tree, recording: Recording, source: Source) -> Tree:
+def trace(
+    f: Function,
+    args: Tree,
+    kwargs: Tree,
+    recording: Recording,
+    source: Source,
+    general: bool = False,
+) -> Tree:
     """Record `f`, and write its guards into `source`. Returns its result, with vertices as leaves.
 
-    Raises `Untraceable` if the recording cannot stand in for `f`.
+    If `general`, integers are inputs, and so are the captured arrays that those may index. Raises
+    `Untraceable` if the recording cannot stand in for `f`, or `TooGeneral` if a less general may.
     """
-    arguments, captures = Arguments(source, recording.input), None
+    arguments, captures, widened = Arguments(source, recording, general), None, False
     try:
         args, kwargs = arguments.take(f, args, kwargs)
         captures = Captures({"f": f, **arguments.others}, arguments.classes, source)
-        recording.may_make_text = captures.makes_text
-        if not captures.names.isdisjoint(CONVERSIONS):
-            f = letting_data_through(f, {})
+        widened = general and (arguments.has_integers or captures.bytes > MOST_COMPARED)
+        constant = captures.contents
+        if widened and constant:
+            f = letting_data_through(f, {}, arguments.capture)
+            # An array that the copy can still reach as itself is still a constant.
+            still = Captures(
+                {"f": f, **arguments.others}, arguments.classes, Source(), arguments.captured
+            )
+            constant = {at: guard for at, guard in constant.items() if at in still.contents}
+        elif not captures.names.isdisjoint(CONVERSIONS):
+            f = letting_data_through(f, {}, None)
         result = record(f, args, kwargs, recording)
         if arguments.changed():
             raise Untraceable("it changes its arguments")
-    except Exception as error:  # if it is the function's own, the plain call raises it again
-        raise Untraceable(f"recording it raised {type(error).__name__}: {error}") from error
+    except (Exception, Untraceable) as error:  # if it is the function's, the plain call raises it
+        known = isinstance(error, Untraceable)
+        reason = str(error) if known else f"recording it raised {type(error).__name__}: {error}"
+        raise (TooGeneral if widened else Untraceable)(reason) from error
     finally:
-        recording.known.clear()  # it refers to the vertices, which refer to it
+        recording.close()
         if captures is not None and captures.undo_effects():
             raise Untraceable("it changes a list, dict or array that outlives the call")
-    if captures.guards:
+    if guards := [*captures.guards, *constant.values()]:
         with source.block("try:"):
-            source.add(*(f"if {guard}: return UNFIT" for guard in captures.guards))
+            source.add(*(f"if {guard}: return UNFIT" for guard in guards))
         source.add("except (LookupError, ValueError, AttributeError): return UNFIT")
     return result
 
@@ -66,7 +90,9 @@ def record(f: Function, args: Tree, kwargs: Tree, recording: Recording) -> Tree:
 
     def call() -> Tree:
         recorder.set(recording)  # in a copy of the context, so there is nothing to undo
-        return _result(recording, within(recording, f, *args, **kwargs))
+        result = within(recording, f, *args, **kwargs)
+        tolerant = recording.care is Care.TOLERANT
+        return _result(recording, (result, recording.flag) if tolerant else result)
 
     return quietly(call)
 
@@ -75,7 +101,8 @@ def _result(recording: Recording, tree: Tree) -> Tree:
     kind = type(tree)
     if isinstance(tree, Tracer) or is_input(tree):
         vertex = recording.vertex(tree)
-        recording.require_finite(vertex)  # or the plain call may have a warning to give
+        if recording.care is not Care.TOLERANT:
+            recording.check_finite(vertex)  # or the plain call may have a warning to give
         return vertex
     if kind in BY_VALUE or issubclass(kind, np.integer | np.bool_):
         return tree
@@ -88,4 +115,4 @@ def _result(recording: Recording, tree: Tree) -> Tree:
         return getattr(kind, "_make", kind)([_result(recording, entry) for entry in tree])
     if is_plain_object(tree):
         return Instance(kind, _result(recording, vars(tree)))
-    raise Untraceable(f"it returns a {tree.__class__.__name__}")
+    raise Untraceable(f"it returns a {tree.__class__.__name__}, which a program cannot make")

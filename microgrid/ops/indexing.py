@@ -21,7 +21,7 @@ from ..arrays.dispatch import Primitive, implements
 from ..arrays.node import Node
 from ..arrays.operands import clean, refuse_chunks
 from ..arrays.values import carries_gradient, detach, is_array, is_plain, level_of
-from ..arrays.writes import defer_write, pending_writes, sliced
+from ..arrays.writes import defer_write, pending_writes, sliced, view
 from ..errors import OutOfRangeError, UnsupportedError
 from ..graph.backward import LONG_SUM, SparseSum, conform
 from ..graph.operation import Array, Operand, Operation, Shape
@@ -177,7 +177,18 @@ def np_getitem(x: Array, index: Any) -> Array:
         return sliced(x, key, lambda x: getitem(x, key=key))
     if isinstance(x, Tracer) and (pending := pending_writes(x)) and _are_known(arrays):
         return pending.entries(whole(key, tuple(arrays)))
+    if isinstance(arrays[0], Tracer) and all(map(_is_recorded_integer, arrays)):
+        # NumPy gives a view. Only a write needs to know where that is, and asks with plain arrays.
+        return view(
+            x, lambda x: getitem(x, *arrays, key=key) if isinstance(x, Tracer) else x[index]
+        )
     return getitem(x, *arrays, key=key)
+
+
+def _is_recorded_integer(part: Array) -> bool:
+    """Whether this is the compiler's stand-in for one integer. Its level is the outermost."""
+    is_one = isinstance(part, Tracer) and not part.shape and part.dtype.kind != "b"  # type: ignore[attr-defined]
+    return is_one and level_of(part).depth < 0
 
 
 def _are_known(arrays: list[Any]) -> bool:

@@ -44,7 +44,7 @@ def test_workers_give_the_parents_answer(method, monkeypatch):
     np.testing.assert_array_equal(found, expected)
 
 
-def test_new_batch_sizes_need_no_new_kernel(monkeypatch):
+def test_new_batch_sizes_need_no_new_kernel(monkeypatch, free_builds):
     from microgrid.compiler.cpu.native import cache
 
     step = mg.compile(mg.grad(squares))

@@ -55,8 +55,9 @@ def test_the_textbook_cost(backend, twins):
     assert step.compiled.source is source
     assert ("def kernel" in source) == (backend == "fused")
     compile(source, "source", "exec")
-    for name in ("Z", "A", "J", "dZ", "dw", "db"):
-        assert f" {name} = " in source or backend == "fused"
+    # A kernel may fold the others into the formulas that use them.
+    for name in ("Z", "J", "dw", "db", *["A", "dZ"] * (backend == "numpy")):
+        assert f" {name} = " in source
 
 
 def test_the_lessons_own_cost(numpy_only, twins):

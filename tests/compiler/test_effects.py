@@ -282,7 +282,7 @@ def test_a_setting_of_numpys_outlives_the_call(numpy_only):
         assert np.geterr()["under"] == "raise"
 
 
-def test_a_call_that_goes_otherwise_after_its_cost_is_read(numpy_only):
+def test_a_call_that_goes_otherwise_after_its_cost_is_read(numpy_only, free_builds):
     def f(w):
         J = cost(w, X, Y)
         penalty = 2.0 if J > 0.9 else 3.0 if J > 0.8 else None
@@ -373,7 +373,8 @@ def test_other_transforms_inside_and_outside(numpy_only):
 )
 def test_source_says_why_no_program_is_used(numpy_only, f, reason):
     source = prose(check(f))
-    assert source.startswith("Not compiled, as counted assigns to calls.") and reason in source
+    assert source.startswith("Not compiled, because the function counted assigns to `calls`.")
+    assert reason in source
 
 
 def test_a_small_call_does_not_hold_back_a_large_one(numpy_only):

@@ -21,10 +21,10 @@ import numpy as np
 import pytest
 
 import microgrid as mg
-from microgrid.compiler import compiled, program
 
 X = np.array([0.5, -1.5, 2.0])
 SCALE = 2.0
+pytestmark = pytest.mark.usefixtures("free_builds")
 
 
 def scaled(x, scale):
@@ -51,21 +51,6 @@ def test_a_loop_on_a_value(backend, twins):
     f = twins(mg.grad(halve))
     for x in (3.0, 0.5, 2.5, 0.25):
         f.recorded(x)
-
-
-def test_ever_new_paths_end_in_plain_calls(numpy_only, twins):
-    def count_down(x):
-        while x > 1:
-            x = x - 1
-        return x * x
-
-    f = twins(mg.grad(count_down))
-    for x in range(12):
-        f(x + 0.5)
-    assert "path keeps changing" in f.compiled.source
-    for _ in range(program.TRIAL_CALLS + 1):
-        f.compiled(0.5)
-    f.recorded(0.5)
 
 
 def test_a_boolean_mask(backend, twins):
@@ -555,19 +540,6 @@ def test_an_array_with_no_axes_is_changed_in_place(numpy_only):
     t = np.array(0.0)
     mg.compile(advance)(t)
     assert t == 1
-
-
-def test_a_changing_setting_does_not_build_a_kernel_each_time(twins):
-    pytest.importorskip("numba")
-    f = twins(mg.grad(lambda x, step: scaled(x, step + 0.5)))
-    for step in range(1, compiled.MOST_VARIANTS + 2):
-        f.recorded(X, step)
-    assert "def kernel" not in f.compiled.source
-    for _ in range(program.TRIAL_CALLS + 1):
-        f.compiled(X, step)
-    assert "def kernel" in f.compiled.source
-    for step in range(100):
-        f(X, step)
 
 
 class Model(abc.ABC):

@@ -20,9 +20,9 @@ from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import List, Task, TaskRef
 
 from ...arrays.devices import is_number
-from ...arrays.node import Node
+from ...arrays.node import Node, NodeLevel
 from ...arrays.operands import clean, is_chunked
-from ...arrays.values import detach, is_finite
+from ...arrays.values import is_finite
 from ...errors import InputError, NonFiniteWarning, UnsupportedError
 from ...graph.backward import ancestors
 from ...graph.operation import Array, DType, Operand, Operation, Params, Rule
@@ -37,7 +37,7 @@ from ..arguments import instance, is_input
 from ..compiled import Compiled
 from ..kernels import single_threaded
 from ..outcomes import Miss, Untraceable
-from ..recording import Recording, Spec, sources
+from ..recording import Care, Recording, Spec, StandIn, sources
 from ..tracing import Instance, new_source, record, trace
 from .stages import (
     PerExample,
@@ -106,22 +106,22 @@ class Distant(Recording):
     """A recording in which the numbers of some inputs are out of reach."""
 
     def __init__(self, careful: bool, arrays: dict[int, Array]) -> None:
-        super().__init__(careful)
+        super().__init__(Care.MASKING if careful else Care.NONE)
         self.arrays = arrays  # the Dask arrays, by the id of the blank that is passed for each
         self.values: dict[Vertex, Array] = {}  # of the inputs
         self.data: set[Vertex] = set()  # the Dask arrays, and all that comes of them
         self.finite: list[Vertex] = []
 
-    def input(self, name: str, value: Array) -> Node:
-        node = super().input(name, value)
+    def input(self, name: str, value: Array, kind: type[StandIn] | None = None) -> Node:
+        node = super().input(name, value, kind)
         self.values[vertex_of(node)] = self.arrays.get(id(value), value)
         if id(value) in self.arrays:
             vertex_of(node).value.numbers = None
             self.data.add(vertex_of(node))
         return node
 
-    def require_finite(self, value: Array) -> None:
-        self.finite.append(value if type(value) is Vertex else self.vertex(detach(value)))
+    def check_finite(self, vertex: Vertex) -> None:
+        self.finite.append(vertex)
 
     def _apply(self, op: Operation, inputs: tuple[Vertex, ...], params: Params) -> Vertex:
         vertex = super()._apply(op, inputs, params)
@@ -154,6 +154,8 @@ class Passing(Distant):
     Only the Dask arrays are stand-ins. It masks from the start what was not selected.
     """
 
+    tracers = NodeLevel.tracers  # which can be printed
+
     def vertex(self, value: Operand) -> Vertex:
         # As a constant, a parameter or a random draw would make each call's stages a new program.
         varies = is_number(value) and is_input(value) and value % 1 != 0
@@ -179,7 +181,7 @@ class Passing(Distant):
             return record(f, args, kwargs, self)
         except Untraceable as error:
             raise UnsupportedError(
-                f"The function cannot run on Dask arrays ({here()}), as {error}."
+                f"The function cannot run on Dask arrays ({here()}), because {error}."
             ) from None
 
 
@@ -187,7 +189,7 @@ class Plan:
     """The passes over the data for calls like this one, and the guards that say which are."""
 
     def __init__(self, f: Function, args: Tree, kwargs: Tree, recording: Distant) -> None:
-        self.careful = recording.careful
+        self.careful = recording.care is Care.MASKING
         if isinstance(recording, Passing):
             self.result = recording.record(f, args, kwargs)
             self.unpack: Function = lambda args, kwargs: list(recording.values.values())

@@ -1,9 +1,6 @@
 """Python loops, compiled, give what they give eagerly."""
 
-import io
 import re
-import sys
-import time
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
@@ -256,18 +253,3 @@ def test_threads_share_a_program():
     with ThreadPoolExecutor(4) as pool:
         found = list(pool.map(lambda p: step(p, SERIES, TOKENS), points))
     np.testing.assert_array_equal(found, expected)
-
-
-@pytest.mark.parametrize(("terminal", "wait"), [(True, 0), (True, 1e6), (False, 0)])
-def test_only_a_long_wait_in_a_terminal_shows_progress(monkeypatch, terminal, wait):
-    class Stream(io.StringIO):
-        def isatty(self):
-            return terminal
-
-    build = kernel.machine.build
-    monkeypatch.setattr(kernel.machine, "build", lambda *args: time.sleep(0.05) or build(*args))
-    monkeypatch.setattr(sys, "stderr", Stream())
-    monkeypatch.setattr("microgrid.show.progress.QUIET_SECONDS", wait)
-    mg.compile(mg.grad(nested))(P, SERIES, TOKENS)
-    shown = sys.stderr.getvalue()
-    assert "Compiling nested" in shown if terminal and not wait else not shown

@@ -1,0 +1,96 @@
+"""When to record again: the one policy that keeps a compiled function from being slower than `f`.
+
+A program that fits saves time. Recording, building a kernel and trying a program in vain all spend
+it. So each compiled function keeps a balance, and spends only what it has saved, plus a small share
+of the time that plain calls take. Its first kernel is free.
+
+The times are estimates in microseconds, from the sizes of the operations. No clock is read, so the
+same calls always get the same programs, and a run repeats to the last bit.
+"""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Collection
+from typing import NamedTuple
+
+import numpy as np
+
+from ..transforms.trees import Tree
+
+SHARE = 0.03  # of a plain call's time, that may go on trying to do better
+ADVANCE = 40  # plain calls' time that may be spent before anything has been saved
+OPENING = 7000.0  # the balance at first, which pays for a few recordings of even a tiny function
+FREE_GUESSES = 4  # programs that may lie unused. Each beyond that makes the next one dearer
+GROWTH = 8  # arguments this many times larger than any before are judged afresh
+
+
+class State(enum.Enum):
+    """What happens to a call that the last call's program does not fit."""
+
+    RECORDING = "the other programs are tried, and then a new one is recorded"
+    SAVING = "the other programs are tried, and then the function runs"
+    RESTING = "the function runs, until the balance would pay for a recording"
+
+
+class Cost(NamedTuple):
+    """The time of a plain call, of recording it as NumPy, and of recording and fusing it."""
+
+    plain: float
+    recording: float
+    fusing: float
+
+    @staticmethod
+    def of(sizes: Collection[int]) -> Cost:
+        """For operations with so many entries in their largest arrays."""
+        count = len(sizes)
+        plain = 30 + sum(1 if size == 1 else 3.5 + size / 1500 for size in sizes)
+        # A long recording repeats a few formulas, and each is built only once.
+        return Cost(plain, 1400 + 80 * count, 30_000 + 3000 * min(count, 60) + 30 * count)
+
+
+class Policy:
+    """The balance of one compiled function. A race between threads can only misjudge it."""
+
+    def __init__(self) -> None:
+        self.balance = OPENING
+        self.cost = Cost.of(())  # of the latest call that was recorded or taped
+        self._state = State.RECORDING
+        self._advance = 0.0
+        self._largest = 0  # the most entries that the arguments have had
+        self._recorded = False
+        self.has_kernel = False  # whether the free one has been built
+
+    def state(self, args: Tree) -> State:
+        """The state in which to take a call with these arguments."""
+        size = sum([each.size for each in args if type(each) is np.ndarray])
+        if size > GROWTH * self._largest:
+            self._largest, self.balance = size, max(self.balance, self.cost.recording)
+        if self.balance >= self.cost.recording:
+            self._state = State.RECORDING
+            # However much was saved long ago, it excuses only one more build.
+            self.balance = min(self.balance, self._advance + self.cost.fusing)
+        elif self._state is not State.RESTING:
+            self._state = State.SAVING if self.balance > -self.cost.recording else State.RESTING
+        return self._state
+
+    def expect(self, cost: Cost) -> None:
+        """Take this as the cost of calls from now on."""
+        more = max(ADVANCE * cost.plain - self._advance, 0)
+        self.cost, self.balance, self._advance = cost, self.balance + more, self._advance + more
+
+    def ran_plainly(self) -> None:
+        """Note a call in which the function itself ran."""
+        self.balance += SHARE * self.cost.plain
+
+    def fuses(self, cost: Cost, reused: bool) -> bool:
+        """Whether to build kernels now, for a recording that is new or has been `reused`."""
+        self.expect(cost)
+        free = not self.has_kernel and (reused or not self._recorded)
+        return free or cost.fusing <= max(self.balance, cost.recording)
+
+    def recorded(self, cost: Cost, fused: bool, unused: int) -> None:
+        """Pay for a recording. `unused` earlier ones have served only the call that made them."""
+        price = cost.fusing * self.has_kernel if fused else cost.recording * self._recorded
+        self.balance -= price * max(1, unused - FREE_GUESSES)
+        self._recorded, self.has_kernel = True, self.has_kernel or fused
