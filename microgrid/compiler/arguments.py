@@ -6,6 +6,8 @@ Anything else is part of the program, which is recorded again for another string
 
 from __future__ import annotations
 
+import dataclasses
+import itertools
 import operator
 from collections import OrderedDict
 from collections.abc import Collection, Iterable
@@ -42,7 +44,10 @@ class Arguments:
         self.others: dict[str, object] = {}  # known by identity, and left to the proof of purity
         self.classes: dict[str, type] = {}  # whose methods can be called on an argument
         self.captured: list[Tree] = []  # the copies that `capture` has made
-        self._objects: dict[int, str] = {}
+        # To a transform, what an object holds twice is one parameter. So identity matters for
+        # objects and all within them. These are their variables and their copies, by id.
+        self.held: dict[int, tuple[str, Tree]] = {}
+        self._depth = 0  # of objects
         self._copies: list[tuple[Tree, list[object]]] = []  # each with what it held at first
         self._parts = 0
         self._pinned: set[str] = set()
@@ -52,9 +57,9 @@ class Arguments:
         self._refuse_if(f"len(args) != {len(args)}" + ("" if kwargs else " or kwargs"))
         args = self._unpack("args", args, parameters(f, args))
         kwargs = self._take("kwargs", kwargs) if kwargs else {}
-        if len(self._objects) > 1:  # an object that is given twice has one gradient, and not two
-            identities = ", ".join(f"id({name})" for name in self._objects.values())
-            self._refuse_if(f"len({{{identities}}}) != {len(self._objects)}")
+        if len(self.held) > 1:
+            identities = ", ".join(f"id({name})" for name, _ in self.held.values())
+            self._refuse_if(f"len({{{identities}}}) != {len(self.held)}")
         return args, kwargs
 
     def derive(self, wish: str, code: str, value: Tree) -> Tree:
@@ -76,6 +81,13 @@ class Arguments:
             self._pinned.add(name)
             self._refuse_if(f"{name} != {self.source.literal(value)}")
         return value
+
+    def refuse_overlaps(self) -> None:
+        """Guard that no parameters of an object are views of one array, as a transform requires."""
+        held = [copy for _, copy in self.held.values() if type(copy) is Sliceable]
+        names = [each.code for each in held if vertex_of(each) in self._recording.variables]
+        if len(names) > 1:
+            self._refuse_if(f"{self.source.bind(_overlap, 'overlap')}({', '.join(names)})")
 
     def changed(self) -> bool:
         """Whether the function has written to an argument."""
@@ -113,7 +125,13 @@ class Arguments:
             self.pin(name, value)
         elif kind is range:  # equal ones may differ in their start, stop or step
             self._refuse_if(f"repr({name}) != {repr(value)!r}")
-        elif (copy := self._copy(name, value)) is not None:
+        elif id(value) in self.held and (self._depth or is_plain_object(value)):
+            first, copy = self.held[id(value)]
+            if copy is None:
+                raise Untraceable(f"its argument {first} holds itself")
+            self._refuse_if(f"{name} is not {first}")
+            return copy
+        elif (copy := self._held_copy(name, value)) is not None:
             self._copies.append((copy, _contents(copy)))
             return copy
         else:
@@ -121,7 +139,20 @@ class Arguments:
             self._refuse_if(f"{name} is not {bind(value, name + '_then')}")
         return value
 
-    def _copy(self, name: str, value: Tree) -> Tree:
+    def _held_copy(self, name: str, value: Tree) -> Tree:
+        """`_copy`, with a note of what has an identity that matters."""
+        has_identity = type(value) in (list, dict, OrderedDict) or (
+            is_input(value) and np.ndim(value)
+        )
+        if not (is_plain_object(value) or (self._depth and has_identity)):
+            return self._copy(name, value)
+        self.held[id(value)] = name, None
+        self._depth += 1
+        self.held[id(value)] = name, self._copy(name, value)
+        self._depth -= 1
+        return self.held[id(value)][1]
+
+    def _copy(self, name: str, value: Tree, fixed: bool = False) -> Tree:
         """A stand-in for an input, a container of those, or None for what is neither."""
         kind, bind = type(value), self.source.bind
         if kind in (np.ndarray, np.memmap) or is_on_device(value):
@@ -144,7 +175,7 @@ class Arguments:
         if kind in (dict, OrderedDict):
             self.others |= {f"{name}[{at}]": key for at, key in enumerate(value)}
             self._refuse_if(keys_differ(self.source, name, value))
-            entries = self._unpack(f"{name}.values()", value.values(), map(str, value))
+            entries = self._unpack(f"{name}.values()", value.values(), map(str, value), fixed)
             return kind(zip(value, entries, strict=True))
         if kind in (list, tuple):
             self._refuse_if(f"len({name}) != {len(value)}")
@@ -158,10 +189,13 @@ class Arguments:
                 self._refuse_if(f"{name}.__dict__")
             return tuple.__new__(kind, self._unpack(name, value, value._fields))
         if is_plain_object(value):
-            if id(value) in self._objects:
-                raise Untraceable(f"its arguments hold one {kind.__name__} twice")
-            self._objects[id(value)], self.classes[name] = name, kind
-            return instance(kind, self._copy(f"{name}.__dict__", vars(value)))
+            self.classes[name] = kind
+            # A transform makes a parameter of an integer in a field that is declared `float`.
+            fields = dataclasses.fields(kind) if dataclasses.is_dataclass(kind) else ()
+            fixed = any(
+                "float" in str(x.type) and type(vars(value).get(x.name)) is int for x in fields
+            )
+            return instance(kind, self._copy(f"{name}.__dict__", vars(value), fixed))
         return None
 
 
@@ -189,6 +223,13 @@ def instance(kind: type[object], attributes: dict[str, Tree]) -> object:
 def are_same(these: Collection[object], those: Collection[object]) -> bool:
     """Whether two collections hold the very same objects, in the same order."""
     return len(these) == len(those) and all(map(operator.is_, these, those))
+
+
+def _overlap(*arrays: np.ndarray) -> bool:
+    if is_on_device(arrays[0]) or all(each.base is None for each in arrays):
+        return False
+    in_order = sorted(arrays, key=lambda each: each.ctypes.data)
+    return any(np.shares_memory(*pair) for pair in itertools.pairwise(in_order))
 
 
 def keys_differ(source: Source, name: str, keys: Collection[object]) -> str:

@@ -72,7 +72,7 @@ class Captures:
         self.contents: dict[int, str] = {}  # the same for the numbers in each array, by its id
         self.bytes = 0  # in those arrays
         self._source, self._bind, self._copied = source, source.bind, set(classes.values())
-        self._seen = {id(each): each for each in skipped}
+        self.seen = {id(each): each for each in skipped}
         self._undo: list[Callable[[], object]] = []
         # Which object an attribute is read from is not known, so each name is tried on each table.
         self.names: set[str] = set()
@@ -121,9 +121,9 @@ class Captures:
     def _visit(self, value: Tree, title: str) -> None:
         kind = type(value)
         constant = issubclass(kind, _CONSTANTS) and not hasattr(value, "__dict__")
-        if constant or value is ... or id(value) in self._seen:
+        if constant or value is ... or id(value) in self.seen:
             return
-        self._seen[id(value)] = value
+        self.seen[id(value)] = value
         if issubclass(kind, Wrapper | Transformed):
             self._visit(value.f, title)
         elif issubclass(kind, Operation):

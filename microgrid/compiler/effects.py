@@ -93,6 +93,8 @@ class Effects:
             return NotImplemented
         chosen = [args[at] for at in positions(function.options[0], len(args))]  # type: ignore[arg-type]
         leaves = trees.flatten(chosen, objects=True)
+        if len(chosen) > 1 and len(leaves) < sum(len(trees.flatten(x, True)) for x in chosen):
+            return NotImplemented  # two arguments share an array, and each has its own gradient
         if not leaves or any(isinstance(leaf, Tracer) or type(leaf) is Labelled for leaf in leaves):
             return NotImplemented
         if DEVICES and device_of(args):
@@ -300,4 +302,6 @@ def _nested(nesting: Sequence[Tree], leaves: Iterator[Array]) -> Tree:
     """`leaves` in the first of `nesting`, each of whose own leaves is nested as the next is."""
     if not nesting:
         return next(leaves)
-    return trees.transform(lambda _: _nested(nesting[1:], leaves), nesting[0], objects=True)
+    return trees.transform(
+        lambda _: _nested(nesting[1:], leaves), nesting[0], None, True, derivative=True
+    )

@@ -33,6 +33,8 @@ _NUMBERS = (int, bool, float, np.int64, np.float64)
 # Each of Python's operators, and what generated code calls its result.
 _OPERATORS = {"add": "+ total", "sub": "- difference", "mul": "* product", "pow": "** power"}
 _OPERATORS |= {"truediv": "/ ratio", "floordiv": "// quotient", "mod": "% remainder"}
+_OPERATORS |= {"and": "& bits", "or": "| bits", "xor": "^ bits"}
+_OPERATORS |= {"lshift": "<< bits", "rshift": ">> bits"}
 _COMPARISONS = {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!="}
 
 
@@ -61,6 +63,9 @@ class Integer(PythonNumber):
 
     def __neg__(self) -> Operand:
         return 0 - self
+
+    def __invert__(self) -> Operand:
+        return -1 - self
 
     def __divmod__(self, other: Operand) -> tuple[Operand, Operand]:
         return self // other, self % other

@@ -28,6 +28,7 @@ from ..graph.forms import FLOAT64, Transition
 from ..graph.operation import (
     CONSTANT,
     NO_PARAMS,
+    VARIABLE,
     Array,
     DType,
     Operand,
@@ -168,6 +169,7 @@ class Recording(NodeLevel):
         self.checks: dict[Vertex, Miss] = {}  # what must be true, and what it means if it is not
         self.inputs: dict[Vertex, str] = {}  # and their names in the program
         self.needed: list[Vertex] = []  # even if unused: Python saw the shape, or it may raise
+        self.variables: set[Vertex] = set()  # what transforms differentiate by
         self.flag: Operand = 0.0  # if it is tolerant: NaN where a transform would warn, or else 0
         # The vertices by their operation and params, and then by their inputs.
         self.known: dict[Hashable, dict[Hashable, Vertex]] = defaultdict(dict)
@@ -189,6 +191,7 @@ class Recording(NodeLevel):
         """Forget what only recording needs. It refers to the vertices, which refer back."""
         self.known.clear()
         self._integers.clear()
+        self.variables.clear()
         self.flag = 0.0
 
     def vertex(self, value: Operand) -> Vertex:
@@ -454,6 +457,8 @@ class Recording(NodeLevel):
     def note(self, root: Vertex, gradients: Cotangents, strict: bool) -> None:
         """Take the names from a backward pass. If `strict`, its results must be finite."""
         for vertex in ancestors([root], written_inputs):
+            if vertex.op is VARIABLE and isinstance(vertex.value, Tracer):
+                self.variables.add(self._under(vertex.value))
             name = name_of(vertex) if vertex.inputs else _label(vertex.value, None)
             if name is not None:
                 _label(vertex.value, name)

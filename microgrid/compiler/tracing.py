@@ -56,6 +56,10 @@ def trace(
     try:
         args, kwargs = arguments.take(f, args, kwargs)
         captures = Captures({"f": f, **arguments.others}, arguments.classes, source)
+        if arguments.held and any(map(callable, arguments.others.values())):
+            stored = Captures(arguments.others, {}, Source())
+            if not stored.seen.keys().isdisjoint(arguments.held):
+                raise Untraceable("its arguments hold a function that refers back to them")
         widened = general and (arguments.has_integers or captures.bytes > MOST_COMPARED)
         constant = captures.contents
         if widened and constant:
@@ -68,6 +72,7 @@ def trace(
         elif not captures.names.isdisjoint(CONVERSIONS):
             f = letting_data_through(f, {}, None)
         result = record(f, args, kwargs, recording)
+        arguments.refuse_overlaps()
         if arguments.changed():
             raise Untraceable("it changes its arguments")
     except (Exception, Untraceable) as error:  # if it is the function's, the plain call raises it

@@ -95,7 +95,7 @@ def advanced(w, i):
         lambda w, i: np.sum(w) * (-i // 2) * abs(1 - i) * (i << 62 >> 61) * (i & 1) * (-2) ** i,
         lambda w, i: np.sum(w) * math.cos(i) * (i + 1).bit_length() * isinstance(i, int),
         lambda w, i: np.sum(w) * ((i > 0) + (i > 1) + (not i)) * [1.0, 2.0, 3.0][i],
-        lambda w, i: np.sum(w.astype(np.float32) * i),
+        lambda w, i: np.sum(w.astype(np.float32) * i * ~i * (i | 1)),
         written_through,
         advanced,
     ],
