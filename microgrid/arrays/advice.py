@@ -99,10 +99,10 @@ def library_call(frame: FrameType | None) -> FrameType | None:
 def _advice_for(entry: FrameType) -> tuple[str, str]:
     """The name of the library's function that runs in the frame `entry`, and what to do instead."""
     module, name, scope = entry.f_globals["__name__"], entry.f_code.co_name, entry.f_locals
-    # SciPy wraps many of its functions, as it does those of linalg so that they take stacks.
-    wrapped = scope.get("f", scope.get("hypotest_fun_out"))
-    if "wrapper" in name and inspect.isfunction(wrapped):
-        module, name = wrapped.__module__, wrapped.__name__
+    # Many functions are behind a decorator, whose closure has the function that the user named.
+    for inner in map(scope.get, ("f", "fun", "func", "hypotest_fun_out")):
+        if "wrapper" in name and inspect.isfunction(inner):
+            module, name = inner.__module__, inner.__name__
     package, part = f"{module}.".split(".")[:2]
     if package != "scipy" or part not in ("special", "stats", "linalg"):
         return f"{package}'s {name}", _BY_PACKAGE.get(f"{package}.{part}", _BY_PACKAGE[package])

@@ -3,7 +3,7 @@
 pandas does not mean what NumPy means. It lines operands up by their labels, skips NaN in a sum,
 divides a variance by n - 1, and sums a frame by columns. So a node that meets a Series or a
 DataFrame keeps the labels, in a `Labelled`. That does only what is listed here, all of which is
-tested against pandas itself, and refuses the rest. pandas is never imported before the user's is.
+tested against pandas itself, and refuses the rest. pandas is never imported unless the user has.
 """
 
 from __future__ import annotations
@@ -339,7 +339,7 @@ def as_factor(node: Array, caller: FrameType, labels: Labels = ()) -> Any:
         index=inner,
         columns=labels[-1],
         dtypes=column.dtype if node.ndim == 1 else [column.dtype],
-        reindex=lambda index: SimpleNamespace(values=column, _values=column),
+        reindex=lambda **_: SimpleNamespace(values=column, _values=column),
     )
 
 
