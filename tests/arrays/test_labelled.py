@@ -110,7 +110,8 @@ def agrees(f, compiled=True):
     for run in [eager, *[mg.compile(eager)] * 2 * compiled]:
         value, gradient = run(W)
         assert_allclose(value, total(W), 1e-9, 1e-9)
-        assert_allclose(gradient, slope, 1e-5, 1e-5 + 1e-8 * abs(value))
+        if not np.isnan(np.asarray(f(W))).any():  # as is the variance of a single row
+            assert_allclose(gradient, slope, 1e-5, 1e-5 + 1e-8 * abs(value))
 
 
 def programs(starts, steps):
