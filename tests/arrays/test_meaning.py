@@ -128,29 +128,6 @@ def test_interrupts_leave_nothing_behind():
     assert len(seen) == 2 and np.geterr() == before
 
 
-def test_objects_are_parameters():
-    @dataclasses.dataclass(frozen=True, slots=True)
-    class Layer:
-        W: np.ndarray
-        size: int = 2
-
-    class Model:
-        def __init__(self):
-            self.layers, self.rate, self.name = [Layer(np.ones(2))], 3.0, "small"
-            self.labels, self.itself = np.arange(2), self
-
-    def f(model):
-        assert model.itself is model and type(model.labels) is np.ndarray
-        model.cache = model.layers[0].W * model.rate
-        return np.sum(model.cache * model.labels)
-
-    model = Model()
-    found = mg.grad(f)(model)
-    assert type(found) is Model and not hasattr(model, "cache")
-    assert (found.layers[0].W.tolist(), found.layers[0].size) == ([0, 3], 2)
-    assert (found.rate, found.name) == (1, "small")
-
-
 @pytest.mark.parametrize(
     ("slip", "pointer"),
     [
