@@ -20,7 +20,7 @@ extra:
 nav:
   - microgrid: index.md
   - tutorial.md
-  - Coming from autograd, JAX, PyTorch or micrograd: switching.md
+  - Switching: switching.md
   - Guides: [drawing.md, stepping.md, checking.md, training.md, compiling.md, scale.md, gpu.md]
   - Look-up: [reference.md, functions.md, numerics.md, performance.md]
   - Inside: [how-it-works.md, compiler.md, development.md]

@@ -19,7 +19,7 @@ from typing import Any
 import numpy as np
 
 from ..arrays.dispatch import within
-from ..arrays.labelled import Labelled, with_labels
+from ..arrays.labelled import Labelled, node_under, with_labels
 from ..arrays.values import concrete, level_of
 from ..errors import UnsupportedError, refusals
 from ..graph.tape import Tracer, dtype_of, vertex_of
@@ -69,8 +69,8 @@ def _moved(leaf: Any) -> Any:
 
 def _numbers(leaf: Any) -> Any:
     """What a node stands for. Of a batch, that is its first example."""
-    if type(leaf) is Labelled:
-        return with_labels(_numbers(leaf.values), leaf.axes)
+    if (node := node_under(leaf)) is not None:
+        return with_labels(_numbers(node), tuple(leaf.axes))
     if not isinstance(leaf, Tracer):
         return leaf
     vertex = vertex_of(leaf)

@@ -14,7 +14,7 @@ from numpy import ndarray
 from ..arrays.advice import annotate
 from ..arrays.devices import is_on_device, namespace, settle, unchecked
 from ..arrays.dispatch import running
-from ..arrays.labelled import Labelled, is_labelled, with_labels
+from ..arrays.labelled import Labelled, is_labelled, node_under, with_labels
 from ..arrays.node import Node, starting_gradient
 from ..arrays.operands import NUMBERS, clean, floating
 from ..arrays.values import detach, is_array, is_finite, is_weak, level_of
@@ -206,8 +206,8 @@ class Run:
             vertex, level = vertex_of(value), level_of(value)
             ended = level is self.level or level.finished or (level.by_hand and not vertex.active)
             return self.plain(vertex.value) if ended else node_at(vertex)
-        if type(value) is Labelled:
-            return with_labels(self.plain(value.values), value.axes)
+        if (node := node_under(value)) is not None:
+            return with_labels(self.plain(node), tuple(value.axes))
         if type(value) is ndarray and any(isinstance(entry, Tracer) for entry in value.flat):
             return self.plain(floating(value, "A result"))
         return value.copy() if type(value) is ndarray or is_on_device(value) else value

@@ -236,3 +236,9 @@ def test_labelled_nodes_can_be_printed():
     w = mg.variable(W)
     assert repr(w * T) == repr(W * T)
     assert [*map(float, repr(T @ w).split()[1:8:2])] == list(T @ W)
+
+
+def test_a_product_that_is_returned_beside_the_cost_is_a_plain_series():
+    frame = pd.DataFrame([[1.0, 2], [3, 4]], ["a", "b"])
+    _, product = mg.grad(lambda w: ((frame @ w).sum(), frame @ w), has_aux=True)(np.ones(2))
+    pd.testing.assert_series_equal(product, frame @ np.ones(2))
