@@ -24,7 +24,8 @@ FONT = {"fontname": "Helvetica,Arial,sans-serif", "fontsize": "12", "fontcolor":
 BOX_LETTERS, ARROW_LETTERS, NOTE_LETTERS = 36, 22, 110  # text wraps at these widths
 MOST_LINES = 6  # and is cut after this many lines
 RULE_LETTERS = 100  # a longer formula is left out of its box, and its terms go on the arrows
-ONE_LINE_LETTERS = 32  # its number goes on a second line if the two together are longer
+FACTOR_LETTERS = 5  # a local derivative this short stays on its arrow in any case
+ONE_LINE_LETTERS = 32  # a gradient's number goes on a second line if the two together are longer
 LIST_LETTERS = 24  # a longer list of entries gives way to their range
 TANGLED = 3  # the arrows from two leaves to this many users cannot be kept apart
 MOST_RULES = 40  # in a graph of more boxes, gradients are only numbers: algebra takes time
@@ -93,10 +94,10 @@ def _rule(line: Line, numbers: bool) -> str:
 def _is_said(label: str, rule: str, user: Step, source: Step) -> bool:
     """Whether the `rule` in a box already says what an arrow into it would.
 
-    Between scalars, a lone name or number stays: `x` on the arrow, and `dw = x·dz` in the box.
+    Between scalars, a name or a short factor stays: `x` on the arrow, and `dw = x·dz` in the box.
     """
-    is_lone = re.fullmatch(r"-?[\w.]+", label) or any(label == each.name for each in user.sources)
-    if is_lone and not (np.shape(user.value) or np.shape(source.value)):
+    is_short = len(label) <= FACTOR_LETTERS or any(label == each.name for each in user.sources)
+    if is_short and not (np.shape(user.value) or np.shape(source.value)):
         return label == rule
     return label in rule or f"d{user.name}" in re.split(r"[ ·(),/]|\.m?T", rule)
 
