@@ -37,14 +37,14 @@ def trace(f: Callable[..., Any], *args: Any, argnums: Argnums = 0) -> Node:
     The arguments at `argnums` become variables. Other arrays and floats become named constants.
     If `f` returns an array `O`, no `.grad` is set, and the derivation starts from a symbol `dO`.
     """
-    result = build(f, args, argnums)[0]
+    result = build(f, args, argnums, to_show=True)[0]
     if result.size == 1:
         result.backward()
     return result
 
 
 def build(
-    f: Callable[..., Any], args: Sequence[Any], argnums: Argnums
+    f: Callable[..., Any], args: Sequence[Any], argnums: Argnums, to_show: bool = False
 ) -> tuple[Node, list[Vertex]]:
     """The forward half of `trace`: the result's node, and the variables."""
     require_function(f)
@@ -75,7 +75,8 @@ def build(
         result = clean(within(BY_HAND, f, *given), "The function's result")
         root = vertex_of(result if isinstance(result, Node) else constant(result))
         _name_after_locals(sorted(frames, key=frames.__getitem__))
-        TRACED[root] = _sizes(frames)
+        if to_show:
+            TRACED[root] = _sizes(frames)
     finally:
         for each in watched:
             each.top = None
