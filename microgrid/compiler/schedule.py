@@ -239,9 +239,12 @@ def _traffic(sweeps: list[tuple[int, list[Statement]]]) -> int:
     for length, statements in sweeps:
         made = {statement.target.buffer for statement in statements}
         read = Counter(ref.buffer for statement in statements for ref in statement.inputs())
-        for buffer in read.keys() - made:
-            # Wide data is read again for each use. That is slow where a block is many short runs.
+        for buffer in read:
             wide = buffer.size * buffer.dtype.itemsize > WIDEST * length
+            if buffer in made:  # it stays in cache, unless it is wide
+                total += 2 * buffer.size * wide
+                continue
+            # Wide data is read again for each use. That is slow where a block is many short runs.
             in_runs = (length, 1) in zip(buffer.shape, buffer.strides or (), strict=False)
             times = read[buffer] if wide and in_runs else 1
             total += buffer.size * (times + bool(buffer.writers))

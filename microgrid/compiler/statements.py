@@ -174,9 +174,8 @@ def _formula(vertex: Vertex) -> tuple[str, str]:
     """The formula for one entry, and the kinds of dtype for which it holds."""
     sign = vertex.op.sign
     if sign in _OPERATORS:
-        return f"{{0}} {sign} {{1}}" if len(vertex.inputs) == 2 else f"{sign}{{0}}", _OPERATORS[
-            sign
-        ]
+        formula = f"{{0}} {sign} {{1}}" if len(vertex.inputs) == 2 else f"{sign}{{0}}"
+        return formula, _OPERATORS[sign]
     return _FORMULAS.get(vertex.op.name, ("", ""))
 
 

@@ -10,7 +10,8 @@ import contextlib
 import functools
 import math
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -114,68 +115,57 @@ class _SweepWriter:
         self.memory, self.code, self.layout = memory, memory.code, memory.layout
         self.remarks: dict[Sweep, str] = {}
         self._started: set[Buffer] = set()
-        code = self.code
-        with contextlib.ExitStack() as leader:
-            leader.enter_context(code.when(code.thread == 0))
+        self._leader = contextlib.ExitStack()  # while it is open, only thread 0 runs the code
+        with self._leader:
+            self._leader.enter_context(self.code.when(self.code.thread == 0))
             for number, sweep in enumerate(sweeps):
                 self._started.update(_filled_by_rows(sweep, self.layout))
                 self._start_totals([each for each in sweep.statements if not self._restarts(each)])
                 if not sweep.length:
                     Nest(memory, sweep.statements, ()).write()
                     continue
-                shared = {
-                    each.target.buffer: str(each.fold)
-                    for each in sweep.statements
-                    if is_shared(each)
-                }
                 large = sweep.divisible and (sweep.over_examples or _cost(sweep) > THREADS_ABOVE)
-                sizes = _split(sweep, count if large else 1, self.layout.capacity[sweep], [*shared])
-                self.remarks[sweep] = f"of {min(sizes[2], sweep.length):,}"
-                self.remarks[sweep] += ", shared among threads" * (sizes[0] > 1)
-                ahead = any(self.layout.fetched.get(nest[0]) for nest in sweep.nests)
-                self.remarks[sweep] += ", each fetched ahead" * ahead
-                length = memory.size((sweep, "length"), sweep.length, (sweep.length,))
-                if count == 1 or not large:
-                    block = memory.size((sweep, "block"), sizes[2], (sweep.length,))
-                    self._write_blocks(sweep, 0, length, block)
-                    continue
-                parts, span, block = (memory.number(object(), size) for size in sizes)
-                totals = {buffer: self._totals(buffer, sizes[0]) for buffer in shared}
-                threads.begin(code, memory.control, number)
-                leader.close()
-                for part in threads.claimed(code, memory.control, number, parts):
-                    with self._own_totals(shared, totals, part):
-                        end = vectors.least((part + 1) * span, length)
-                        self._write_blocks(sweep, part * span, end, block)
-                leader.enter_context(code.when(code.thread == 0))
-                threads.wait(code, memory.control, parts)
-                for part in code.range(1, parts):
-                    for buffer, fold in shared.items():
-                        whole, own = memory.first(buffer), totals[buffer](part)
-                        code.subroutine(vectors.merge, whole, own, self._count(buffer), fold)
+                self._write_sweep(sweep, number, count if large else 1)
+
+    def _write_sweep(self, sweep: Sweep, number: int, count: int) -> None:
+        """All of a sweep, for `count` threads."""
+        code, memory, control = self.code, self.memory, self.memory.control
+        shared = {x.target.buffer: str(x.fold) for x in sweep.statements if is_shared(x)}
+        sizes = _split(sweep, count, self.layout.capacity[sweep], list(shared))
+        ahead = any(self.layout.fetched.get(nest[0]) for nest in sweep.nests)
+        self.remarks[sweep] = f"of {min(sizes[2], sweep.length):,}" + ", fetched ahead" * ahead
+        length, parts, span, block = (memory.number(object(), n) for n in (sweep.length, *sizes))
+        if count == 1:
+            return self._write_blocks(sweep, 0, length, block)
+        whole = {buffer: memory.first(buffer) for buffer in shared}
+        totals = {buffer: self._totals(buffer, sizes[0]) for buffer in shared}
+        threads.begin(code, control, number)
+        self._leader.close()
+        for part in threads.claimed(code, control, number, parts):
+            memory.pointers |= {buffer: totals[buffer](part) for buffer in shared}
+            with code.when(part > 0):
+                for buffer, fold in shared.items():
+                    vectors.fill(memory.first(buffer), self._count(buffer), STARTS[fold])
+            self._write_blocks(sweep, part * span, vectors.least((part + 1) * span, length), block)
+        memory.pointers |= whole
+        self._leader.enter_context(code.when(code.thread == 0))
+        threads.wait(code, control, parts)
+        for part in code.range(1, parts):
+            for buffer, fold in shared.items():
+                own = totals[buffer](part)
+                code.subroutine(vectors.merge, whole[buffer], own, self._count(buffer), fold)
 
     def _totals(self, buffer: Buffer, parts: int) -> Callable[[Integer], Pointer]:
-        """Makes room for the totals of each part after the first. Returns how to find them."""
-        size = padded(buffer.size * buffer.dtype.itemsize)
+        """Where each part adds up. The first uses the buffer itself, and the rest get new room."""
+        size, first = padded(buffer.size * buffer.dtype.itemsize), self.memory.first(buffer)
         step = self.memory.size((buffer, "bytes"), size, buffer.shape)
         room = self.memory.room(buffer.dtype, size * (parts - 1))
-        return lambda part: room.view(buffer.dtype, (part - 1) * step)
 
-    @contextlib.contextmanager
-    def _own_totals(
-        self, shared: dict[Buffer, str], totals: dict[Buffer, Callable], part: Integer
-    ) -> Iterator[None]:
-        """Meanwhile, each part but the first adds into new totals of its own."""
-        code, pointers = self.code, self.memory.pointers
-        whole = {buffer: self.memory.first(buffer) for buffer in shared}
-        for buffer, first in whole.items():
-            chosen = code.select((part == 0).value, first.value, totals[buffer](part).value)
-            pointers[buffer] = Pointer(code, chosen, buffer.dtype)
-        with code.when(part > 0):
-            for buffer, fold in shared.items():
-                vectors.fill(pointers[buffer], self._count(buffer), STARTS[fold])
-        yield
-        pointers.update(whole)
+        def place(part: Integer) -> Pointer:
+            own = room.view(buffer.dtype, (part - 1) * step)
+            return replace(own, value=self.code.select((part == 0).value, first.value, own.value))
+
+        return place
 
     def _write_blocks(self, sweep: Sweep, first: Integer, end: Integer, block: Integer) -> None:
         memory, layout = self.memory, self.layout
@@ -221,9 +211,9 @@ def _fetch(nest: Nest, fetched: list[tuple[Statement, Ref]], example: Integer) -
         line = LINE // ref.buffer.dtype.itemsize
         steps = [max(line // max(abs(stride_along(product, ref, at)), 1), 1) for at in (0, 1)]
         ahead = Nest(nest.memory, [product], lengths(product))
-        for ahead.counters[1] in nest.code.range(0, lengths(product)[1], steps[1]):
+        for feature in nest.code.range(0, lengths(product)[1], steps[1]):
             for lane in range(0, nest.width, steps[0]):
-                ahead.counters[0] = example + nest.lengths[0] + lane
+                ahead.counters = [example + nest.lengths[0] + lane, feature]
                 vectors.prefetch(ahead.address(placed(product, ref)))
 
 

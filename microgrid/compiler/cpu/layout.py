@@ -6,8 +6,10 @@ the block at hand. The rest are whole arrays.
 
 from __future__ import annotations
 
+import functools
 import math
 from collections import defaultdict
+from pathlib import Path
 from typing import NamedTuple
 
 from ..schedule import SWEPT, Sweep, is_product, lengths, place, placed
@@ -20,6 +22,8 @@ LARGEST_BLOCK_BYTES = 256 << 10  # with a matrix and a vector, which gain little
 # Data that is larger than this, with no more than so many bytes in an example, is fetched a block
 # ahead. With wider examples, little time goes on anything but reading them.
 FETCH_ABOVE, NARROW = 16 << 20, 512
+LONG_RUN = 16 << 10  # bytes. Memory delivers runs of this length as fast as one long stream
+SECOND_CACHE = Path("/sys/devices/system/cpu/cpu0/cache/index2/size")
 GRAIN = 32  # a block is a multiple of this many examples, and so of any number of lanes
 WIDE = 16  # rows with this many entries are worth running lanes along
 
@@ -92,9 +96,13 @@ class Layout:
             buffer.strides = buffer.strides or c_strides(buffer.shape)
 
     def _capacity(self, sweep: Sweep) -> int:
-        """As many examples as stay in cache, but enough that memory is read in long runs."""
-        widths = {}
-        least = 2 * GRAIN
+        """As many examples as stay in cache, but enough that memory is read in long runs.
+
+        Where examples are columns, a block is a short run from each row. If even the shortest runs
+        worth reading overflow the second cache, long ones that stay in the third are faster, so
+        long as the sweep's own arrays still fit.
+        """
+        widths, itemsize = {}, 0  # of the data that is read in runs
         for statement in sweep.statements:
             for ref in references(statement):
                 loops = loops_of(statement, ref)
@@ -102,9 +110,13 @@ class Layout:
                     inner = math.prod(lengths(statement)[loop] for loop in loops - {0})
                     widths[ref.buffer] = inner * ref.buffer.dtype.itemsize
                     if ref.buffer.strides and inner > 1 and stride_along(statement, ref, 0) == 1:
-                        least = 4 * GRAIN
+                        itemsize = max(ref.buffer.dtype.itemsize, itemsize)
         grain_bytes = max(sum(widths.values()), 1) * GRAIN
+        least = (4 if itemsize else 2) * GRAIN
         if all(len(each.order) < 3 for each in sweep.statements):
+            own = sum(width for buffer, width in widths.items() if buffer in self.blocked)
+            if itemsize and own * LONG_RUN // itemsize <= second_cache() // 2 < 4 * grain_bytes:
+                return LONG_RUN // itemsize
             least = min(least, max(LARGEST_BLOCK_BYTES // grain_bytes, 1) * GRAIN)
         fitting = BLOCK_BYTES // (4 if _narrow_data(sweep) else 1) // grain_bytes * GRAIN
         return min(max(fitting, least), 32 * GRAIN)
@@ -165,6 +177,15 @@ class Layout:
         strides = dict(zip(axes, c_strides(shape), strict=True))
         buffer.strides = tuple(strides[at] for at in range(len(index)))
         self.entries[buffer] = math.prod(shape)
+
+
+@functools.cache
+def second_cache() -> int:
+    """The bytes in a core's second cache. Only Linux tells, and elsewhere it is taken as large."""
+    try:
+        return int(SECOND_CACHE.read_text().strip().removesuffix("K")) << 10
+    except (OSError, ValueError):
+        return 2 << 20
 
 
 def _narrow_data(sweep: Sweep) -> list[tuple[Statement, Ref]]:

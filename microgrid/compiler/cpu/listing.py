@@ -47,19 +47,21 @@ class Listing:
 
     def _write(self, nest: list[Statement]) -> None:
         lanes, sizes = self._layout.lanes[nest[0]], lengths(nest[0])
+        innermost = lanes.loop if lanes and lanes.width else None
         remarks = {lanes.loop: f"  # {lanes.width} at a time"} if lanes else {}
         if is_product(nest[0]):
             remarks = {0: "  # as a matrix product"}
         with contextlib.ExitStack() as loops:
-            for loop, size in enumerate(sizes):
-                turns = f"range({size})" if loop else "block"
+            for loop in sorted(range(len(sizes)), key=lambda at: innermost == at):
+                turns = f"range({sizes[loop]})" if loop else "block"
                 header = f"for {COUNTERS[loop]} in {turns}:{remarks.get(loop, '')}"
                 loops.enter_context(self._source.block(header))
             for each in nest:
                 operands = [f"({self._entry(placed(each, ref))})" for ref in each.reads]
                 value, buffer = each.formula.format(*operands), each.target.buffer
                 brief = buffer.name is None and self._uses[buffer] == 1 and len(value) < 60
-                if brief and buffer in self._layout.locals:
+                is_copy = each.formula == "{0}" and not (each.fold or buffer.shape)
+                if (brief and buffer in self._layout.locals) or (is_copy and not buffer.external):
                     self._names[buffer] = value  # it is written out where it is used
                 else:
                     line = _FOLDS[each.fold].format(self._entry(placed(each, each.target)), value)

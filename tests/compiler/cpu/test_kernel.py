@@ -12,6 +12,7 @@ import microgrid as mg
 from microgrid.transforms import trees
 
 pytest.importorskip("llvmlite")
+from microgrid.compiler.cpu import layout
 from microgrid.compiler.cpu.native import jit, threads
 
 
@@ -199,6 +200,29 @@ def test_wide_and_narrow_data(features, examples, order):
     step = mg.compile(mg.grad(lambda w, X, Y: np.sum(mg.softplus(w @ X) - Y * (w @ X))))
     np.testing.assert_allclose(step(w, X, Y), X @ (mg.sigmoid(w @ X) - Y), 1e-10, 1e-10)
     assert ("fetched ahead" in step.source) == (features == 7)
+
+
+@pytest.mark.parametrize(("cache", "block"), [(512 << 10, "1,504"), (2 << 20, "32")])
+def test_blocks_of_columns_suit_the_second_cache(monkeypatch, cache, block):
+    monkeypatch.setattr(layout, "second_cache", lambda: cache)
+    monkeypatch.setattr(threads, "available", lambda: 1)
+    random = np.random.default_rng(0)
+    data = random.normal(size=(784, 3000)), random.normal(size=(1, 3000)) > 0
+    step = assert_fused_equals_eager(logistic, ((random.normal(size=(784, 1)) / 99, 0.3), *data))
+    assert f"blocks(3000):  # of {block}\n" in step.source
+
+
+@pytest.mark.parametrize("shape", [(100_003, 7), (3000, 300), (300, 3000)])
+def test_working_memory_is_a_few_copies_of_the_data_at_most(monkeypatch, shape):
+    monkeypatch.setattr(layout, "second_cache", lambda: 512 << 10)
+    monkeypatch.setattr(threads, "available", lambda: 1)
+    X = np.random.default_rng(0).normal(size=shape)
+    step = assert_fused_equals_eager(standardised, (X[0] / 99, X))
+    tracemalloc.start()
+    mg.compile(mg.value_and_grad(standardised))(X[0] / 99, X)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 5 * X.nbytes, step.source
 
 
 def test_a_large_hessian_is_cleared_filled_and_checked_a_block_at_a_time(monkeypatch):
