@@ -5,6 +5,7 @@ is built once, and a table lists which to run next and where its operands are. T
 follows the length of the user's code, and not the number of steps.
 
 table      the recording as rows of instructions, with a place in memory for each value
+merging    rows that often follow each other, made into one instruction
 kernel     runs a table, and hands to NumPy the instructions that have no machine code
 machine    the machine code of an instruction, from the statements that every back end uses
 matrices   products, inverses and factorisations of small matrices

@@ -19,6 +19,7 @@ from ..outcomes import Miss
 from ..recording import INPUT
 from ..source import Source
 from . import machine
+from .merging import merge
 from .table import STATUS, Formula, Instruction, Table
 
 # Each takes about 10 ms to build. Only a loop whose shapes change at each step has more, as one
@@ -51,7 +52,7 @@ class LoopKernel(Kernel):
                 unfused[each.formula.op.name] += count
         listed = ", ".join(f"{name} ({count})" for name, count in unfused.items())
         self.summary = (
-            f"Fused {len(vertices):,} operations as a loop (a table of {table.runs.total():,} rows,"
+            f"Fused {len(vertices):,} operations as a loop (a table of {len(table.starts):,} rows,"
             f" with {len(counts):,} distinct formulas)."
         ) + f" As NumPy: {listed}." * bool(unfused)
         counts.sort(key=lambda pair: -pair[1])
@@ -72,12 +73,13 @@ class Runner:
 
     def __init__(self, table: Table) -> None:
         self._instructions = [None, *table.instructions]
-        common = {self._instructions[n] for n, _ in table.runs.most_common(MOST_INSTRUCTIONS)}
-        self.built = {each for each in common if each and machine.can_build(each)}
         # Reading the rows is much of a scalar instruction's work, so they are as narrow as can be.
         self._words = np.array(table.words, np.uint32 if table.size < 1 << 32 else np.int64)
-        code = [each if each in self.built else None for each in self._instructions]
-        self._run, self._scratch = machine.build(code, self._words.dtype)
+        common = {self._instructions[n] for n, _ in table.runs.most_common(MOST_INSTRUCTIONS)}
+        self.built = {each for each in common if each and machine.can_build(each)}
+        alone = [[each] if each in self.built else [] for each in self._instructions]
+        groups = merge(self._words, np.array(table.starts), alone)
+        self._run, self._scratch = machine.build(groups, len(alone), self._words.dtype)
         self._size = table.size
         ends = [(vertex, formula, at) for vertex, (formula, (at,), _) in table.inputs.items()]
         self._constants = [(f, at, v.value.numbers) for v, f, at in ends if v.op is CONSTANT]

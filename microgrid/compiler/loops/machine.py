@@ -22,6 +22,7 @@ from ..recording import INPUT
 from ..schedule import lengths, placed
 from ..statements import STARTS, Buffer, Lowering, Ref, Statement, at_loops, c_strides
 from . import matrices
+from .merging import MOST_MERGES, Group
 from .table import STATUS, Formula, Instruction
 
 FEWEST_LANES = 4  # a shorter loop runs on scalars
@@ -38,13 +39,13 @@ def can_build(instruction: Instruction) -> bool:
     return plain and formula.lowers and 0 not in target.spec.shape
 
 
-def build(instructions: Sequence[Instruction | None], word: DType) -> tuple[Kernel, int]:
-    """Code for a table whose words are of this dtype, and the bytes of scratch that it needs.
+def build(groups: dict[int, Group], count: int, word: DType) -> tuple[Kernel, int]:
+    """Code for a table of `count` instructions, and the bytes of scratch that it needs.
 
     `kernel(memory, scratch, words)` goes on until a row that has no code, and returns its place.
     """
-    main, scratch = KernelCode(), 0
-    jumps = ir.GlobalVariable(main.module, ir.ArrayType(ADDRESS, len(instructions)), "jumps")
+    main, scratch, count = KernelCode(), 0, count + MOST_MERGES
+    jumps = ir.GlobalVariable(main.module, ir.ArrayType(ADDRESS, count), "jumps")
     jumps.linkage, jumps.global_constant = "internal", True
 
     def begin(name: str) -> Code:
@@ -59,13 +60,12 @@ def build(instructions: Sequence[Instruction | None], word: DType) -> tuple[Kern
 
     stop = begin("stop")
     stop.ret(stop.function.args[2])
-    functions = [stop.function] * len(instructions)
-    for number, instruction in enumerate(instructions):
-        if instruction:
-            code = begin(f"instruction_{number}")
-            body = _Body(code, instruction, word)
-            code.ret(jump(code, code.function.args[:2], body.row, "musttail"))
-            functions[number], scratch = code.function, max(scratch, body.scratch)
+    functions = [stop.function] * count
+    for number, group in groups.items():
+        code = begin(f"instruction_{number}")
+        body = _Body(code, group, word)
+        code.ret(jump(code, code.function.args[:2], body.words + body.word, "musttail"))
+        functions[number], scratch = code.function, max(scratch, body.scratch)
     jumps.initializer = jumps.value_type(functions)
     first = main.array(2, word)
     last = jump(main, [main.array(at, uint8).value for at in (0, 1)], first)
@@ -74,17 +74,25 @@ def build(instructions: Sequence[Instruction | None], word: DType) -> tuple[Kern
 
 
 class _Body:
-    """Writes the work of one instruction."""
+    """Writes the work of a group of instructions."""
 
-    def __init__(self, code: Code, instruction: Instruction, word: DType) -> None:
-        self.base, scratch, row = (Pointer(code, each, word) for each in code.function.args)
-        self.row, self.scratch, self.memory = row + 1, 0, Memory(code)
-        pointers = self.memory.pointers
+    def __init__(self, code: Code, group: Group, word: DType) -> None:
+        self.base, self.spare, self.words = (Pointer(code, x, word) for x in code.function.args)
+        self.memory, self.forwarded = Memory(code), group.forwarded
+        self.word = self.scratch = 0
+        self.registers: dict[int, Pointer] = {}  # LLVM keeps a scalar on the stack in a register
+        for instruction in group.instructions:
+            self.word = target = self.word + 1
+            result = self._next(instruction.target)
+            self._compute(instruction, result)
+            self._keep(target, result)
+
+    def _compute(self, instruction: Instruction, result: Pointer) -> None:
         target, formula, adds, check = instruction
-        result, status = self._next(target), self.base.view(int64, STATUS)
+        pointers, status = self.memory.pointers, self.base.view(int64, STATUS)
         if formula.op in matrices.OPERATIONS:
-            operands = [(self._next(part), part) for part in formula.parts]
-            matrices.write(code, formula.op, [(result, target), *operands], status)
+            operands = [(self._operand(part), part) for part in formula.parts]
+            matrices.write(result.code, formula.op, [(result, target), *operands], status)
             return
         # Made into vertices again, a formula is lowered as any recording is.
         arrays: dict[Vertex, tuple[Pointer, Formula]] = {}
@@ -94,7 +102,7 @@ class _Body:
             inputs = tuple(map(vertex_of, part.parts))
             vertex = Vertex(part.op, inputs, (), part.params, part.spec, BY_HAND)
             if part.op is INPUT:
-                arrays[vertex] = self._next(part), part
+                arrays[vertex] = self._operand(part), part
             inner.extend([vertex] * bool(inputs))
             return vertex
 
@@ -110,9 +118,9 @@ class _Body:
         for statement in lowering.statements:
             buffer = statement.target.buffer
             if statement.fold and buffer not in pointers:  # the float64 total of a float32 sum
-                pointers[buffer] = scratch.view(buffer.dtype)
+                pointers[buffer] = self.spare.view(buffer.dtype)
                 buffer.strides = c_strides(buffer.shape)
-                self.scratch = buffer.size * buffer.dtype.itemsize
+                self.scratch = max(self.scratch, buffer.size * buffer.dtype.itemsize)
             if adds and buffer is lowering.outputs[root]:
                 statement.fold = "sum"
             elif statement.fold and buffer is not lowering.status:
@@ -122,8 +130,19 @@ class _Body:
 
     def _next(self, array: Formula) -> Pointer:
         """A pointer to the array whose address is next in the row."""
-        address, self.row = self.row[0], self.row + 1
-        return self.base.view(array.spec.dtype, address)
+        self.word += 1
+        return self.base.view(array.spec.dtype, self.words[self.word - 1])
+
+    def _operand(self, array: Formula) -> Pointer:
+        word, pointer = self.word, self._next(array)
+        self._keep(word, pointer)
+        return self.registers.get(self.forwarded.get(word, word), pointer)
+
+    def _keep(self, word: int, scalar: Pointer) -> None:
+        """Hold the scalar in a register, if a later row reads it."""
+        if word in self.forwarded.values():
+            self.registers[word] = scalar.code.stack(scalar.dtype, 1)
+            self.registers[word][0] = scalar[0]
 
     def _write(self, statement: Statement) -> None:
         """Its loops, of which the last long one that looks nothing up runs in SIMD lanes."""

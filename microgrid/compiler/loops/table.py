@@ -12,18 +12,22 @@ from __future__ import annotations
 import array
 import math
 from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
 from ...graph.backward import ancestors
 from ...graph.forms import FLOAT64
-from ...graph.operation import CONSTANT, DType, Operand, Operation, Params, Shape, add
+from ...graph.operation import CONSTANT, Array, DType, Operand, Operation, Params, Shape, add
 from ...graph.tape import Vertex
-from ...ops.axes import Key, select
+from ...ops.axes import Key
 from ...ops.elementwise import power
 from ...ops.indexing import concatenate, scatter, setitem, stack
 from ...ops.products import matmul
-from ...ops.shape import broadcast, transpose
+from ...ops.shape import reshape
 from ..cpu import LINE, padded
 from ..kernels import Checks
 from ..outcomes import Miss
@@ -79,6 +83,7 @@ class Table:
         self.words = array.array("q")
         self.instructions: dict[Instruction, int] = {}  # and their numbers, from 1. Row 0 stops
         self.runs: Counter[int] = Counter()  # how many rows each has
+        self.starts = array.array("q")  # where in the words each row begins
         self.size = LINE  # in bytes
         self.inputs: dict[Vertex, Value] = {}  # with the constants
         self._formulas: dict[object, Formula] = {}
@@ -191,40 +196,30 @@ class Table:
     # Views, and what is written through them.
 
     def _view(self, vertex: Vertex) -> Value:
-        op, params, shape = vertex.op, vertex.params, vertex.value.shape
+        op, params, spec = vertex.op, vertex.params, vertex.value
         value = self._stored(self._take(sources(vertex)[0]))
         if "key" in params:
             return self._sliced(value, params["key"])
-        old, dtype, strides = value[0].spec.shape, value[0].spec.dtype, value[0].strides
-        if op is transpose:
-            strides = tuple(strides[axis] for axis in params["axes"])
-        elif op is broadcast:
-            strides = (0,) * (len(shape) - len(old)) + strides
-        elif [size for size in old if size != 1] == [size for size in shape if size != 1]:
-            long = (stride for size, stride in zip(old, strides, strict=True) if size != 1)
-            strides = tuple(next(long) if size != 1 else 0 for size in shape)
-        else:
-            if strides != self._array(old, dtype).strides:
-                value = self._copy(value, value[0].spec)
-            strides = c_strides(shape)
-        return self._array(shape, dtype, False, strides), value[1], value[2]
+        if op is not reshape:
+            return self._moved(value, (op, repr(params)), lambda x: op.forward(x, **params))
+        try:
+            return self._moved(value, spec.shape, lambda x: x.reshape(spec.shape, copy=False))
+        except ValueError:  # no strides give the entries in that order
+            return self._array(spec.shape, spec.dtype), *self._copy(value, value[0].spec)[1:]
 
     def _sliced(self, value: Value, key: Key) -> Value:
+        array_key = key if ... in key else (*key, ...)  # so that even one entry is a view
+        return self._moved(value, repr(key), lambda x: x[array_key])
+
+    def _moved(self, value: Value, name: Hashable, move: Callable[[Array], Array]) -> Value:
+        """A view of an array in memory. NumPy finds its strides, on an array that is never read."""
         whole, (address,), blocks = value
-        known = whole, repr(key)
-        if known not in self._views:
-            picks, _, shape = select(whole.spec.shape, key, [])
-            strides, offset = [0] * len(shape), 0
-            for (part, axis), size, step in zip(
-                picks, whole.spec.shape, whole.strides, strict=True
-            ):
-                if isinstance(part, slice):
-                    start, _, skip = part.indices(size)
-                    strides[axis or 0] = skip * step
-                offset += step * (start if isinstance(part, slice) else int(part) % size)
-            view = self._array(shape, whole.spec.dtype, False, tuple(strides))
-            self._views[known] = view, offset * whole.spec.dtype.itemsize * (0 not in shape)
-        view, offset = self._views[known]
+        if (whole, name) not in self._views:
+            before = as_strided(np.empty(1, np.uint8), whole.spec.shape, whole.strides)
+            after, dtype = move(before), whole.spec.dtype
+            offset = (after.ctypes.data - before.ctypes.data) * dtype.itemsize * bool(after.size)
+            self._views[whole, name] = self._array(after.shape, dtype, False, after.strides), offset
+        view, offset = self._views[whole, name]
         return view, (address + offset,), blocks
 
     def _join(self, vertex: Vertex) -> Value:
@@ -300,5 +295,6 @@ class Table:
         if number is None:
             number = self.instructions[Instruction(*key)] = len(self.instructions) + 1
         self.runs[number] += 1
+        self.starts.append(len(self.words))
         self.words.extend((number, *target[1], *value[1]))
         self._release(value[2])

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 
 import microgrid as mg
 from benchmarks.models import sequences
-from microgrid.compiler.loops import kernel
+from microgrid.compiler.loops import kernel, merging
 
 random = np.random.default_rng(0)
 P, SERIES = random.uniform(0.1, 0.4, 6), random.normal(size=(24, 3))
@@ -253,3 +253,28 @@ def test_threads_share_a_program():
     with ThreadPoolExecutor(4) as pool:
         found = list(pool.map(lambda p: step(p, SERIES, TOKENS), points))
     np.testing.assert_array_equal(found, expected)
+
+
+def recurrence(p, xs):
+    a, b, out = p[0], p[1], p[:5] * 0.5
+    for t, x in enumerate(xs):
+        i, j, k = (divmod(n, 5)[1] for n in (t, t * t, t // 3))
+        a, b = np.sin(b) + 0.5 * np.clip(a, -0.4, x), a * p[k]
+        out[i] = out[j] * b + a  # which reads what was just written only on some turns
+        out[k] += out[i] * 0.25
+        out[1:3] = np.tanh(out[2:4]) * a
+    return np.sum(out * out) + a
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+@pytest.mark.parametrize("repeats", [2, 20])
+def test_merged_rows_give_the_same_numbers(twins, monkeypatch, dtype, repeats):
+    groups, build = [], kernel.machine.build
+    monkeypatch.setattr(merging, "FEWEST_REPEATS", repeats)
+    monkeypatch.setattr(
+        kernel.machine, "build", lambda *x: groups.extend(x[0].values()) or build(*x)
+    )
+    step = twins(mg.value_and_grad(recurrence))
+    for scale in 1, 2:
+        step.recorded(P.astype(dtype) * scale, SERIES.ravel().astype(dtype))
+    assert any(group.forwarded for group in groups)

@@ -164,6 +164,12 @@ def _library(name: str, *arguments: Operand) -> Operand:
     return first.holding(result, float64).astype(first.dtype)
 
 
+def _sine(r: Operand, dtype: Any) -> Operand:
+    """sin r for |r| <= π/2, as exact as `dtype` needs."""
+    square = r * r
+    return r * _fma(square, _polynomial(square, SIN[dtype]), 1)
+
+
 def _wave(name: str, phase: float, x: Operand) -> Operand:
     """sin(x + phase π), which is ±sin r for r = x - (k - phase) π."""
 
@@ -173,11 +179,16 @@ def _wave(name: str, phase: float, x: Operand) -> Operand:
         turns = shifted - shift - phase
         for part in PI_PARTS:
             r = _fma(turns, -part, r)
-        square = r * r
-        y = r * _fma(square, _polynomial(square, SIN[x.dtype]), 1)
+        y = _sine(r, x.dtype)
         return where((_bits(shifted) & 1) == 1, -y, y).astype(x.dtype)
 
-    return _unless(absolute(x) > LARGEST_ANGLE, reduced, name, x)
+    def anywhere() -> Operand:
+        return _unless(absolute(x) > LARGEST_ANGLE, reduced, name, x)
+
+    if x.count or phase:
+        return anywhere()
+    # A recurrence waits for each scalar, and a small angle is ready in half the time.
+    return branch(absolute(x) < math.pi / 2, lambda: _sine(x, x.dtype), anywhere)
 
 
 def _unless(unusual: Operand, formula: Callable[[], Operand], name: str, *x: Operand) -> Operand:
@@ -240,8 +251,8 @@ log = _function("log", _log)
 expm1 = _function("expm1", _expm1, scalars=True)
 log1p = _function("log1p", _log1p, scalars=True)
 tanh = _function("tanh", _tanh, scalars=True)
-sin = _function("sin", functools.partial(_wave, "sin", 0))
-cos = _function("cos", functools.partial(_wave, "cos", 0.5))
+sin = _function("sin", functools.partial(_wave, "sin", 0), scalars=True)
+cos = _function("cos", functools.partial(_wave, "cos", 0.5), scalars=True)
 tan = _function("tan", lambda x: _wave("sin", 0, x) / _wave("cos", 0.5, x))
 power, sinh, cosh = _function("pow", _power), _function("sinh", _sinh), _function("cosh", _cosh)
 arctan = _function("atan", _arctan)

@@ -129,6 +129,7 @@ def _compile(module: Module, name: str) -> bytes:
         parsed.get_function("kernel").name = name
         parsed.verify()
         passes = llvm.create_new_module_pass_manager()
+        passes.add_sroa_pass()
         passes.add_instruction_combine_pass()
         passes.add_simplify_cfg_pass()
         passes.run(parsed, llvm.create_pass_builder(_machine, llvm.PipelineTuningOptions(1)))
