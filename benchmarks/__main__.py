@@ -1,7 +1,20 @@
-"""Time a compiled value and gradient against the peers', and print a Markdown table."""
+"""Time a compiled value and gradient against the peers', and print Markdown tables.
+
+microgrid runs the textbook formula. Each peer runs the forms that suit it, such as `softplus`, a
+built-in loss or a compiled loop, and its fastest counts. "one read" is the fastest of a threaded
+sum and two BLAS products over as many bytes as the data has, from 1 MiB up.
+
+Each contender has a process of its own, with its default threads, and only one runs at a time. A
+time is the best batch of calls in about 0.25 s, after a warm-up. Before and after timing, the value
+and gradients must match JAX's in float64, to 1e-10 of the largest entry, or 1e-3 in float32.
+
+A first call starts from an empty kernel cache, and includes recording and compiling. It is that of
+a contender's first form. MICROGRID_VECTOR_BITS=256 times microgrid with AVX-512 switched off.
+"""
 
 import argparse
 import json
+import os
 import re
 import statistics
 import subprocess
@@ -20,7 +33,9 @@ Result = dict[str, Any]
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser = argparse.ArgumentParser(
+        prog="python -m benchmarks", description=__doc__.splitlines()[0]
+    )
     parser.add_argument("--case", default="", metavar="REGEX", help="only the cases that match")
     parser.add_argument("--contender", default="", metavar="REGEX", help="only those that match")
     parser.add_argument("--all", action="store_true", help="each size in every dtype and order")
@@ -36,6 +51,7 @@ def main() -> int:
     SAVED.parent.mkdir(exist_ok=True)
 
     with tempfile.TemporaryDirectory() as folder:
+        os.environ["MICROGRID_CACHE"] = folder
         list(run(folder, REFERENCE, cases))
         for name in names:
             keep = options.keep_peers and name != OURS
@@ -89,6 +105,12 @@ def report(table: dict[str, dict[str, Result]], names: list[str]) -> None:
     if ratios:
         mean = statistics.geometric_mean(ratios)
         print(f"\nGeometric mean {mean:.2f}x, worst {min(ratios):.2f}x, of {len(ratios)} case(s).")
+    for name in names:
+        if firsts := [line[name]["first"] for line in table.values() if "first" in line[name]]:
+            mean = statistics.geometric_mean(firsts)
+            print(
+                f"First call of {name}: geometric mean {mean:.2f} s, longest {max(firsts):.2f} s."
+            )
     if OURS in names:
         print("", row("case", "what was fused"), row("---", "---"), sep="\n")
         for case, results in table.items():

@@ -70,7 +70,7 @@ def measure(case: Case, contender: str, answers: Path) -> dict[str, Any]:
     for call in CONTENDERS[contender](case):
         start = time.perf_counter()
         first = call()
-        notes["first"] = time.perf_counter() - start
+        notes.setdefault("first", time.perf_counter() - start)
         check(first, answers, case.dtype)
         times.append(best_time(call))
         check(call(), answers, case.dtype)  # later calls may take another path than the first

@@ -3,6 +3,7 @@
 `--programs 3000` runs that many in place of a few dozen, and a failure prints its program.
 """
 
+import re
 import warnings
 
 import numpy as np
@@ -17,14 +18,10 @@ from microgrid.transforms import trees
 ROUNDING = {"float64": 1e-10, "float32": 1e-3}
 # A central difference is good to this at one of these steps. A long one may cross a kink.
 DIFFERENCE_ERROR, DIFFERENCE_STEPS = 1e-6, (1e-4, 1e-5, 1e-6, 1e-7)
-FUSED_SHARE = 10  # one program in this many is also fused, which takes seconds
-TABLE_SHARE = 3  # and one in this many goes to the back end for loops
 
 
 def pytest_generate_tests(metafunc):
-    count = metafunc.config.getoption("programs")
-    stride = {test_fused: FUSED_SHARE, test_as_a_table: TABLE_SHARE}.get(metafunc.function, 1)
-    metafunc.parametrize("seed", range(0, count, stride))
+    metafunc.parametrize("seed", range(metafunc.config.getoption("programs")))
 
 
 def drawn(seed):
@@ -80,6 +77,12 @@ def outcome(f, args):
         return f(*args), [str(each.message) for each in caught]
 
 
+def follows_memory_order(case):
+    """Whether a write may reach a reshape in one memory order alone, which no recording knows."""
+    after = case.source.partition(".reshape(")[2]
+    return re.search(r"(\] |[-+*])= ", after) is not None
+
+
 def check_compiled(seed):
     case, u, _ = drawn(seed)
     x, w, data = case.args
@@ -87,8 +90,7 @@ def check_compiled(seed):
         compiled = mg.compile(eager)
         for other in (x, -x):  # the program that was recorded for one must serve the other
             assert_close(compiled(other, w, data, *rest), eager(other, w, data, *rest))
-            # Whether a reshape sees a write depends on the memory order, which no recording knows.
-            assert "Not compiled" not in compiled.source or "reshape" in case.source
+            assert "Not compiled" not in compiled.source or follows_memory_order(case)
         if not rest:
             for odd in (0.0, np.nan, np.inf):
                 spoilt = data.copy("K")
