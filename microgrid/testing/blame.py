@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -143,7 +144,7 @@ def _describe(problem: Problem, finding: Finding, scale: int) -> str:
     if not truth:
         return f"{claim.name} seems to be wrong: it leads to wrong gradients, and to no right one."
     counts = graph.counts if graph else _examples(problem)
-    scales = [1]
+    scales: list[float] = [1]
     if not claim.part:  # it may be meant as the course's dZ, m times the true one
         scales = [scale, 1] if scale > 1 else [1, *counts]
         ratio = truth.ratio(claim.value) or 0
@@ -151,6 +152,9 @@ def _describe(problem: Problem, finding: Finding, scale: int) -> str:
             scales = [round(-ratio)] if ratio < 0 else [1]
     shares = graph.shares(claim.vertex) if graph and claim.vertex else []
     factors = list(_factors(problem, graph, claim)) if graph and graph.gradients else []
+    if claim.divisor > 1:  # it is described as the user has it, divided by m
+        claim = replace(claim, value=claim.value / claim.divisor)
+        scales, counts = [1 / claim.divisor], [claim.divisor]
     for m in scales:
         branches = [(f"{name_of(use) or title_of(use)} ({use.site})", g * m) for use, g in shares]
         for cause in causes(claim.value, truth.times(m), counts, branches, factors):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import difflib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -13,10 +13,11 @@ from ..arrays.dispatch import within
 from ..errors import MicrogridError
 from ..graph.tape import Result
 from ..show.outline import outer_broadcast
-from ..transforms import gradients
+from ..transforms import gradients, trees
 from ..transforms.gradients import Argnums, Function, Run, on_new_level
 from ..transforms.hosting import check_from_host, device_for
 from ..transforms.trees import Tree
+from .arguments import Keys
 from .blame import blame_operation, blame_step
 from .conventions import Subject
 from .problem import Problem
@@ -34,6 +35,7 @@ IGNORED = (
     "Each call gets a copy, so f must read the weights from there, and not from a model that it "
     "holds: write lambda model: model.loss(X, y)."
 )
+NONE_BY_HAND = "No hand-written gradient was found."
 SYMMETRIC = (
     "is checked for changes that keep the matrix symmetric, since f reads only one triangle of it."
 )
@@ -46,6 +48,8 @@ def gradcheck(
     grad: Function | None = None,
     backward: Function | None = None,
     argnums: Argnums | None = None,
+    require: Sequence[str] = (),
+    averaged: bool = False,
 ) -> Report:
     """Check the gradient of `f` at `args` against finite differences. Print the result to see why.
 
@@ -58,19 +62,25 @@ def gradcheck(
     It is one array, a tuple in the order of the arguments, or a dict with keys such as `"dw"`, and
     `"dZ"` for an intermediate that `f` calls `Z`. The arguments at `argnums`, by default the first,
     must have one. With none, microgrid's own gradient is checked, and each `mg.operation` in `f`.
+    Gradients that a method stores on its object, as `self.dW` or `self.grads["W"]`, are found too.
+
+    `require` names hand-written gradients that are owed, such as `["dw", "db"]`: one that is absent
+    fails the check. `averaged=True` says that a layer divides its weights' gradients, and not its
+    input's, by the number of examples.
     """
+    options: dict = {"grad": grad, "backward": backward, "argnums": argnums, "averaged": averaged}
 
     def check() -> Report:
-        subject = Subject(f, args, grad, backward, argnums)
-        report = _check(subject)
+        subject = Subject(f, args, **options)
+        report = _check(subject, require)
         if subject.ambiguous and not report:
             with contextlib.suppress(MicrogridError):
-                if other := _check(Subject(f, args, grad, backward, argnums, cost_last=True)):
+                if other := _check(Subject(f, args, **options, cost_last=True), require):
                     return replace(other, notes=(COST_LAST, *other.notes))
         return report
 
     if device_for(f, args):
-        return check_from_host(gradcheck, f, args, grad=grad, backward=backward, argnums=argnums)
+        return check_from_host(gradcheck, f, args, **options, require=require)
     return silently(check)
 
 
@@ -88,9 +98,41 @@ def silently(function: Callable[[], Result]) -> Result:
     return on_new_level(body, [0.0], 0)
 
 
-def _check(subject: Subject) -> Report:
-    grad = subject.grad
-    problem = Problem(subject.cost, subject.args, subject.argnums).follow(by_hand=bool(grad))
+def _check(subject: Subject, require: Sequence[str]) -> Report:
+    """The report, with what it does not cover said in its first line."""
+    problem = Problem(subject).follow(by_hand=bool(subject.grad))
+    report = _judge(problem)
+    given = {x for x, verdict in report.results.items() if subject.grad and verdict != "missing"}
+    given |= {name.partition("[")[0] for name in given}  # dweights[0] is part of dweights
+    owed = [require] if isinstance(require, str) else list(require)
+    owed = [x if x in given or (x[:1] == "d" and f"d{x}" not in given) else f"d{x}" for x in owed]
+    unchecked = [name for name in owed if name in problem.unknown]
+    missing = [name for name in owed if name not in given and name not in unchecked]
+    results = Results(report.results if subject.grad or not missing else {})
+    results |= dict.fromkeys(missing, "missing") | dict.fromkeys(unchecked, "inconclusive")
+    if missing and report.verdict != "fail":
+        said = (report.reason, *report.details) if subject.grad else (NONE_BY_HAND,)
+        reason = listed(missing, "is missing.", "are missing.")
+        report = Report("fail", reason, missing[0], said, report.notes)
+    elif unchecked and report:
+        reason = f"{listed(unchecked)} could not be checked. {report.reason}"
+        report = replace(report, verdict="inconclusive", reason=reason)
+    elif report and not subject.grad:
+        report = replace(report, reason=f"microgrid's own {report.reason} {NONE_BY_HAND}")
+    keys = Keys(dict(zip(subject.names, subject.args, strict=True)), subject.exempt)
+    left = [x for x in subject.weights if subject.grad and x not in problem.claimed]
+    names = {x: trees.title(x) if len(x) == 2 else keys.names[x] for x in left}
+    if arrays := [names[x] for x in left if np.ndim(keys.leaves[x]) and problem.claimed]:
+        said = listed(arrays, "is unchecked", "are unchecked")
+        report = replace(report, reason=f"{report.reason} {said}: no gradient was found.")
+    if numbers := [names[x] for x in left if not np.ndim(keys.leaves[x]) and problem.claimed]:
+        note = f"no gradient was given for {listed(numbers)}, taken for settings."
+        report = replace(report, notes=(*report.notes, note))
+    return replace(report, results=results)
+
+
+def _judge(problem: Problem) -> Report:
+    subject, grad = problem.subject, problem.subject.grad
     value = problem.result(problem.point)
     if not np.isfinite(value):
         origins = (f"In {step.name}, {step.origin}." for step in problem.steps if step.origin)
@@ -144,12 +186,7 @@ def _notes(problem: Problem, findings: list[Finding]) -> Iterator[str]:
             yield f"{each.claim.name} is missing, and its true value is zero."
     if problem.diverges:
         yield DIVERGES
-    checked = [each.claim.part for each in findings]
-    parts = zip(problem.paths, problem.parts, strict=True)
-    keys = problem.keys
-    if left := [keys.names[x] for x, part in parts if x in keys.in_objects and part not in checked]:
-        yield f"no gradient was given for {listed(left)}, taken for settings or data."
-    known = [f"d{name}" for name in (*keys.paths, *problem.named)]
+    known = [f"d{name}" for name in (*problem.keys.paths, *problem.named)]
     for key in problem.unknown[:3]:
         guesses = difflib.get_close_matches(key, known, n=1, cutoff=0.5)
         advice = "".join(

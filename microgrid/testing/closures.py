@@ -7,17 +7,19 @@ import functools
 import inspect
 import sys
 from collections.abc import Iterator
-from types import FunctionType, ModuleType
+from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
 
 from .. import numpy as with_nodes
 from ..by_hand import constant
+from ..graph.tape import Tracer
 from ..sites import is_library
 from ..transforms import trees
 from ..transforms.gradients import Function
 from ..transforms.tracing import private_copy
+from ..transforms.trees import Tree
 
 DEEPEST = 5  # levels to look through, as from a function to model.layers[0].state
 WIDEST = 100  # entries of a container that may hold a model's state. A larger one holds data
@@ -55,13 +57,8 @@ def _is_users(module: str) -> bool:
 
 def dicts_held(value: object, depth: int = DEEPEST) -> Iterator[dict]:
     """The dicts that a function can reach without its arguments, objects' attributes included."""
-    inside: list[object] = []
-    if inspect.isfunction(value) and not is_library(value.__code__):
-        with contextlib.suppress(ValueError):  # a variable of its closure may not be set yet
-            found = inspect.getclosurevars(value)
-            inside = [*found.nonlocals.values(), *found.globals.values()]
-        inside += value.__defaults__ or ()
-    elif isinstance(value, functools.partial):
+    inside = _named_by(value)
+    if isinstance(value, functools.partial):
         inside = [value.func, *value.args, *value.keywords.values()]
     elif inspect.ismethod(value):
         inside = [value.__self__]
@@ -75,3 +72,68 @@ def dicts_held(value: object, depth: int = DEEPEST) -> Iterator[dict]:
             inside = list(holder.values())
     for each in inside if depth else ():
         yield from dicts_held(each, depth - 1)
+
+
+def _named_by(function: object) -> list[object]:
+    """What a function of the user's has in its closure, its globals and its defaults."""
+    if inspect.isfunction(function) and not is_library(function.__code__):
+        with contextlib.suppress(ValueError):  # a variable of its closure may not be set yet
+            found = inspect.getclosurevars(function)
+            return [*(found.globals | found.nonlocals).values(), *(function.__defaults__ or ())]  # type: ignore[operator]
+    return []
+
+
+def restoring(function: Function, state: list[tuple[dict, dict]], names: list[str]) -> Function:
+    """`function`, with parameters of these `names`, leaving no arrays in the dicts of `state`.
+
+    The arguments are copied for each call, but `lambda x: norm(x, stats)` has the real `stats`.
+    `state` pairs each such dict with what it held at first.
+    """
+
+    def call(*args: Tree) -> Tree:
+        try:
+            return function(*args)
+        finally:
+            for holder, before in state:
+                for key, value in list(holder.items()):
+                    if value is not before.get(key) and _has_arrays(value):
+                        holder[key] = before.get(key)
+                        if key not in before:
+                            del holder[key]
+
+    kind = inspect.Parameter.POSITIONAL_ONLY
+    call.__signature__ = inspect.Signature([inspect.Parameter(x, kind) for x in names])  # type: ignore[attr-defined]
+    return call
+
+
+def _has_arrays(tree: Tree) -> bool:
+    return any(isinstance(x, Tracer | np.ndarray | np.floating) for x in trees.flatten(tree))
+
+
+def owner_of(f: Function, backward: Function | None) -> object:
+    """The model that `f` is a method of, or the layer that it shares with `backward`. Or None."""
+
+    def reached(function: object) -> list[object]:
+        return [getattr(each, "__self__", each) for each in (function, *_named_by(function))]
+
+    shared = [x for x in reached(f) if any(x is y for y in reached(backward))]
+    found = [f.__self__] if inspect.ismethod(f) else shared
+    return next((x for x in found if trees.is_object(x) and _is_users(type(x).__module__)), None)
+
+
+def on_copy(function: Function, owner: object) -> Function:
+    """`function` with one more argument first, which it uses wherever it would use `owner`."""
+    if function is owner:
+        return type(owner).__call__
+    if getattr(function, "__self__", None) is owner:
+        return function.__func__  # type: ignore[attr-defined]
+    uses_it = any(getattr(each, "__self__", each) is owner for each in _named_by(function))
+
+    def call(copy: object, *args: Tree) -> Tree:
+        def swap(value: Any) -> Any:
+            is_method = inspect.ismethod(value) and value.__self__ is owner
+            return MethodType(value.__func__, copy) if is_method else copy if value is owner else value
+
+        return (private_copy(function, swap, {}) if uses_it else function)(*args)  # type: ignore[arg-type]
+
+    return call

@@ -1,12 +1,24 @@
 """The shapes that hand-written code comes in, each turned into a cost and a gradient function.
 
-A function may return its cost beside its gradients. A layer has a forward and a backward function,
-with a cache between them. A method brings the object that holds its weights.
+Take `gradcheck(layer.forward, x, backward=layer.backward)`, where `backward(dout)` returns `dx` and
+stores `self.dW`. It is read in four steps.
+
+1. The layer becomes an argument, so that each call can work on a copy: `args = [layer, x]`.
+2. The two functions become a scalar cost and its gradient, for a seeded `dout`:
+
+       cost(layer, x) = sum(layer.forward(x) * dout)
+       grad(layer, x) = layer.backward(dout), after layer.forward(x)
+
+   A function that returns `(cost, gradients)` is split in two at this step.
+3. The weights are found: `W` and `b` are those arrays of the layer that the cost depends on.
+4. One trial call shows what the gradients are for. `grad` then returns them by their paths, as
+   `{("x",): dx, ("self", "W"): layer.dW}`, and `argnums` is `(1, 0)`. `b` is left `unchecked`.
 """
 
 from __future__ import annotations
 
 import contextlib
+import copy
 import inspect
 from collections.abc import Sequence
 from types import FrameType
@@ -17,16 +29,16 @@ from ..arrays.operands import refuse_chunks
 from ..arrays.values import is_array
 from ..errors import InputError, UnsupportedError
 from ..graph.operation import Operand
-from ..graph.tape import Tracer, dtype_of, shape_of
+from ..graph.tape import dtype_of, shape_of
 from ..sites import here, is_library
 from ..transforms import trees
 from ..transforms.gradients import Argnums, Function, checked_argnums, positions, require_function
 from ..transforms.tracing import parameters
-from ..transforms.trees import Tree
-from .closures import dicts_held
-from .keys import Keys
-from .problem import as_data, copied, differentiable
+from ..transforms.trees import Path, Tree
+from .arguments import Keys, as_data, copied, depth, differentiable, is_number, is_real
+from .closures import dicts_held, on_copy, owner_of, restoring
 from .rounding import cotangent
+from .stored import is_empty, places, slot_for
 from .watching import traced
 
 __tracebackhide__ = True  # pytest then shows the user's frames alone
@@ -36,99 +48,113 @@ class Subject:
     """What the user gave, as a scalar `cost` and a `grad`, both of `args`.
 
     `grad` is None where microgrid's own is under test. If `f` returns two numbers, either could be
-    the cost: then `ambiguous` is set, and `cost_last` picks the second. Without `choose`, `grad`
-    is not called to see which arguments it is for.
+    the cost: then `ambiguous` is set, and `cost_last` picks the second.
     """
 
     def __init__(
         self,
         f: Function,
         args: Sequence[Tree],
-        grad: Function | None,
-        backward: Function | None,
-        argnums: Argnums | None,
+        grad: Function | None = None,
+        backward: Function | None = None,
+        argnums: Argnums | None = None,
+        averaged: bool = False,
         cost_last: bool = False,
-        choose: bool = True,
     ) -> None:
         refuse_chunks(args, "gradcheck")
         require_function(f)
-        if grad is not None and not callable(grad):
-            raise UnsupportedError(
-                f"grad is a function of the same arguments as f, not {type(grad).__name__} "
-                f"({here()}). For a gradient already worked out, pass grad=lambda *args: gradient."
-            )
-        if backward is not None and (grad or not callable(backward)):
-            raise InputError(
-                f"backward is a function of dout and cache, in place of grad ({here()})."
-            )
+        _require_functions(grad, backward, averaged)
         self.state = [(each, dict(each)) for one in (f, grad, backward) for each in dicts_held(one)]
+        self.args, self.names = [as_data(each) for each in args], parameters(f, args)
         self.argnums = checked_argnums(0 if argnums is None else argnums)
         chosen = positions(self.argnums, len(args)) if args or argnums is not None else []
-        self.args = [differentiable(x) if at in chosen else as_data(x) for at, x in enumerate(args)]
-        self.first, self.ambiguous = 0, False  # `first` is where the user's arguments begin
-        owner = getattr(f, "__self__", None)
-        if inspect.ismethod(f) and trees.is_object(owner) and not _is_ours(f):
-            f, grad, backward = f.__func__, _unbound(grad, owner), _unbound(backward, owner)
-            self.args, self.first = [owner, *self.args], 1
-            chosen = [at + 1 for at in chosen] or [0]
-            self.argnums = chosen[0] if isinstance(self.argnums, int) else tuple(chosen)
-        self.names = self._names(f)
-        self._named_arguments = dict(zip(self.names, self.args, strict=True))
-        cost, grad = self._layer(f, backward) if backward else self._paired(f, grad, cost_last)
-        self.cost, self.grad = self._restoring(cost), grad and self._restoring(grad)
-        if grad and choose:
-            self._choose(chosen, argnums is None, layer=backward is not None)
+        takes = list(inspect.signature(backward).parameters.values()) if backward else []
 
-    def _restoring(self, function: Function) -> Function:
-        """The same function, leaving no arrays or nodes in what its closure holds.
+        owner = owner_of(f, backward)
+        self.first = int(owner is not None)  # where the user's arguments begin
+        if owner is not None:
+            f, grad, backward = (each and on_copy(each, owner) for each in (f, grad, backward))  # type: ignore[assignment]
+            self.args, self.names = [owner, *self.args], ["self", *self.names]
+        self._name_spare_arguments(f)
+        self._forward, self.ambiguous = restoring(f, self.state, self.names), False
+        self.indices = self._find_indices()
+        self._choose([at + self.first for at in chosen], argnums is None)
 
-        The arguments are copied for each call, but `lambda x: norm(x, state)` has the real `state`.
-        """
+        cost, grad = self._layer(f, backward, takes) if backward else self._split(f, grad, cost_last)
+        self.cost = restoring(cost, self.state, self.names)
+        self.weights, self.exempt = self._find_weights()
+        self.grad = self._keyed(grad, f, argnums is None, layer=backward is not None)
+        self.example_axis = self._find_example_axis() if averaged else None
 
-        def call(*args: Tree) -> Tree:
-            try:
-                return function(*args)
-            finally:
-                for holder, before in self.state:
-                    for key, value in list(holder.items()):
-                        if value is not before.get(key) and _has_arrays(value):
-                            holder[key] = before.get(key)
-                            if key not in before:
-                                del holder[key]
+    def at(self, args: Sequence[Tree]) -> Subject:
+        """The same functions, read in the same way, at other arguments."""
+        other = copy.copy(self)
+        other.args = [as_data(each) for each in args]
+        return other
 
-        kind = inspect.Parameter.POSITIONAL_ONLY
-        call.__signature__ = inspect.Signature([inspect.Parameter(x, kind) for x in self.names])  # type: ignore[attr-defined]
-        return call
+    def divisor(self, path: Path) -> int:
+        """What a leaf's gradient has been divided by: m for a weight of a layer that averages."""
+        inputs = self.names[self.first :] if self.weights else self.names[self.first :][:1]
+        if self.example_axis is None or path[0] in inputs:
+            return 1
+        return np.shape(self.args[self.first])[self.example_axis]
 
-    def _names(self, f: Function) -> list[str]:
-        """The parameters' names. Those of a `*args` wrapper are taken from what it calls."""
-        self.names = names = parameters(f, self.args)
+    def _try(self, function: Function, changes: dict[int, Tree] | None = None) -> Tree:
+        """The result on copies of the arguments, with some replaced. None if it raises."""
+        with contextlib.suppress(Exception):  # f may need nodes, and any other error will recur
+            return function(*copied([(changes or {}).get(*each) for each in enumerate(self.args)]))
+
+    def _name_spare_arguments(self, f: Function) -> None:
+        """Name the arguments of a `*args` wrapper after the parameters of what it calls."""
         code = getattr(inspect.unwrap(f), "__code__", None)
-        if code and code.co_flags & inspect.CO_VARARGS and not is_library(code):
-            # Equal floats may be one object, so each is made anew.
-            fresh = [x * 1.0 if isinstance(x, float) else x for x in copied(self.args)]
-            unnamed = {id(fresh[at]): at for at in range(code.co_argcount, len(fresh))}
+        if not code or not code.co_flags & inspect.CO_VARARGS or is_library(code):
+            return
+        # Equal floats may be one object, so each is made anew.
+        fresh = [x * 1.0 if isinstance(x, float) else x for x in copied(self.args)]
+        unnamed = {id(fresh[at]): at for at in range(code.co_argcount, len(fresh))}
 
-            def enter(frame: FrameType, event: str, _: object) -> None:
-                for name in frame.f_code.co_varnames[: frame.f_code.co_argcount]:
-                    if not is_library(frame.f_code) and name.isidentifier():
-                        at = unnamed.pop(id(frame.f_locals[name]), None)
-                        if at is not None and name not in names:
-                            names[at] = name
+        def enter(frame: FrameType, event: str, _: object) -> None:
+            for name in frame.f_code.co_varnames[: frame.f_code.co_argcount]:
+                if not is_library(frame.f_code) and name.isidentifier():
+                    at = unnamed.pop(id(frame.f_locals[name]), None)
+                    if at is not None and name not in self.names:
+                        self.names[at] = name
 
-            with contextlib.suppress(Exception):
-                traced(enter, self._restoring(f), fresh)
-        return names
+        with contextlib.suppress(Exception):
+            traced(enter, restoring(f, self.state, self.names), fresh)
 
-    def _paired(
+    def _find_indices(self) -> list[int]:
+        """The arguments that `f` takes as they are but not as floats, such as `ids` in `W[ids]`."""
+
+        def as_floats(at: int) -> Function:
+            return lambda *args: self._forward(*args[:at], differentiable(args[at]), *args[at + 1 :])
+
+        others = [at for at, each in enumerate(self.args) if at >= self.first and not is_real(each)]
+        if not others or self._try(self._forward) is None:
+            return []
+        return [at for at in others if self._try(as_floats(at)) is None]
+
+    def _choose(self, chosen: list[int], by_default: bool) -> None:
+        """Settle `argnums`. By default it is the first argument that has a slope at all."""
+        if by_default:
+            rest = [at for at in range(self.first, len(self.args)) if at not in self.indices]
+            chosen = [0] if self.first and self.first in self.indices else rest[:1] or [0]
+        for at in chosen:
+            if at in self.indices:
+                raise InputError(
+                    f"f does not take {self.names[at]} as floats, so it has no gradient "
+                    f"({here()}). If it holds indices, leave it out of argnums."
+                )
+            self.args[at : at + 1] = map(differentiable, self.args[at : at + 1])
+        self.argnums = chosen[0] if isinstance(self.argnums, int) else tuple(chosen)
+
+    def _split(
         self, f: Function, grad: Function | None, cost_last: bool
     ) -> tuple[Function, Function | None]:
         """Split a function that returns `(cost, gradients)` or `(gradients, cost)`."""
-        result = None
-        with contextlib.suppress(Exception):  # f may need nodes, and any other error will recur
-            result = self._restoring(f)(*copied(self.args))
+        result = self._try(self._forward)
         several = isinstance(result, tuple | list) and len(result) > 1
-        ends = [at for at in (0, -1) if several and _is_number(result[at])]  # type: ignore[index]
+        ends = [at for at in (0, -1) if several and is_number(result[at])]
         if not ends:
             return f, grad
         self.ambiguous = len(ends) == 2 and not grad
@@ -140,28 +166,26 @@ class Subject:
 
         return lambda *args: f(*args)[at], grad or gradients
 
-    def _layer(self, forward: Function, backward: Function) -> tuple[Function, Function]:
-        """The cost whose gradient by `out` is a seeded `dout`, and the backward pass from that.
-
-        A backward function that takes several `dout`, as an LSTM cell's does, gets one for each of
-        the first outputs. One that takes no cache is called without.
-        """
-        declared = list(inspect.signature(backward).parameters.values())[self.first :]
-        takes = [each for each in declared if each.kind <= each.VAR_POSITIONAL]
-        cached = len(takes) > 1 or any(each.kind == each.VAR_POSITIONAL for each in takes)
-        count = max(sum(each.default is each.empty for each in takes) - 1, 1)
+    def _layer(
+        self, forward: Function, backward: Function, takes: list[inspect.Parameter]
+    ) -> tuple[Function, Function]:
+        """The cost whose gradient by `out` is a seeded `dout`, and the backward pass from that."""
+        roles = self._roles(takes, has_cache=isinstance(self._try(self._forward), tuple))
+        count = roles.count("dout")
 
         def run(args: Sequence[Tree]) -> tuple[Sequence[Operand], list[Operand], Tree]:
             result, inputs = forward(*args), args[self.first :]
             if not isinstance(result, tuple):  # with no cache of its own, it gets its arguments
                 result = result, inputs[0] if len(inputs) == 1 else inputs
-            outs = result[:-1][:count]
+            outs = result[:-1][: count or 1]
             if len(outs) < count or any(isinstance(x, dict | list | tuple | None) for x in outs):
                 raise InputError(
                     f"forward must return an array for each dout that backward takes ({count}), "
                     f"and then the cache ({here()})."
                 )
-            return outs, [cotangent(shape_of(x), at) for at, x in enumerate(outs)], result[-1]
+            # A loss takes no dout: its backward pass starts from 1.
+            douts = [cotangent(shape_of(x), at) if count else 1.0 for at, x in enumerate(outs)]
+            return outs, douts, result[-1]
 
         def cost(*args: Tree) -> Operand:
             outs, douts, _ = run(args)
@@ -170,82 +194,177 @@ class Subject:
         def gradients(*args: Tree) -> Tree:
             outs, douts, cache = run(args)
             dtype = np.result_type(np.float32, *map(dtype_of, outs))
-            douts = [each.astype(dtype) for each in douts]
-            return backward(*args[: self.first], *douts, *[cache][:cached])
+            seeds = (each.astype(dtype) for each in douts)
+            given = dict(zip(self.names, args, strict=True)) | {"cache": cache}
+            passed = [next(seeds) if role == "dout" else given[role] for role in roles]
+            return backward(*args[: self.first], *passed)
 
         return cost, gradients
 
-    def _choose(self, chosen: list[int], by_default: bool, layer: bool) -> None:
-        """Widen `argnums` to each argument that a gradient is returned for."""
-        grad = self.grad
-        assert grad
-        gradient = grad(*copied(self.args))
-        first = self.args[chosen[0]]
-        count = len(gradient) if isinstance(gradient, tuple | list) else 0
-        if self.first and by_default and count and _depth(gradient) > 1 + _depth(first):
+    def _roles(self, takes: list[inspect.Parameter], has_cache: bool) -> list[str]:
+        """What to pass for each parameter of `backward`: a dout, the cache, or an argument."""
+        if any(each.kind == each.VAR_POSITIONAL for each in takes):
+            return ["dout", "cache"]
+        takes = [each for each in takes if each.kind < each.VAR_POSITIONAL]
+        needed = [each.name for each in takes if each.default is each.empty]
+        inputs = [name for name in needed if name in self.names]
+        if len(inputs) > (len(needed) == 1) and len(needed) - len(inputs) <= 1 and not has_cache:
+            return [name if name in inputs else "dout" for name in needed]  # backward(x, dout)
+        if len(needed) > 1:  # an LSTM cell takes two douts
+            return ["dout"] * (len(needed) - 1) + ["cache"]
+        return ["dout", "cache"][: min(len(takes), 1 + has_cache)]
+
+    def _find_weights(self) -> tuple[list[Path], set[Path]]:
+        """The floats in objects that the cost depends on, and the rest, such as an old cache."""
+        keys = Keys(dict(zip(self.names, self.args, strict=True)))
+        usual = self._try(self.cost) if keys.in_objects else None
+
+        def matters(path: Path) -> bool:
+            spoilt = (x * np.nan if at == path else x for at, x in keys.leaves.items())
+            args = dict(enumerate(trees.refill(self.args, spoilt, objects=True)))
+            return usual is None or not np.array_equal(self._try(self.cost, args), usual)
+
+        weights = [path for path in keys.leaves if path in keys.in_objects and matters(path)]
+        return weights, keys.in_objects - {*weights}
+
+    def _keyed(
+        self, grad: Function | None, f: Function, by_default: bool, layer: bool
+    ) -> Function | None:
+        """The gradient function, with the gradients that it stores or returns in order, by path."""
+        if not (grad or self.weights):
+            return None
+        args = copied(self.args)
+        before = self._places(args)
+        if grad:
+            returned = restoring(grad, self.state, self.names)(*args)
+        else:  # f may store its gradients, and return only the cost
+            returned = None
+            with contextlib.suppress(Exception):
+                self._forward(*args)
+        slots = self._find_slots(before, self._places(args), by_hand=bool(grad))
+        if not (grad or slots):
+            return None
+        order = self._find_order(returned, by_default, layer, always=bool(slots))
+        if returned is not None or not layer:
+            slots = {weight: slot for weight, slot in slots.items() if weight in self.weights}
+        if slots or layer:  # a weight with no place for a gradient is unchecked, and not missing
+            self.exempt |= {*self.weights} - slots.keys() if slots or order else set()
+
+        def keyed(*args: Tree) -> Tree:
+            held = self._places(args) if slots else {}
+            for slot in slots.values():  # as `zero_grad` would, for a pass that adds to them
+                if isinstance(held.get(slot), np.ndarray):
+                    held[slot][...] = 0
+            result = (grad or f)(*args)
+            if order:
+                pairs = zip(order, result if several else [result], strict=False)
+                result = {path: g for path, g in pairs if g is not None or path in real}
+            if not slots:
+                return result
+            held = self._places(args)
+            found = {weight: held.get(slot) for weight, slot in slots.items()}
+            return {**result, **found} if grad and isinstance(result, dict) else found
+
+        several = isinstance(returned, tuple | list) and len(order) > 1
+        real = [(name,) for name, x in zip(self.names, self.args, strict=True) if is_real(x)]
+        owes_all = layer and isinstance(returned, dict)
+        call = restoring(keyed, self.state, self.names)
+        self._widen(call(*copied(self.args)), by_default, layer, owes_all)
+        return call
+
+    def _places(self, args: Sequence[Tree]) -> dict[Path, Tree]:
+        return places(dict(zip(self.names, args, strict=True))) if self.weights else {}
+
+    def _find_slots(
+        self, before: dict[Path, Tree], after: dict[Path, Tree], by_hand: bool
+    ) -> dict[Path, Path]:
+        """Where the gradient of each weight is stored, and that of each input of a layer."""
+        original = self._places(self.args)
+        filled = [
+            path
+            for path, x in after.items()
+            if x is not None and (x is not before.get(path) or np.any(x != original[path]))
+        ]
+        # What was filled in comes first. What was left as None or zeros is still owed.
+        candidates = filled + [path for path, x in after.items() if by_hand and is_empty(x)]
+        slots = {weight: slot_for(weight, candidates) for weight in self.weights}
+        for at, name in enumerate(self.names[1:] if self.first else ()):
+            aliases = [name, *["x", "input", "inputs"] * (at == 0)]
+            found = (slot_for(("self", each), filled) for each in aliases)
+            slots[name,] = next(filter(None, found), None)
+        taken = list(slots.values())
+        return {path: slot for path, slot in slots.items() if slot and taken.count(slot) == 1}
+
+    def _find_order(self, returned: Tree, by_default: bool, layer: bool, always: bool) -> list[Path]:
+        """What each gradient is for, where they come in order. Empty if they nest as `argnums`."""
+        chosen = positions(self.argnums, len(self.args))
+        first, as_chosen = self.args[chosen[0]], [(self.names[at],) for at in chosen]
+        if returned is None or isinstance(returned, dict):
+            return []
+        count = len(returned) if isinstance(returned, tuple | list) else 1
+        if self.first and by_default and depth(returned) > 1 + depth(first):
             self.argnums = 0  # lists of gradients, as a model's lists of weights have
+            return []
+        # The entries of one vector may come in a list, too.
+        entries = count > 1 and all(map(is_number, returned)) and shape_of(first) == (count,)
+        nested = depth(returned) > depth(first) or (self.first and first is self.args[0])
+        several = count > len(chosen) and nested and not entries and (layer or by_default)
+        if not (several or (self.first and by_default and not depth(returned))):
+            return as_chosen if always else []
+
+        # Indices and labels may be passed over, and a model's weights may follow or stand alone.
+        values = {(name,): x for name, x in zip(self.names, self.args, strict=True)}
+        given = list(values)[self.first :]
+        floats = [path for at, path in enumerate(given, self.first) if at not in self.indices]
+        values |= self._places(self.args)
+        weights = [path for path in self.weights if shape_of(values[path])]
+        orders = floats, given, [x for x in given if is_real(values[x])], floats + weights, weights
+
+        def fit(order: list[Path]) -> int:
+            pairs = zip(order, returned if several else [returned], strict=False)
+            return sum(
+                not is_real(values[path]) if g is None else shape_of(g) == shape_of(values[path])
+                for path, g in pairs
+            )
+
+        return max((each[:count] for each in orders if len(each) >= count), key=fit, default=[])
+
+    def _widen(self, gradient: Tree, by_default: bool, layer: bool, owes_all: bool) -> None:
+        """Widen `argnums` to each argument that a gradient is given for."""
+        if not isinstance(gradient, dict):
             return
-        in_order = 1 < count <= len(self.args) - self.first
-        if in_order and isinstance(self.argnums, int):
-            # The entries of one vector may come in a list, too.
-            entries = all(map(_is_number, gradient)) and getattr(first, "shape", ()) == (count,)
-            in_order = (layer or by_default) and _depth(gradient) > _depth(first) and not entries
-        elif in_order:
-            in_order = layer and count > len(chosen)
-        if in_order:
+        before = chosen = positions(self.argnums, len(self.args))
+        start = (self.names[chosen[0]],) if len(chosen) == 1 else ()
+        keys = Keys(dict(zip(self.names, self.args, strict=True)), self.exempt)
+        paths = [each.path for each in keys.entries(gradient, start)]
+        named = sorted({self.names.index(path[0]) for path in paths if path})
+        # In cost(X, Y, parameters), gradients for the parameters leave none owed for X.
+        if by_default and not layer and named and all(depth(self.args[at]) for at in named):
+            chosen = []
+        if by_default and owes_all:
+            named += [at for at, x in enumerate(self.args) if is_array(x) and is_real(x)]
+        chosen = [at for at in dict.fromkeys(chosen + named) if at not in self.indices]
+        if chosen != before:
+            self.argnums = tuple(chosen)
 
-            def keyed(*args: Tree) -> dict[str, Tree]:
-                triples = zip(
-                    self.names[self.first :], args[self.first :], grad(*args), strict=False
-                )
-                return {f"d{name}": g for name, x, g in triples if g is not None or _is_real(x)}
-
-            self.grad, gradient = keyed, keyed(*copied(self.args))
-        if isinstance(gradient, dict):
-            start = (self.names[chosen[0]],) if len(chosen) == 1 else ()
-            paths = [each.path for each in Keys(self._named_arguments).entries(gradient, start)]
-            named = sorted({self.names.index(path[0]) for path in paths if path})
-            # In cost(X, Y, parameters), gradients for the parameters leave none owed for X.
-            if by_default and not layer and named and all(_depth(self.args[at]) for at in named):
-                chosen = []
-            if by_default and layer and not in_order:  # its arrays of floats are all owed one
-                named += [at for at, x in enumerate(self.args) if is_array(x) and _is_real(x)]
-            chosen = list(dict.fromkeys(chosen + named))
-            if chosen != positions(self.argnums, len(self.args)):
-                self.argnums = tuple(chosen)
+    def _find_example_axis(self) -> int | None:
+        """Whether the examples are rows or columns: a layer takes any number of them."""
+        x = np.asarray(self.args[self.first])
+        if x.ndim != 2:
+            return 0 if x.ndim > 2 or self.first in self.indices else None
+        more_rows = np.concatenate([x, x[:1], x[:1]])
+        more_columns = np.concatenate([x, x[:, :1], x[:, :1]], axis=1)
+        rows, columns = (self._try(self.cost, {self.first: y}) for y in (more_rows, more_columns))
+        return int(rows is None and columns is not None)
 
 
-def _is_ours(method: Function) -> bool:
-    code = getattr(method, "__code__", None)
-    return code is None or is_library(code)
-
-
-def _unbound(function: Function | None, owner: object) -> Function | None:
-    """A function that takes a copy of `owner` first, and uses it if it is a method of `owner`."""
-    if function is None or getattr(function, "__self__", None) is owner:
-        return function and function.__func__  # type: ignore[attr-defined]
-
-    def call(_: object, *args: Tree) -> Tree:
-        return function(*args)
-
-    return call
-
-
-def _is_number(value: Tree) -> bool:
-    return not _depth(value) and value is not None and np.size(value) == 1
-
-
-def _is_real(tree: Tree) -> bool:
-    """Whether an argument is one to differentiate by, unlike labels or settings."""
-    return all(isinstance(x, float) or np.asarray(x).dtype.kind == "f" for x in trees.flatten(tree))
-
-
-def _has_arrays(tree: Tree) -> bool:
-    return any(isinstance(x, Tracer | np.ndarray | np.floating) for x in trees.flatten(tree))
-
-
-def _depth(tree: Tree) -> float:
-    """How many containers its first leaf is inside. An object may stand for any number."""
-    if isinstance(tree, dict | list | tuple):
-        return 1 + _depth(next(iter(tree.values() if isinstance(tree, dict) else tree), None))
-    return np.inf if trees.is_object(tree) else 0
+def _require_functions(grad: object, backward: object, averaged: bool) -> None:
+    if grad is not None and not callable(grad):
+        raise UnsupportedError(
+            f"grad is a function of the same arguments as f, not {type(grad).__name__} "
+            f"({here()}). For a gradient already worked out, pass grad=lambda *args: gradient."
+        )
+    if backward is not None and (grad or not callable(backward)):
+        raise InputError(f"backward is a function of dout and cache, in place of grad ({here()}).")
+    if averaged and backward is None:
+        raise InputError(f"averaged=True is for a layer, so it needs backward= ({here()}).")

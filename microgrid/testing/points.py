@@ -12,7 +12,7 @@ from ..arrays.values import is_array
 from ..graph.operation import Array, Operand
 from ..transforms import trees
 from ..transforms.trees import Tree
-from .problem import as_leaf
+from .arguments import as_leaf
 
 Point = tuple[Tree, ...]  # all the arguments of f
 MOST_SUBSETS = 150  # of the axes of one length, to try resizing together

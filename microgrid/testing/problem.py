@@ -3,34 +3,31 @@
 from __future__ import annotations
 
 import contextlib
-import copy
 import functools
 import traceback
-from collections.abc import Sequence
 from dataclasses import dataclass
 from string import digits
 from typing import Any
 
 import numpy as np
 
-from ..arrays.labelled import is_labelled, with_labels
 from ..arrays.node import Node
-from ..arrays.operands import floating
 from ..arrays.values import concrete
 from ..errors import InputError
 from ..graph.operation import Array, Operand
-from ..graph.tape import Tracer, Vertex, node_at, vertex_of
+from ..graph.tape import Vertex, node_at, vertex_of
 from ..notes import name_of
 from ..ops.indexing import getitem
 from ..show.outline import Outline, Step
 from ..sites import here, resolved
 from ..transforms import trees
-from ..transforms.gradients import Argnums, Function, on_new_level, positions
-from ..transforms.tracing import build, is_data_table, parameters
-from ..transforms.trees import Tree
+from ..transforms.gradients import on_new_level, positions
+from ..transforms.tracing import build
+from ..transforms.trees import Path, Tree
+from .arguments import Keys, as_floats, as_leaf, as_numbers, copied, differentiable
 from .closures import for_nodes
+from .conventions import Subject
 from .finite_differences import ScalarFunction, restricted
-from .keys import Keys
 from .replay import Replay
 from .rounding import DOUBLE, MATERIAL, PRECISE, ULPS
 
@@ -49,54 +46,12 @@ class Claim:
     part: slice | None = None
     reference: Array = None  # microgrid's own gradient, if it has one
     returned: Tree = None  # the very object that `value` was read from. None if it is missing
-
-
-def as_leaf(values: Operand, leaf: Operand, dtype: type | None = None) -> Operand:
-    """A copy of `values` with the type and labels of `leaf`, and by default its dtype."""
-    array = np.array(values, dtype or np.asarray(leaf).dtype)
-    if is_labelled(leaf):
-        return with_labels(array, tuple(leaf.axes))
-    if type(leaf) in (bool, int, float):
-        return array.item()
-    return array[()] if np.isscalar(leaf) else array
-
-
-def as_floats(leaf: Operand) -> Operand:
-    """A copy of a differentiated leaf, as floats. A table keeps its labels, which f may use."""
-    values = _numbers(leaf, "gradcheck")
-    return as_leaf(values, leaf, values.dtype) if is_labelled(leaf) else values[()]
-
-
-def differentiable(argument: Tree) -> Tree:
-    """A copy of an argument at `argnums`, with tables as arrays and integers as floats."""
-    return trees.transform(
-        lambda x: x if trees.is_object(x) else as_floats(x), argument, trees.is_table
-    )
-
-
-def copied(tree: Tree) -> Tree:
-    """The same, with containers, objects, arrays and random generators of its own to change."""
-
-    def changes(value: object) -> bool:
-        random = isinstance(value, np.random.Generator | np.random.RandomState)
-        return random or (hasattr(value, "__array__") and not isinstance(value, Tracer | type))
-
-    return trees.transform(lambda x: copy.deepcopy(x) if changes(x) else x, tree, changes, True)
-
-
-def _numbers(value: Operand, user: str) -> Array:
-    return np.array(concrete(floating(np.asarray(value) if is_labelled(value) else value, user)))
+    divisor: int = 1  # m if that was averaged over the examples, and so `value` is m times it
 
 
 def _widened(leaf: Operand) -> Operand:
     narrow = getattr(getattr(leaf, "dtype", None), "kind", "") == "f" and leaf.dtype.itemsize < 8
     return leaf.astype(np.float64) if narrow else leaf
-
-
-def as_data(argument: Tree) -> Tree:
-    """An argument outside `argnums`, with a node or a table of floats as an array."""
-    as_array = isinstance(argument, Tracer) or is_data_table(argument)
-    return np.asarray(concrete(argument)) if as_array else argument
 
 
 class Problem:
@@ -105,15 +60,15 @@ class Problem:
     `graph` is None unless microgrid can follow `f`, and gets the plain call's value by doing so.
     """
 
-    def __init__(self, f: Function, args: Sequence[Tree], argnums: Argnums) -> None:
-        self.f, self.argnums, self.chosen = f, argnums, positions(argnums, len(args))
+    def __init__(self, subject: Subject) -> None:
+        self.subject, self.f, self.argnums = subject, subject.cost, subject.argnums
+        self.names, self.chosen = subject.names, positions(subject.argnums, len(subject.args))
         self.args = [
             trees.transform(as_floats, differentiable(x), None, True) if at in self.chosen else x
-            for at, x in enumerate(args)
+            for at, x in enumerate(subject.args)
         ]
         self.wide = trees.transform(_widened, self.args, objects=True)
-        self.names = parameters(f, args)
-        self.keys = Keys({self.names[at]: self.args[at] for at in self.chosen})
+        self.keys = Keys({self.names[at]: self.args[at] for at in self.chosen}, subject.exempt)
         self.paths, self.leaves = list(self.keys.leaves), list(self.keys.leaves.values())
         if not sum(leaf.size for leaf in self.leaves):
             raise InputError(f"The arguments at argnums hold no numbers to check ({here()}).")
@@ -126,6 +81,7 @@ class Problem:
         self.diverges = False  # whether following f gave another value than calling it
         self.on_nodes = False  # whether differences are taken of microgrid's values
         self.unknown: list[str] = []  # the keys of gradients that name nothing
+        self.claimed: set[Path] = set()  # the leaves that a gradient is given or owed for
 
     def follow(self, by_hand: bool = True) -> Problem:
         """Build the graph with the data as named nodes, or else with the data left plain.
@@ -191,7 +147,7 @@ class Problem:
     @functools.cached_property
     def moved(self) -> Problem:
         """The same problem at the point `nearby`."""
-        return Problem(self.f, self.arguments(self.nearby), self.argnums).follow()
+        return Problem(self.subject.at(self.arguments(self.nearby))).follow()
 
     @functools.cached_property
     def steps(self) -> list[Step]:
@@ -228,7 +184,7 @@ class Problem:
                 f"gradcheck needs a function with a scalar result, and this one returns {what} "
                 f"({here()}). Take np.sum or np.mean, or for a layer pass backward=."
             )
-        return float(_numbers(value, "The function's result").item())
+        return float(as_numbers(value, "The function's result").item())
 
     def function_of(self, claim: Claim) -> ScalarFunction:
         """The result as a function of the entries that a claim is the gradient by."""
@@ -274,6 +230,7 @@ class Problem:
         for path in keys.owed(list(given)):
             if path not in given and not self._is_unpacked(self.variables[indices[path]], inner):
                 given[path] = f"d{keys.names[path]}", None
+        self.claimed = set(given)
         inputs = [
             self.claim(name, value, self.variables[indices[path]], indices[path])
             for path, (name, value) in given.items()
@@ -287,10 +244,11 @@ class Problem:
             at = np.array(vertex.value, float)
         else:
             at = self.point[part].reshape(self.leaves[index].shape)
-        numbers = np.zeros_like(at) if value is None else _numbers(value, f"The gradient {name}")
+        numbers = np.zeros_like(at) if value is None else as_numbers(value, f"The gradient {name}")
         if numbers.size == at.size == 1:  # keepdims leaves a number as (1, 1)
             numbers = numbers.reshape(at.shape)
-        claim = Claim(name, numbers, at, vertex, part, returned=value)
+        m = 1 if index is None else self.subject.divisor(self.paths[index])
+        claim = Claim(name, numbers * m, at, vertex, part, returned=value, divisor=m)
         if self.graph and self.graph.gradients and vertex:
             claim.reference = np.asarray(self.graph.gradients.get(vertex, np.zeros_like(at)))
         return claim
