@@ -1,4 +1,8 @@
-"""`assert_gradients`: the checker run at many points, and a failure made small enough to paste."""
+"""`assert_gradients`: the checker run at many points, and a failure made small enough to paste.
+
+The example gets the whole of `gradcheck`. Each other point gets the cheapest evidence that will do:
+one directional difference, or else the quick checker. `gradcheck` must confirm any failure.
+"""
 
 from __future__ import annotations
 
@@ -8,35 +12,36 @@ import re
 import sys
 import tempfile
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
 from dataclasses import replace
 from functools import partial
 from itertools import islice
 from random import Random
-from typing import Any
 
 import numpy as np
 
 from ..graph.operation import Array, Operand
 from ..graph.tape import quietly
 from ..transforms import gradients, trees
-from ..transforms.gradients import Argnums, Function, checked_argnums, positions, require_function
+from ..transforms.gradients import Argnums, Function, positions, require_function
 from ..transforms.hosting import check_from_host, device_for
 from ..transforms.trees import Tree
-from .checking import SYMMETRIC, gradcheck, silently
+from .arguments import as_floats, as_leaf, copied
+from .checking import COST_LAST, SYMMETRIC, gradcheck, silently
 from .conventions import Subject
 from .points import MOST_SIZES, Point, resized, varied
-from .problem import Problem, as_floats, as_leaf, copied
+from .problem import Problem
 from .report import Report, listed
 from .reproducing import LONG, reproduction
+from .verdicts import Checker
 
 __tracebackhide__ = True  # pytest then shows the user's frames alone
 _SCALES = -1, 0, 4, -4, 0.1, 30, -30, 1e-4, 1e3, -1e3, 1e6  # of the example, tried first
 _NEAR_POINTS, _FAR_POINTS = 8, 20
 _ENOUGH = 5  # decided points: fewer say too little to pass a test on
-_SHRINKS = 60  # checks spent on each of the two ways to shrink
+_SHRINKS = 30  # checks spent on making a failure simpler
 _SMALL, _LARGE = 0.01, 2  # between these multiples of the example, overflow is no excuse
 _home_lock = threading.RLock()
 
@@ -47,6 +52,8 @@ def assert_gradients(
     grad: Function | None = None,
     backward: Function | None = None,
     argnums: Argnums | None = None,
+    require: Sequence[str] = (),
+    averaged: bool = False,
 ) -> None:
     """Raise `AssertionError` unless `mg.gradcheck` agrees at `args` and at inputs like them.
 
@@ -54,14 +61,15 @@ def assert_gradients(
     that. Any argument may be a Hypothesis strategy instead. Points outside the domain of `f` are
     skipped, and it is a failure if too few are left. The search is seeded, so each run is the same.
     """
-    options = {"grad": grad, "backward": backward, "argnums": argnums}
+    options = {"grad": grad, "backward": backward, "argnums": argnums, "averaged": averaged}
     if device_for(f, args):
-        return check_from_host(assert_gradients, f, args, **options)
-    search = silently(lambda: _Search(f, args, options).run())
+        return check_from_host(assert_gradients, f, args, **options, require=require)
+    search = silently(lambda: _Search(f, args, options, require).run())
     if search.failure:
         point, report = search.failure
         caller = sys._getframe(1)
-        code = reproduction(f, point, args, options, caller.f_globals | dict(caller.f_locals))
+        scope = caller.f_globals | dict(caller.f_locals)
+        code = reproduction(f, point, args, options | {"require": require}, scope)
         raise AssertionError(f"{report}\n\nTo reproduce:\n\n{code}")
     if search.decided < min(_ENOUGH, search.tried):
         raise AssertionError(
@@ -73,39 +81,41 @@ def assert_gradients(
 class _Search:
     """The points tried, and the simplest failure among them."""
 
-    def __init__(self, f: Function, args: Point, options: dict[str, Any]) -> None:
+    def __init__(self, f: Function, args: Point, options: dict, require: Sequence[str]) -> None:
         require_function(f)
-        self.f, self.options = f, options
-        self.drawn = [at for at, x in enumerate(args) if any(map(_is_strategy, trees.flatten(x)))]
-        if self.drawn:
-            self.chosen = positions(checked_argnums(options["argnums"] or 0), len(args))
-        else:
-            subject = self.subject(args)
-            chosen = positions(subject.argnums, len(subject.args))
-            self.chosen = [at - subject.first for at in chosen if at >= subject.first]
-        self.varied = [at for at in self.chosen if at not in self.drawn]
-        self.example = tuple(
-            trees.transform(_varied, x) if at in self.varied else x for at, x in enumerate(args)
-        )
         self.tried = self.decided = 0
         self.undecided = ""
         self.symmetric = False  # whether the gradient is for symmetric matrices only
         self.failure: tuple[Point, Report] | None = None
+        self.gradcheck = partial(gradcheck, f, **options, require=require)
+        self.drawn = [at for at, x in enumerate(args) if any(map(_is_strategy, trees.flatten(x)))]
+        self.draws = _drawn(args) if self.drawn else []
+        # The code is read once, at the simplest arguments that it takes, and so for every point.
+        for self.example in self.draws or [args]:
+            try:
+                self.subject = Subject(f, self.example, **options)
+                if not self.draws or np.isfinite(self.cost(self.example)):
+                    break
+            except Exception:
+                if self.example is (self.draws or [args])[-1]:
+                    raise
+        subject = self.subject
+        if subject.ambiguous and COST_LAST in self.gradcheck(*self.example).notes:
+            self.subject = subject = Subject(f, self.example, **options, cost_last=True)
+        self.chosen = [x - subject.first for x in positions(subject.argnums, len(subject.args))]
+        self.chosen = [at for at in self.chosen if at >= 0]
+        self.varied = [at for at in self.chosen if at not in self.drawn]
+        self.example = self.changed(self.example, _as_varied)
 
-    def subject(self, point: Point) -> Subject:
-        """The cost and the gradient function."""
-        return Subject(self.f, point, **self.options)
+    def at(self, point: Point) -> Subject:
+        """The cost and the gradient function, at a point."""
+        return self.subject.at([*self.subject.args[: self.subject.first], *point])
 
     def run(self) -> _Search:
         """Try the example, its multiples, points near and far, and other sizes, until one fails."""
-        if self.drawn:
-            for near, count in (True, _NEAR_POINTS), (False, 2 * _FAR_POINTS):
-                if not self.failure:
-                    self.explore(near, count)
-        elif not any(map(self.fails, self.points())):
-            self.resize()
-            return self
-        if self.failure:
+        if not any(map(self.fails, self.points())):
+            return self if self.draws else self.resize()
+        if self.tried > 1:  # the user's own example is simple enough
             self.simplify()
         return self
 
@@ -119,10 +129,13 @@ class _Search:
             values = leaf if np.any(leaf) else random.uniform(0.5, 1, np.shape(leaf))
             return as_leaf(np.multiply(values, factor) + 0.0, leaf)
 
-        for factor in _SCALES:
-            yield self.changed(self.example, partial(scaled, factor=factor))
-        for near in [True] * _NEAR_POINTS + [False] * _FAR_POINTS:
-            yield self.changed(self.example, partial(varied, pick=pick, near=near))
+        changes: list[Callable[[Operand], Operand]] = [partial(scaled, factor=x) for x in _SCALES]
+        changes += [partial(varied, pick=pick, near=True)] * _NEAR_POINTS
+        changes += [partial(varied, pick=pick, near=False)] * _FAR_POINTS
+        draws = [self.changed(each, _as_varied) for each in self.draws]
+        yield from draws[1:]
+        for change in changes if self.varied else ():
+            yield self.changed(pick(draws) if draws else self.example, change)
 
     def changed(self, point: Point, change: Callable[[Operand], Operand]) -> Point:
         """A point with each varied leaf changed. An object's lone numbers are its settings."""
@@ -138,13 +151,13 @@ class _Search:
             trees.transform(leaf, x) if at in self.varied else x for at, x in enumerate(point)
         )
 
-    def resize(self) -> None:
+    def resize(self) -> _Search:
         """Try other sizes. Where those are all free, the gradient must accept what `f` does.
 
         Elsewhere it may know better. An LSTM cell runs with a new state that is shorter than its
         old one, but its backward pass need not allow for that.
         """
-        for point, free in islice(resized(self.example, lambda x: not self.excuse(x)), MOST_SIZES):
+        for point, free in islice(resized(self.example, self.cost), MOST_SIZES):
             pairs = zip(
                 *(trees.leaves(x, objects=True) for x in (self.example, point)), strict=True
             )
@@ -161,82 +174,52 @@ class _Search:
             if self.failure:
                 report = self.failure[1]
                 self.failure = point, replace(report, notes=(f"{note}.", *report.notes))
-                return
+                break
+        return self
 
     def fits(self, point: Point) -> bool:
         """Whether the gradients have the right shapes."""
-        subject = self.subject(point)
-        problem = Problem(subject.cost, subject.args, subject.argnums)
-        claims = problem.claims(subject.grad(*copied(subject.args))) if subject.grad else []
-        return all(each.value.shape == each.at.shape for each in claims)
+        return all(x.value.shape == x.at.shape for x in _checker(Problem(self.at(point))).claims)
 
-    def explore(self, near: bool, count: int) -> None:
-        """Let Hypothesis draw from the user's strategies to look for a failure, and shrink it."""
-        import hypothesis
-        from hypothesis import errors
-        from hypothesis import strategies as st
-
-        @st.composite
-        def points(draw: st.DrawFn) -> Point:
-            point = trees.transform(lambda x: draw(x) if _is_strategy(x) else x, self.example)
-            change = partial(varied, pick=lambda options: draw(st.sampled_from(options)), near=near)
-            return self.changed(point, change)
-
-        budget = iter(range(_SHRINKS))
-
-        def fails(point: Point) -> bool:
-            return (not self.failure or next(budget, None) is not None) and self.fails(point)
-
-        def find() -> None:
-            phases = [hypothesis.Phase.generate, hypothesis.Phase.shrink]
-            settings = hypothesis.settings(
-                max_examples=count, database=None, deadline=None, phases=phases
-            )
-            # Once the budget is spent, nothing fails any more, which Hypothesis reports as flaky.
-            with _temporary_home(), contextlib.suppress(errors.NoSuchExample, errors.Flaky):
-                hypothesis.find(points(), fails, settings=settings, random=Random(0))
-
-        # Hypothesis refuses a search inside the user's own `@given`, unless on another thread.
-        with ThreadPoolExecutor(1) as thread:
-            thread.submit(copy_context().run, find).result()
+    def cost(self, point: Point) -> float:
+        """The cost, or NaN where `f` raises: it may guard its domain with any exception."""
+        try:
+            problem = Problem(self.at(point))
+            return problem.result(problem.point)
+        except Exception:
+            return np.nan
 
     def fails(self, point: Point) -> bool:
         """Check one point, and keep count."""
         self.tried += 1
-        report = self.check(point)
-        if isinstance(report, str):
-            self.undecided = self.undecided or report
-            return False
-        self.decided += 1
-        if not report:
-            self.failure = point, report
-        return not report
+        given = point is self.example and not self.draws
+        found = [] if given else self.wrong(point)
+        if point is self.example or (found and not isinstance(found, str)):
+            report = self.gradcheck(*point)
+            self.symmetric |= any(SYMMETRIC in note for note in report.notes)
+            self.failure = (point, report) if report.verdict == "fail" else None
+            found = str(report) if report.verdict == "inconclusive" else []
+        if isinstance(found, str):
+            self.undecided = self.undecided or found
+        else:
+            self.decided += 1
+        return self.failure is not None
 
-    def excuse(self, point: Point) -> str | None:
-        """Why a point is outside the domain of `f`, if it is."""
+    def wrong(self, point: Point) -> list[str] | str:
+        """The gradients that the quick checker fails at a point, or why it has no verdict."""
+        if not np.isfinite(self.cost(point)):
+            return "f raises, or is NaN or infinite."
+        problem = Problem(self.at(point))
         try:
-            subject = Subject(self.f, point, **self.options, choose=False)
-            return None if _finite(subject.cost(*copied(subject.args))) else "f is NaN or infinite."
-        except Exception as error:  # f may guard its domain with any exception
-            return f"f raised {error!r}."
-
-    def check(self, point: Point) -> Report | str:
-        """The report on a point, or why there is no verdict."""
-        given = point is self.example
-        if not given and (excuse := self.excuse(point)):
-            return excuse
-        try:
-            report = gradcheck(self.f, *point, **self.options)
+            if _checker(problem).agrees():
+                return []
+            findings = _checker(problem.follow(by_hand=bool(self.subject.grad))).findings()
         except (ArithmeticError, np.linalg.LinAlgError) as error:
-            if given:
-                raise
             return f"the gradient raised {error!r}."
-        self.symmetric |= any(SYMMETRIC in note for note in report.notes)
-        if report.verdict == "inconclusive":
-            return str(report)
-        if not report and not given and self.is_extreme(point) and self.overflows(point):
-            return "the gradient overflows."
-        return report
+        if wrong := [each.claim.name for each in findings if each.verdict == "fail"]:
+            excused = self.is_extreme(point) and self.overflows(point)
+            return "the gradient overflows." if excused else wrong
+        return next((each.reason for each in findings if each.verdict == "inconclusive"), [])
 
     def is_extreme(self, point: Point) -> bool:
         """Whether some argument is far from the example's size, or from 1 where it has none."""
@@ -250,7 +233,7 @@ class _Search:
 
     def overflows(self, point: Point) -> bool:
         """Whether a failure is only an overflow, as in `exp(z) / (1 + exp(z))` at 800."""
-        subject, log = self.subject(point), io.StringIO()
+        subject, log = self.at(point), io.StringIO()
         grad = subject.grad or gradients.grad(subject.cost, subject.argnums)
 
         def logged() -> Tree:
@@ -264,23 +247,47 @@ class _Search:
         return "overflow" in events
 
     def simplify(self) -> None:
-        """Undo what the failure does not need, and drop digits, while the blame stays the same."""
+        """Undo what the failure does not need, and drop digits, while the same gradients fail."""
         assert self.failure
+        point = self.failure[0]
+        wrong = self.wrong(point)
         budget = 0 if self.symmetric else _SHRINKS  # a simpler matrix may not be symmetric
         for at in self.varied:
             for index, usual in enumerate(trees.flatten(self.example[at], True)[:_SHRINKS]):
                 for change in _simplifications(np.asarray(usual)):
-                    point, report = self.failure
                     leaves = trees.flatten(point[at], True)
                     simpler = as_leaf(change(np.asarray(leaves[index])), usual)
-                    if not budget or np.array_equal(simpler, leaves[index]):
-                        continue
-                    budget -= 1
-                    leaves[index] = simpler
-                    point = (*point[:at], trees.refill(point[at], leaves, True), *point[at + 1 :])
-                    new = self.check(point)
-                    if not isinstance(new, str) and not new and new.blame == report.blame:
-                        self.failure = point, new
+                    if budget and not np.array_equal(simpler, leaves[index]):
+                        budget, leaves[index] = budget - 1, simpler
+                        new = (*point[:at], trees.refill(point[at], leaves, True), *point[at + 1 :])
+                        point = new if self.wrong(new) == wrong else point
+        if (report := self.gradcheck(*point)).verdict == "fail":
+            self.failure = point, report
+
+
+def _checker(problem: Problem) -> Checker:
+    grad = problem.subject.grad or gradients.grad(problem.f, problem.argnums)
+    return Checker(problem, grad, quick=True)
+
+
+def _drawn(args: Point) -> list[Point]:
+    """The arguments with values from the user's strategies, the simplest first."""
+    import hypothesis
+    from hypothesis import strategies as st
+
+    found: list[Point] = []
+    count, phases = _NEAR_POINTS + 2 * _FAR_POINTS, [hypothesis.Phase.generate]
+
+    @hypothesis.seed(0)
+    @hypothesis.settings(max_examples=count, database=None, deadline=None, phases=phases)
+    @hypothesis.given(st.data())
+    def draw(data: st.DataObject) -> None:
+        found.append(trees.transform(lambda x: data.draw(x) if _is_strategy(x) else x, args))
+
+    # Hypothesis refuses a search inside the user's own `@given`, unless on another thread.
+    with _temporary_home(), ThreadPoolExecutor(1) as thread:
+        thread.submit(copy_context().run, draw).result()
+    return sorted(found, key=lambda point: (len(repr(point)), repr(point)))
 
 
 @contextlib.contextmanager
@@ -311,10 +318,8 @@ def _simplifications(usual: Array) -> Iterator[Callable[[Array], Array]]:
         yield np.vectorize(lambda entry, digits=digits: float(f"{entry:.{digits}g}"), "d")
 
 
-def _varied(leaf: Operand) -> Operand:
+def _as_varied(leaf: Operand) -> Operand:
     """Integers are differentiated as floats, so they vary as floats."""
-    if trees.is_object(leaf):
-        return leaf
     return float(leaf) if type(leaf) in (bool, int, float) else as_floats(leaf)
 
 

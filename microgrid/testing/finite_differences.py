@@ -13,8 +13,8 @@ import numpy as np
 
 from ..graph.operation import Array, Operand
 from .extrapolation import ENOUGH, FAR, TWO_DIGITS, Line, Slope
-from .report import Verdict
-from .rounding import ACCUMULATED, AGREEMENT, DOUBLE, MARGIN, PRECISE, SINGLE, ULPS
+from .report import EDGE, KINK, RANDOM, ROUGH, ROUNDED, UNSEEN, UNTRACED, Verdict
+from .rounding import ACCUMULATED, AGREEMENT, DOUBLE, MARGIN, PRECISE, SINGLE, ULPS, cotangent
 
 ScalarFunction = Callable[[Array], float]  # of a flat float64 vector
 
@@ -28,15 +28,6 @@ FIRST_STEP, LONGEST_STEP, OTHER_STEPS = 0.0061, 0.71, 1.37  # the last multiplie
 FIRST_STRIDE, LONGEST_STRIDE = {DOUBLE: 1.3e-5, SINGLE: 0.021}, 0.47
 EQUALISING = 1e-2, 1e6  # limits on rescaling an entry by its slope, to stay where f is linear
 AS_ZERO = 1e-30  # an input this small says nothing of the scale of the others
-
-RANDOM = "The function is random: it gives different values at the same point."
-KINK = "The function has a kink here, and the gradient lies between its one-sided slopes."
-KINKS = "Several kinks meet here, so there is no slope. A little way off, no fault is found."
-EDGE = "The function is not finite on both sides of this point, so it has no slope to measure."
-ROUGH = "The function jumps here, or is too noisy or too coarsely rounded to expose a 0.05% error."
-ROUNDED = "The gradient's own rounding error may be too large to tell from a mistake."
-UNSEEN = "Some of its entries change f too little for finite differences to see."
-UNTRACED = "The gradient disagrees along a direction, but in no entry tried; kinks can do that."
 
 
 class Evidence(NamedTuple):
@@ -123,12 +114,14 @@ def examine(
     precision: float = DOUBLE,
     slack: Operand = 0.0,
     thorough: bool = True,
+    quick: bool = False,
 ) -> Evidence:
     """Judge whether the vector `claimed` is the gradient. Call it with NumPy's warnings off.
 
     `precision` is the machine epsilon that `claimed` was computed with, and `slack` an absolute
     allowance for cancellation in it: one number, or one for each entry. If `thorough`, a pass
     needs every entry to be seen. Otherwise small ones need only be right relative to the largest.
+    If `quick`, only a handful of entries are ever measured one by one.
     """
     if not math.isfinite(differences.value):
         return Evidence("inconclusive", f"The function is {differences.value} at this point.")
@@ -141,12 +134,20 @@ def examine(
         return Evidence("inconclusive", "The gradient is infinite, and the slope may be too.")
     if not claimed.size:
         return Evidence("pass")
-    comparison = _Comparison(differences, claimed, precision, slack, thorough)
-    few = claimed.size <= FEW
+    comparison = _Comparison(differences, claimed, precision, slack, thorough, quick)
+    few = claimed.size <= (HANDFUL if quick else FEW)
     evidence = comparison.entries(np.arange(claimed.size)) if few else comparison.directions()
     if evidence.verdict != "pass" and differences.is_random(calls=8):
         return Evidence("inconclusive", RANDOM)
     return evidence
+
+
+def agrees(differences: Differences, claimed: Array) -> bool:
+    """A cheap screen: whether the slope along one random direction is the claimed one, precisely."""
+    point = differences.point
+    direction = cotangent(point.shape) * np.maximum(abs(point), _median(abs(point)))
+    slope, terms = differences.along(direction, claimed), _length(claimed * direction)
+    return bool(abs(slope.value - claimed @ direction) + slope.error < PRECISE * terms)
 
 
 @dataclass
@@ -158,6 +159,7 @@ class _Comparison:
     precision: float
     slack: Array
     thorough: bool
+    quick: bool
 
     def __post_init__(self) -> None:
         claimed, precision = self.claimed, self.precision
@@ -270,7 +272,7 @@ class _Comparison:
         groups = [unseen & (claimed == 0), unseen & (claimed != 0)]
         if all(decided) and not any(group.all() for group in groups):
             return min(map(self._alone, groups))  # the verdicts sort from worst to best
-        if size.size <= AFFORDABLE:
+        if size.size <= AFFORDABLE and not self.quick:
             return self.entries(np.arange(size.size))
         sample = [*np.argsort(steepness)[-HANDFUL:], *np.argsort(size)[:HANDFUL]]
         evidence = self.entries(np.unique(sample))

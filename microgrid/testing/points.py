@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,8 +15,9 @@ from ..transforms.trees import Tree
 from .arguments import as_leaf
 
 Point = tuple[Tree, ...]  # all the arguments of f
+Axis = tuple[int, int]  # the position of a leaf, and one of its axes
 MOST_SUBSETS = 150  # of the axes of one length, to try resizing together
-MOST_SIZES = 12  # resized points
+MOST_SIZES = 8  # resized points
 
 
 def varied(leaf: Operand, pick: Callable[[Sequence[Any]], Any], near: bool) -> Operand:
@@ -40,18 +41,36 @@ def varied(leaf: Operand, pick: Callable[[Sequence[Any]], Any], near: bool) -> O
     return as_leaf(values, leaf)
 
 
-def resized(example: Point, accepts: Callable[[Point], bool]) -> Iterator[tuple[Point, bool]]:
-    """The example with one of its sizes changed, in each way that `accepts` takes.
+def resized(example: Point, cost: Callable[[Point], float]) -> Iterator[tuple[Point, bool]]:
+    """The example with one of its sizes changed, in each way that `cost` takes with no NaN.
 
-    Which axes of equal length must stay equal is found by trial, the fewest first. An axis loses
-    its last entry. One of length 2 gains an entry instead, as one of length 1 would broadcast.
-    With each point comes whether every axis of that length can change, in one way or another.
+    Which axes of equal length belong together is found by trial, the fewest first. With each point
+    comes whether every axis of that length can change, in one way or another.
     """
     leaves = trees.flatten(example, objects=True)
-    axes: dict[int, list[tuple[int, int]]] = {}
+    axes: dict[int, list[Axis]] = {}
     for at, leaf in enumerate(leaves):
         for axis, size in enumerate(leaf.shape if is_array(leaf) else ()):
             axes.setdefault(size, []).append((at, axis))
+
+    def taking(entries: Sequence[int], subset: Iterable[Axis]) -> list[Operand]:
+        changed = list(leaves)
+        for at, axis in subset:
+            changed[at] = changed[at].take(entries, axis)
+        return changed
+
+    def cost_of(changed: list[Operand]) -> float:
+        return cost(trees.refill(example, changed, objects=True))
+
+    def ignores_last(changed: list[Operand], at: int, axis: int) -> bool:
+        """Whether the cost reads no further than a shorter argument, as `zip` does."""
+        spoilt = [*changed[:at], np.array(changed[at]), *changed[at + 1 :]]
+        if spoilt[at].dtype.kind != "f":
+            return False
+        np.moveaxis(spoilt[at], axis, 0)[-1] = np.nan
+        return cost_of(spoilt) == cost_of(changed)
+
+    labels = {np.max(x) for x in leaves if is_array(x) and x.dtype.kind in "iu" and x.size}
     for size, places in axes.items():
         # An integer argument of the same value may be that size, passed for the gradient's use.
         if size < 2 or any(type(each) is int and each == size for each in example):
@@ -60,18 +79,24 @@ def resized(example: Point, accepts: Callable[[Point], bool]) -> Iterator[tuple[
         places = [x for x in places if not _adds_to_one(leaves[x[0]], x[1])]
         counts = range(1, len(places))
         fewer = itertools.chain.from_iterable(itertools.combinations(places, n) for n in counts)
-        found: dict[frozenset[tuple[int, int]], Point] = {}
+        found: dict[frozenset[Axis], Point] = {}
         for subset in map(frozenset, [*itertools.islice(fewer, MOST_SUBSETS), places]):
             # A pair such as (x, y) has no third entry.
             pairs = size == 2 and all(leaves[at].ndim == 1 for at, _ in subset)
-            whole = len(subset) == len(places)
-            if pairs or not subset or (not whole and any(each <= subset for each in found)):
+            others = set(places) - subset
+            if pairs or not subset or (others and any(each <= subset for each in found)):
                 continue
-            changed = list(leaves)
-            for at, axis in subset:
-                changed[at] = changed[at].take([0, 1, 0] if size == 2 else range(size - 1), axis)
-            if accepts(point := trees.refill(example, changed, objects=True)):
-                found[subset] = point
+            # An axis of length 1 would broadcast, and the last entry may be the class of a label.
+            longer = taking([*range(size), 0], subset)
+            shorter = taking(range(size - 1), subset) if size > 2 else longer
+            changed = longer if size - 1 in labels else shorter
+            if not np.isfinite(cost_of(changed)):
+                continue
+            # Labels may be fewer than the rows of scores that they index, but never more.
+            if others and not np.isfinite(cost_of(longer) + cost_of(shorter)):
+                continue
+            if size == 2 or not any(ignores_last(shorter, *each) for each in others):
+                found[subset] = trees.refill(example, changed, objects=True)
         free = frozenset().union(*found) == set(places)
         yield from ((point, free) for point in found.values())
 

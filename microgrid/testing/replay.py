@@ -16,13 +16,14 @@ from ..graph.tape import Vertex, shape_of
 from ..notes import as_written, written_inputs
 from ..ops.constant import stop_gradient
 from ..ops.custom import Custom
-from ..ops.exponential import expm1, log_sigmoid, logaddexp, sigmoid, softplus, tanh
+from ..ops.exponential import exp, expm1, log_sigmoid, logaddexp, sigmoid, softplus, tanh
 from ..ops.reducing import log_softmax, logsumexp, softmax
 from .finite_differences import ScalarFunction
 from .rounding import MARGIN, MATERIAL, PRECISE, ULPS, Noise, epsilon_of, noises, spread
 
-# The textbook derivatives of these subtract from 1, as `a - y` and `1 - a**2` do.
-_SATURATING = {sigmoid, log_sigmoid, softplus, logaddexp, tanh, expm1}
+# The textbook derivatives of these subtract from 1, as `a - y` and `1 - a**2` do. A sigmoid that is
+# written out with masks shows only as its `exp`.
+_SATURATING = {sigmoid, log_sigmoid, softplus, logaddexp, tanh, exp, expm1}
 _SATURATING |= {softmax, log_softmax, logsumexp}
 
 

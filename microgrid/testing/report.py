@@ -8,6 +8,15 @@ from typing import Any, Literal
 
 Verdict = Literal["pass", "fail", "inconclusive"]
 NOT_FINITE = "f is not finite at this point, so it has no slope here"
+# Why a check may be inconclusive.
+RANDOM = "The function is random: it gives different values at the same point."
+KINK = "The function has a kink here, and the gradient lies between its one-sided slopes."
+KINKS = "Several kinks meet here, so there is no slope. A little way off, no fault is found."
+EDGE = "The function is not finite on both sides of this point, so it has no slope to measure."
+ROUGH = "The function jumps here, or is too noisy or too coarsely rounded to expose a 0.05% error."
+ROUNDED = "The gradient's own rounding error may be too large to tell from a mistake."
+UNSEEN = "Some of its entries change f too little for finite differences to see."
+UNTRACED = "The gradient disagrees along a direction, but in no entry tried; kinks can do that."
 _HEADINGS = {"pass": "passed", "fail": "failed", "inconclusive": "is inconclusive"}
 
 

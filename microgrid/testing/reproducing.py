@@ -70,8 +70,8 @@ def reproduction(f: Function, point: tuple, example: tuple, options: dict, scope
             imports += "from microgrid.transforms.trees import refill\n" * ("refill" not in imports)
         lines.append(f"{text},  # {name}")
     for key, value in options.items():
-        if value is not None:
-            lines.append(f"{key}={function(value, key) if callable(value) else value},")
+        if value or type(value) is int:
+            lines.append(f"{key}={function(value, key) if callable(value) else repr(value)},")
     call = "\n    ".join(["report = mg.gradcheck(", *lines])
     return f"{imports}\n{call}\n)\nassert report, str(report)"
 

@@ -23,25 +23,16 @@ _MARKED = rf"({_MARK})?(d(?:l|j|e|c|loss|cost)d|d|g)?(?:{{}})({_MARK})?"
 _HOLDERS = "params", "parameters", "data", "value"  # these say nothing of which weight is meant
 
 
-def places(tree: Tree, path: Path = (), outer: tuple[int, ...] = ()) -> dict[Path, Tree]:
-    """All that is in nested containers and objects, by its path. Unlike leaves, that has None."""
-    if isinstance(tree, list | tuple):
-        tree = dict(zip(getattr(tree, "_fields", range(len(tree))), tree, strict=True))
-    if not (isinstance(tree, dict) or trees.is_object(tree)):
-        return {path: tree}
-    if id(tree) in outer:  # a layer may refer back to its model
-        return {}
-    keys = tree if isinstance(tree, dict) else [x for x in dir(tree) if _is_data(tree, x)]
-    inside = (places(_item(tree, key), (*path, key), (*outer, id(tree))) for key in keys)
-    return {at: value for each in inside for at, value in each.items()}
+def places(tree: Tree) -> dict[Path, Tree]:
+    """All that is in nested containers and objects, by its path. Unlike the leaves, it has None."""
+    found: dict[Path, Tree] = {}
 
+    def note(path: Path, value: Tree) -> bool:
+        found[path] = value
+        return False
 
-def _is_data(holder: object, name: str) -> bool:
-    return name in getattr(holder, "__dict__", getattr(holder, "__slots__", ()))
-
-
-def _item(holder: Tree, key: object) -> Tree:
-    return holder[key] if isinstance(holder, dict) else getattr(holder, str(key), None)
+    trees.leaves(tree, objects=note)
+    return found
 
 
 def is_empty(value: Tree) -> bool:

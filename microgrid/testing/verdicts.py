@@ -22,20 +22,10 @@ from ..ops.indexing import getitem
 from ..transforms import trees
 from ..transforms.gradients import Function
 from .causes import TrueGradient
-from .finite_differences import (
-    KINK,
-    KINKS,
-    ROUGH,
-    ROUNDED,
-    UNSEEN,
-    Differences,
-    ScalarFunction,
-    examine,
-    restricted,
-)
+from .finite_differences import Differences, ScalarFunction, agrees, examine, restricted
 from .problem import Claim, Problem
 from .replay import altered, cancellation, forward
-from .report import Verdict
+from .report import KINK, KINKS, ROUGH, ROUNDED, UNSEEN, Verdict
 from .rounding import (
     DOUBLE,
     MARGIN,
@@ -70,18 +60,19 @@ class Finding:
 
 
 def judge(
-    claim: Claim, f: ScalarFunction, precision: float, slack: Operand, thorough: bool = True
+    claim: Claim, f: ScalarFunction, precision: float, slack: Operand, **effort: bool
 ) -> Finding:
     """Compare a claim with the slopes of `f`, as `examine` does. If it fails, find the true one."""
     shape, claimed, reference = claim.at.shape, claim.value.ravel(), claim.reference
     differences, slack = Differences(f, claim.at.ravel()), np.broadcast_to(slack, shape)
     if claim.value.shape == shape:
-        evidence = examine(differences, claimed, precision, slack.ravel(), thorough)
+        evidence = examine(differences, claimed, precision, slack.ravel(), **effort)
         if evidence.verdict != "fail":
             return Finding(claim, *evidence)
     if np.isfinite(claimed).all():
+        most = 0 if effort.get("quick") else MOST_MEASURED
         unmeasured = np.flatnonzero(np.isnan(differences.slopes))
-        for index in np.random.default_rng(0).permutation(unmeasured)[:MOST_MEASURED]:
+        for index in np.random.default_rng(0).permutation(unmeasured)[:most]:
             differences.entry(index)
     allowed = MARGIN * np.nan_to_num(differences.errors).reshape(shape) + slack
     truth = TrueGradient(differences.slopes.reshape(shape), allowed, tolerance(precision))
@@ -125,6 +116,10 @@ def _is_steady(claim: Claim, nearby: Array, reference_nearby: Array) -> Array:
     return same & (abs(ratio - 1) > MATERIAL)
 
 
+def _largest(values: Array) -> float:
+    return float(np.max(abs(values), where=np.isfinite(values), initial=0))
+
+
 def _is_symmetric(matrix: Array) -> bool:
     return bool(np.all(abs(matrix - matrix.T) <= PRECISE * np.max(abs(matrix), initial=0)))
 
@@ -134,9 +129,13 @@ class Checker:
 
     `precision` is the machine epsilon of the user's dtypes. `epsilon` is that of the claims, which
     are taken in float64 if that gives the same values with less rounding.
+
+    A `quick` checker is for the many points of `assert_gradients`. It takes no differences of a
+    hand-written gradient that equals the reference, and few of any other.
     """
 
-    def __init__(self, problem: Problem, grad: Function) -> None:
+    def __init__(self, problem: Problem, grad: Function, quick: bool = False) -> None:
+        self.quick = quick
         self.problem, self.graph, self.grad, self.wide = problem, problem.graph, grad, False
         self.claims = self._claimed(problem.point)
         inside = self.graph.epsilon if self.graph else DOUBLE
@@ -157,7 +156,7 @@ class Checker:
             return
         relative = tolerance(self.precision)
         # With no graph to replay, any entry may be what is left of terms as large as the largest.
-        terms = 0 if self.graph else max(np.max(abs(each.value), initial=0) for each in claims)
+        terms = 0 if self.graph else max(_largest(each.value) for each in claims)
         for narrow, wide in zip(self.claims, claims, strict=True):
             same = TrueGradient(wide.value, self.slack(narrow) + relative * terms, relative)
             usable = epsilon_of([wide.value]) == DOUBLE and np.isfinite(wide.value).all()
@@ -202,38 +201,73 @@ class Checker:
 
                 halves = claim.reference is not None and (claim.reference + claim.reference.T) / 2
                 again = replace(claim, reference=None if halves is False else halves)
-                found = judge(again, mirrored, self.precision, self.slack(claim), not self._trusted)
+                found = judge(again, mirrored, self.precision, self.slack(claim), **self._effort)
                 return replace(found, claim=claim, symmetric=True)
         # Where several kinks meet, as behind a layer of dead ReLUs, each may be taken from another
         # side, and the sum need not lie between the one-sided slopes.
         if finding.at_kinks and self.problem.point.size > 1 and claim.name in self._right_nearby:
             return Finding(claim, "inconclusive", KINKS)
+        if self._is_lost_in_rounding(claim, truth):
+            return Finding(claim, "inconclusive", ROUNDED)
         return finding
+
+    def _is_lost_in_rounding(self, claim: Claim, truth: TrueGradient) -> bool:
+        """Whether each error is within the rounding of the largest terms of the backward pass.
+
+        Behind a saturated gate, `1 - gate` is 0 where it should be 1e-20, and so is the gradient.
+        """
+        if claim.value.shape != claim.at.shape:
+            return False
+        largest = max(_largest(each.value) for each in self.claims)
+        if not self.graph:  # the terms are unknown: a cotangent of 1, times any of the inputs
+            largest = max(largest, 1) * max(_largest(self.problem.point), 1)
+        wrong = truth.differs(claim.value)
+        small = abs(claim.value - truth.values) < MARGIN * ULPS * self.epsilon * largest
+        if not (wrong.any() and small[wrong].all()):
+            return False
+        return claim.reference is None or not _is_steady(claim, *self._nearby(claim)).any()
 
     @functools.cached_property
     def _right_nearby(self) -> list[str]:
         """The gradients in which no fault is found a little way off, clear of the kinks."""
         with contextlib.suppress(Exception):  # that point may be outside the domain
-            checker = Checker(self.problem.moved, self.grad)
+            checker = Checker(self.problem.moved, self.grad, self.quick)
             checker._right_nearby = [each.name for each in self.claims]  # it looks no further
             return [each.claim.name for each in checker.findings() if each.verdict != "fail"]
         return []
 
-    def _all_pass(self, inputs: list[Claim]) -> bool:
-        """The short cut for right gradients: all the inputs at once, with no slack."""
+    def _joined(self, inputs: list[Claim]) -> tuple[Differences, Array] | None:
+        """The claims of all the inputs as one vector, and differences over the same entries."""
         problem = self.problem
         if not inputs or any(claim.value.shape != claim.at.shape for claim in inputs):
-            return False
+            return None
         joined, claimed = np.empty_like(problem.point), np.zeros(problem.point.size, bool)
         for claim in inputs:
             joined[claim.part], claimed[claim.part] = claim.value.ravel(), True
-        f, joined = restricted(problem.result, problem.point, claimed), joined[claimed]
-        differences = Differences(f, problem.point[claimed])
-        return examine(differences, joined, self.precision, 0, not self._trusted).verdict == "pass"
+        f = restricted(problem.result, problem.point, claimed)
+        return Differences(f, problem.point[claimed]), joined[claimed]
+
+    def agrees(self) -> bool:
+        """Whether a few plain calls bear out all that is claimed, with no need of a graph."""
+        joined = not self.problem.unknown and self._joined(self.claims)
+        return bool(joined and agrees(*joined))
+
+    def _all_pass(self, inputs: list[Claim]) -> bool:
+        """The short cut for right gradients: all the inputs at once, with no slack."""
+        if not (joined := self._joined(inputs)):
+            return False
+        if self.quick and self.problem.subject.grad and self._trusted:
+            pairs = [(claim.value, claim.reference) for claim in inputs]
+            if all(np.isfinite(pair).all() for pair in pairs):
+                return True  # `_by_reference` compares each entry next
+        return examine(*joined, self.precision, 0, **self._effort).verdict == "pass"
+
+    @property
+    def _effort(self) -> dict[str, bool]:
+        return {"thorough": not (self._trusted or self.quick), "quick": self.quick}
 
     def _judge(self, claim: Claim, slack: Operand) -> Finding:
-        f = self.problem.function_of(claim)
-        return judge(claim, f, self.precision, slack, thorough=not self._trusted)
+        return judge(claim, self.problem.function_of(claim), self.precision, slack, **self._effort)
 
     def _input(self, claim: Claim) -> Finding:
         slack, reference = self.slack(claim), claim.reference
