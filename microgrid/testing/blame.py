@@ -15,12 +15,12 @@ from ..graph.tape import Vertex, shape_of
 from ..notes import as_written, name_of, title_of, written_inputs
 from ..ops.custom import Custom
 from ..transforms.gradients import Function
-from .causes import Named, TrueGradient, causes, mismatch
+from .causes import Named, causes, mismatch
 from .lines import Lines, Source
 from .problem import Claim, Problem
 from .replay import Replay, altered
 from .report import Report, listed
-from .rounding import MATERIAL, cotangent, tolerance
+from .rounding import MATERIAL, cotangent
 from .verdicts import MOST_USES, Finding, checkable_inputs, judge_rule
 
 MOST_FACTORS = 200  # values to try as the missing factor, so that a long graph stays quick
@@ -68,12 +68,12 @@ def blame_step(problem: Problem, findings: list[Finding], grad: Function | None)
     blamed: list[tuple[Finding, list[str]]] = []  # each with its sentence, and then its lines
     while own and len(blamed) < 4:
         source = lines.source(own[0]) if lines else Source()
-        finding = _local(problem, source.local, wrong) if source.local else own[0]
+        finding = source.local or own[0]
         # What follows from a returned intermediate was settled above, and by its values.
         reached = [] if finding in wrong and not finding.claim.part else source.reaches
         heirs = [each for each in own if each in reached or each is own[0]]
-        own = [each for each in own if each not in heirs and each is not finding]
-        names = [each.claim.name for each in heirs if each is not finding]
+        own = [each for each in own if each not in heirs and each.claim.name != finding.claim.name]
+        names = [each.claim.name for each in heirs]
         for each in heirs:
             names += inherited.pop(each.claim.name, [])
         if names := [name for name in names if name != finding.claim.name]:
@@ -84,7 +84,7 @@ def blame_step(problem: Problem, findings: list[Finding], grad: Function | None)
                 "The mistake may also be in:",
                 *(f"  {x}" for x in source.others[:MOST_LINES]),
             ]
-        blamed.append((finding, [_describe(problem, finding, scale), *shown]))
+        blamed.append((finding, [_describe(problem, finding, max(scale, finding.scale)), *shown]))
     (first, (reason, *details)), *others = blamed
     details += [
         listed(names, "inherits", "inherit") + f" the error from {origin}."
@@ -108,15 +108,6 @@ def _others(findings: list[Finding]) -> Iterator[str]:
         yield listed(right, "is right.", "are right.")
     if undecided := [each.claim.name for each in findings if each.verdict == "inconclusive"]:
         yield f"{listed(undecided)} could not be decided."
-
-
-def _local(problem: Problem, claim: Claim, wrong: list[Finding]) -> Finding:
-    """The finding on a variable of the backward pass, which may also have been returned."""
-    truth = None
-    if problem.graph and claim.reference is not None:
-        floor = tolerance(problem.graph.epsilon)
-        truth = TrueGradient(claim.reference, floor * np.max(abs(claim.reference)), floor)
-    return next((x for x in wrong if x.claim is claim), Finding(claim, "fail", truth=truth))
 
 
 def _inherits(graph: Replay | None, finding: Finding, wrong: list[Finding]) -> bool:
@@ -176,7 +167,12 @@ def _factors(problem: Problem, graph: Replay, claim: Claim) -> Named:
     for vertex in graph.gradients:
         step = as_written(vertex)
         entrywise = step.op.elementwise or isinstance(step.op, Custom)
-        if entrywise and claim.vertex in step.inputs and shape_of(vertex.value) == shape:
+        if (
+            entrywise
+            and claim.vertex
+            and claim.vertex in step.inputs
+            and shape_of(vertex.value) == shape
+        ):
             at = step.inputs.index(claim.vertex)
             if step.op.has_derivative(at):
                 slope = apply_rule(altered(step, {}), at, np.ones(shape)[()])

@@ -98,8 +98,6 @@ def causes(
         ranks = truth.values.argsort(None).argsort().reshape(claimed.shape)
         if truth.matches(np.sort(claimed, None)[ranks]):
             yield "has the right entries in the wrong places: is a reshape or a transpose wrong?"
-        elif claimed.size == max(claimed.shape) and truth.matches_total(claimed.sum()):
-            yield "has the right total, wrongly shared out: is it summed over the wrong axis?"
     yield from _in_part(claimed, truth)
 
 

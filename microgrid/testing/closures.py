@@ -132,7 +132,9 @@ def on_copy(function: Function, owner: object) -> Function:
     def call(copy: object, *args: Tree) -> Tree:
         def swap(value: Any) -> Any:
             is_method = inspect.ismethod(value) and value.__self__ is owner
-            return MethodType(value.__func__, copy) if is_method else copy if value is owner else value
+            return (
+                MethodType(value.__func__, copy) if is_method else copy if value is owner else value
+            )
 
         return (private_copy(function, swap, {}) if uses_it else function)(*args)  # type: ignore[arg-type]
 

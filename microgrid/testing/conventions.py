@@ -80,7 +80,9 @@ class Subject:
         self.indices = self._find_indices()
         self._choose([at + self.first for at in chosen], argnums is None)
 
-        cost, grad = self._layer(f, backward, takes) if backward else self._split(f, grad, cost_last)
+        cost, grad = (
+            self._layer(f, backward, takes) if backward else self._split(f, grad, cost_last)
+        )
         self.cost = restoring(cost, self.state, self.names)
         self.weights, self.exempt = self._find_weights()
         self.grad = self._keyed(grad, f, argnums is None, layer=backward is not None)
@@ -127,7 +129,9 @@ class Subject:
         """The arguments that `f` takes as they are but not as floats, such as `ids` in `W[ids]`."""
 
         def as_floats(at: int) -> Function:
-            return lambda *args: self._forward(*args[:at], differentiable(args[at]), *args[at + 1 :])
+            return lambda *args: self._forward(
+                *args[:at], differentiable(args[at]), *args[at + 1 :]
+            )
 
         others = [at for at, each in enumerate(self.args) if at >= self.first and not is_real(each)]
         if not others or self._try(self._forward) is None:
@@ -295,7 +299,9 @@ class Subject:
         taken = list(slots.values())
         return {path: slot for path, slot in slots.items() if slot and taken.count(slot) == 1}
 
-    def _find_order(self, returned: Tree, by_default: bool, layer: bool, always: bool) -> list[Path]:
+    def _find_order(
+        self, returned: Tree, by_default: bool, layer: bool, always: bool
+    ) -> list[Path]:
         """What each gradient is for, where they come in order. Empty if they nest as `argnums`."""
         chosen = positions(self.argnums, len(self.args))
         first, as_chosen = self.args[chosen[0]], [(self.names[at],) for at in chosen]

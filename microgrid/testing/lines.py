@@ -1,29 +1,61 @@
 """From wrong gradients back to the line of the user's backward pass where the error began.
 
-The suspects are the assignments that lead to the wrong gradients and to nothing that is right. An
-assignment is confirmed by its value, whatever its name: if it equals a value of the forward pass, a
-gradient, one use's share of a gradient or a local derivative. All this runs only once a returned
-gradient has failed, so a local variable never fails a check.
+Lines are judged by their values, whatever their names. Say that `dW1` has failed in
+
+    delta2 = (o - t) * o * (1 - o)
+    back = W2.T @ delta2
+    slope = 1 - h
+    delta1 = back * slope * sigmoid(h)
+    dW1 = np.outer(delta1, x)
+
+1. *Record* one run: each value that is assigned, and the values that it was computed from.
+2. *Confirm* the values that the true backward pass has too. Here those are `delta2` and `back`.
+3. The *suspects* are the others that lead to a wrong gradient: `slope` and `delta1`.
+4. *Repair* each suspect in turn: run again with a true value of its shape in its place. None helps
+   in place of `slope`, which is only a step on the way. The gradient of `W1 @ x`, in place of
+   `delta1`, makes `dW1` right. So `delta1` is blamed, and we know what it should have been.
+
+If no repair helps, the last line that all the wrong gradients share is blamed. All this runs only
+once a returned gradient has failed, so a local variable never fails a check.
 """
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import itertools
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from ..graph.operation import Operand
-from ..graph.tape import Vertex, shape_of
+from ..graph.operation import Array, neg
+from ..graph.tape import Vertex
+from ..notes import as_written
 from ..transforms.gradients import Function
+from .causes import TrueGradient
 from .problem import Claim, Problem
+from .replay import Replay
 from .rounding import PRECISE, tolerance
 from .verdicts import Finding
 from .watching import Assignment, Record, fingerprint
 
-MOST_LAST = 200  # of a vertex's uses, or of the vertices, for the searches that are quadratic
+MOST_USES = 200  # of one vertex, whose partial sums are looked for
+MOST_RUNS, MOST_RERECORDED = 200, 20_000  # runs spent on repairs, and assignments in all of them
+ROUNDS = (0, 3), (3, 12), (12, 48)  # of true values to try for each suspect, the most alike first
+
+
+@dataclass(eq=False)
+class TrueValue:
+    """Something that a right backward pass may compute."""
+
+    value: Array
+    of: Vertex | None = None  # the vertex whose gradient this is, or is a part of
+    scale: int = 1  # m if it is m times that, as the course has it
+
+
+Repair = tuple[Assignment, TrueValue]
 
 
 @dataclass
@@ -31,7 +63,7 @@ class Source:
     """Where an error began."""
 
     line: str | None = None
-    local: Claim | None = None  # the variable to blame, unless it is the returned gradient itself
+    local: Finding | None = None  # the variable to blame, unless it is the returned gradient itself
     reaches: list[Finding] = field(default_factory=list)  # the wrong gradients that it leads to
     others: list[str] = field(default_factory=list)  # lines that could not be cleared
 
@@ -42,172 +74,223 @@ class Lines:
     def __init__(self, problem: Problem, grad: Function, findings: list[Finding]) -> None:
         if problem.graph and any(map(_is_tied, problem.graph.vertices)):
             problem = problem.moved  # at a ReLU's 0, right gradients differ from ours
-        self.problem, self.graph = problem, problem.graph
+        self.problem, self.grad, graph = problem, grad, problem.graph
         self.record = record = Record(grad, problem.arguments(problem.point))
-        made = {
-            each.name: record.of(each.returned, each.name) for each in problem.claims(record.result)
-        }
-        self.made = {each: found for each in findings if (found := made.get(each.claim.name))}
+        returned = {x.name: record.of(x.returned, x.name) for x in problem.claims(record.result)}
+        self.made = {each: x for each in findings if (x := returned.get(each.claim.name))}
         self.wrong = {x: each for each, x in self.made.items() if each.verdict == "fail"}
-        right = {x for each, x in self.made.items() if each.verdict == "pass"}
-        self.undecided = set(self.made.values()) - right - self.wrong.keys()
-        self.scales: list[int] = [1, *(self.graph.counts if self.graph else ())]
-        self.relative = max(PRECISE, tolerance(self.graph.epsilon if self.graph else 0))
-        unjudged = [each for each in record.assignments if each not in self.wrong]
-        self.confirmed = self._among(unjudged, [problem.result(problem.point), *self._truths()])
-        inner = [x for x in self.graph.gradients if x.inputs] if self.graph else []
-        named = [each for each in self.confirmed if _name(each)]
-        self.confirmed -= self._among(named, self._lone_shares(inner)) - self._stages - right
-        # If a right input's gradient divides by m itself, no intermediate may have done so.
-        gradients = [g for each in inner for g in self._gradients(each)[:1] if np.any(g)]
-        inputs = [x for each, x in self.made.items() if x in right and each.claim.part]
-        used = {x for each in inputs for x in each.sources if _name(x)}
-        used -= self._among(used, gradients, [1])
-        self.scale = next((m for m in self.scales[1:] if self._among(used, gradients, [m])), 1)
-        if self.scale > 1:
-            self.confirmed -= self._among(named, gradients, [1]) - {*inputs}
+        self.relative = max(PRECISE, tolerance(graph.epsilon if graph else 0))
+        self.runs_left = min(MOST_RUNS, MOST_RERECORDED // (len(record.assignments) + 1) + 3)
 
+        right = [x for each, x in self.made.items() if each.verdict == "pass" and each.claim.part]
+        self.truths, self.scale = list(_true_values(graph)) if graph else [], 1
+        self._settle_scale(right)
+        self.is_true = self._test_for(self.truths)
+        is_present = self._test_for(record.assignments)
+        distinct = {f"{fingerprint(x.value):.9g}": x for x in reversed(self.truths)}
+        self.absent = [
+            x for x in reversed(distinct.values()) if x.value.any() and not is_present(x)
+        ]
+        self.right_entries = self._right_entries(record)
+        self.confirmed = {*right, *filter(self.is_true, record.assignments)} - self.wrong.keys()
         # A zero is right from any source, and one of several values uses only some of them.
-        def vouches(made: Assignment) -> bool:
-            several = made.statement and made.statement.makes_several
-            several = several and not (self.graph and made in right)
-            return made not in self.wrong and made.value.any() and not several
+        vouching = {x for x in self.confirmed if x.value.any()}
+        self.trusted = {each.statement for each in vouching}
+        single = _reached(vouching, lambda x: not (x.statement and x.statement.makes_several))
+        self.cleared = self.confirmed | {x for each in single for x in each.sources}
 
-        clean = _reached(right | self.confirmed, vouches)
-        self.cleared = right | {x for each in clean for x in each.sources if x is not each}
+    def _test_for(self, values: Iterable[TrueValue | Assignment]) -> Callable[..., bool]:
+        """A quick test of whether something equals one of `values`."""
+        known: dict[int, list[float]] = defaultdict(list)
+        for each in values:
+            known[each.value.size].append(fingerprint(each.value))
+        tables = {size: np.array(each) for size, each in known.items() if size}
 
-    def _truths(self) -> Iterator[Operand]:
-        """All that a right backward pass may compute on its way."""
-        graph = self.graph
-        if graph is None:
-            return
-        for vertex in graph.vertices:
-            yield from (vertex.value, *self._gradients(vertex))
-            by_use: dict[Vertex, Operand] = defaultdict(float)
-            for user, share in graph.shares(vertex):
-                by_use[user] = by_use[user] + share
-                if shape_of(user.value) == shape_of(share):
-                    yield np.divide(share, graph.gradients[user])  # the local derivative
-            if len(by_use) > 1:  # all but one use, as before the penalty is added to dW
-                yield from (sum(by_use.values(), -x) for x in [*by_use.values()][:MOST_LAST])
+        def is_among(each: TrueValue | Assignment) -> bool:
+            gaps = abs(tables.get(each.value.size, np.nan) - fingerprint(each.value))
+            return bool(np.any(gaps <= self.relative * np.linalg.norm(each.value)))
 
-    def _lone_shares(self, vertices: list[Vertex]) -> Iterator[Operand]:
-        """Shares that seem to be taken for the whole gradient, which is a branch left out."""
-        made = [each for each in self.record.assignments if each.statement]
-        unconfirmed = [each for each in made if each not in self.confirmed]
-        attempted = {vertex for each in unconfirmed for vertex in self._meanings(each)}
-        for vertex in vertices[:MOST_LAST]:
-            whole, *shares = self._gradients(vertex)
-            if len(shares) < 2 or vertex in attempted or self._among(made, [whole]):
-                continue
-            if len(found := [each for each in shares if self._among(made, [each])]) == 1:
-                yield found[0]
+        return is_among
 
-    def _gradients(self, vertex: Vertex) -> list[Operand]:
-        """A vertex's gradient, and each use's share of it."""
-        assert self.graph
-        whole = [self.graph.gradients[vertex]] if vertex in self.graph.gradients else []
-        return whole + [share for _, share in self.graph.shares(vertex)]
-
-    def _among(
-        self, made: Iterable[Assignment], truths: Iterable[Operand], scales: Sequence[float] = ()
-    ) -> set[Assignment]:
-        """Those that equal one of `truths`, or m times one as the course has it."""
-        found: dict[int, list[float]] = defaultdict(list)
-        for truth in truths:
-            found[np.size(truth)].append(fingerprint(truth))
-        tables = {size: np.outer(scales or self.scales, each) for size, each in found.items()}
-        return {
-            each
-            for each in made
-            if each.value.size in tables
-            and np.any(abs(tables[each.value.size] - each.fingerprint) <= self.relative * each.norm)
-        }
-
-    def _meanings(self, made: Assignment) -> list[Vertex]:
-        """The values of the forward pass that it is named after, and has the shape of."""
-        named = (x for name in made.names if name[:1] == "d" for x in self.problem.called(name[1:]))
-        return [each for each in named if shape_of(each.value) == made.value.shape]
-
-    def _is_suspect(self, made: Assignment) -> bool:
-        if made in self.wrong:  # a returned intermediate is blamed on its own account
-            return bool(self.wrong[made].claim.part)
-        if not made.statement or made in self.undecided:
-            return False
-        if not made.value.any() and not any(x.statement for x in made.sources - {made}):
-            return False  # the zeros that a total starts from
-        if made not in self.confirmed:
-            # An error can cancel in a sum, as batchnorm's do in dmu, so a gradient stays a suspect.
-            return bool(self.graph and _name(made)) or made not in self.cleared
-        # `dZ = dA` is some true gradient, but not Z's. It may be the first stage of that, though.
-        misnamed = self._own(made) and not self._among([made], self._own(made))
-        return bool(misnamed) and made not in self._stages and made not in self.cleared
-
-    def _own(self, made: Assignment) -> list[Operand]:
-        return [g for each in self._meanings(made) for g in self._gradients(each)]
-
-    def _awaits_a_factor(self, made: Assignment) -> bool:
-        """Whether it is a stage that is right but for a factor, as before `dA /= keep_prob`."""
-        stretched = (g * made.norm / np.linalg.norm(g) for g in self._own(made))
-        return made in self._stages and bool(self._among([made], stretched, [1]))
-
-    @functools.cached_property
-    def _stages(self) -> set[Assignment]:
-        """The assignments that a later one to the same name builds on."""
-        pairs = ((x, source) for x in self.record.assignments for source in x.sources - {x})
-        return {source for x, source in pairs if x.names[:1] == source.names[:1]}
+    def _settle_scale(self, right: list[Assignment]) -> None:
+        """If a right input's gradient divides by m itself, no intermediate may have done so."""
+        inner = [each for each in self.truths if each.of and each.of.inputs and each.value.any()]
+        used = {x for each in right for x in each.sources}
+        for m in dict.fromkeys(each.scale for each in inner):
+            if any(map(self._test_for(each for each in inner if each.scale == m), used)):
+                self.scale = m
+                break
+        if self.scale > 1:
+            self.truths = [x for x in self.truths if x.scale > 1 or not (x.of and x.of.inputs)]
 
     def source(self, finding: Finding) -> Source:
         """Where the error in a wrong gradient began, taking it for one mistake if it can be."""
         made = self.made.get(finding)
         if not (made and made.statement):
             return Source()
-        is_suspect = functools.cache(self._is_suspect)
-        leads = {
-            each: {x} | _reached(x.sources, is_suspect)
-            for each, x in self.made.items()
-            if x in self.wrong
+        leads = {each: self._suspects(x) for x, each in [*self.wrong.items(), (made, finding)]}
+        suspects = [x for x in self.record.assignments if x in leads[finding] and x.statement]
+        uncleared = [x for x in suspects if x not in self.cleared and (x.is_index or x.value.any())]
+        first, truth = self._first_repairable(suspects, made) or (made, None)
+        if unfinished := self._unfinished_source(first):
+            first, truth = unfinished
+        elif not truth:
+            overlapping = [x for x in leads.values() if not x.isdisjoint(uncleared[:-1])]
+            shared = [x for x in uncleared if all(x in each for each in overlapping)]
+            first = ([x for x in shared if not x.statement.is_header] or [made])[-1]  # type: ignore[union-attr]
+        reaches = [x for x, found in leads.items() if any(first in {y, *y.sources} for y in found)]
+        blamed = self._before_scaling(first, truth)
+        indices = _reached(blamed.sources, lambda x: x.is_index)
+        before = _reached(first.sources, suspects.__contains__)
+        others = (
+            [x for x in suspects if x in indices],
+            [first],
+            [x for x in uncleared if x in before],
+        )
+        texts = (x.statement.line for x in itertools.chain([blamed], *others) if x.statement)
+        line, *lines = dict.fromkeys(texts)
+        return Source(line, self._finding(first, truth, finding), reaches, lines)
+
+    def _suspects(self, made: Assignment) -> set[Assignment]:
+        return {made} | _reached(made.sources, lambda x: x not in self.confirmed)
+
+    def _first_repairable(self, suspects: list[Assignment], made: Assignment) -> Repair | None:
+        """The earliest suspect in whose place a true value puts something right, and that value."""
+        rounds, misled = defaultdict(list), set()
+        for each in suspects:
+            if each.value.any() and (each is not made or not self.wrong[each].claim.part):
+                rounds[each.statement, *each.names[:1]].append(each)
+            # A helper such as `sigmoid` that is right elsewhere was only given the wrong argument.
+            if each.statement in self.trusted or each.sources & misled:
+                misled.add(each)
+        tried = {x for each in rounds.values() for x in (*each[:2], each[-1])}  # of a loop's rounds
+        waiting = {x: self._replacements(x, x in misled) for x in suspects if x in tried}
+        found = None
+        for start, stop in ROUNDS:
+            for suspect, truths in waiting.items():
+                if found and suspect is found[0]:
+                    break  # only an earlier one could take the blame from it
+                gain = functools.cache(functools.partial(self._gain, suspect))
+                if truth := next(filter(gain, truths[start:stop]), None):
+                    alike = [x for x in truths if _is_multiple(x, truth)]  # m times as large, say
+                    found = suspect, max([truth, *alike], key=gain)
+                    break
+        return found
+
+    def _unfinished_source(self, first: Assignment) -> Repair | None:
+        """A value that is true, but is not what `first` needs, and the true value that it needs.
+
+        It may be handed on unchanged, as in `dZ = dA`, or be one term of a sum.
+        """
+        at = self.record.assignments.index(first)
+        for source in self.record.assignments[:at]:
+            own_stage = source.names[:1] == first.names[:1] or _is_multiple(source, first)
+            if source in first.sources and source in self.confirmed and not own_stage:
+                is_source = self._test_for([source])
+                parts_of = {each.of for each in self.truths if each.of and is_source(each)}
+                handed_on = any(map(is_source, source.sources - {source}))
+                truths = [
+                    x for x in self._replacements(source, True) if handed_on or x.of in parts_of
+                ]
+                for truth in truths[: ROUNDS[1][1]] if parts_of and source.statement else ():
+                    record = None if _is_multiple(source, truth) else self._rerun(source, truth)
+                    if record and self._test_for(self.absent)(record.assignments[at]):
+                        return source, truth
+        return None
+
+    def _replacements(self, suspect: Assignment, gradients_only: bool) -> list[TrueValue]:
+        """The true values to try in place of a suspect, the most alike first."""
+        fitting = [x for x in self.absent if x.value.shape == suspect.value.shape]
+        if np.isin(suspect.value, (0, 1)).all():  # a mask
+            fitting = [x for x in fitting if np.isin(x.value, (0, 1)).all()]
+        fitting = [x for x in fitting if x.of or not gradients_only]
+        return sorted(fitting, key=lambda x: -abs(_cosine(x.value, suspect.value)))
+
+    def _rerun(self, suspect: Assignment, truth: TrueValue) -> Record | None:
+        """A run with `truth` in place of `suspect`, if it can be afforded and takes the same path."""
+        self.runs_left -= 1
+        with contextlib.suppress(Exception):  # the user's code need not accept the value
+            if self.runs_left >= 0:
+                repair = self.record.assignments.index(suspect), truth.value
+                record = Record(self.grad, self.problem.arguments(self.problem.point), repair)
+                return record if len(record.assignments) == len(self.record.assignments) else None
+        return None
+
+    def _gain(self, suspect: Assignment, truth: TrueValue) -> int:
+        """How many more values and returned entries are right, with `truth` for `suspect`."""
+        if not (record := self._rerun(suspect, truth)):
+            return 0
+        is_copy, is_new = self._test_for([truth]), self._test_for(x for x in self.absent if x.of)
+        values = sum(is_new(each) and not is_copy(each) for each in record.assignments)
+        return values + len(self._right_entries(record) - self.right_entries)
+
+    def _right_entries(self, record: Record) -> set[tuple[str, int]]:
+        """The entries of the returned gradients that are right, and are not 0."""
+        return {
+            (x.name, int(at))
+            for x in self.problem.claims(record.result)
+            if x.part and np.shape(x.reference) == x.value.shape and x.reference is not None
+            for at in np.flatnonzero(abs(x.value - x.reference) < self.relative * abs(x.reference))
         }
-        shared = leads[finding]
-        for lead in leads.values():
-            shared = shared & lead or shared
-        suspects = [x for x in self.record.assignments if x in shared and x.statement]
-        known = [x for x in suspects if x in self.wrong or self._meanings(x)]
-        known = [x for x in known if not self._awaits_a_factor(x)]
-        gradients = [x for x in suspects if _name(x) and not self._awaits_a_factor(x)]
-        # A local that names nothing is blamed only for more than one wrong value. With no graph
-        # nothing is confirmed, so only the last line left can be singled out.
-        if self.graph and known[:1] != [made]:
-            unconfirmed = set(gradients) - self.confirmed
-            known = [x for x in suspects if x in known or x in unconfirmed]
-        elif not known and len({each.statement for each in gradients}) == 1:
-            known = gradients
-        first = last = (known or [made])[0]
-        at = suspects.index(first) if first in suspects else len(suspects)
-        stages = [first]  # it is described as it stands after the later ones to its name
-        for each in suspects[at:]:
-            if last in each.sources and each.names[:1] == last.names[:1]:
-                stages.append(last := each)
-        others = *stages, *suspects[:at], *[made][: first in self.cleared]
-        line, *lines = dict.fromkeys(x.statement.line for x in others if x.statement)
-        local = self.wrong[last].claim if last in self.wrong else self._claim(last)
-        # A term of a total goes by the returned gradient's name.
-        same = last is made or (local.vertex and local.vertex is finding.claim.vertex)
-        reaches = [each for each, found in leads.items() if first in found]
-        return Source(line, None if same else local, reaches, lines)
 
-    def _claim(self, made: Assignment) -> Claim:
-        """A local variable as the gradient of the last value of its name that no other has."""
-        others = self.confirmed - {made}
-        for vertex in sorted(self._meanings(made), key=lambda each: each.age):
-            if not self._among(others, self._gradients(vertex)[:1]):
-                return self.problem.claim(_name(made), made.value, vertex)
-        return Claim(_name(made), made.value, made.value, None)
+    def _before_scaling(self, first: Assignment, truth: TrueValue | None) -> Assignment:
+        """A line that only scales, as `dA /= keep_prob` does, can be wrong only by a factor."""
+        if truth and not _is_multiple(first, truth):
+            earlier = (x for x in first.sources if x.statement and x not in self.confirmed)
+            return next((x for x in earlier if _is_multiple(first, x)), first)
+        return first
+
+    def _finding(self, first: Assignment, truth: TrueValue | None, own: Finding) -> Finding | None:
+        """The variable to blame. A term of a total goes by the returned gradient's name."""
+        returned = self.wrong.get(first)
+        if returned and not (truth and _differs(returned, truth)):
+            return returned
+        if (
+            not first.names
+            or first.is_index
+            or (own.claim.part and truth and truth.of is own.claim.vertex)
+        ):
+            return None
+        name = returned.claim.name if returned else first.names[0]
+        claim = Claim(name, first.value, first.value, truth.of if truth else None)
+        if not truth:
+            return Finding(claim, "fail")
+        values = truth.value / truth.scale
+        true = TrueGradient(values, self.relative * np.max(abs(values)), self.relative)
+        return Finding(claim, "fail", truth=true, scale=truth.scale)
 
 
-def _name(made: Assignment) -> str:
-    """Its name as a gradient, if it has one."""
-    return next((each for each in made.names if each.startswith("d")), "")
+def _true_values(graph: Replay) -> Iterator[TrueValue]:
+    """The forward values, local derivatives and gradients, whole or in part, newest first."""
+    scales = 1, *graph.counts
+    for vertex in graph.vertices:
+        yield TrueValue(np.asarray(vertex.value, float))
+        if vertex not in graph.gradients or as_written(vertex).op is neg:
+            continue  # a wrong sign would pass for the gradient of the `-z` in a sigmoid
+        whole, shares = graph.gradients[vertex], graph.shares(vertex)
+        parts = [share for _, share in shares]
+        if 1 < len(parts) <= MOST_USES:  # a total as it grows, and all but one use, as of a penalty
+            parts += [*itertools.accumulate(parts), *(whole - each for each in parts)]
+        for g, m in itertools.product([whole, *parts], scales):
+            yield TrueValue(np.asarray(g * m, float), vertex, m)
+        for user, share in shares:
+            if np.shape(user.value) in (np.shape(share), ()):
+                yield TrueValue(np.asarray(np.nan_to_num(np.divide(share, graph.gradients[user]))))
+
+
+def _differs(returned: Finding, truth: TrueValue) -> bool:
+    """Whether the users of a returned `dgate` take it for another gradient than its name says."""
+    return bool(returned.truth and not returned.truth.matches(truth.value / truth.scale))
+
+
+def _cosine(first: Array, second: Array) -> float:
+    lengths = np.linalg.norm(first) * np.linalg.norm(second)
+    return float(np.nan_to_num(np.vdot(first, second) / lengths))
+
+
+def _is_multiple(first: Assignment | TrueValue, second: Assignment | TrueValue) -> bool:
+    comparable = first.value.shape == second.value.shape and first.value.size > 1
+    return comparable and abs(_cosine(first.value, second.value)) > 1 - PRECISE**2
 
 
 def _is_tied(vertex: Vertex) -> bool:

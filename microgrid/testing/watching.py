@@ -1,12 +1,14 @@
 """Records a backward pass as it runs: each float that it assigns, where, and from which others.
 
 Values are followed by identity, so they keep their history through calls, caches and dicts.
+An integer or a slice has no identity of its own, so it is followed by its name.
 """
 
 from __future__ import annotations
 
 import ast
 import contextlib
+import copy
 import functools
 import linecache
 import os
@@ -28,7 +30,7 @@ from .rounding import cotangent
 # Past either limit the record is given up, to bound its time and its memory.
 MOST_STATEMENTS, MOST_ENTRIES = 100_000, 20_000_000
 _weights = functools.lru_cache(maxsize=8)(lambda size: cotangent((size,)))
-_SIMPLE = ast.Assign, ast.AugAssign, ast.AnnAssign, ast.Return, ast.Expr
+_SIMPLE = ast.Assign, ast.AugAssign, ast.AnnAssign, ast.Return, ast.Expr, ast.For
 _PLACES = ast.Name, ast.Attribute, ast.Subscript
 
 
@@ -56,11 +58,17 @@ class Statement:
     node: ast.stmt
     line: str  # as in "model.py:12: dZ = dA * A"
     places: list[ast.expr]
+    indices: set[str]  # the names in its square brackets
 
     @property
     def makes_several(self) -> bool:
         """Whether its value is a tuple, a list or a dict that is written out."""
         return isinstance(getattr(self.node, "value", None), ast.Tuple | ast.List | ast.Dict)
+
+    @property
+    def is_header(self) -> bool:
+        """Whether it is the first line of a loop."""
+        return isinstance(self.node, ast.For)
 
 
 @dataclass(eq=False)
@@ -72,15 +80,10 @@ class Assignment:
     sources: set[Assignment] = field(default_factory=set)
     names: list[str] = field(default_factory=list)  # the first is the one in the statement
 
-    @functools.cached_property
-    def fingerprint(self) -> float:
-        """That of its final value."""
-        return fingerprint(self.value)
-
-    @functools.cached_property
-    def norm(self) -> float:
-        """The size that the rounding in its fingerprint is relative to."""
-        return float(np.linalg.norm(self.value))
+    @property
+    def is_index(self) -> bool:
+        """Whether it is of an integer or a slice, whose value is not kept."""
+        return not self.value.size
 
 
 def fingerprint(value: Operand) -> float:
@@ -89,15 +92,29 @@ def fingerprint(value: Operand) -> float:
 
 
 class Record:
-    """The `assignments` of one call, oldest first, and its `result`."""
+    """The `assignments` of one call, oldest first, and its `result`.
 
-    def __init__(self, function: Function, args: Sequence[Tree]) -> None:
+    A `repair` is the position of an assignment, and a value that the call goes on with in its place.
+    """
+
+    def __init__(
+        self, function: Function, args: Sequence[Tree], repair: tuple[int, Array] | None = None
+    ) -> None:
+        self._repair = repair
+        self._overwritten: list[tuple[Array, Array]] = []  # repaired arrays, and what they held
+        self._rebound: dict[str, Array] = {}  # a repaired number, until its frame is given it
+        self._indices: dict[tuple[FrameType, str], Assignment] = {}
         self.assignments: list[Assignment] = []
         self._latest: dict[int, tuple[object, Assignment]] = {}  # it keeps each id from reuse
-        self._written: dict[tuple[int, Statement], Assignment] = {}
+        self._written: dict[tuple[int | str, Statement | None], Assignment] = {}
         self._running: list[tuple[Statement | None, set[Assignment]]] = [(None, set())]
         self._statements = self._entries = 0
-        self.result = traced(self._enter, function, args)
+        try:
+            result = traced(self._enter, function, args)
+            self.result = copy.deepcopy(result) if repair else result
+        finally:  # a repaired array may be a view of the user's own
+            for array, before in self._overwritten[:1]:
+                array[...] = before
         if self._is_full():
             self._latest.clear()
 
@@ -140,6 +157,8 @@ class Record:
                 self._running[-1] = None, set()
                 if statement and not self._is_full():
                     self._running[-1] = statement, set(self._reads(statement, frame))
+            while self._rebound:  # last, as each read of `f_locals` undoes a write to it
+                frame.f_locals.__setitem__(*self._rebound.popitem())
             return step
 
         return step
@@ -151,6 +170,8 @@ class Record:
         self._statements += 1
         for place in statement.places:
             if not _is_target(place) or isinstance(statement.node, ast.AugAssign):
+                if index := self._indices.get((frame, getattr(place, "id", ""))):
+                    yield index
                 for value in _floats(_look_up(place, frame)[0]):
                     yield self.of(value) or self._assign(value)
 
@@ -162,6 +183,8 @@ class Record:
             if not (_is_target(place) or isinstance(node, ast.Expr)):
                 continue
             found, name, partly = _look_up(place, frame)
+            if isinstance(place, ast.Name) and _is_target(place):
+                self._note_index(frame, name, found)
             for value in _floats(found):
                 known = self._known(value)
                 if isinstance(node, ast.Expr):  # such as np.add.at(dW, ...) or grads.append(...)
@@ -173,21 +196,39 @@ class Record:
                 if changed and self._known(base := getattr(value, "base", None)):
                     self._assign(base).names.append(name)
                 if changed or not known:
-                    known = self._assign(value)
+                    known = self._assign(value, name if isinstance(place, ast.Name) else "")
                 if name not in known.names and (value is found or not known.names):
                     known.names.append(name)
 
-    def _assign(self, value: Any) -> Assignment:
+    def _note_index(self, frame: FrameType, name: str, value: object) -> None:
+        self._indices.pop((frame, name), None)
+        parts = value if type(value) is tuple else [value]
+        if all(isinstance(each, int | np.integer | slice) for each in parts):
+            statement, reads = self._running[-1]
+            new = Assignment(np.zeros(0), statement, names=[name])
+            made = self._indices[frame, name] = self._written.setdefault((name, statement), new)
+            made.sources |= reads
+            self.assignments += [new] * (made is new)
+
+    def _assign(self, value: Any, variable: str = "") -> Assignment:
         """A value made by the running statement. A loop's writes into one array count as one."""
         statement, reads = self._running[-1]
-        before, new = self._known(value), Assignment(np.array(value), statement)
+        before, new = self._known(value), Assignment(np.array(value, float), statement)
         made = self._written.setdefault((id(value), statement), new) if statement else new
         if made is new:
             self.assignments.append(new)
             self._entries += new.value.size
         made.value = new.value
+        # A size, as in `/ m`, is no suspect of its own.
+        reads = {x for x in reads if not x.is_index or x.names[0] in statement.indices}  # type: ignore[union-attr]
         made.sources |= reads | ({before} if before else set())
         self._latest[id(value)] = value, made
+        if self._repair and made in self.assignments[self._repair[0] : self._repair[0] + 1]:
+            if isinstance(value, np.ndarray):
+                self._overwritten.append((value, value.copy()))
+                value[...] = self._repair[1]
+            elif variable:
+                self._rebound[variable] = self._repair[1][()]
         return made
 
 
@@ -199,12 +240,15 @@ def _statements(source: str, filename: str) -> dict[int, Statement]:
         lines = source.split("\n")
         for node in ast.walk(ast.parse(source)):
             if isinstance(node, _SIMPLE):
-                span = range(node.lineno, (node.end_lineno or node.lineno) + 1)
+                parts = [node.target, node.iter] if isinstance(node, ast.For) else [node]
+                span = range(node.lineno, (parts[-1].end_lineno or node.lineno) + 1)
                 text = " ".join(lines[number - 1].strip() for number in span)
-                places = [each for each in ast.walk(node) if isinstance(each, _PLACES)]
+                places = [x for each in parts for x in ast.walk(each) if isinstance(x, _PLACES)]
                 inner = {getattr(each, "value", None) for each in places}
                 outer: list[ast.expr] = [each for each in places if each not in inner]
-                statement = Statement(node, f"{filename}:{node.lineno}: {text}", outer)
+                inside = (y for x in places if type(x) is ast.Subscript for y in ast.walk(x.slice))
+                indices = {each.id for each in inside if isinstance(each, ast.Name)}
+                statement = Statement(node, f"{filename}:{node.lineno}: {text}", outer, indices)
                 found |= dict.fromkeys(span, statement)
     return found
 
@@ -233,7 +277,7 @@ def _look_up(place: ast.expr, frame: FrameType) -> tuple[Any, str, bool]:
 
 
 def _floats(tree: Tree) -> list[Any]:
-    """The floats and arrays of floats in nested containers."""
+    """The floats and arrays of numbers in nested containers. Masks count as numbers."""
     leaves = trees.flatten(tree) if type(tree) in (dict, list, tuple) else [tree]
     numbers = (x for x in leaves if isinstance(x, float | np.ndarray | np.floating))
-    return [x for x in numbers if np.asarray(x).dtype.kind == "f"]
+    return [x for x in numbers if np.asarray(x).dtype.kind in "fbiu"]

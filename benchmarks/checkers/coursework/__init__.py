@@ -4,6 +4,7 @@ A line that ends in `# slip: A | B` is replaced by A, and then by B. Each functi
 `CASES` gives the function, the arguments and the options to call the checker with.
 """
 
+import inspect
 import linecache
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -13,7 +14,9 @@ import numpy as np
 
 import microgrid as mg
 
-from . import layers, loops, networks
+from . import held_out, layers, loops, networks, objects
+
+MODULES = networks, layers, loops, objects, held_out
 
 
 @dataclass
@@ -45,15 +48,29 @@ class Exercise:
         f, args, options = self.call(seed)
         return mg.gradcheck(f, *args, **options)
 
+    def holds_everywhere(self, seed: int) -> str:
+        """What `assert_gradients` says: "pass", "fail", or "inconclusive" for too few points."""
+        f, args, options = self.call(seed)
+        try:
+            mg.testing.assert_gradients(f, *args, **options)
+        except AssertionError as error:
+            return "inconclusive" if str(error).startswith("Too few") else "fail"
+        return "pass"
+
     def run(self, seed: int) -> list[np.ndarray]:
-        """The numbers that the backward pass returns, found without the checker."""
+        """The numbers that the backward pass returns or stores, found without the checker."""
         f, args, options = self.call(seed)
         result = options.get("grad", f)(*args)
         if backward := options.get("backward"):
-            outs = result[: 2 if "lstm" in self.name else 1]
+            count = sum(
+                x.default is x.empty for x in inspect.signature(backward).parameters.values()
+            )
             random = np.random.default_rng(seed)
-            result = backward(*(random.normal(size=x.shape) for x in outs), result[-1])
-        return list(arrays_in(result))
+            outs, cache = (
+                (result[: count - 1], result[-1:]) if count > 1 else ([result][:count], ())
+            )
+            result = backward(*(random.normal(size=x.shape) for x in outs), *cache)
+        return list(arrays_in([result, getattr(backward, "__self__", None)]))
 
     def matters(self, seed: int) -> bool:
         """Whether the slip changes a gradient at this point. Behind dead ReLUs it may not."""
@@ -67,16 +84,17 @@ class Exercise:
 
 
 def arrays_in(tree) -> Iterator[np.ndarray]:
+    tree = getattr(tree, "__dict__", tree)
     if isinstance(tree, dict | list | tuple):
         for branch in tree.values() if isinstance(tree, dict) else tree:
             yield from arrays_in(branch)
-    else:
+    elif tree is not None:
         yield np.asarray(tree)
 
 
 def exercises() -> Iterator[Exercise]:
     """Each case as it is, and then with each slip in its file that changes its gradients."""
-    for module in networks, layers, loops:
+    for module in MODULES:
         path = Path(module.__file__)
         for case in module.CASES:
             yield Exercise(path, case.__name__)
