@@ -1,4 +1,28 @@
-"""Run right and planted-wrong gradients through each checker, and print a Markdown table."""
+"""Run right and planted-wrong gradients through each checker, and print a Markdown table.
+
+Cases. Each is a random NumPy function of 3 to 8 named steps on matrices of up to 6 by 6: products,
+broadcasts, sums, means, tanh, sigmoid, exp, log, ReLU and powers, with some nodes used twice. Half
+the inputs are scaled by 1e-6 to 1e6, and half the results by 1e-8 to 1e8, which is hard on any
+checker with a fixed step. The backward pass is generated as text, without microgrid, and runs in
+the case's dtype.
+
+Bugs. One step gets one of twelve, in equal numbers, and the error flows on: a flipped sign, a
+factor of m, 2 or 1.0005, a transpose, a wrong axis, one wrong entry or slice, zeros, a missing
+factor or branch, or NaN. The truth is a complex-step derivative in long double. A bug counts if an
+input's gradient has the wrong shape, is not finite, or is off by more than both 1e-4 of its largest
+true entry and ten times the right pass's rounding error. Any other bug, or one that makes NumPy
+raise, is drawn again.
+
+Peers. Each runs at its defaults in its own process, on the same NumPy functions. They take the
+inputs' gradients only, while microgrid also gets the intermediates'.
+
+    pytorch  torch.autograd.gradcheck on a custom Function
+    jax      jax.test_util.check_grads(order=1, modes=["rev"]) on a custom_vjp, with float64 enabled
+    scipy    scipy.optimize.check_grad. It passes at a distance of up to 1e-5 of the gradient's norm
+
+Scores. A false alarm fails a right gradient, and a false pass passes a wrong one. A wrong gradient
+that is called inconclusive counts against the blame. The peers always decide, and name no step.
+"""
 
 import argparse
 import multiprocessing

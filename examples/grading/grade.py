@@ -39,7 +39,8 @@ def test_submission(path, marks):
     errors = P["W2"] @ np.tanh(P["W1"] @ X + P["b1"]) + P["b2"] - Y
     assert propagate(P, X, Y)[0] == pytest.approx(np.sum(errors**2) / 10)
 
-    report = mg.gradcheck(propagate, P, X, Y)
+    report = mg.gradcheck(propagate, P, X, Y, require=list(POINTS))
     marks[path.stem] += sum(POINTS[key] for key in POINTS if report.results[key] == "pass")
-    mg.testing.assert_gradients(propagate, P, X, Y)  # a failure shows the report, as feedback
+    # A failure shows the report, as feedback.
+    mg.testing.assert_gradients(propagate, P, X, Y, require=list(POINTS))
     marks[path.stem] += 1

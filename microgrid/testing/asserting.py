@@ -91,15 +91,8 @@ class _Search:
         self.drawn = [at for at, x in enumerate(args) if any(map(_is_strategy, trees.flatten(x)))]
         self.draws = _drawn(args) if self.drawn else []
         # The code is read once, at the simplest arguments that it takes, and so for every point.
-        for self.example in self.draws or [args]:
-            try:
-                self.subject = Subject(f, self.example, **options)
-                if not self.draws or np.isfinite(self.cost(self.example)):
-                    break
-            except Exception:
-                if self.example is (self.draws or [args])[-1]:
-                    raise
-        subject = self.subject
+        self.example = next((x for x in self.draws if _takes(f, x)), (self.draws or [args])[0])
+        self.subject = subject = Subject(f, self.example, **options)
         if subject.ambiguous and COST_LAST in self.gradcheck(*self.example).notes:
             self.subject = subject = Subject(f, self.example, **options, cost_last=True)
         self.chosen = [x - subject.first for x in positions(subject.argnums, len(subject.args))]
@@ -268,6 +261,12 @@ class _Search:
 def _checker(problem: Problem) -> Checker:
     grad = problem.subject.grad or gradients.grad(problem.f, problem.argnums)
     return Checker(problem, grad, quick=True)
+
+
+def _takes(f: Function, point: Point) -> bool:
+    with contextlib.suppress(Exception):
+        return _finite(f(*copied(point)))
+    return False
 
 
 def _drawn(args: Point) -> list[Point]:

@@ -143,7 +143,7 @@ def examine(
 
 
 def agrees(differences: Differences, claimed: Array) -> bool:
-    """A cheap screen: whether the slope along one random direction is the claimed one, precisely."""
+    """A cheap screen: whether the slope along one random direction is precisely as claimed."""
     point = differences.point
     direction = cotangent(point.shape) * np.maximum(abs(point), _median(abs(point)))
     slope, terms = differences.along(direction, claimed), _length(claimed * direction)

@@ -14,8 +14,9 @@ Lines are judged by their values, whatever their names. Say that `dW1` has faile
 4. *Repair* each suspect in turn: run again with a true value of its shape in its place. None helps
    in place of `slope`, which is only a step on the way. The gradient of `W1 @ x`, in place of
    `delta1`, makes `dW1` right. So `delta1` is blamed, and we know what it should have been.
+5. *Go back* from there, to any earlier value whose repair gives `delta1` that true value.
 
-If no repair helps, the last line that all the wrong gradients share is blamed. All this runs only
+If no repair helps, the last line that leads to the most wrong gradients is blamed. All this runs only
 once a returned gradient has failed, so a local variable never fails a check.
 """
 
@@ -42,8 +43,8 @@ from .verdicts import Finding
 from .watching import Assignment, Record, fingerprint
 
 MOST_USES = 200  # of one vertex, whose partial sums are looked for
-MOST_RUNS, MOST_RERECORDED = 200, 20_000  # runs spent on repairs, and assignments in all of them
-ROUNDS = (0, 3), (3, 12), (12, 48)  # of true values to try for each suspect, the most alike first
+MOST_RUNS, MOST_RECORDED = 200, 30_000  # runs spent on repairs, and assignments in all of them
+FEW, MANY = 3, 16  # true values to try for each suspect, at first and in all
 
 
 @dataclass(eq=False)
@@ -51,7 +52,8 @@ class TrueValue:
     """Something that a right backward pass may compute."""
 
     value: Array
-    of: Vertex | None = None  # the vertex whose gradient this is, or is a part of
+    vertex: Vertex
+    is_gradient: bool = False  # of the vertex, whole or in part. If not, it is a value or a slope
     scale: int = 1  # m if it is m times that, as the course has it
 
 
@@ -76,28 +78,42 @@ class Lines:
             problem = problem.moved  # at a ReLU's 0, right gradients differ from ours
         self.problem, self.grad, graph = problem, grad, problem.graph
         self.record = record = Record(grad, problem.arguments(problem.point))
-        returned = {x.name: record.of(x.returned, x.name) for x in problem.claims(record.result)}
+        self.claims = {each.name: each for each in problem.claims(record.result)}
+        returned = {name: record.of(each.returned, name) for name, each in self.claims.items()}
         self.made = {each: x for each in findings if (x := returned.get(each.claim.name))}
         self.wrong = {x: each for each, x in self.made.items() if each.verdict == "fail"}
         self.relative = max(PRECISE, tolerance(graph.epsilon if graph else 0))
-        self.runs_left = min(MOST_RUNS, MOST_RERECORDED // (len(record.assignments) + 1) + 3)
+        self.runs_left = min(MOST_RUNS, FEW + MOST_RECORDED // (len(record.assignments) + 1))
 
         right = [x for each, x in self.made.items() if each.verdict == "pass" and each.claim.part]
         self.truths, self.scale = list(_true_values(graph)) if graph else [], 1
         self._settle_scale(right)
-        self.is_true = self._test_for(self.truths)
+        # What the run lacks, for repairs. Of equal values, the one of the newest vertex is kept.
         is_present = self._test_for(record.assignments)
         distinct = {f"{fingerprint(x.value):.9g}": x for x in reversed(self.truths)}
-        self.absent = [
-            x for x in reversed(distinct.values()) if x.value.any() and not is_present(x)
-        ]
-        self.right_entries = self._right_entries(record)
-        self.confirmed = {*right, *filter(self.is_true, record.assignments)} - self.wrong.keys()
+        self.absent = [x for x in distinct.values() if x.value.any() and not is_present(x)][::-1]
+        self._confirm(right)
+
+    def _confirm(self, right: list[Assignment]) -> None:
+        """Sort the assignments by what their values show."""
+        assignments = [x for x in self.record.assignments if x not in self.wrong]
+        gradients = {*filter(self._test_for(x for x in self.truths if x.is_gradient), assignments)}
+        carrying = {x for x in gradients if x.value.any()}
+        # What is computed from a gradient must be one, and is no value of the forward pass.
+        others = filter(self._test_for(self.truths), assignments)
+        self.confirmed = {*right, *gradients, *(x for x in others if not x.sources & carrying)}
         # A zero is right from any source, and one of several values uses only some of them.
-        vouching = {x for x in self.confirmed if x.value.any()}
-        self.trusted = {each.statement for each in vouching}
-        single = _reached(vouching, lambda x: not (x.statement and x.statement.makes_several))
+        self.vouching = {x for x in self.confirmed if x.value.any()}
+        single = _reached(self.vouching, lambda x: not (x.statement and x.statement.makes_several))
         self.cleared = self.confirmed | {x for each in single for x in each.sources}
+        # Only a gradient may repair what is computed from one. The same goes for a helper such as
+        # `sigmoid` that is right elsewhere, since it was only given the wrong argument.
+        trusted, self.carrying = {each.statement for each in self.vouching}, carrying
+        for each in assignments:
+            if each not in self.confirmed and (
+                each.statement in trusted or each.sources & carrying
+            ):
+                carrying.add(each)
 
     def _test_for(self, values: Iterable[TrueValue | Assignment]) -> Callable[..., bool]:
         """A quick test of whether something equals one of `values`."""
@@ -114,14 +130,15 @@ class Lines:
 
     def _settle_scale(self, right: list[Assignment]) -> None:
         """If a right input's gradient divides by m itself, no intermediate may have done so."""
-        inner = [each for each in self.truths if each.of and each.of.inputs and each.value.any()]
+        inner = [x for x in self.truths if x.is_gradient and x.vertex.inputs and x.value.any()]
         used = {x for each in right for x in each.sources}
         for m in dict.fromkeys(each.scale for each in inner):
             if any(map(self._test_for(each for each in inner if each.scale == m), used)):
                 self.scale = m
                 break
         if self.scale > 1:
-            self.truths = [x for x in self.truths if x.scale > 1 or not (x.of and x.of.inputs)]
+            early = {x for x in inner if x.scale == 1}
+            self.truths = [x for x in self.truths if x not in early]
 
     def source(self, finding: Finding) -> Source:
         """Where the error in a wrong gradient began, taking it for one mistake if it can be."""
@@ -129,85 +146,84 @@ class Lines:
         if not (made and made.statement):
             return Source()
         leads = {each: self._suspects(x) for x, each in [*self.wrong.items(), (made, finding)]}
-        suspects = [x for x in self.record.assignments if x in leads[finding] and x.statement]
-        uncleared = [x for x in suspects if x not in self.cleared and (x.is_index or x.value.any())]
-        first, truth = self._first_repairable(suspects, made) or (made, None)
-        if unfinished := self._unfinished_source(first):
-            first, truth = unfinished
-        elif not truth:
-            overlapping = [x for x in leads.values() if not x.isdisjoint(uncleared[:-1])]
-            shared = [x for x in uncleared if all(x in each for each in overlapping)]
-            first = ([x for x in shared if not x.statement.is_header] or [made])[-1]  # type: ignore[union-attr]
-        reaches = [x for x, found in leads.items() if any(first in {y, *y.sources} for y in found)]
-        blamed = self._before_scaling(first, truth)
-        indices = _reached(blamed.sources, lambda x: x.is_index)
-        before = _reached(first.sources, suspects.__contains__)
-        others = (
-            [x for x in suspects if x in indices],
-            [first],
-            [x for x in uncleared if x in before],
+        suspects = leads[finding]
+        first, truth = self._first_repairable(suspects[: -1 if finding.claim.part else None]) or (
+            made,
+            self._goal(finding),
         )
-        texts = (x.statement.line for x in itertools.chain([blamed], *others) if x.statement)
-        line, *lines = dict.fromkeys(texts)
+        while truth and (earlier := self._earlier_repair(first, truth)):
+            first, truth = earlier
+        uncleared = [x for x in suspects if x not in self.cleared and (x.is_index or x.value.any())]
+        if first is made and finding.claim.part:  # no repair has helped
+            steps = [x for x in uncleared[::-1] if not x.statement.is_header]  # type: ignore[union-attr]
+            first = max([made, *steps], key=lambda x: sum(x in each for each in leads.values()))
+            truth = None
+        blamed = self._before_scaling(first, truth)
+        indices, before = _reached(blamed.sources, lambda x: x.is_index), self._suspects(first)
+        shown = [blamed, *(x for x in self.record.assignments if x in indices)]
+        shown += [x for x in before[::-1] if x in uncleared]
+        line, *lines = dict.fromkeys(x.statement.line for x in shown if x.statement)
+        reaches = [x for x, found in leads.items() if any(first in {y, *y.sources} for y in found)]
         return Source(line, self._finding(first, truth, finding), reaches, lines)
 
-    def _suspects(self, made: Assignment) -> set[Assignment]:
-        return {made} | _reached(made.sources, lambda x: x not in self.confirmed)
+    def _suspects(self, last: Assignment) -> list[Assignment]:
+        """`last`, and the unconfirmed values that lead to it, oldest first."""
+        found = {last} | _reached(last.sources, lambda x: x not in self.confirmed)
+        return [x for x in self.record.assignments if x in found and x.statement]
 
-    def _first_repairable(self, suspects: list[Assignment], made: Assignment) -> Repair | None:
+    def _goal(self, finding: Finding) -> TrueValue | None:
+        """What an input's gradient should have been."""
+        claim = self.claims[finding.claim.name]
+        known = claim.part and claim.reference is not None and claim.value.shape == claim.at.shape
+        return TrueValue(claim.reference / claim.divisor, claim.vertex, True) if known else None  # type: ignore[arg-type]
+
+    def _first_repairable(self, suspects: list[Assignment]) -> Repair | None:
         """The earliest suspect in whose place a true value puts something right, and that value."""
-        rounds, misled = defaultdict(list), set()
-        for each in suspects:
-            if each.value.any() and (each is not made or not self.wrong[each].claim.part):
-                rounds[each.statement, *each.names[:1]].append(each)
-            # A helper such as `sigmoid` that is right elsewhere was only given the wrong argument.
-            if each.statement in self.trusted or each.sources & misled:
-                misled.add(each)
-        tried = {x for each in rounds.values() for x in (*each[:2], each[-1])}  # of a loop's rounds
-        waiting = {x: self._replacements(x, x in misled) for x in suspects if x in tried}
-        found = None
-        for start, stop in ROUNDS:
-            for suspect, truths in waiting.items():
-                if found and suspect is found[0]:
-                    break  # only an earlier one could take the blame from it
-                gain = functools.cache(functools.partial(self._gain, suspect))
-                if truth := next(filter(gain, truths[start:stop]), None):
-                    alike = [x for x in truths if _is_multiple(x, truth)]  # m times as large, say
-                    found = suspect, max([truth, *alike], key=gain)
-                    break
-        return found
-
-    def _unfinished_source(self, first: Assignment) -> Repair | None:
-        """A value that is true, but is not what `first` needs, and the true value that it needs.
-
-        It may be handed on unchanged, as in `dZ = dA`, or be one term of a sum.
-        """
-        at = self.record.assignments.index(first)
-        for source in self.record.assignments[:at]:
-            own_stage = source.names[:1] == first.names[:1] or _is_multiple(source, first)
-            if source in first.sources and source in self.confirmed and not own_stage:
-                is_source = self._test_for([source])
-                parts_of = {each.of for each in self.truths if each.of and is_source(each)}
-                handed_on = any(map(is_source, source.sources - {source}))
-                truths = [
-                    x for x in self._replacements(source, True) if handed_on or x.of in parts_of
-                ]
-                for truth in truths[: ROUNDS[1][1]] if parts_of and source.statement else ():
-                    record = None if _is_multiple(source, truth) else self._rerun(source, truth)
-                    if record and self._test_for(self.absent)(record.assignments[at]):
-                        return source, truth
+        for tried, suspect in itertools.product(
+            [slice(FEW), slice(FEW, MANY)], _of_few_rounds(suspects)
+        ):
+            truths = self._replacements(suspect)
+            gain = functools.cache(functools.partial(self._gain, suspect))
+            if truth := next(filter(gain, truths[tried]), None):
+                alike = [x for x in truths if _is_multiple(x, truth)]  # m times as large, say
+                return suspect, max([truth, *alike], key=gain)
         return None
 
-    def _replacements(self, suspect: Assignment, gradients_only: bool) -> list[TrueValue]:
+    def _earlier_repair(self, last: Assignment, goal: TrueValue) -> Repair | None:
+        """A value before `last` whose repair makes `last` equal to `goal`."""
+        suspects, assignments = self._suspects(last), self.record.assignments
+        used = {x for each in suspects for x in each.sources if x.names[:1] != each.names[:1]}
+        candidates = [x for x in assignments if x in {*suspects[:-1]} | (used & self.confirmed)]
+        at, reached = assignments.index(last), self._test_for([goal])
+        near = self.problem.graph.distances(goal.vertex)  # type: ignore[union-attr]
+        for suspect in _of_few_rounds(candidates)[::-1]:
+            alike = self._replacements(suspect)
+            nearest = sorted(alike, key=lambda x: near.get(x.vertex, np.inf))
+            for truth in dict.fromkeys([*alike[:FEW], *nearest[:MANY]]):
+                if suspect in self.confirmed and _is_multiple(truth, goal):
+                    continue  # the answer, handed on, shows nothing
+                if (record := self._rerun(suspect, truth)) and reached(record.assignments[at]):
+                    return suspect, truth
+        return None
+
+    def _replacements(self, suspect: Assignment) -> list[TrueValue]:
         """The true values to try in place of a suspect, the most alike first."""
         fitting = [x for x in self.absent if x.value.shape == suspect.value.shape]
-        if np.isin(suspect.value, (0, 1)).all():  # a mask
+        if suspect in self.confirmed:
+            # A true value may yet be the wrong one: handed on, as in `dZ = dA`, or a term of a sum.
+            is_same = self._test_for([suspect])
+            part_of = {x.vertex for x in self.truths if x.is_gradient and is_same(x)}
+            handed_on = part_of and any(map(is_same, suspect.sources - {suspect}))
+            fitting = [x for x in fitting if handed_on or x.vertex in part_of]
+            fitting = [x for x in fitting if x.is_gradient and not _is_multiple(x, suspect)]
+        elif np.isin(suspect.value, (0, 1)).all():  # a mask
             fitting = [x for x in fitting if np.isin(x.value, (0, 1)).all()]
-        fitting = [x for x in fitting if x.of or not gradients_only]
+        elif suspect in self.carrying:
+            fitting = [x for x in fitting if x.is_gradient]
         return sorted(fitting, key=lambda x: -abs(_cosine(x.value, suspect.value)))
 
     def _rerun(self, suspect: Assignment, truth: TrueValue) -> Record | None:
-        """A run with `truth` in place of `suspect`, if it can be afforded and takes the same path."""
+        """A run with `truth` in place of `suspect`, if it is affordable and takes the same path."""
         self.runs_left -= 1
         with contextlib.suppress(Exception):  # the user's code need not accept the value
             if self.runs_left >= 0:
@@ -220,9 +236,16 @@ class Lines:
         """How many more values and returned entries are right, with `truth` for `suspect`."""
         if not (record := self._rerun(suspect, truth)):
             return 0
-        is_copy, is_new = self._test_for([truth]), self._test_for(x for x in self.absent if x.of)
+        pairs = list(zip(self.record.assignments, record.assignments, strict=True))
+        users = [new for old, new in pairs if suspect in old.sources and old in self.vouching]
+        if not all(map(self._test_for(self.vouching), users)):
+            return 0  # it spoils what was right
+        is_copy, is_new = (
+            self._test_for([truth]),
+            self._test_for(x for x in self.absent if x.is_gradient),
+        )
         values = sum(is_new(each) and not is_copy(each) for each in record.assignments)
-        return values + len(self._right_entries(record) - self.right_entries)
+        return values + len(self._right_entries(record) - self._right_entries(self.record))
 
     def _right_entries(self, record: Record) -> set[tuple[str, int]]:
         """The entries of the returned gradients that are right, and are not 0."""
@@ -245,14 +268,11 @@ class Lines:
         returned = self.wrong.get(first)
         if returned and not (truth and _differs(returned, truth)):
             return returned
-        if (
-            not first.names
-            or first.is_index
-            or (own.claim.part and truth and truth.of is own.claim.vertex)
-        ):
+        vertex = truth.vertex if truth and truth.is_gradient else None
+        if not first.names or first.is_index or (vertex and vertex is own.claim.vertex):
             return None
         name = returned.claim.name if returned else first.names[0]
-        claim = Claim(name, first.value, first.value, truth.of if truth else None)
+        claim = Claim(name, first.value, first.value, vertex)
         if not truth:
             return Finding(claim, "fail")
         values = truth.value / truth.scale
@@ -264,18 +284,33 @@ def _true_values(graph: Replay) -> Iterator[TrueValue]:
     """The forward values, local derivatives and gradients, whole or in part, newest first."""
     scales = 1, *graph.counts
     for vertex in graph.vertices:
-        yield TrueValue(np.asarray(vertex.value, float))
+        yield TrueValue(np.asarray(vertex.value, float), vertex)
         if vertex not in graph.gradients or as_written(vertex).op is neg:
             continue  # a wrong sign would pass for the gradient of the `-z` in a sigmoid
         whole, shares = graph.gradients[vertex], graph.shares(vertex)
+        by_use: dict[Vertex, Array] = defaultdict(float)
+        for user, share in shares:
+            by_use[user] = by_use[user] + share
         parts = [share for _, share in shares]
         if 1 < len(parts) <= MOST_USES:  # a total as it grows, and all but one use, as of a penalty
-            parts += [*itertools.accumulate(parts), *(whole - each for each in parts)]
+            parts += [*itertools.accumulate(parts), *(whole - each for each in by_use.values())]
         for g, m in itertools.product([whole, *parts], scales):
-            yield TrueValue(np.asarray(g * m, float), vertex, m)
+            yield TrueValue(np.asarray(g * m, float), vertex, True, m)
         for user, share in shares:
             if np.shape(user.value) in (np.shape(share), ()):
-                yield TrueValue(np.asarray(np.nan_to_num(np.divide(share, graph.gradients[user]))))
+                yield TrueValue(
+                    np.asarray(np.nan_to_num(np.divide(share, graph.gradients[user]))), user
+                )
+
+
+def _of_few_rounds(assignments: list[Assignment]) -> list[Assignment]:
+    """Those worth repairing. Of a loop's rounds, the first two and the last are enough."""
+    rounds = defaultdict(list)
+    for each in assignments:
+        if each.statement and each.value.any():
+            rounds[each.statement, *each.names[:1]].append(each)
+    kept = {x for each in rounds.values() for x in (*each[:2], each[-1])}
+    return [each for each in assignments if each in kept]
 
 
 def _differs(returned: Finding, truth: TrueValue) -> bool:

@@ -76,7 +76,7 @@ class Problem:
         self.parts = [slice(e - leaf.size, e) for e, leaf in zip(ends, self.leaves, strict=True)]
         self.point = np.concatenate([np.ravel(leaf) for leaf in self.leaves], dtype=np.float64)
         self.graph: Replay | None = None
-        self.variables: Sequence[Vertex | None] = [None] * len(self.leaves)
+        self.variables: list[Any] = [None] * len(self.leaves)
         self.obstacle: Exception | None = None  # what following f raised
         self.diverges = False  # whether following f gave another value than calling it
         self.on_nodes = False  # whether differences are taken of microgrid's values

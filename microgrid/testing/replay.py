@@ -141,6 +141,14 @@ class Replay:
                     found.setdefault(source, []).append(vertex)
         return found
 
+    def distances(self, start: Vertex) -> dict[Vertex, int]:
+        """How many steps after `start` each vertex is, of those that depend on it."""
+        found, waiting = {start: 0}, [start]
+        for vertex in waiting:  # the list grows as we go
+            waiting += (new := [x for x in self.users.get(vertex, ()) if x not in found])
+            found |= dict.fromkeys(new, found[vertex] + 1)
+        return found
+
     def _run(self, noise: Noise, written: bool = False) -> tuple[dict, dict[Vertex, Vertex]]:
         """The forward pass with noise in each result: each vertex's value, and its altered step."""
         values: dict = {}

@@ -94,7 +94,7 @@ def fingerprint(value: Operand) -> float:
 class Record:
     """The `assignments` of one call, oldest first, and its `result`.
 
-    A `repair` is the position of an assignment, and a value that the call goes on with in its place.
+    A `repair` is the position of an assignment, and a value for the call to go on with instead.
     """
 
     def __init__(

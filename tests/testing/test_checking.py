@@ -112,7 +112,7 @@ def test_what_cannot_be_decided_says_why():
     report = mg.gradcheck(lambda x: np.sum(x * random.normal(size=3)), x)
     assert (report.verdict, bool(report), report.outside_domain) == ("inconclusive", False, False)
     assert "random" in report.reason
-    assert mg.gradcheck(mg.relu, 0.0).verdict != "fail"
+    assert "kink" in mg.gradcheck(mg.relu, 0.0).reason
     assert mg.gradcheck(np.log, -1.0).outside_domain
 
 
@@ -273,8 +273,8 @@ def test_names_are_kept_where_the_data_must_stay_plain():
 
 def test_cancellation_in_an_unseen_entry_is_no_failure():
     point = np.array([0.5, -50])
-    report = mg.gradcheck(lambda z: np.sum(np.exp(z)), point, grad=lambda z: np.expm1(z) + 1)
-    assert report.verdict != "fail", report
+    assert mg.gradcheck(lambda z: np.sum(np.exp(z)), point, grad=lambda z: np.expm1(z) + 1)
+    assert mg.gradcheck(lambda z: np.sum(np.exp(z)), point, grad=np.expm1).verdict == "fail"
 
 
 def test_a_dead_unit_beside_its_kink_is_no_failure():
@@ -282,6 +282,7 @@ def test_a_dead_unit_beside_its_kink_is_no_failure():
         return 1e4 * np.maximum(0.032 * x * x + 5.1e-5 * x - 2.66e-6, 0) * x - 0.29
 
     assert mg.gradcheck(f, -0.00994, grad=lambda x: 0.0).verdict != "fail"
+    assert mg.gradcheck(f, -0.00994, grad=lambda x: 1.0).verdict == "fail"
 
 
 def test_an_intermediate_that_stays_at_a_kink_is_no_failure():
@@ -290,7 +291,8 @@ def test_an_intermediate_that_stays_at_a_kink_is_no_failure():
         return np.sum(np.tanh(1e9 * np.maximum(h, 0)))
 
     report = mg.gradcheck(f, -abs(x), grad=lambda x: {"dh": 0 * x, "dx": 0 * x})
-    assert report.verdict != "fail", report
+    assert report.results == {"dx": "pass", "dh": "inconclusive"}
+    assert mg.gradcheck(f, -abs(x), grad=lambda x: {"dh": 0 * x, "dx": x}).blame == "dx"
 
 
 def test_an_unseen_kink_is_no_failure():
@@ -300,6 +302,7 @@ def test_an_unseen_kink_is_no_failure():
     for side in (np.greater, np.greater_equal):
         report = mg.gradcheck(f, [0.0, 1.0], grad=lambda x, s=side: [1e-20 * s(x[0], 0), 1])
         assert report.verdict != "fail", report
+    assert mg.gradcheck(f, [0.0, 1.0], grad=lambda x: [0, 1.01]).verdict == "fail"
 
 
 @pytest.mark.parametrize("point", [x, np.ones(3), np.zeros(3)])  # the last two hide the branch

@@ -10,12 +10,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import microgrid as mg
-from benchmarks.checkers.coursework import Exercise, layers, loops, networks
+from benchmarks.checkers.coursework import Exercise, layers, loops, networks, objects
 from microgrid.testing import assert_gradients
 
 normal = np.random.default_rng(0).standard_normal
 X, W = normal((3, 5)), normal((2, 3))
-CASES = {case.__name__: module for module in (networks, layers, loops) for case in module.CASES}
+CASES = {
+    case.__name__: module for module in (networks, layers, loops, objects) for case in module.CASES
+}
 
 
 def exercise(name, slip=""):
@@ -51,12 +53,83 @@ def test_right_code_passes(name):
         ("convolution", "db[..., c] = g", "db"),
         ("rnn", "dtanh = (1 - a_next) * da_next", "dtanh"),
         ("lstm_cell", "dc = da_next * ot * (1 - squashed**2)", "dc"),
+        ("stored_linear", "self.dLdW = -7 * dLdZ.T @ self.A", "dW"),
+        ("averaging", "slope = 1 + self.A**2", "slope"),
+        ("word_vectors", "error = p + (np.arange(len(U)) == outside)", "error"),
+        ("lstm", "cell = cell * i", "cell"),
     ],
 )
 def test_the_spoiled_line_is_named(name, slip, blame):
     spoiled = exercise(name, slip)
     report = spoiled.check(0)
     assert (report.blame, spoiled.lines_named(report)[0]) == (blame, True), report
+
+
+@pytest.mark.parametrize("name", ["lstm", "loss_with_no_dout", "embedding", "averaging"])
+def test_right_code_passes_at_every_point(name):
+    assert exercise(name).holds_everywhere(1) == "pass"
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_saturated_gates_pass(seed):
+    f, (x, *rest), options = exercise("lstm").call(seed)
+    assert mg.gradcheck(f, 40 * x, *rest, **options)
+
+
+def test_a_wrong_index_is_blamed_or_listed():
+    def forward(x, w):
+        return np.stack([x[2 * j : 2 * j + 2] @ w for j in range(3)]), (x, w)
+
+    def backward(dout, cache):
+        (x, w), dx, dw = cache, np.zeros(6), np.zeros(2)
+        for j in range(3):
+            start = j
+            dx[start : start + 2] += w * dout[j]
+            dw += x[start : start + 2] * dout[j]
+        return dx, dw
+
+    assert "start = j" in mg.gradcheck(forward, normal(6), normal(2), backward=backward).details[0]
+
+
+def test_advice_is_about_what_a_value_is_used_for_and_not_its_name():
+    def forward(z, c):
+        gate = mg.sigmoid(2 * z)
+        return gate * c, (gate, c)
+
+    def backward(dout, cache):
+        gate, c = cache
+        dgate = dout * c * gate
+        return 2 * dgate, dout * gate
+
+    report = mg.gradcheck(forward, X, X + 1, backward=backward)
+    assert report.reason == "dgate lacks a factor: multiply it by (1 - gate)."
+
+
+def test_a_repair_leaves_the_users_data_alone():
+    data = normal((2, 3))
+    before = data.copy()
+
+    def grad(W):
+        row = data[1]
+        return np.outer(np.ones(2), row * 3)
+
+    assert not mg.gradcheck(lambda W: np.sum(W @ (3 * data[0])), W, grad=grad)
+    assert (data == before).all()
+
+
+def test_labels_and_scores_are_resized_together():
+    def loss(scores, y):
+        P, rows = mg.softmax(scores, axis=1), np.arange(len(y))
+        dscores = P.copy()
+        dscores[rows, y] -= 1
+        return -np.mean(np.log(P[rows, y])), dscores / len(y)
+
+    def zipped(w, X, y):
+        errors = [x @ w - target for x, target in zip(X, y, strict=False)]
+        return np.sum(np.square(errors)), 2 * np.dot(errors, X)
+
+    assert_gradients(loss, normal((6, 4)), np.array([0, 1, 2, 3, 1, 2]))
+    assert_gradients(zipped, normal(3), normal((5, 3)), normal(5))
 
 
 def cost(W):

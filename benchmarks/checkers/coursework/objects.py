@@ -127,14 +127,12 @@ def lstm_sequence_backward(above, cache):
         forget = cell * c * f * (1 - f)  # slip: forget = cell * c_next * f * (1 - f)
         out = state * squashed * o * (1 - o)
         new = cell * i * (1 - g**2)  # slip: new = cell * i * (1 - g)
-        gates = np.hstack(
-            [into, forget, out, new]
-        )  # slip: gates = np.hstack([into, out, forget, new])
-        to_W = to_W + x[:, t].T @ gates
-        to_U = to_U + h.T @ gates  # slip: to_U = to_U + c.T @ gates
-        to_bias = to_bias + gates.sum(0)
-        to_x[:, t] = gates @ W.T
-        state = gates @ U.T
+        a = np.hstack([into, forget, out, new])  # slip: a = np.hstack([into, out, forget, new])
+        to_W = to_W + x[:, t].T @ a
+        to_U = to_U + h.T @ a  # slip: to_U = to_U + c.T @ a
+        to_bias = to_bias + a.sum(0)
+        to_x[:, t] = a @ W.T
+        state = a @ U.T
         cell = cell * f  # slip: cell = cell * i
     return to_x, state, to_W, to_U, to_bias
 

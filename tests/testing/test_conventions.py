@@ -1,0 +1,137 @@
+"""Gradients are found wherever a course keeps them, and what is not found is said."""
+
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+import microgrid as mg
+from microgrid.testing import assert_gradients
+
+normal = np.random.default_rng(0).standard_normal
+x = normal((5, 3))
+
+
+class Linear:
+    """`store(layer, dW)` puts the gradient somewhere. The attributes are those given."""
+
+    def __init__(self, store, weight=lambda self: self.W, **attributes):
+        vars(self).update(attributes or {"W": normal((3, 2))}, store=store, weight=weight)
+
+    def forward(self, x):
+        self.x = x
+        return x @ self.weight(self) + getattr(self, "b", 0)
+
+    def backward(self, dout):
+        self.store(self, self.x.T @ dout)
+        return dout @ self.weight(self).T
+
+
+def check(layer, x=x, **options):
+    return mg.gradcheck(layer.forward, x, backward=layer.backward, **options)
+
+
+def storing(name, factor=1, **attributes):
+    return Linear(lambda self, g: setattr(self, name, factor * g), **attributes)
+
+
+@pytest.mark.parametrize(("factor", "verdict"), [(1, "pass"), (-7, "fail")])
+def test_stored_gradients_are_checked(factor, verdict):
+    W = normal((3, 2))
+    layers = [storing(name, factor) for name in ("dW", "dLdW", "grad_W", "W_grad", "grad_w")]
+    layers += [
+        storing("dw", factor, weight=lambda self: self.weights, weights=W),
+        Linear(lambda self, g: self.grads.update(W=factor * g), W=W, grads={}),
+        Linear(
+            lambda self, g: self.grads.update(dW=factor * g),
+            lambda self: self.params["W"],
+            params={"W": W},
+            grads={},
+        ),
+        Linear(
+            lambda self, g: np.copyto(self.grads[0], factor * g),
+            lambda self: self.params[0],
+            params=[W],
+            grads=[0 * W],
+        ),
+        Linear(
+            lambda self, g: setattr(self.W, "grad", factor * g),
+            lambda self: self.W.data,
+            W=SimpleNamespace(data=W, grad=None),
+        ),
+    ]
+    for layer in layers:
+        assert list(check(layer).results.values()) == ["pass", verdict]
+
+
+def test_a_layer_that_has_run_is_checked_afresh_and_left_alone():
+    layer = Linear(lambda self, g: self.dW.__iadd__(g), W=normal((3, 2)), dW=np.zeros((3, 2)))
+    layer.backward(layer.forward(x))
+    before = layer.dW.copy()
+    assert check(layer).reason == "dx and dW are right."
+    assert (layer.dW == before).all()
+
+
+def test_a_layer_is_found_behind_lambdas():
+    layer = storing("dW", -7)
+    report = mg.gradcheck(lambda x: layer.forward(x), x, backward=lambda g: layer.backward(g))
+    assert report.results == {"dx": "pass", "dW": "fail"}
+
+
+def test_a_gradient_left_as_none_is_missing_and_one_with_no_place_is_unchecked():
+    W, b = normal((3, 2)), normal(2)
+    assert check(storing("dW", W=W, b=b, db=None)).results["db"] == "missing"
+    report = check(storing("dW", W=W, b=b))
+    assert report and "b is unchecked" in str(report).splitlines()[0]
+    assert "W is unchecked" in check(storing("elsewhere")).reason
+    assert check(storing("dW", W=W, b=b), require=["dW", "db"]).blame == "db"
+
+
+def test_a_cost_that_stores_its_gradients():
+    class Model:
+        def __init__(self, factor):
+            self.w, self.factor = normal(3), factor
+
+        def loss(self, X):
+            self.dw = self.factor * X.T @ X @ self.w
+            return np.sum((X @ self.w) ** 2)
+
+    assert mg.gradcheck(Model(2).loss, x).results == {"dw": "pass"}
+    assert mg.gradcheck(Model(1).loss, x).results == {"dw": "fail"}
+
+
+def test_a_layer_that_averages():
+    assert check(storing("dW", 1 / 5), averaged=True) and not check(storing("dW", 1 / 5))
+    assert "is 1/m missing" in check(storing("dW"), averaged=True).reason
+
+    def backward(dZ, cache):  # the examples are columns
+        A, W = cache
+        return W.T @ dZ, dZ @ A.T / A.shape[1]
+
+    args = lambda A, W: (W @ A, (A, W)), x.T, normal((2, 3))
+    assert_gradients(*args, backward=backward, averaged=True)
+    with pytest.raises(mg.InputError, match="backward="):
+        mg.gradcheck(np.sum, x, averaged=True)
+
+
+def test_a_cost_alone_is_not_taken_for_a_gradient_by_hand():
+    assert "microgrid's own" in mg.gradcheck(lambda w: np.sum(w * w), x).reason
+    report = mg.gradcheck(lambda w: np.sum(w * w), x, require=["dw"])
+    assert (report.verdict, report.results) == ("fail", {"dw": "missing"})
+    assert mg.gradcheck(lambda w: (np.sum(w * w), 2 * w), x, require=["dw"])
+    with pytest.raises(AssertionError, match=r"db is missing(.|\n)*require=\['dw', 'db'\]"):
+        assert_gradients(lambda w, b: (w * w + b, 2 * w), 1.0, 2.0, require=["dw", "db"])
+
+
+def test_indices_have_no_gradient():
+    def score(k, v, U):
+        return U[k] @ v, U[k], np.outer(np.arange(len(U)) == k, v)
+
+    assert mg.gradcheck(score, 1, normal(3), x).results == {"dv": "pass", "dU": "pass"}
+    with pytest.raises(mg.InputError, match="does not take k as floats"):
+        mg.gradcheck(score, 1, normal(3), x, argnums=0)
+
+
+def test_backward_may_name_the_arguments_that_it_needs():
+    assert mg.gradcheck(lambda x: x**3, x, backward=lambda x, dout: 3 * x**2 * dout)
+    assert mg.gradcheck(lambda p, y: np.sum(p * y), x, x + 1, backward=lambda p, y: y)
