@@ -147,7 +147,7 @@ class Keys:
     def _keyed(self, key: object, value: Tree, at: Path) -> Iterator[Entry]:
         """`"W1"` and `"dW1"` are alike. A key is sought in the branch first, and then anywhere."""
         if key in self.names:  # it is a path already
-            return self.entries(value, key)  # type: ignore[arg-type]
+            return self.entries(value, key)
         stem = str(key).removeprefix("d")
         for path in ((*at, key), (*at, stem)) if at else ():
             if path in self.names:

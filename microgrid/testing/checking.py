@@ -13,11 +13,10 @@ from ..arrays.dispatch import within
 from ..errors import MicrogridError
 from ..graph.tape import Result
 from ..show.outline import outer_broadcast
-from ..transforms import gradients, trees
+from ..transforms import gradients
 from ..transforms.gradients import Argnums, Function, Run, on_new_level
 from ..transforms.hosting import check_from_host, device_for
 from ..transforms.trees import Tree
-from .arguments import Keys
 from .blame import blame_operation, blame_step
 from .conventions import Subject
 from .problem import Problem
@@ -99,36 +98,46 @@ def silently(function: Callable[[], Result]) -> Result:
 
 
 def _check(subject: Subject, require: Sequence[str]) -> Report:
-    """The report, with what it does not cover said in its first line."""
     problem = Problem(subject).follow(by_hand=bool(subject.grad))
     report = _judge(problem)
-    given = {x for x, verdict in report.results.items() if subject.grad and verdict != "missing"}
-    given |= {name.partition("[")[0] for name in given}  # dweights[0] is part of dweights
-    owed = [require] if isinstance(require, str) else list(require)
-    owed = [x if x in given or (x[:1] == "d" and f"d{x}" not in given) else f"d{x}" for x in owed]
-    unchecked = [name for name in owed if name in problem.unknown]
-    missing = [name for name in owed if name not in given and name not in unchecked]
-    results = Results(report.results if subject.grad or not missing else {})
-    results |= dict.fromkeys(missing, "missing") | dict.fromkeys(unchecked, "inconclusive")
-    if missing and report.verdict != "fail":
-        said = (report.reason, *report.details) if subject.grad else (NONE_BY_HAND,)
-        reason = listed(missing, "is missing.", "are missing.")
-        report = Report("fail", reason, missing[0], said, report.notes)
-    elif unchecked and report:
-        reason = f"{listed(unchecked)} could not be checked. {report.reason}"
-        report = replace(report, verdict="inconclusive", reason=reason)
-    elif report and not subject.grad:
+    if report and not subject.grad:
         report = replace(report, reason=f"microgrid's own {report.reason} {NONE_BY_HAND}")
-    keys = Keys(dict(zip(subject.names, subject.args, strict=True)), subject.exempt)
-    left = [x for x in subject.weights if subject.grad and x not in problem.claimed]
-    names = {x: trees.title(x) if len(x) == 2 else keys.names[x] for x in left}
-    if arrays := [names[x] for x in left if np.ndim(keys.leaves[x]) and problem.claimed]:
-        said = listed(arrays, "is unchecked", "are unchecked")
-        report = replace(report, reason=f"{report.reason} {said}: no gradient was found.")
-    if numbers := [names[x] for x in left if not np.ndim(keys.leaves[x]) and problem.claimed]:
+    if subject.grad and not problem.claimed:  # it stopped before looking at any gradient
+        return report
+    report = _demand(problem, report, [require] if isinstance(require, str) else require)
+    return _name_unchecked(problem, report) if subject.grad else report
+
+
+def _demand(problem: Problem, report: Report, require: Sequence[str]) -> Report:
+    """Fail a report that lacks a hand-written gradient that is required, as `"dW"` or as `"W"`."""
+    results = report.results if problem.subject.grad else {}
+    given = {name for name, verdict in results.items() if verdict != "missing"}
+    given |= {name.partition("[")[0] for name in given}  # dweights[0] is part of dweights
+    absent = [f"d{x.removeprefix('d')}" for x in require if given.isdisjoint([x, f"d{x}"])]
+    # One that is returned, but names nothing that can be followed, is neither right nor missing.
+    found = {name: "inconclusive" if name in problem.unknown else "missing" for name in absent}
+    missing = [name for name in found if found[name] == "missing"]
+    if missing and report.verdict != "fail":
+        details = (report.reason, *report.details) if results else (NONE_BY_HAND,)
+        reason = listed(missing, "is missing.", "are missing.")
+        report = Report("fail", reason, missing[0], details, report.notes)
+    elif absent and report:
+        report = replace(report, verdict="inconclusive", reason=f"{listed(absent)} names nothing.")
+    return replace(report, results=Results(results | found)) if absent else report
+
+
+def _name_unchecked(problem: Problem, report: Report) -> Report:
+    """Say which weights no gradient was found for. Lone numbers are likely to be settings."""
+    keys = problem.subject.keys()
+    left = [path for path in problem.subject.weights if path not in problem.claimed]
+    names = {path: keys.names[path] if path[2:] else str(path[1]) for path in left}
+    if arrays := [names[path] for path in left if np.ndim(keys.leaves[path])]:
+        unchecked = listed(arrays, "is unchecked", "are unchecked")
+        report = replace(report, reason=f"{report.reason} {unchecked}: no gradient was found.")
+    if numbers := [name for name in names.values() if name not in arrays]:
         note = f"no gradient was given for {listed(numbers)}, taken for settings."
         report = replace(report, notes=(*report.notes, note))
-    return replace(report, results=results)
+    return report
 
 
 def _judge(problem: Problem) -> Report:
@@ -189,9 +198,7 @@ def _notes(problem: Problem, findings: list[Finding]) -> Iterator[str]:
     known = [f"d{name}" for name in (*problem.keys.paths, *problem.named)]
     for key in problem.unknown[:3]:
         guesses = difflib.get_close_matches(key, known, n=1, cutoff=0.5)
-        advice = "".join(
-            f" Is it {each}?" for each in guesses if key != f"{each}0"
-        )  # dA0 is for data
+        advice = "".join(f" Is it {x}?" for x in guesses if key != f"{x}0")  # dA0 is for data
         if not (problem.graph or problem.diverges):
             advice += f" Intermediates are unknown, as f cannot be followed: {problem.obstacle}"
         yield f"{key!r} names nothing that is differentiated, and is not checked.{advice}"

@@ -84,7 +84,8 @@ class Subject:
             self._layer(f, backward, takes) if backward else self._split(f, grad, cost_last)
         )
         self.cost = restoring(cost, self.state, self.names)
-        self.weights, self.exempt = self._find_weights()
+        self.exempt: set[Path] = set()  # the floats in objects that are owed no gradient
+        self.weights = self._find_weights()
         self.grad = self._keyed(grad, f, argnums is None, layer=backward is not None)
         self.example_axis = self._find_example_axis() if averaged else None
 
@@ -93,6 +94,10 @@ class Subject:
         other = copy.copy(self)
         other.args = [as_data(each) for each in args]
         return other
+
+    def keys(self) -> Keys:
+        """The names of all that is in the arguments."""
+        return Keys(dict(zip(self.names, self.args, strict=True)), self.exempt)
 
     def divisor(self, path: Path) -> int:
         """What a leaf's gradient has been divided by: m for a weight of a layer that averages."""
@@ -218,9 +223,9 @@ class Subject:
             return ["dout"] * (len(needed) - 1) + ["cache"]
         return ["dout", "cache"][: min(len(takes), 1 + has_cache)]
 
-    def _find_weights(self) -> tuple[list[Path], set[Path]]:
-        """The floats in objects that the cost depends on, and the rest, such as an old cache."""
-        keys = Keys(dict(zip(self.names, self.args, strict=True)))
+    def _find_weights(self) -> list[Path]:
+        """The floats in objects that the cost depends on. An old cache, say, is exempt."""
+        keys = self.keys()
         usual = self._try(self.cost) if keys.in_objects else None
 
         def matters(path: Path) -> bool:
@@ -229,7 +234,8 @@ class Subject:
             return usual is None or not np.array_equal(self._try(self.cost, args), usual)
 
         weights = [path for path in keys.leaves if path in keys.in_objects and matters(path)]
-        return weights, keys.in_objects - {*weights}
+        self.exempt |= keys.in_objects - {*weights}
+        return weights
 
     def _keyed(
         self, grad: Function | None, f: Function, by_default: bool, layer: bool
@@ -251,8 +257,8 @@ class Subject:
         order = self._find_order(returned, by_default, layer, always=bool(slots))
         if returned is not None or not layer:
             slots = {weight: slot for weight, slot in slots.items() if weight in self.weights}
-        if slots or layer:  # a weight with no place for a gradient is unchecked, and not missing
-            self.exempt |= {*self.weights} - slots.keys() if slots or order else set()
+        if slots or (layer and order):  # a weight with no gradient's place is only unchecked
+            self.exempt |= {*self.weights} - slots.keys()
 
         def keyed(*args: Tree) -> Tree:
             held = self._places(args) if slots else {}
@@ -341,8 +347,7 @@ class Subject:
             return
         before = chosen = positions(self.argnums, len(self.args))
         start = (self.names[chosen[0]],) if len(chosen) == 1 else ()
-        keys = Keys(dict(zip(self.names, self.args, strict=True)), self.exempt)
-        paths = [each.path for each in keys.entries(gradient, start)]
+        paths = [each.path for each in self.keys().entries(gradient, start)]
         named = sorted({self.names.index(path[0]) for path in paths if path})
         # In cost(X, Y, parameters), gradients for the parameters leave none owed for X.
         if by_default and not layer and named and all(depth(self.args[at]) for at in named):

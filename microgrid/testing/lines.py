@@ -16,8 +16,8 @@ Lines are judged by their values, whatever their names. Say that `dW1` has faile
    `delta1`, makes `dW1` right. So `delta1` is blamed, and we know what it should have been.
 5. *Go back* from there, to any earlier value whose repair gives `delta1` that true value.
 
-If no repair helps, the last line that leads to the most wrong gradients is blamed. All this runs only
-once a returned gradient has failed, so a local variable never fails a check.
+If no repair helps, the last line that leads to the most wrong gradients is blamed. All this runs
+only once a returned gradient has failed, so a local variable never fails a check.
 """
 
 from __future__ import annotations
@@ -192,12 +192,12 @@ class Lines:
     def _earlier_repair(self, last: Assignment, goal: TrueValue) -> Repair | None:
         """A value before `last` whose repair makes `last` equal to `goal`."""
         suspects, assignments = self._suspects(last), self.record.assignments
-        used = {x for each in suspects for x in each.sources if x.names[:1] != each.names[:1]}
+        used = {x for each in suspects for x in each.sources}
         candidates = [x for x in assignments if x in {*suspects[:-1]} | (used & self.confirmed)]
         at, reached = assignments.index(last), self._test_for([goal])
         near = self.problem.graph.distances(goal.vertex)  # type: ignore[union-attr]
         for suspect in _of_few_rounds(candidates)[::-1]:
-            alike = self._replacements(suspect)
+            alike = self._replacements(suspect, goal.vertex)
             nearest = sorted(alike, key=lambda x: near.get(x.vertex, np.inf))
             for truth in dict.fromkeys([*alike[:FEW], *nearest[:MANY]]):
                 if suspect in self.confirmed and _is_multiple(truth, goal):
@@ -206,15 +206,16 @@ class Lines:
                     return suspect, truth
         return None
 
-    def _replacements(self, suspect: Assignment) -> list[TrueValue]:
+    def _replacements(self, suspect: Assignment, goal: Vertex | None = None) -> list[TrueValue]:
         """The true values to try in place of a suspect, the most alike first."""
         fitting = [x for x in self.absent if x.value.shape == suspect.value.shape]
         if suspect in self.confirmed:
-            # A true value may yet be the wrong one: handed on, as in `dZ = dA`, or a term of a sum.
+            # A true value may yet be the wrong one: handed on, as in `dZ = dA`, or one term of a
+            # sum, or in the place of another term of the `goal` vertex's gradient.
             is_same = self._test_for([suspect])
             part_of = {x.vertex for x in self.truths if x.is_gradient and is_same(x)}
             handed_on = part_of and any(map(is_same, suspect.sources - {suspect}))
-            fitting = [x for x in fitting if handed_on or x.vertex in part_of]
+            fitting = [x for x in fitting if handed_on or x.vertex in {*part_of, goal}]
             fitting = [x for x in fitting if x.is_gradient and not _is_multiple(x, suspect)]
         elif np.isin(suspect.value, (0, 1)).all():  # a mask
             fitting = [x for x in fitting if np.isin(x.value, (0, 1)).all()]

@@ -260,7 +260,7 @@ class Checker:
             pairs = [(claim.value, claim.reference) for claim in inputs]
             if all(np.isfinite(pair).all() for pair in pairs):
                 return True  # `_by_reference` compares each entry next
-        return examine(*joined, self.precision, 0, **self._effort).verdict == "pass"
+        return examine(joined[0], joined[1], self.precision, 0, **self._effort).verdict == "pass"
 
     @property
     def _effort(self) -> dict[str, bool]:
