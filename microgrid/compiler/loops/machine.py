@@ -54,7 +54,7 @@ def build(groups: dict[int, Group], count: int, word: DType) -> tuple[Kernel, in
         return Code(function)
 
     def jump(code: Code, arguments: Sequence[ir.Value], row: Pointer, tail: str = "") -> ir.Value:
-        place = code.gep(jumps, [WORD(0), code.integer(row[0]).value])
+        place = code.gep(jumps, [code.integer(row[0]).value], source_etype=ADDRESS)
         function = code.load(place, typ=_SIGNATURE.as_pointer())
         return code.call(function, [*arguments, row.value], tail=tail)
 
