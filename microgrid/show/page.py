@@ -107,8 +107,8 @@ def moments(outline: Outline, numbers: bool = True, script: Script | None = None
     index = {step: i for i, step in enumerate(outline.steps)}
     reached = [step for step in reversed(outline.steps) if step.grad is not None]
     # Formulas would skip the steps inside a fold, so a folded graph gives numbers alone.
-    derivation = Derivation(outline) if reached and not outline.folded else None
-    level = derivation.level if derivation else Symbolic(outline)
+    derivation = Derivation(outline, numbers=numbers) if reached and not outline.folded else None
+    level = derivation.level if derivation else Symbolic(outline, numbers=numbers)
     lines = {line.step: line for line in derivation.lines} if derivation else {}
     scalars = [step for step in lines if step.sources and not step.grad.ndim]
     slopes = {step: level.local_shares(step, np.float64(1)) for step in scalars}
@@ -125,6 +125,8 @@ def moments(outline: Outline, numbers: bool = True, script: Script | None = None
         early = not (step.origin and step.grad is not None and is_finite(step.value))
         slot = slots.get(step.vertex)
         found.append(Moment("forward", heading, f"step-{i}", edges, *said, early, slot))
+    if outline.symbolic:  # its gradients come from arbitrary numbers, and are not for showing
+        numbers, named = False, {}
     for count, step in enumerate(reached, start=1):
         i, users = index[step], [user for user in step.users if user.grad is not None]
         edges = [f"backward-{index[user]}-{i}" for user in users]

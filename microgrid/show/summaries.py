@@ -24,9 +24,8 @@ def summary(value: Operand) -> str:
 def table(value: Operand) -> list[list[str]] | None:
     """The rows of a small matrix, a vector being one row. None for a scalar or a larger array."""
     array = np.asarray(value)
-    if array.ndim in (1, 2) and array.size and max(array.shape) <= MOST_TABULATED:
-        return [[summary(entry) for entry in row] for row in np.atleast_2d(array)]
-    return None
+    is_small = array.ndim in (1, 2) and array.size and max(array.shape) <= MOST_TABULATED
+    return [[summary(entry) for entry in row] for row in np.atleast_2d(array)] if is_small else None
 
 
 def extent(array: Array) -> str:

@@ -347,8 +347,9 @@ def test_a_class_can_work_out_a_product_from_what_is_on_show(visit, shape, size)
     assert shown["X"] @ shown["dZ.T"] == pytest.approx(shown["dw"], abs=1e-3)
 
 
-def test_every_box_and_arrow_of_an_array_graph_has_its_turn(visit):
-    page, seen = visit(models.logistic(), detail="ops"), set()
+@pytest.mark.parametrize(("build", "detail"), [(models.logistic, "ops"), (models.rnn, "named")])
+def test_every_box_and_arrow_of_an_array_graph_has_its_turn(visit, build, detail):
+    page, seen = visit(build(), detail=detail), set()
     for _ in range(int(page.find("nav input").get_attribute("max")) + 1):
         seen |= lit(page)
         page.press(Keys.RIGHT)

@@ -100,6 +100,19 @@ def test_a_step_shows_its_operands_as_they_are_used_and_then_its_result():
     ]
 
 
+def test_a_layer_with_a_symbolic_seed_has_no_numbers_going_backward():
+    def layer(W, X):
+        Z = W @ X
+        return Z
+
+    found = moments(Outline(mg.trace(layer, np.ones((2, 3)), np.ones((3, 4)))))
+    assert [name for name, *_ in found[2].matrices] == ["W", "X", "Z"]
+    assert [(each.rows, each.matrices) for each in found[3:]] == [
+        ([("Gradient", "dZ")], []),
+        ([("Chain rule", "dW = dZ @ X.T")], []),
+    ]
+
+
 def test_matrices_go_up_to_eight_by_eight_and_need_numbers():
     assert matrices(squares(np.ones((8, 8))))["X"] == [("X", [["1"] * 8] * 8)]
     assert dict(matrices(squares(np.ones((8, 9))))["dw"])["X"] == "(8, 9) all 1"
