@@ -1,11 +1,14 @@
 """Programs on which a compiler could lose: 1,000 compiled calls against 1,000 eager ones.
 
 `python -m benchmarks.cliffs` prints the processor time of each, and their ratio, which should never
-be over 1.2. The longest compiled call, which holds the first build, is left out. Compiled and eager
-calls take turns, so that a busy moment falls on both, and each result is checked against the other.
+be over 1.2. The longest compiled call, which holds the first build, is left out.
+The cache starts empty. Compiled and eager calls take turns, so that a busy moment falls on both,
+and their results must agree.
 """
 
+import os
 import sys
+import tempfile
 import time
 import warnings
 from collections.abc import Callable
@@ -136,4 +139,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    with tempfile.TemporaryDirectory() as os.environ["MICROGRID_CACHE"]:
+        main()

@@ -1,7 +1,14 @@
 """Logistic regression on two Dask workers: data beyond their memory, a worker killed, and speed.
 
-Run `python -m benchmarks.cluster`, on Linux. Each answer is checked against NumPy, and
-tests/compiler/test_cluster.py runs the first two parts for fewer steps.
+Run `python -m benchmarks.cluster`, on Linux. It takes about a minute. The cluster is a
+`LocalCluster` of two processes with one thread each, the data is float64, and each answer is
+checked against NumPy. tests/compiler/test_cluster.py repeats the first two parts.
+
+1. The workers train on four times their memory, made on demand in chunks of 16 MB.
+2. One gets `SIGKILL` halfway through a step, and the result must be that of an undisturbed run.
+3. One cost and gradient on persisted data is timed against two forms written in `dask.array`. Each
+   time is the best of 5 calls, at the better of 2 and 8 chunks. `map_blocks` comes closest, since
+   it too runs one task for each chunk, and pays the same to schedule it.
 """
 
 import logging

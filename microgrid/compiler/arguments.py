@@ -85,13 +85,17 @@ class Arguments:
     def refuse_overlaps(self) -> None:
         """Guard that no parameters of an object are views of one array, as a transform requires."""
         held = [copy for _, copy in self.held.values() if type(copy) is Sliceable]
-        names = [each.code for each in held if vertex_of(each) in self._recording.variables]
-        if len(names) > 1:
+        names = [each.code for each in held if each.dtype.kind == "f"]
+        if len(names) > 1 and not self._recording.variables.isdisjoint(map(vertex_of, held)):
             self._refuse_if(f"{self.source.bind(_overlap, 'overlap')}({', '.join(names)})")
 
     def changed(self) -> bool:
         """Whether the function has written to an argument."""
         return any(not are_same(_contents(copy), before) for copy, before in self._copies)
+
+    def close(self) -> None:
+        """Drop the stand-ins, which refer back. One that is used later can then add no guard."""
+        del self.source, self._copies, self.held, self.captured
 
     def _refuse_if(self, *failures: str) -> None:
         self.source.add(f"if {' or '.join(failures)}: return UNFIT")

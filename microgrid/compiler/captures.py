@@ -69,8 +69,7 @@ class Captures:
         skipped: Iterable[object] = (),
     ) -> None:
         self.guards: dict[str, None] = {}  # expressions, each true once something has changed
-        self.contents: dict[int, str] = {}  # the same for the numbers in each array, by its id
-        self.bytes = 0  # in those arrays
+        self.arrays: dict[int, np.ndarray] = {}  # by id. `freeze` guards the numbers in one
         self._source, self._bind, self._copied = source, source.bind, set(classes.values())
         self.seen = {id(each): each for each in skipped}
         self._undo: list[Callable[[], object]] = []
@@ -92,11 +91,19 @@ class Captures:
                 elif name in table and not _is_generated(table[name]):
                     self._watch(f"{code}[{name!r}]", table[name], f"{title}.{name}")
 
+    def freeze(self, array: np.ndarray) -> None:
+        """Guard the numbers in an array that the recording may hold as a constant."""
+        then, name = array.copy(order="K"), self._bind(array)
+        flat = ".T" if array.flags.f_contiguous else "" if array.flags.c_contiguous else ".copy()"
+        content = self._bind(bytearray((array.T if flat == ".T" else array).tobytes()), "content")
+        self._guard(f"{content} != {name}{flat}.data")
+        if array.flags.writeable:
+            self._undo.append(lambda: np.copyto(array, then))
+
     def undo_effects(self) -> bool:
         """Whether the function changed what it reaches. If so that is undone, for a true run."""
-        guards = [*self.guards, *self.contents.values()]
         try:
-            changed = any(eval(guard, self._source.scope) for guard in guards)
+            changed = any(eval(guard, self._source.scope) for guard in self.guards)
         except (LookupError, ValueError, AttributeError):
             changed = True
         for undo in self._undo if changed else ():
@@ -129,7 +136,10 @@ class Captures:
         elif issubclass(kind, Operation):
             self._visit(getattr(value, "sources", ()), value.name)
         elif kind is np.ndarray and not value.dtype.hasobject:
-            self._visit_array(value, title)
+            name, self.arrays[id(value)] = self._bind(value, title), value
+            self._guard(
+                f"{name}.shape != {value.shape} or {name}.dtype != {self._bind(value.dtype)}"
+            )
         elif kind in (tuple, frozenset, list, set, dict, OrderedDict):
             self._visit_container(value, title)
         elif kind is types.ModuleType and _is_pure_module(value.__name__):  # as in `f(np, x)`
@@ -147,16 +157,6 @@ class Captures:
             self._visit_class(value, title)  # of named tuples. No other class may be called
         else:
             self._visit_instance(value, title)
-
-    def _visit_array(self, array: np.ndarray, title: str) -> None:
-        then, name = array.copy(order="K"), self._bind(array, title)
-        flat = ".T" if array.flags.f_contiguous else "" if array.flags.c_contiguous else ".copy()"
-        content = self._bind(bytearray((array.T if flat == ".T" else array).tobytes()), "content")
-        self._guard(f"{name}.shape != {array.shape} or {name}.dtype != {self._bind(array.dtype)}")
-        self.contents[id(array)] = f"{content} != {name}{flat}.data"
-        self.bytes += array.nbytes
-        if array.flags.writeable:
-            self._undo.append(lambda: np.copyto(array, then))
 
     def _visit_container(self, container: Tree, title: str) -> None:
         if type(container) not in (tuple, frozenset):

@@ -31,7 +31,7 @@ MOST_PATHS = 4  # programs for the same arguments. Each may run to its end befor
 RETRY_CALLS = 1000  # after which what could not be recorded is tried again
 # Microseconds of plain calls with NaN or inf, after which a program gives such results itself.
 LONG_EXPLANATION = 500
-SEARCH = 8  # microseconds that it takes to look for another program
+SEARCH = 12  # microseconds that it takes to find that no program fits
 
 _WAITING = "its shapes, settings or branches keep changing, and to record each would cost more"
 
@@ -121,14 +121,15 @@ class Compiled(Wrapper):
             with self._locks[os.getpid()]:
                 result = self._try(self._programs, args, kwargs, misses)  # another thread's
                 if type(result) is Miss and _call_for_recording(misses):
-                    new = self._record(args, kwargs)
+                    new = self._record(args, kwargs, Care.NONE)
                     result = self._try([new], args, kwargs, misses)
                     stale = [each for each in misses if misses[each] is Miss.STALE]
                     if new not in misses or misses[new] is Miss.NONFINITE:
                         self._keep(new, stale[MOST_PATHS - 1 :])
-        policy.balance -= SEARCH + sum(each.waste(miss) for each, miss in misses.items())
+        policy.balance -= sum(each.waste(miss) for each, miss in misses.items())
         if type(result) is not Miss:
             return result
+        policy.balance -= SEARCH
         for program, miss in misses.items():
             if miss is Miss.NONFINITE:
                 return self._not_finite(program, args, kwargs)
@@ -162,10 +163,11 @@ class Compiled(Wrapper):
 
     def _promote(self, program: Program, args: Tree, kwargs: Tree) -> None:
         """Fuse a program that has been running as NumPy, if the policy now allows."""
-        if self._policy.fuses(program.cost, reused=True):
+        free = not self._policy.has_kernel
+        if free or self._policy.fuses(program.cost):
             with self._locks[os.getpid()]:
                 if program in self._programs:
-                    fused = self._record(args, kwargs, program.care, reused=True)
+                    fused = self._record(args, kwargs, program.care, free)
                     fused.calls = program.calls
                     self._keep(fused, [program])
 
@@ -176,32 +178,33 @@ class Compiled(Wrapper):
         if tolerant and type(found := tolerant.run(args, kwargs)) is not Miss:
             self._latest, (result, flag) = program, found
             if flag != 0:
-                text = f"The result is not finite ({here()}). An earlier warning from this compiled"
-                warn(NonFiniteWarning(f"{text} function said where NaN or inf began."))
+                advice = "To find where NaN or inf began this time, call the function uncompiled"
+                warn(NonFiniteWarning(f"The result is not finite ({here()}). {advice}."))
             return result
         result = self.f(*args, **kwargs)  # with its own warnings and errors
         program.explained += program.cost.plain
         with self._locks[os.getpid()]:
             if program.care is Care.NONE and all(np.isfinite(x).all() for x in _numbers(result)):
-                # The NaN was in entries that were not selected. Next time, mask those.
-                if program.fused and not program.calls:  # its kernel has been of no use
-                    self._policy.has_kernel = False
-                self._keep(self._record(args, kwargs, Care.MASKING, reused=True), [program])
-            elif program.tolerant is None and program.explained > LONG_EXPLANATION:
+                # The NaN was in entries that were not selected. From now on, mask those.
+                free = program.fused and not program.calls  # it replaces a kernel of no use
+                self._keep(self._record(args, kwargs, Care.MASKING, free), [program])
+            elif program.explained > LONG_EXPLANATION:
                 program.explained = -np.inf  # there is only one try
-                tolerant = self._record(args, kwargs, Care.TOLERANT)
+                free = program.cost.plain > LONG_EXPLANATION  # as each explanation is far longer
+                tolerant = self._record(args, kwargs, Care.TOLERANT, free)
                 found = tolerant.run(args, kwargs)
                 if type(found) is not Miss and _agree(found[0], result):
                     program.tolerant = tolerant
         return result
 
-    def _record(
-        self, args: Tree, kwargs: Tree, care: Care = Care.NONE, reused: bool = False
-    ) -> Program:
-        fuses = functools.partial(self._policy.fuses, reused=reused)
-        program = programs.build(self.f, args, kwargs, care, fuses)
+    def _record(self, args: Tree, kwargs: Tree, care: Care, free: bool = False) -> Program:
+        """A new program, which is fused if that is `free` or the policy can pay for it."""
+        policy = self._policy
+        program = programs.build(
+            self.f, args, kwargs, care, lambda cost: policy.fuses(cost) or free
+        )
         unused = sum(each.calls <= 1 for each in self._programs)
-        self._policy.recorded(program.cost, program.fused, 0 if reused else unused)
+        policy.recorded(program.cost, program.fused, unused, free)
         self._obstacle = program.obstacle
         return program
 

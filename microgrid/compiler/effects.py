@@ -183,8 +183,6 @@ class Effects:
             self._reason = "its steps keep changing"
             return None
         found, numbers = tape.ahead.get(program) or program.compiled(*program.inputs(tape))
-        # The program has counted only part of what it saves, and a tape is judged on all of it.
-        self._policy.balance += self._policy.cost.plain * 0.3
         tape.finish_with(dict(zip(job.outputs, numbers, strict=True)))
         self._latest, self._likely = program.compiled, program
         return found

@@ -44,9 +44,14 @@ class Cost(NamedTuple):
     def of(sizes: Collection[int]) -> Cost:
         """For operations with so many entries in their largest arrays."""
         count = len(sizes)
-        plain = 30 + sum(1 if size == 1 else 3.5 + size / 1500 for size in sizes)
+        plain = 30 + sum(map(_plain_time, sizes))
         # A long recording repeats a few formulas, and each is built only once.
         return Cost(plain, 1400 + 80 * count, 30_000 + 3000 * min(count, 60) + 30 * count)
+
+
+def _plain_time(size: int) -> float:
+    """Of one operation. An array that does not stay in the cache is slower for each entry."""
+    return 1 if size == 1 else 3.5 + size / (1500 if size < 100_000 else 500)
 
 
 class Policy:
@@ -83,14 +88,15 @@ class Policy:
         """Note a call in which the function itself ran."""
         self.balance += SHARE * self.cost.plain
 
-    def fuses(self, cost: Cost, reused: bool) -> bool:
-        """Whether to build kernels now, for a recording that is new or has been `reused`."""
+    def fuses(self, cost: Cost) -> bool:
+        """Whether there is the time to build kernels for a recording."""
         self.expect(cost)
-        free = not self.has_kernel and (reused or not self._recorded)
-        return free or cost.fusing <= max(self.balance, cost.recording)
+        return not self._recorded or cost.fusing <= max(self.balance, cost.recording)
 
-    def recorded(self, cost: Cost, fused: bool, unused: int) -> None:
+    def recorded(self, cost: Cost, fused: bool, unused: int, free: bool) -> None:
         """Pay for a recording. `unused` earlier ones have served only the call that made them."""
-        price = cost.fusing * self.has_kernel if fused else cost.recording * self._recorded
-        self.balance -= price * max(1, unused - FREE_GUESSES)
+        first = not self.has_kernel if fused else not self._recorded
+        if not (first or free):
+            price = cost.fusing if fused else cost.recording
+            self.balance -= price * max(1, unused - FREE_GUESSES)
         self._recorded, self.has_kernel = True, self.has_kernel or fused

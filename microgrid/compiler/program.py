@@ -59,7 +59,7 @@ class Program:
 
     def waste(self, miss: Miss) -> float:
         """The time that it takes to miss."""
-        return (0.2 if self.fused else 0.5) * self.cost.plain if miss is Miss.STALE else 0.4
+        return (0.2 if self.fused else 0.5) * self.cost.plain if miss is Miss.STALE else 2
 
 
 def build(
@@ -82,12 +82,13 @@ def build(
             finally:
                 inputs, recording.inputs = recording.inputs, {}  # a cycle would keep them alive
             writer = _Writer(source, recording, inputs, result)
-            writer.plan(fuses(writer.cost))
+            on_trial = not fuses(writer.cost) and bool(backends.BACKENDS)
+            writer.plan(on_trial)
             text = writer.write()
         break
     program = Program(source.define("program"), f"{text}\n{source}", writer.cost, care)
-    program.fused, program.on_trial = bool(writer.kernels), writer.on_trial
-    program.saving = (0.5 if program.fused else 0.35) * writer.cost.plain
+    program.fused, program.on_trial = bool(writer.kernels), on_trial
+    program.saving = (0.8 if program.fused else 0.5) * writer.cost.plain
     if writer.unfused:
         program.run = functools.partial(quietly, program.run)
     elif len(writer.kernels) == 1 and not writer.late_checks:
@@ -159,19 +160,16 @@ class _Writer:
         self.fresh: set[Vertex] = set()  # held in new arrays, which can be returned as they are
         self.unfused: Counter[str] = Counter()
         self.reasons: list[str] = []  # why back ends declined
-        self.on_trial = False
         recording.checks, recording.needed = {}, []
 
-    def plan(self, worth_fusing: bool) -> None:
+    def plan(self, on_trial: bool) -> None:
         """Offer the recording to each back end in turn, and build kernels with the first taker."""
-        for backend in backends.BACKENDS:
+        if on_trial:
+            self.reasons.append("it has not yet run for long enough to repay a kernel")
+        for backend in () if on_trial else backends.BACKENDS:
             try:
                 if backend.takes(self.vertices):
-                    if worth_fusing:
-                        return self._plan_for(backend)
-                    self.on_trial = True
-                    self.reasons = ["it has not yet run for long enough to repay another kernel"]
-                    break
+                    return self._plan_for(backend)
             except Declined as reason:
                 self.reasons.append(str(reason))
         return self._plan_for(Backend())

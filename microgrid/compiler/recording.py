@@ -103,6 +103,7 @@ class StandIn(Node):
     """A node of a recording. It has no text, where the plain function would see a number's."""
 
     __slots__ = ()
+    shape = property(attrgetter("_vertex.value.shape"))  # quicker, as a long loop asks often
 
     def __repr__(self) -> str:
         raise Untraceable(f"it turns numbers into text ({here()})")
@@ -197,15 +198,17 @@ class Recording(NodeLevel):
     def vertex(self, value: Operand) -> Vertex:
         """The vertex of a stand-in, or a constant one for plain numbers."""
         if isinstance(value, Tracer):
-            if level_of(value) is not self:
+            if (vertex := value._vertex.current()).level is not self:
                 raise Untraceable("it uses a node that was made outside it")
-            return vertex_of(value)
-        if type(value) is not float and np.ndim(value):
+            return vertex
+        if type(value) is float and value:  # and not 0.0, which equals -0.0
+            key: object = value
+        elif np.ndim(value):
             if value.size > 1 and _is_uniform(value):  # such as a seed: no array need hold it
                 return self._apply(broadcast, (self.vertex(value.flat[0]),), {"shape": value.shape})
             value = np.array(value)
             content = value.tobytes() if value.size < LARGEST_MERGED else id(value)
-            key: tuple[object, ...] = value.shape, value.dtype, content
+            key = value.shape, value.dtype, content
         else:
             value = value[()] if is_array(value) else value
             key = type(value), repr(value)
@@ -246,15 +249,11 @@ class Recording(NodeLevel):
     ) -> Array:
         """Most of a long loop is arithmetic on float64, which needs none of the general path."""
         if op in _ARITHMETIC:
-            x = inputs[0] or self._number(operands[0])
-            y = inputs[1] or self._number(operands[1])
-            floats = x and y and x.value.dtype is FLOAT64 is y.value.dtype
-            if floats and not (x.value.weak and y.value.weak):
+            x = inputs[0] or (type(operands[0]) is float and self.vertex(operands[0]))
+            y = inputs[1] or (type(operands[1]) is float and self.vertex(operands[1]))
+            if x and y and _are_float64(x.value, y.value):
                 return node_at(self._apply(op, (x, y), params))
         return super().apply(op, inputs, operands, params, transition, frame)
-
-    def _number(self, value: Operand) -> Any:
-        return self.vertex(value) if type(value) is float else None
 
     def process(
         self, op: Operation, operands: Sequence[Operand], params: Params, frame: FrameType
@@ -315,7 +314,8 @@ class Recording(NodeLevel):
             if self.count >= MOST_OPERATIONS:
                 raise Untraceable(f"it has over {MOST_OPERATIONS:,} operations")
             self.progress()
-        if op in _ARITHMETIC and (spec := _of_floats(*inputs)):
+        if op in _ARITHMETIC and _is_ordinary(*inputs):
+            spec = Spec(inputs[0].value.shape, FLOAT64)
             vertex = alike[inputs] = Vertex(op, inputs, (), params, spec, self)
             return vertex
         spec = self._infer(op, inputs, params)
@@ -352,6 +352,8 @@ class Recording(NodeLevel):
             theirs = other.value
             return (theirs.shape, theirs.dtype, theirs.weak) == (spec.shape, spec.dtype, spec.weak)
 
+        if op is getitem and x.op is not CONSTANT:
+            return None
         if op in (cast, copied, positive, stop_gradient, reshape, broadcast) and fits(x):
             return x
         if op is transpose and params["axes"] == tuple(range(len(spec.shape))):
@@ -475,13 +477,17 @@ def _forward(op: Operation, operands: list[Operand], params: Params) -> Operand:
     return op.forward(*operands, **params)
 
 
-def _of_floats(x: Vertex, y: Vertex) -> Spec | None:
-    """The spec of `x + y` or the like, in the common case that has nothing to simplify."""
-    one, other = x.value, y.value
-    if one.dtype is not FLOAT64 or other.dtype is not FLOAT64 or one.shape != other.shape:
-        return None
-    simple = x.op in _SIMPLE or y.op in _SIMPLE
-    return None if simple else Spec(one.shape, FLOAT64, one.weak and other.weak)
+def _are_float64(x: Spec, y: Spec) -> bool:
+    return x.dtype is FLOAT64 is y.dtype and not (x.weak and y.weak)
+
+
+def _is_ordinary(x: Vertex, y: Vertex) -> bool:
+    """Whether `x + y` or the like is a float64 of the same shape, with nothing to simplify."""
+    if x.op in _SIMPLE or y.op in _SIMPLE:
+        known, other = (x, y) if x.op in _SIMPLE else (y, x)
+        if other.op in _SIMPLE or known.value.shape or known.value.numbers == 1:
+            return False
+    return x.value.shape == y.value.shape and _are_float64(x.value, y.value)
 
 
 def _result_dtype(op: Operation, specs: list[Spec], params: Params) -> DType:

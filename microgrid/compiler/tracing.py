@@ -40,12 +40,7 @@ def new_source() -> Source:
 
 
 def trace(
-    f: Function,
-    args: Tree,
-    kwargs: Tree,
-    recording: Recording,
-    source: Source,
-    general: bool = False,
+    f: Function, args: Tree, kwargs: Tree, recording: Recording, source: Source, general: bool
 ) -> Tree:
     """Record `f`, and write its guards into `source`. Returns its result, with vertices as leaves.
 
@@ -60,17 +55,19 @@ def trace(
             stored = Captures(arguments.others, {}, Source())
             if not stored.seen.keys().isdisjoint(arguments.held):
                 raise Untraceable("its arguments hold a function that refers back to them")
-        widened = general and (arguments.has_integers or captures.bytes > MOST_COMPARED)
-        constant = captures.contents
-        if widened and constant:
+        constants = captures.arrays.values()
+        large = sum(each.nbytes for each in constants) > MOST_COMPARED
+        widened = general and (arguments.has_integers or large)
+        if widened and constants:
             f = letting_data_through(f, {}, arguments.capture)
             # An array that the copy can still reach as itself is still a constant.
-            still = Captures(
-                {"f": f, **arguments.others}, arguments.classes, Source(), arguments.captured
-            )
-            constant = {at: guard for at, guard in constant.items() if at in still.contents}
+            roots = {"f": f, **arguments.others}
+            still = Captures(roots, arguments.classes, Source(), arguments.captured).arrays
+            constants = {at: each for at, each in captures.arrays.items() if at in still}.values()
         elif not captures.names.isdisjoint(CONVERSIONS):
             f = letting_data_through(f, {}, None)
+        for array in constants:
+            captures.freeze(array)
         result = record(f, args, kwargs, recording)
         arguments.refuse_overlaps()
         if arguments.changed():
@@ -81,11 +78,12 @@ def trace(
         raise (TooGeneral if widened else Untraceable)(reason) from error
     finally:
         recording.close()
+        arguments.close()
         if captures is not None and captures.undo_effects():
             raise Untraceable("it changes a list, dict or array that outlives the call")
-    if guards := [*captures.guards, *constant.values()]:
+    if captures.guards:
         with source.block("try:"):
-            source.add(*(f"if {guard}: return UNFIT" for guard in guards))
+            source.add(*(f"if {guard}: return UNFIT" for guard in captures.guards))
         source.add("except (LookupError, ValueError, AttributeError): return UNFIT")
     return result
 

@@ -278,7 +278,7 @@ def test_dask_is_not_imported():
 )
 @pytest.mark.filterwarnings("ignore:fit found no minimum")
 def test_a_memmap_is_not_copied(tmp_path, use):
-    pytest.importorskip("numba")
+    pytest.importorskip("llvmlite")
     x = np.random.default_rng(1).normal(size=(40, 50_000))
     y = (x[:1] > 0).astype(float)
     x.tofile(tmp_path / "X")

@@ -388,23 +388,22 @@ def test_only_functions_are_compiled():
     assert "not been called" in mg.compile(cost).source
 
 
-def test_numba_is_not_imported_until_it_is_needed():
-    code = "import sys, microgrid; microgrid.compile(abs); sys.exit('numba' in sys.modules)"
+def test_llvmlite_is_not_imported_until_it_is_needed():
+    code = "import sys, microgrid; microgrid.compile(abs); sys.exit('llvmlite' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
 
 
 @pytest.mark.parametrize(
     ("damage", "reason"),
     [
-        ("sys.modules['numba'] = None", "numba is not installed"),
+        ("sys.modules['llvmlite'] = None", "llvmlite is not installed"),
         ("sys.modules['platformdirs'] = None", "platformdirs is not installed"),
-        ("sys.path.insert(0, '.')", "ImportError: Numba needs another NumPy"),
-        ("import numba.core.registry as r; r.CPUDispatcher = None", "cannot build kernels"),
+        ("sys.path.insert(0, '.')", "ImportError: its library is missing"),
     ],
 )
-def test_a_numba_that_does_not_work(tmp_path, damage, reason):
-    pytest.importorskip("numba")
-    (tmp_path / "numba.py").write_text("raise ImportError('Numba needs another NumPy')")
+def test_a_llvmlite_that_does_not_work(tmp_path, damage, reason):
+    pytest.importorskip("llvmlite")
+    (tmp_path / "llvmlite.py").write_text("raise ImportError('its library is missing')")
     code = f"""import sys; {damage}
 import microgrid as mg
 f = mg.compile(mg.grad(lambda x: x * x * x))

@@ -1,6 +1,7 @@
 """An integer is an input unless Python needs its value, and it always means what an int means."""
 
 import math
+import tracemalloc
 import types
 
 import numpy as np
@@ -160,3 +161,16 @@ def test_a_remainder_is_not_text(numpy_only, twins):
         return sum(np.maximum(abs(y[t] - p[t % 3]), 0.1) for t in range(8))
 
     twins(mg.grad(f)).recorded(w, y)
+
+
+def test_large_captured_data_is_read_in_place(numpy_only, twins):
+    data = np.ones((200_000, 3))
+    f = twins(mg.grad(lambda w: np.sum(data[:10] @ w)))
+    tracemalloc.start()
+    f.recorded(w)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < data.nbytes / 2
+    source, data[0] = f.compiled.source, 5
+    f.recorded(w)
+    assert f.compiled.source is source

@@ -106,7 +106,7 @@ def test_only_the_first_of_many_long_overflows_runs_the_function(backend, built)
             p[0] not in (1, 0.9)
         )
         messages += [str(each.message) for each in caught[:1]]
-    assert "mul gave inf" in messages[0] and all("earlier warning" in m for m in messages[1:])
+    assert "mul gave inf" in messages[0] and all("uncompiled" in m for m in messages[1:])
     assert len(built) == 2
 
 

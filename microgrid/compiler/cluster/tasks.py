@@ -196,7 +196,7 @@ class Plan:
         else:
             source = new_source()
             with source.block("def program(args, kwargs):"):
-                self.result = trace(f, args, kwargs, recording, source)
+                self.result = trace(f, args, kwargs, recording, source, general=False)
                 source.add(f"return [{', '.join(recording.inputs.values())}]")
             self.unpack = source.define("program")
         self.inputs, self.checks = list(recording.inputs), list(recording.checks)
