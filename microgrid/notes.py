@@ -53,7 +53,6 @@ class Notes:
     step: Vertex | None = None  # its `written` step, as a vertex
     derived: dict[str, ref[Vertex]] | None = None  # such as its logarithm, once worked out
     comparisons: deque[Comparison] | None = None  # the latest that the user made of it
-    tested: int | None = None  # the age at which Python first got a plain answer from it
     call: Call | None = None  # the call that it is the result of
     versions: Versions | None = None  # of a variable that has been updated
     is_duplicate = False  # whether it is a leaf's copy, from `copy.deepcopy`
@@ -66,10 +65,16 @@ def notes_of(vertex: Vertex) -> Notes:
     return vertex.notes
 
 
-def note_tested(vertex: Vertex) -> None:
-    """Note that what Python does next may depend on this value, in a way that no graph shows."""
-    notes = notes_of(vertex)
-    notes.tested = notes.tested or next(clock)
+def note_read(vertex: Vertex) -> None:
+    """Note that what Python does next may depend on this value, in a way that no graph shows.
+
+    So it may on all that the value was made from, unless a backward pass has closed that graph.
+    """
+    age, waiting = next(clock), [vertex] if getattr(vertex.level, "by_hand", False) else []
+    for each in waiting:
+        if each.read is None:
+            each.read = age
+            waiting += filter(None, written_inputs(each)) if vertex.grad is None else ()
 
 
 def name_of(vertex: Vertex) -> str | None:

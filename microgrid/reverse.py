@@ -25,7 +25,8 @@ from .graph.forms import NUMBER, OPAQUE, Form, Transition, Transitions, form_wit
 from .graph.operation import CONSTANT, Array, Operand, Operation, Params
 from .graph.tape import Inputs, Tape, Tracer, Vertex, node_at
 from .masks import careful_backward, report
-from .notes import note_tested
+from .notes import note_read
+from .ops.constant import close
 from .ops.custom import Custom
 from .sites import is_library
 from .stable.matching import MOVES, History
@@ -107,8 +108,8 @@ class Reverse(Tape, NodeLevel):
         """A plain result, such as that of `z > 0`. At a tie it is a mask, for a replay to move."""
         result, sources = dispatch(op, values, params, frame), list(filter(None, inputs))
         by_user = not is_library(frame.f_code)
-        for source in sources if by_user and self.by_hand else ():
-            note_tested(source)
+        for source in sources if self.by_hand and (by_user or op is close) else ():
+            note_read(source)
         compares = by_user and op in COMPARISONS and any(each.active for each in sources)
         follows = (op.elementwise or op in MOVES) and any(each.form is MASK for each in sources)
         if not (compares or follows) or isinstance(op, Custom):

@@ -22,7 +22,7 @@ from ..graph.backward import SparseSum
 from ..graph.forms import FLOAT64
 from ..graph.operation import NO_PARAMS, Array, Operand, Operation, Params, Rule
 from ..graph.tape import Result, Tracer, Vertex, binary, clock, node_at, shape_of, vertex_of
-from ..notes import Call, notes_of
+from ..notes import Call, note_read, notes_of
 from ..sites import here
 from .advice import (
     FOR_BUFFERS,
@@ -219,6 +219,8 @@ def call_on_constants(function: Any, name: str, args: Any, kwargs: dict[str, Any
     nodes = list(nodes_in([*args, *kwargs.values()]))
     if any(map(carries_gradient, nodes)):
         raise no_derivative(name)
+    for node in nodes:
+        note_read(vertex_of(node))
     for value in map(detach, nodes):
         if isinstance(value, Tracer):
             recorded = level_of(value).apply_unknown(function, args, kwargs)

@@ -13,7 +13,7 @@ from ..bytecode import is_call
 from ..errors import InputError, UnsupportedError
 from ..graph.operation import NO_PARAMS, Array, DType, Operand, Shape
 from ..graph.tape import Tracer, node_at, shape_of, vertex_of
-from ..notes import name_of, note_tested
+from ..notes import name_of, note_read
 from ..sites import here
 from .advice import dropped, library_call, no_complex
 from .devices import namespace
@@ -271,11 +271,11 @@ class ArrayLike(Tracer):
 
     def _plain(self) -> Operand:
         """Its numbers, for Python to go on with."""
-        note_tested(vertex_of(self))
+        note_read(vertex_of(self))
         return concrete(self)
 
     def __bool__(self) -> bool:
-        note_tested(vertex_of(self))
+        note_read(vertex_of(self))
         return bool(concrete(self != 0))
 
     def __hash__(self) -> int:

@@ -12,8 +12,8 @@ import numpy as np
 from ..errors import InputError, UnsupportedError
 from ..graph.forms import FLOAT64
 from ..graph.operation import NO_PARAMS, VARIABLE, Array, DType, Operand, Operation, Shape
-from ..graph.tape import Tracer, Vertex, clock, node_at, quietly, shape_of, vertex_of
-from ..notes import Call, as_written, call_of, name_of, notes_of, vertices_in
+from ..graph.tape import Tracer, Vertex, node_at, quietly, shape_of, vertex_of
+from ..notes import Call, as_written, call_of, name_of, note_read, notes_of, vertices_in
 from ..sites import here
 from .advice import no_derivative
 from .dispatch import BINARY, FUNCTIONS, call, call_ufunc, dispatch
@@ -48,7 +48,8 @@ class Node(ArrayLike):
     def value(self) -> Array:
         """The numbers, as a copy. Assign to it, or into it, to update a variable."""
         vertex = self._vertex
-        vertex.read = vertex.read or next(clock)
+        if not self.shape:
+            note_read(vertex.current())
         if vertex.form.type is float:
             return np.float64(vertex.value)
         is_leaf = type(vertex) is Vertex and (

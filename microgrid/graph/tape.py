@@ -54,7 +54,7 @@ class Vertex:
     # Few vertices have these, so they are set only where they apply.
     grad: Operand = None  # its cotangent in the last `node.backward()`
     seed: Operand = None  # what that started from, if it was called on this vertex
-    read: int | None = None  # the age at which Python first read its `.value`
+    read: int | None = None  # the age at which Python first learned anything of its value
     label: str | None = None  # a name that was given to it
     written: tuple[Operation, Inputs, tuple[Operand, ...]] | None = None  # if it is a stable form
     bypassed = False  # whether a stable form goes around it

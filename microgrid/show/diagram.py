@@ -38,7 +38,7 @@ class Diagram:
     @functools.cached_property
     def page(self) -> Page:
         """The page that steps through the graph. It is HTML text, and a notebook shows it."""
-        return page(self._outline, self.svg, self._numbers and not self._outline.symbolic)
+        return page(self._outline, self.svg, self._numbers)
 
     def __repr__(self) -> str:
         return "<Diagram: see .svg, .page and .source, or give mg.draw a path to save it>"

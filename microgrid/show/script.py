@@ -128,10 +128,10 @@ def _check_can_follow(outline: Outline) -> None:
         raise UnsupportedError("this graph holds arrays")
     last = outline.steps[-1]
     for vertex in sorted(outline.written, key=by_age, reverse=True):
-        name, tested = name_of(vertex) or "a node", vertex.notes.tested if vertex.notes else None
-        for age, act in (vertex.read, "read the .value of"), (tested, "tested or converted"):
-            if age is not None and age > last.vertex.age:
-                when = f"before it made {last.name}, so other numbers might take another branch"
-                raise UnsupportedError(f"the code {act} {name} {when}")
+        if vertex.read is not None and vertex.read > last.vertex.age:
+            raise UnsupportedError(
+                f"the code tested or read a value that comes of {name_of(vertex) or 'a node'} "
+                f"before it made {last.name}, so other numbers might take another branch"
+            )
     if any(as_written(vertex).op is choose for vertex in outline.written):
         raise UnsupportedError("np.where would keep its first choice")

@@ -163,6 +163,8 @@ def test_a_page_with_no_fields_says_why():
 
 
 TESTS = [lambda y: y == 1, lambda y: y.value == 1, bool, float, int, round, np.isfinite]
+TESTS += [lambda y: abs(y) < 2, lambda y: (y - 1).value == 0, lambda y: np.isclose(y, 1)]
+TESTS += [lambda y: y.item(), lambda y: y.tolist()]
 
 
 @pytest.mark.parametrize("test", TESTS)
