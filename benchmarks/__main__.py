@@ -1,12 +1,6 @@
 """Time a compiled value and gradient against the peers', and print Markdown tables.
 
-microgrid runs the textbook formula. Each peer runs the forms that suit it, such as `softplus`, a
-built-in loss or a compiled loop, and its fastest counts. "one read" is the fastest of a threaded
-sum and two BLAS products over as many bytes as the data has, from 1 MiB up.
-
-Each contender has a process of its own, with its default threads, and only one runs at a time. A
-time is the best batch of calls in about 0.25 s, after a warm-up. Before and after timing, the value
-and gradients must match JAX's in float64, to 1e-10 of the largest entry, or 1e-3 in float32.
+README.md beside this file has the models and the method.
 
 A first call starts from an empty kernel cache, and includes recording and compiling. It is that of
 a contender's first form. MICROGRID_VECTOR_BITS=256 times microgrid with AVX-512 switched off.
