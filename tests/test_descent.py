@@ -360,7 +360,7 @@ def test_ctrl_c_returns_the_steps_done():
 @pytest.fixture
 def bursts(monkeypatch, free_builds):
     """The length of each burst. They are 40 steps at most, however fast the machine is."""
-    pytest.importorskip("numba")
+    pytest.importorskip("llvmlite")
     from microgrid.compiler.cpu.native import loops
 
     lengths, repeat = [], loops.repeat

@@ -153,7 +153,7 @@ def test_what_cupy_lacks_is_a_clear_error(device):
 def test_it_needs_only_numpy_and_cupy():
     script = """
 import sys
-sys.modules.update(dict.fromkeys("graphviz pygraphviz platformdirs pandas tqdm numba".split()))
+sys.modules.update(dict.fromkeys("graphviz pygraphviz platformdirs pandas tqdm llvmlite".split()))
 import numpy as np, microgrid as mg, benchmarks.gpu
 assert mg.compile(mg.grad(lambda x: np.sum(x * x)))(np.ones(2)).tolist() == [2, 2]
 """
