@@ -13,6 +13,7 @@ import dataclasses
 import dis
 import functools
 import itertools
+import sys
 import types
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -152,7 +153,12 @@ class Captures:
             cells = getattr(value, "__closure__", None) or ()
             self._visit(tuple(cell.cell_contents for cell in cells), title)
         elif kind is types.FunctionType and not _in_library(value):
-            self._visit_function(value, title)
+            try:
+                self._visit_function(value, title)
+            except Untraceable:  # a library's is refused by its own name, and not for its workings
+                if _module_of(value).partition(".")[0] in {*sys.stdlib_module_names, "scipy"}:
+                    raise Untraceable(_unknown(kind, title)) from None
+                raise
         elif kind is type and hasattr(value, "_fields") and not value._field_defaults:
             self._visit_class(value, title)  # of named tuples. No other class may be called
         else:
@@ -258,15 +264,9 @@ def _objection(code: types.CodeType, step: dis.Instruction, before: dis.Instruct
 def _unknown(kind: type, title: str) -> str:
     """Why something of this class, which the function reaches as `title`, fails the proof."""
     doubt = "which may have effects or hidden state"
-    if issubclass(kind, types.FunctionType | types.BuiltinFunctionType | type | types.ModuleType):
-        noun = (
-            "class"
-            if issubclass(kind, type)
-            else "module"
-            if kind is types.ModuleType
-            else "function"
-        )
-        return f"it uses the {noun} `{title}`, {doubt}"
+    for noun in ("function", "module", "type"):
+        if noun in kind.__name__:
+            return f"it uses the {noun} `{title}`, {doubt}"
     return f"it uses {title}. That is an object of the class {kind.__name__}, {doubt}"
 
 

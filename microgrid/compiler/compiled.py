@@ -26,6 +26,8 @@ from .policy import Policy, State
 from .program import Program
 from .recording import Care
 
+Misses = dict[Program, Miss]
+
 MOST_PROGRAMS = 32  # for one function
 MOST_PATHS = 4  # programs for the same arguments. Each may run to its end before it misses
 RETRY_CALLS = 1000  # after which what could not be recorded is tried again
@@ -100,7 +102,7 @@ class Compiled(Wrapper):
         self._policy.balance += program.saving * len(burst[0]) if burst else 0
         return burst
 
-    def _search(self, args: Tree, kwargs: Tree, misses: dict[Program, Miss]) -> Tree:
+    def _search(self, args: Tree, kwargs: Tree, misses: Misses) -> Tree:
         """Try the other programs, then a new one, then the function itself."""
         if recorder.get():  # it is part of a larger function, which is being recorded
             return self.f(*args, **kwargs)
@@ -117,7 +119,8 @@ class Compiled(Wrapper):
             self._reason = self._obstacle or _WAITING
             return self.f(*args, **kwargs)
         result = self._try(self._programs, args, kwargs, misses)
-        if type(result) is Miss and state is State.RECORDING and _call_for_recording(misses):
+        wanted = type(result) is Miss and state is State.RECORDING and _call_for_recording(misses)
+        if wanted and policy.records(self._unused()):
             with self._locks[os.getpid()]:
                 result = self._try(self._programs, args, kwargs, misses)  # another thread's
                 if type(result) is Miss and _call_for_recording(misses):
@@ -134,15 +137,14 @@ class Compiled(Wrapper):
             if miss is Miss.NONFINITE:
                 return self._not_finite(program, args, kwargs)
         self._reason = "the call raised an error"
-        retry = state is State.RECORDING and (new is None or bool(new.obstacle))
-        result = self._effects.call(args, kwargs, retry)
+        result = self._effects.call(args, kwargs, retry=bool(new and new.obstacle))
         obstacles = (each.obstacle for each in misses if misses[each] is Miss.UNTRACEABLE)
         self._reason = next(obstacles, _WAITING)
         if new and new.obstacle:  # it is kept only now, when the obstacle was not the user's error
             self._keep(new, [])
         return result
 
-    def _try(self, these: list[Program], args: Tree, kwargs: Tree, misses: dict) -> Tree:
+    def _try(self, these: list[Program], args: Tree, kwargs: Tree, misses: Misses) -> Tree:
         """The result of the first of `these` to give one. Notes why the others did not."""
         for program in [each for each in these if each not in misses]:
             result = program.run(args, kwargs)
@@ -164,7 +166,7 @@ class Compiled(Wrapper):
     def _promote(self, program: Program, args: Tree, kwargs: Tree) -> None:
         """Fuse a program that has been running as NumPy, if the policy now allows."""
         free = not self._policy.has_kernel
-        if free or self._policy.fuses(program.cost):
+        if free or self._policy.fuses(program.cost, self._unused()):
             with self._locks[os.getpid()]:
                 if program in self._programs:
                     fused = self._record(args, kwargs, program.care, free)
@@ -199,14 +201,16 @@ class Compiled(Wrapper):
 
     def _record(self, args: Tree, kwargs: Tree, care: Care, free: bool = False) -> Program:
         """A new program, which is fused if that is `free` or the policy can pay for it."""
-        policy = self._policy
+        policy, unused = self._policy, self._unused()
         program = programs.build(
-            self.f, args, kwargs, care, lambda cost: policy.fuses(cost) or free
+            self.f, args, kwargs, care, lambda x: policy.fuses(x, unused) or free
         )
-        unused = sum(each.calls <= 1 for each in self._programs)
         policy.recorded(program.cost, program.fused, unused, free)
         self._obstacle = program.obstacle
         return program
+
+    def _unused(self) -> int:
+        return sum(each.calls <= 1 for each in self._programs)
 
     def _keep(self, program: Program, dropped: list[Program]) -> None:
         kept = [each for each in self._programs if each not in dropped]
@@ -227,7 +231,7 @@ class Compiled(Wrapper):
         return f"compile({self.f.__qualname__ if plain else self.f})"
 
 
-def _call_for_recording(misses: dict[Program, Miss]) -> bool:
+def _call_for_recording(misses: Misses) -> bool:
     """Whether a new program might serve a call that these have missed."""
     return all(miss is Miss.UNFIT or miss is Miss.STALE for miss in misses.values())
 

@@ -43,9 +43,10 @@ from .source import comment
 from .tape import DATA, LazyTape, Step
 
 FEWEST_ENTRIES = 200  # in the mean step. On fewer, noting a step is slower than taking it
-TAPING, NOTING = 60, 12  # microseconds that a tape takes, and each step on it
+TAPING, NOTING = 40, 12  # microseconds that a tape takes, and each step on it
 MOST_REMEMBERED = 50_000  # steps, over all calls
 
+_CHANGING = "its steps keep changing"  # which is the one reason that time may cure
 _VALUE_AND_GRAD = value_and_grad(abs).run
 # For each transform, the one to compile. A value comes back with the nodes that were kept.
 _TRANSFORMS = {each(abs).run: each for each in (grad, jacobian, hessian)} | {_VALUE_AND_GRAD: grad}
@@ -64,7 +65,8 @@ class Effects:
     def call(self, args: Tree, kwargs: Tree, retry: bool) -> Tree:
         """`f(*args, **kwargs)`. Once a tape has been of no use, it takes `retry` to use another."""
         self._policy.ran_plainly()
-        if self._reason and not retry:
+        affordable = self._policy.balance >= 2 * self._policy.cost.recording  # and the tape
+        if self._reason and not retry and not (self._reason is _CHANGING and affordable):
             return self.f(*args, **kwargs)
         context = copy_context()  # so that there is nothing to undo
         context.run(interceptor.set, self)
@@ -166,7 +168,7 @@ class Effects:
         self._reason = tape.obstacle
         # Each step has about two more in the backward pass.
         self._policy.expect(Cost.of([step.work for step in tape.steps if step.sources] * 3))
-        self._policy.balance -= TAPING + NOTING * (len(tape.steps) + tape.learned)
+        self._policy.balance -= TAPING + NOTING * len(tape.steps)
         if not self._reason and not (followed and leaves):
             self._reason = "its result does not depend on the variables"
         elif not self._reason and work < FEWEST_ENTRIES * sum(bool(x.sources) for x in tape.steps):
@@ -174,13 +176,12 @@ class Effects:
         elif not self._reason and tape.cause and 2 * tape.work(tape.forced) > work:
             self._reason = f"{tape.cause} needs most of the numbers before the function ends"
         if self._reason:
-            self._policy.balance -= self._policy.cost.recording  # so as not to try again soon
             return None
         roots = tuple(vertex_of(leaf).value.position for leaf in leaves)
         outputs = sorted(at for at in {*tape.kept(), *tape.served} if at >= count)
         job = _Job(transform, roots, tuple(outputs))
         if (program := self._program(tape, count, job)) is None:
-            self._reason = "its steps keep changing"
+            self._reason = _CHANGING
             return None
         found, numbers = tape.ahead.get(program) or program.compiled(*program.inputs(tape))
         tape.finish_with(dict(zip(job.outputs, numbers, strict=True)))
@@ -206,7 +207,7 @@ class Effects:
         known = tape.last.programs.get(job)
         if known and known.fits(tape):
             return known
-        if self._likely and self._policy.balance < self._policy.cost.recording:
+        if self._policy.balance < self._policy.cost.recording:
             return None
         replay = tape.last.programs[job] = Replay(tape, count, job, known)
         replay.compiled = self._compile(job.transform(replay, has_aux=True), self._policy)

@@ -19,9 +19,10 @@ import numpy as np
 from ..transforms.trees import Tree
 
 SHARE = 0.03  # of a plain call's time, that may go on trying to do better
-ADVANCE = 40  # plain calls' time that may be spent before anything has been saved
-OPENING = 7000.0  # the balance at first, which pays for a few recordings of even a tiny function
+ADVANCE = 30  # plain calls' time that may be spent before anything has been saved
+OPENING = 7700.0  # the balance at first, which pays for a few recordings of even a tiny function
 FREE_GUESSES = 4  # programs that may lie unused. Each beyond that makes the next one dearer
+WORTH_TAPING = 500  # microseconds of a plain call. See `effects`
 GROWTH = 8  # arguments this many times larger than any before are judged afresh
 
 
@@ -30,7 +31,7 @@ class State(enum.Enum):
 
     RECORDING = "the other programs are tried, and then a new one is recorded"
     SAVING = "the other programs are tried, and then the function runs"
-    RESTING = "the function runs, until the balance would pay for a recording"
+    RESTING = "the function runs, until the balance would pay for two recordings"
 
 
 class Cost(NamedTuple):
@@ -70,8 +71,8 @@ class Policy:
         """The state in which to take a call with these arguments."""
         size = sum([each.size for each in args if type(each) is np.ndarray])
         if size > GROWTH * self._largest:
-            self._largest, self.balance = size, max(self.balance, self.cost.recording)
-        if self.balance >= self.cost.recording:
+            self._largest, self.balance = size, max(self.balance, 2 * self.cost.recording)
+        if self.balance >= self.cost.recording * (2 if self._state is State.RESTING else 1):
             self._state = State.RECORDING
             # However much was saved long ago, it excuses only one more build.
             self.balance = min(self.balance, self._advance + self.cost.fusing)
@@ -88,15 +89,25 @@ class Policy:
         """Note a call in which the function itself ran."""
         self.balance += SHARE * self.cost.plain
 
-    def fuses(self, cost: Cost) -> bool:
+    def records(self, unused: int) -> bool:
+        """Whether to record. `unused` programs have served only the call that made them."""
+        # Where recordings keep going stale, this leaves enough for a tape, which may do better.
+        price = self.cost.recording * _markup(unused)
+        return self.cost.plain < WORTH_TAPING or self.balance >= price
+
+    def fuses(self, cost: Cost, unused: int) -> bool:
         """Whether there is the time to build kernels for a recording."""
         self.expect(cost)
-        return not self._recorded or cost.fusing <= max(self.balance, cost.recording)
+        affords = cost.fusing * _markup(unused) <= self.balance
+        return affords or not self._recorded or cost.fusing < cost.recording
 
     def recorded(self, cost: Cost, fused: bool, unused: int, free: bool) -> None:
-        """Pay for a recording. `unused` earlier ones have served only the call that made them."""
+        """Pay for a recording, unless it is `free` or the first of its kind."""
         first = not self.has_kernel if fused else not self._recorded
         if not (first or free):
-            price = cost.fusing if fused else cost.recording
-            self.balance -= price * max(1, unused - FREE_GUESSES)
+            self.balance -= (cost.fusing if fused else cost.recording) * _markup(unused)
         self._recorded, self.has_kernel = True, self.has_kernel or fused
+
+
+def _markup(unused: int) -> int:
+    return max(1, unused - FREE_GUESSES)

@@ -59,7 +59,9 @@ class Program:
 
     def waste(self, miss: Miss) -> float:
         """The time that it takes to miss."""
-        return (0.2 if self.fused else 0.5) * self.cost.plain if miss is Miss.STALE else 2
+        if miss is Miss.STALE:  # it may have run to its end
+            return (0.2 if self.fused else 0.5) * self.cost.plain
+        return 2 if miss is Miss.UNFIT else 20
 
 
 def build(

@@ -1,6 +1,7 @@
 """When a compiled function records again, builds a kernel, or leaves the call to the function."""
 
 import io
+import logging
 import sys
 import warnings
 
@@ -122,3 +123,20 @@ def test_a_long_recording_shows_progress_in_a_terminal(numpy_only, monkeypatch, 
     monkeypatch.setattr(sys, "stderr", Stream())
     mg.compile(growth)(np.ones(2))
     assert ("Compiling growth" in sys.stderr.getvalue()) == terminal
+
+
+def test_large_work_is_still_fused_where_recordings_keep_going_stale(backend):
+    data, scale = np.tile(X, (100, 1)), 0.0
+    plain = mg.grad(lambda w, X: cost(w, X) * scale)
+    step, taped = mg.compile(plain), 0
+    for scale in np.linspace(1, 2, 100):  # noqa: B007
+        found = step(w, data)
+        taped += step.source.startswith("# The function runs on each call")
+    np.testing.assert_allclose(found, plain(w, data))
+    assert taped > 60
+
+
+def test_a_library_is_refused_by_its_own_name(numpy_only):
+    f = mg.compile(lambda x: (logging.getLogger(), x)[1])
+    f(w)
+    assert f.source.startswith("# Not compiled, because it uses the function `logging.getLogger`")
