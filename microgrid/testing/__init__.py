@@ -1,9 +1,10 @@
 """Checking gradients: at one point, or over many. Hypothesis is imported on first use.
 
-checking            `gradcheck`, which calls the next four in turn
+checking            `gradcheck`, which runs the steps below
 conventions         a pair, a layer or a method, as a cost and a gradient function
-problem, keys       the function at one point, and the gradients claimed for it
-closures            what a function holds beside its arguments
+problem             the function at one point, and the gradients claimed for it
+arguments           copies of the arguments, and which of them a gradient is for
+stored, closures    what a layer keeps on itself, and what a function holds beside its arguments
 verdicts            whether each claim is right
 blame, causes       which wrong claim comes first, and what mistake would explain it
 watching, lines     record the user's backward pass, and find the line where it went wrong

@@ -108,7 +108,7 @@ class Keys:
         titles = {path: trees.title(path) for path in (*self.children, *self.leaves) if path}
         uses = Counter(titles[path] for path in self.leaves if path not in exempt)
         self.names = {
-            path: _in_full(path) if uses[title] > (path not in exempt) else title
+            path: self._in_full(path) if uses[title] > (path not in exempt) else title
             for path, title in titles.items()
         }
         self.paths = {name: path for path, name in self.names.items()}
@@ -177,7 +177,8 @@ class Keys:
             or (path[: len(home)] == home and not self._is_setting(path))
         ]
 
-
-def _in_full(path: Path) -> str:
-    """`layers[0]['W']`, for where `W` alone would not say which."""
-    return path[0] + "".join(f"[{key!r}]" for key in path[1:])
+    def _in_full(self, path: Path) -> str:
+        """`layers[0].W` or `params['first']['W']`, for where `W` alone would not say which."""
+        dotted = path in self.in_objects
+        steps = (f".{x}" if dotted and isinstance(x, str) else f"[{x!r}]" for x in path[1:])
+        return (path[0] + "".join(steps)).removeprefix("self.")

@@ -61,7 +61,8 @@ def dicts_held(value: object, depth: int = DEEPEST) -> Iterator[dict]:
     if isinstance(value, functools.partial):
         inside = [value.func, *value.args, *value.keywords.values()]
     elif inspect.ismethod(value):
-        inside = [value.__self__]
+        users = _is_users(type(value.__self__).__module__)  # it may have no attributes yet
+        inside = [value.__self__, users and getattr(value.__self__, "__dict__", None)]
     elif isinstance(value, list | tuple):
         inside = list(value[:WIDEST])
     elif type(value) is dict or (trees.is_object(value) and hasattr(value, "__dict__")):

@@ -80,13 +80,16 @@ class Subject:
         self.indices = self._find_indices()
         self._choose([at + self.first for at in chosen], argnums is None)
 
-        cost, grad = (
-            self._layer(f, backward, takes) if backward else self._split(f, grad, cost_last)
-        )
+        if backward:
+            cost, grad = self._layer(f, backward, takes)
+        else:
+            cost, grad = self._split(f, grad, cost_last)
         self.cost = restoring(cost, self.state, self.names)
         self.exempt: set[Path] = set()  # the floats in objects that are owed no gradient
+        if backward:
+            self._widen_integer_weights()
         self.weights = self._find_weights()
-        self.grad = self._keyed(grad, f, argnums is None, layer=backward is not None)
+        self.grad = self._keyed(grad, f, argnums is None, bool(backward), bool(takes))
         self.example_axis = self._find_example_axis() if averaged else None
 
     def at(self, args: Sequence[Tree]) -> Subject:
@@ -134,9 +137,7 @@ class Subject:
         """The arguments that `f` takes as they are but not as floats, such as `ids` in `W[ids]`."""
 
         def as_floats(at: int) -> Function:
-            return lambda *args: self._forward(
-                *args[:at], differentiable(args[at]), *args[at + 1 :]
-            )
+            return lambda *xs: self._forward(*xs[:at], differentiable(xs[at]), *xs[at + 1 :])
 
         others = [at for at, each in enumerate(self.args) if at >= self.first and not is_real(each)]
         if not others or self._try(self._forward) is None:
@@ -223,6 +224,13 @@ class Subject:
             return ["dout"] * (len(needed) - 1) + ["cache"]
         return ["dout", "cache"][: min(len(takes), 1 + has_cache)]
 
+    def _widen_integer_weights(self) -> None:
+        """Make floats of a layer's arrays of integers, unless they are indices."""
+        for value in places(self.args[: self.first]).values():
+            if isinstance(value, np.ndarray) and value.dtype.kind == "i":
+                owner = trees.transform(np.float64, self.args[0], None, lambda _, x: x is value)  # noqa: B023
+                self.args[0] = self.args[0] if self._try(self.cost, {0: owner}) is None else owner
+
     def _find_weights(self) -> list[Path]:
         """The floats in objects that the cost depends on. An old cache, say, is exempt."""
         keys = self.keys()
@@ -238,7 +246,7 @@ class Subject:
         return weights
 
     def _keyed(
-        self, grad: Function | None, f: Function, by_default: bool, layer: bool
+        self, grad: Function | None, f: Function, by_default: bool, layer: bool, has_dout: bool
     ) -> Function | None:
         """The gradient function, with the gradients that it stores or returns in order, by path."""
         if not (grad or self.weights):
@@ -273,13 +281,15 @@ class Subject:
                 return result
             held = self._places(args)
             found = {weight: held.get(slot) for weight, slot in slots.items()}
-            return {**result, **found} if grad and isinstance(result, dict) else found
+            return found | result if grad and isinstance(result, dict) else found
 
         several = isinstance(returned, tuple | list) and len(order) > 1
         real = [(name,) for name, x in zip(self.names, self.args, strict=True) if is_real(x)]
         owes_all = layer and isinstance(returned, dict)
         call = restoring(keyed, self.state, self.names)
-        self._widen(call(*copied(self.args)), by_default, layer, owes_all)
+        # A whole model's `backward()` may store its gradients, and have none for its data.
+        owes_input = has_dout or (layer and returned is not None)
+        self._widen(call(*copied(self.args)), by_default, owes_input, owes_all)
         return call
 
     def _places(self, args: Sequence[Tree]) -> dict[Path, Tree]:
@@ -341,7 +351,7 @@ class Subject:
 
         return max((each[:count] for each in orders if len(each) >= count), key=fit, default=[])
 
-    def _widen(self, gradient: Tree, by_default: bool, layer: bool, owes_all: bool) -> None:
+    def _widen(self, gradient: Tree, by_default: bool, owes_input: bool, owes_all: bool) -> None:
         """Widen `argnums` to each argument that a gradient is given for."""
         if not isinstance(gradient, dict):
             return
@@ -350,7 +360,7 @@ class Subject:
         paths = [each.path for each in self.keys().entries(gradient, start)]
         named = sorted({self.names.index(path[0]) for path in paths if path})
         # In cost(X, Y, parameters), gradients for the parameters leave none owed for X.
-        if by_default and not layer and named and all(depth(self.args[at]) for at in named):
+        if by_default and not owes_input and named and all(depth(self.args[at]) for at in named):
             chosen = []
         if by_default and owes_all:
             named += [at for at, x in enumerate(self.args) if is_array(x) and is_real(x)]

@@ -1,8 +1,20 @@
 """Measures the slope of a function of one number, with an error bar, from its values alone.
 
-Central differences are taken at a decreasing sequence of steps. Richardson extrapolation over each
-three in a row gives a slope, and the part of their values that no smooth curve fits gives its
-error. Long steps suffer from truncation and short ones from rounding, so the best lies between.
+Take `exp` at 0, whose slope is 1.
+
+1. *Descend*: take the central difference `(f(h) - f(-h)) / 2h` at ever shorter steps.
+
+       h         0.1           0.0213        0.00453
+       slope     1.0016675     1.0000755     1.0000034
+
+2. *Extrapolate* each three in a row to `h = 0`. The error goes as h², so Richardson's method gives
+   0.99999996 from the first two, and 0.99999999992 from the last two. The gap between those is
+   what no smooth curve fits. With the rounding of `f`, it is the error bar.
+3. *Choose* among the estimates. Long steps suffer from truncation and short ones from rounding, so
+   the best lies between. An estimate that may have missed a feature of `f` is not believed.
+
+`f(h) + f(-h)` gives the bend, which is the right slope less the left. It shrinks with the step for
+`exp`, but stays 2 for `abs`. That is how a kink is told.
 """
 
 import math
@@ -158,19 +170,7 @@ class Line:
 
     def choose(self, found: list[Slope], claim: float) -> Slope:
         """The best estimate. Its error is widened where a conflicting one supports `claim`."""
-        # A function that is constant over short steps may only be coarsely rounded.
-        fine_grained = self.quantum < MATERIAL * self.height or any(
-            s.within(3 * TWO_DIGITS) for s in found
-        )
-        stairs = self.quantum < math.inf and (claim != 0 or fine_grained)
-        noise, slopes = 0.0, []
-        for slope in sorted(found, key=lambda slope: slope.step):
-            # The noise that was measured at shorter steps is present at longer ones too.
-            floor = MARGIN * (self.quantum if stairs and slope.still else noise) / slope.step
-            slopes.append(replace(slope, error=floor) if floor > slope.error else slope)
-            if not slope.kink:
-                noise = max(noise, slope.misfit)
-        if not slopes:
+        if not (slopes := self._with_noise(found, claim)):
             return Slope()
         best = min(slopes, key=lambda slope: slope.error)
         for slope in reversed(slopes):  # where sound estimates conflict, the shorter step is right
@@ -182,16 +182,36 @@ class Line:
             rival = slope.within(TWO_DIGITS) and slope.admits(claim)
             if rival and not best.admits(slope.value, slope.error):
                 return replace(best, error=abs(slope.value - best.value) + slope.error)
+        return replace(best, error=math.inf) if self._is_doubtful(best, slopes, claim) else best
+
+    def _with_noise(self, found: list[Slope], claim: float) -> list[Slope]:
+        """The estimates, shortest step first, each with an error no less than the noise in f."""
+        # A function that is constant over short steps may only be coarsely rounded.
+        precise = any(slope.within(3 * TWO_DIGITS) for slope in found)
+        fine_grained = precise or self.quantum < MATERIAL * self.height
+        staircase = self.quantum < math.inf and (claim != 0 or fine_grained)
+        noise, slopes = 0.0, []
+        for slope in sorted(found, key=lambda slope: slope.step):
+            # The noise that was measured at shorter steps is present at longer ones too.
+            floor = MARGIN * (self.quantum if staircase and slope.still else noise) / slope.step
+            slopes.append(replace(slope, error=floor) if floor > slope.error else slope)
+            if not slope.kink:
+                noise = max(noise, slope.misfit)
+        return slopes
+
+    def _is_doubtful(self, best: Slope, slopes: list[Slope], claim: float) -> bool:
+        """Whether `best` may have measured something other than the slope at the point."""
+        supporting = [slope for slope in slopes if slope.step < best.step and slope.admits(claim)]
+        # Where f is constant up to a nearby kink, long steps measure the slope beyond that. It is
+        # no coarse rounding if f also changed by much less than the supposed quantum.
+        past_kink = best.kink or any(
+            0 < MARGIN * x.change < self.quantum < math.inf for x in slopes
+        )
+        if past_kink and claim == 0 and not best.admits(0) and any(x.still for x in supporting):
+            return True
         roughness = max(slope.misfit for slope in [best, *slopes[:3]] if slope.step <= best.step)
         chaotic = roughness > max(ONE_DIGIT / 2 * best.change, FAR * best.rounding)
         # A poor fit may span a feature of f that rounding hid from the shorter steps.
-        ragged = best.misfit > max(best.change / FAR, 3 * best.rounding)
-        ragged = ragged and not best.within(TWO_DIGITS)
-        shorter = [slope for slope in slopes if slope.step < best.step and slope.admits(claim)]
-        # Where f is constant up to a nearby kink, long steps measure the slope beyond that. It is
-        # no coarse rounding if f also changed by much less than the supposed quantum.
-        beyond = best.kink or any(0 < MARGIN * s.change < self.quantum < math.inf for s in found)
-        unsure = beyond and claim == 0 and not best.admits(0) and any(s.still for s in shorter)
-        if not best.kink:
-            unsure = unsure or chaotic or (ragged and bool(shorter) and not best.admits(claim))
-        return replace(best, error=math.inf) if unsure else best
+        poor_fit = best.misfit > max(best.change / FAR, 3 * best.rounding)
+        disputed = bool(supporting) and not (best.admits(claim) or best.within(TWO_DIGITS))
+        return not best.kink and (chaotic or (poor_fit and disputed))

@@ -1,7 +1,15 @@
 """Compares a claimed gradient with finite differences, knowing nothing of how it was computed.
 
-Few entries are measured one by one. Many are measured together along random directions, and a
-direction that disagrees is bisected until the entry is found. Only an entry can fail a check.
+Take `f(x) = sum(x**2)` at `[1, 2, 3]`, with the claim `[2, 4, 7]`.
+
+1. *Measure* each entry's slope, with an error bar: 2, 4 and 6, each to about 1e-12.
+2. *Fail* if a gap is beyond that bar and the rounding of a right gradient. The gap of 1 is.
+3. Otherwise, *pass* if the bars are narrow enough to have shown a mistake of 0.05%.
+4. Otherwise it is inconclusive, with the reason: a kink, noise, or a slope too small to see.
+
+With a million entries, step 1 would take too long. So `claim @ d` is compared with the slope along
+a few random directions `d`. A direction that disagrees is halved until a handful of entries are
+left, and those go through the steps above. Only an entry can fail a check.
 """
 
 import math
@@ -183,20 +191,16 @@ class _Comparison:
 
     def entries(self, indices: Array) -> Evidence:
         """Judge the chosen entries as if they were the whole gradient."""
-        differences, claims, slopes = (
-            self.differences,
-            self.claimed[indices],
-            self._measured(indices),
-        )
+        differences, claims = self.differences, self.claimed[indices]
+        slopes = self._measured(indices)
         values, errors, steps, turns, kinks, flat, stationary = (
             np.array([getattr(slope, name) for slope in slopes])
             for name in ("value", "error", "step", "turn", "kink", "flat", "stationary")
         )
-        gaps, sizes, height = (
-            abs(claims - values),
-            abs(differences.point[indices]),
-            abs(differences.value),
-        )
+        gaps, sizes = abs(claims - values), abs(differences.point[indices])
+        height = abs(differences.value)
+
+        # First, whether any entry is wrong beyond all that rounding could explain.
         reach = np.maximum(sizes, 1)
         # Rounding an input moves the gradient by the curvature times as much.
         shift = np.where(kinks, 0, np.nan_to_num(MARGIN * self.precision * sizes / steps * turns))
@@ -210,6 +214,8 @@ class _Comparison:
             return Evidence("fail")
         if np.isnan(values).any():
             return Evidence("inconclusive", EDGE)
+
+        # Next, whether a mistake would have shown.
         # No entry may be off by more than a small part of the largest, whatever the cause.
         largest = np.max(abs(values) - errors, initial=0)
         undecided = ~(gaps + errors <= RESOLUTION * largest) | (excess > cancellation)
@@ -222,37 +228,27 @@ class _Comparison:
         turning = stationary | (errors <= ULPS * shift) | (errors <= AGREEMENT * turns)
         nothing = abs(claims) <= cancellation + errors * turning
         if not (zero & nothing & (level | turning))[undecided].all():
-            return Evidence(
-                "inconclusive", ROUGH if np.any((errors > gaps)[undecided]) else ROUNDED
-            )
+            rough = np.any((errors > gaps)[undecided])
+            return Evidence("inconclusive", ROUGH if rough else ROUNDED)
+
+        # Last, whether the small entries were seen too.
         # An entry is seen if it is measured relative to itself, or is zero on both accounts.
         constant = level & (turns == 0) & (abs(claims) <= self.slack[indices])
         seen = (errors <= RESOLUTION * abs(values)) | (zero & (constant | (turning & nothing)))
-        return (
-            Evidence("inconclusive", UNSEEN)
-            if self.thorough and not seen.all()
-            else Evidence("pass")
-        )
+        if self.thorough and not seen.all():
+            return Evidence("inconclusive", UNSEEN)
+        return Evidence("pass")
 
     def directions(self) -> Evidence:
         """Judge a large gradient by its products with a few random directions."""
         differences, claimed = self.differences, self.claimed
-        random = np.random.default_rng(0)
-        size, steepness = abs(differences.point), abs(claimed)
-        typical = _median(size[size > AS_ZERO])
-        floored = np.maximum(size, typical)
-        # The first scaling hides small inputs and the second small slopes, so a third evens them.
-        scalings = [
-            np.where(size > 0, size, typical),
-            floored,
-            floored / np.clip(steepness * floored / _median(steepness * floored), *EQUALISING),
-        ]
-        decided, untraced, unseen = [], False, np.ones(size.size, bool)
+        random, scalings = np.random.default_rng(0), self._scalings()
+        decided, untraced, unseen = [], False, np.ones(claimed.size, bool)
         for scaling, leeway in zip(scalings, (1, MARGIN, math.inf), strict=True):
-            direction = scaling * random.uniform(0.5, 1, size.size)
+            direction = scaling * random.uniform(0.5, 1, claimed.size)
             # Going uphill adds up errors that share a sign. Random signs expose the others.
             uphill = scaling is scalings[0]
-            direction *= np.copysign(1, claimed) if uphill else random.choice([-1, 1], size.size)
+            direction *= np.copysign(1, claimed) if uphill else random.choice([-1, 1], claimed.size)
             slope, excess = self._disagreement(direction)
             doubt = abs(slope.value - claimed @ direction) + slope.error
             fine = RESOLUTION * max(_length(claimed * direction), abs(slope.value))
@@ -272,13 +268,25 @@ class _Comparison:
         groups = [unseen & (claimed == 0), unseen & (claimed != 0)]
         if all(decided) and not any(group.all() for group in groups):
             return min(map(self._alone, groups))  # the verdicts sort from worst to best
-        if size.size <= AFFORDABLE and not self.quick:
-            return self.entries(np.arange(size.size))
-        sample = [*np.argsort(steepness)[-HANDFUL:], *np.argsort(size)[:HANDFUL]]
-        evidence = self.entries(np.unique(sample))
+        if claimed.size <= AFFORDABLE and not self.quick:
+            return self.entries(np.arange(claimed.size))
+        steepest, smallest = np.argsort(-abs(claimed)), np.argsort(abs(differences.point))
+        evidence = self.entries(np.union1d(steepest[:HANDFUL], smallest[:HANDFUL]))
         if evidence.verdict != "pass":
             return evidence
         return Evidence("inconclusive", KINK if slope.kink else UNTRACED if untraced else ROUGH)
+
+    def _scalings(self) -> list[Array]:
+        """How far to move each entry, in each of three directions.
+
+        The first hides small inputs and the second small slopes, so the third evens them out.
+        """
+        size = abs(self.differences.point)
+        typical = _median(size[size > AS_ZERO])
+        floored = np.maximum(size, typical)
+        effect = abs(self.claimed) * floored
+        evened = floored / np.clip(effect / _median(effect), *EQUALISING)
+        return [np.where(size > 0, size, typical), floored, evened]
 
     def _alone(self, group: Array) -> Evidence:
         """Judge the entries in a mask as if they were the whole gradient."""

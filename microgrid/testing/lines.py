@@ -88,6 +88,7 @@ class Lines:
         right = [x for each, x in self.made.items() if each.verdict == "pass" and each.claim.part]
         self.truths, self.scale = list(_true_values(graph)) if graph else [], 1
         self._settle_scale(right)
+        self.gradients = [x for x in self.truths if x.is_gradient and x.value.any()]
         # What the run lacks, for repairs. Of equal values, the one of the newest vertex is kept.
         is_present = self._test_for(record.assignments)
         distinct = {f"{fingerprint(x.value):.9g}": x for x in reversed(self.truths)}
@@ -97,8 +98,8 @@ class Lines:
     def _confirm(self, right: list[Assignment]) -> None:
         """Sort the assignments by what their values show."""
         assignments = [x for x in self.record.assignments if x not in self.wrong]
-        gradients = {*filter(self._test_for(x for x in self.truths if x.is_gradient), assignments)}
-        carrying = {x for x in gradients if x.value.any()}
+        gradients = {*filter(self._test_for(self.gradients), assignments)}
+        carrying = set(gradients)
         # What is computed from a gradient must be one, and is no value of the forward pass.
         others = filter(self._test_for(self.truths), assignments)
         self.confirmed = {*right, *gradients, *(x for x in others if not x.sources & carrying)}
@@ -123,7 +124,9 @@ class Lines:
         tables = {size: np.array(each) for size, each in known.items() if size}
 
         def is_among(each: TrueValue | Assignment) -> bool:
-            gaps = abs(tables.get(each.value.size, np.nan) - fingerprint(each.value))
+            if each.value.size not in tables:
+                return False
+            gaps = abs(tables[each.value.size] - fingerprint(each.value))
             return bool(np.any(gaps <= self.relative * np.linalg.norm(each.value)))
 
         return is_among
@@ -157,6 +160,9 @@ class Lines:
         if first is made and finding.claim.part:  # no repair has helped
             steps = [x for x in uncleared[::-1] if not x.statement.is_header]  # type: ignore[union-attr]
             first = max([made, *steps], key=lambda x: sum(x in each for each in leads.values()))
+            terms = [x for x in steps if x in first.sources and not x.is_index]
+            if first.statement.only_adds and terms:  # type: ignore[union-attr]
+                first = next((x for x in terms if x.statement is not first.statement), first)
             truth = None
         blamed = self._before_scaling(first, truth)
         indices, before = _reached(blamed.sources, lambda x: x.is_index), self._suspects(first)
@@ -168,8 +174,9 @@ class Lines:
 
     def _suspects(self, last: Assignment) -> list[Assignment]:
         """`last`, and the unconfirmed values that lead to it, oldest first."""
-        found = {last} | _reached(last.sources, lambda x: x not in self.confirmed)
-        return [x for x in self.record.assignments if x in found and x.statement]
+        found = _reached(last.sources, lambda x: x not in self.confirmed) - {last}
+        earlier = (x for x in self.record.assignments if x in found and x.statement)
+        return [*sorted(earlier, key=lambda each: each.time), last]
 
     def _goal(self, finding: Finding) -> TrueValue | None:
         """What an input's gradient should have been."""
@@ -180,13 +187,18 @@ class Lines:
     def _first_repairable(self, suspects: list[Assignment]) -> Repair | None:
         """The earliest suspect in whose place a true value puts something right, and that value."""
         for tried, suspect in itertools.product(
-            [slice(FEW), slice(FEW, MANY)], _of_few_rounds(suspects)
+            [slice(2 * FEW), slice(2 * FEW, MANY)], _of_few_rounds(suspects)
         ):
-            truths = self._replacements(suspect)
+            # The likeliest are those most alike, and those due next after the gradients it uses.
+            is_used, alike = self._test_for(suspect.sources), self._replacements(suspect)
+            used = (x for x in self.gradients if is_used(x))
+            age = next((each.vertex.age for each in used), 0)
+            due = sorted((x for x in alike if x.vertex.age > age), key=lambda x: x.vertex.age)
+            truths = [*dict.fromkeys([*alike[:FEW], *due[:FEW], *alike])]
             gain = functools.cache(functools.partial(self._gain, suspect))
             if truth := next(filter(gain, truths[tried]), None):
-                alike = [x for x in truths if _is_multiple(x, truth)]  # m times as large, say
-                return suspect, max([truth, *alike], key=gain)
+                multiples = [x for x in truths if _is_multiple(x, truth)]  # by m, say
+                return suspect, max([truth, *multiples], key=gain)
         return None
 
     def _earlier_repair(self, last: Assignment, goal: TrueValue) -> Repair | None:
@@ -213,7 +225,7 @@ class Lines:
             # A true value may yet be the wrong one: handed on, as in `dZ = dA`, or one term of a
             # sum, or in the place of another term of the `goal` vertex's gradient.
             is_same = self._test_for([suspect])
-            part_of = {x.vertex for x in self.truths if x.is_gradient and is_same(x)}
+            part_of = {x.vertex for x in self.gradients if is_same(x)}
             handed_on = part_of and any(map(is_same, suspect.sources - {suspect}))
             fitting = [x for x in fitting if handed_on or x.vertex in {*part_of, goal}]
             fitting = [x for x in fitting if x.is_gradient and not _is_multiple(x, suspect)]

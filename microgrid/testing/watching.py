@@ -66,6 +66,14 @@ class Statement:
         return isinstance(getattr(self.node, "value", None), ast.Tuple | ast.List | ast.Dict)
 
     @property
+    def only_adds(self) -> bool:
+        """Whether it just hands values on, or adds them up, as `dW += term` does."""
+        value = getattr(self.node, "value", None)
+        parts = [value.left, value.right, value.op] if type(value) is ast.BinOp else [value]
+        parts += [self.node.op] if isinstance(self.node, ast.AugAssign) else []
+        return all(isinstance(each, (*_PLACES, ast.Add)) for each in parts)
+
+    @property
     def is_header(self) -> bool:
         """Whether it is the first line of a loop."""
         return isinstance(self.node, ast.For)
@@ -79,6 +87,7 @@ class Assignment:
     statement: Statement | None
     sources: set[Assignment] = field(default_factory=set)
     names: list[str] = field(default_factory=list)  # the first is the one in the statement
+    time: int = 0  # of its last write, in statements run
 
     @property
     def is_index(self) -> bool:
@@ -218,7 +227,7 @@ class Record:
         if made is new:
             self.assignments.append(new)
             self._entries += new.value.size
-        made.value = new.value
+        made.value, made.time = new.value, self._statements
         # A size, as in `/ m`, is no suspect of its own.
         reads = {x for x in reads if not x.is_index or x.names[0] in statement.indices}  # type: ignore[union-attr]
         made.sources |= reads | ({before} if before else set())

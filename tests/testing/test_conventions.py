@@ -135,3 +135,36 @@ def test_indices_have_no_gradient():
 def test_backward_may_name_the_arguments_that_it_needs():
     assert mg.gradcheck(lambda x: x**3, x, backward=lambda x, dout: 3 * x**2 * dout)
     assert mg.gradcheck(lambda p, y: np.sum(p * y), x, x + 1, backward=lambda p, y: y)
+
+
+def test_weights_of_integers_are_checked():
+    assert check(storing("dW", 5, W=np.arange(6).reshape(3, 2))).results["dW"] == "fail"
+
+
+def test_a_whole_model_owes_no_gradient_for_its_data():
+    class Model:
+        def __init__(self):
+            self.layers = [storing("dW", 3), storing("dW", W=normal((2, 2)))]
+
+        def loss(self, X):
+            self.out = self.layers[1].forward(self.layers[0].forward(X))
+            return np.sum(self.out**2)
+
+        def backward(self):
+            self.layers[0].backward(self.layers[1].backward(2 * self.out))
+
+    model = Model()
+    report = mg.gradcheck(model.loss, x, backward=model.backward)
+    assert report.results == {"dlayers[0].W": "fail", "dlayers[1].W": "pass"}
+
+
+def test_a_layer_with_no_attributes_is_left_without():
+    class Tanh:
+        def forward(self, x):
+            self.a = np.tanh(x)
+            return self.a
+
+        def backward(self, dout):
+            return dout * (1 - self.a**2)
+
+    assert check(layer := Tanh()) and not vars(layer)
