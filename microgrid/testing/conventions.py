@@ -114,6 +114,8 @@ class Subject:
         with contextlib.suppress(Exception):  # f may need nodes, and any other error will recur
             return function(*copied([(changes or {}).get(*each) for each in enumerate(self.args)]))
 
+    # Step 1: the arguments.
+
     def _name_spare_arguments(self, f: Function) -> None:
         """Name the arguments of a `*args` wrapper after the parameters of what it calls."""
         code = getattr(inspect.unwrap(f), "__code__", None)
@@ -157,6 +159,8 @@ class Subject:
                 )
             self.args[at : at + 1] = map(differentiable, self.args[at : at + 1])
         self.argnums = chosen[0] if isinstance(self.argnums, int) else tuple(chosen)
+
+    # Step 2: a cost and its gradient.
 
     def _split(
         self, f: Function, grad: Function | None, cost_last: bool
@@ -224,6 +228,8 @@ class Subject:
             return ["dout"] * (len(needed) - 1) + ["cache"]
         return ["dout", "cache"][: min(len(takes), 1 + has_cache)]
 
+    # Step 3: the weights.
+
     def _widen_integer_weights(self) -> None:
         """Make floats of a layer's arrays of integers, unless they are indices."""
         for value in places(self.args[: self.first]).values():
@@ -244,6 +250,8 @@ class Subject:
         weights = [path for path in keys.leaves if path in keys.in_objects and matters(path)]
         self.exempt |= keys.in_objects - {*weights}
         return weights
+
+    # Step 4: what each gradient is for.
 
     def _keyed(
         self, grad: Function | None, f: Function, by_default: bool, layer: bool, has_dout: bool

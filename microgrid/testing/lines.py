@@ -93,7 +93,8 @@ class Lines:
         is_present = self._test_for(record.assignments)
         distinct = {f"{fingerprint(x.value):.9g}": x for x in reversed(self.truths)}
         self.absent = [x for x in distinct.values() if x.value.any() and not is_present(x)][::-1]
-        self._confirm(right)
+        undecided = [x for each, x in self.made.items() if each.verdict == "inconclusive"]
+        self._confirm([*right, *undecided])
 
     def _confirm(self, right: list[Assignment]) -> None:
         """Sort the assignments by what their values show."""
@@ -111,9 +112,8 @@ class Lines:
         # `sigmoid` that is right elsewhere, since it was only given the wrong argument.
         trusted, self.carrying = {each.statement for each in self.vouching}, carrying
         for each in assignments:
-            if each not in self.confirmed and (
-                each.statement in trusted or each.sources & carrying
-            ):
+            follows = each.statement in trusted or each.sources & carrying
+            if follows and each not in self.confirmed:
                 carrying.add(each)
 
     def _test_for(self, values: Iterable[TrueValue | Assignment]) -> Callable[..., bool]:

@@ -218,8 +218,11 @@ class Checker:
         """
         if claim.value.shape != claim.at.shape:
             return False
-        largest = max(_largest(each.value) for each in self.claims)
-        if not self.graph:  # the terms are unknown: a cotangent of 1, times any of the inputs
+        if self.graph:  # gradients have different units, so each is weighed by its value's size
+            largest = max(_largest(each.value) * _largest(each.at) for each in self.claims)
+            largest /= _largest(claim.at) or 1
+        else:  # the terms are unknown: a cotangent of 1, times any of the inputs
+            largest = max(_largest(each.value) for each in self.claims)
             largest = max(largest, 1) * max(_largest(self.problem.point), 1)
         wrong = truth.differs(claim.value)
         small = abs(claim.value - truth.values) < MARGIN * ULPS * self.epsilon * largest

@@ -134,7 +134,7 @@ class Record:
         """
         found = self._latest.get(id(value)) or self._latest.get(id(getattr(value, "base", None)))
         for each in reversed(self.assignments) if name and found else ():
-            if name in each.names and np.array_equal(each.value, value):  # type: ignore[arg-type]
+            if name in each.names and np.array_equal(each.value, value, equal_nan=True):  # type: ignore[arg-type]
                 return each
         return found[1] if found else None
 
