@@ -289,7 +289,9 @@ class Subject:
                 return result
             held = self._places(args)
             found = {weight: held.get(slot) for weight, slot in slots.items()}
-            return found | result if grad and isinstance(result, dict) else found
+            unset = {weight: None for weight, g in found.items() if g is None}  # unless returned
+            result = result if grad and isinstance(result, dict) else {}
+            return unset | result | {weight: g for weight, g in found.items() if g is not None}
 
         several = isinstance(returned, tuple | list) and len(order) > 1
         real = [(name,) for name, x in zip(self.names, self.args, strict=True) if is_real(x)]
