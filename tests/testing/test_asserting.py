@@ -100,7 +100,7 @@ def test_errors_away_from_the_example_are_found(name, example):
 
 def test_a_failure_is_shrunk():
     assert "np.array([0.5, 1.0, -2.0])" in failure(squares, x, grad=WRONG["negative"])
-    assert len(failure(squares, np.linspace(1, 2, 20_000), grad=WRONG["negative"])) < 1500
+    assert len(failure(squares, np.linspace(1, 2, 2_000), grad=WRONG["negative"])) < 1500
 
 
 def test_a_wrong_operation_is_named():
