@@ -98,7 +98,7 @@ def binary(op: Operation, reflected: bool = False) -> Callable[..., Array]:
             value, form = other.value, other.form
         else:
             other = None
-            value, form = level.take(y)
+            value, form = level.take(y, own.form)
         if reflected:
             inputs, operands = (other, own), (value, own.value)
             transition = level.transitions[op, form, own.form]
@@ -153,7 +153,7 @@ class Level:
     transitions: Transitions = ALWAYS_GENERAL
     depth: float  # greater for a level that was entered later
 
-    def take(self, data: Operand) -> tuple[Operand, Form]:
+    def take(self, data: Operand, beside: Form) -> tuple[Operand, Form]:
         """What to compute with, and its form, for an operand that has no vertex on this level."""
         return data, OPAQUE
 
@@ -205,13 +205,13 @@ class Tape(Level):
         tracer._vertex = vertex
         return tracer
 
-    def take(self, data: Operand) -> tuple[Operand, Form]:
+    def take(self, data: Operand, beside: Form) -> tuple[Operand, Form]:
         if type(data) is int or type(data) is float:
             return data, self.transitions.numbers.get(data, NUMBER)
         if type(data) is ndarray and data.ndim and data.nbytes <= LARGE:
             # A copy, since the user may refill the array before the backward pass reads it.
             return data.copy("K"), self.transitions.form_of(data)
-        if type(data) is float64:
+        if type(data) is float64 and beside.dtype is FLOAT64:  # a float would not widen a float32
             return float(data), self.transitions.form_of(data)
         return data, OPAQUE
 

@@ -126,3 +126,12 @@ def test_pytorchs_keyword_works_or_says_what_to_write():
     assert w.grad == 4
     with pytest.raises(mg.UnsupportedError, match=r"mg\.constant"):
         mg.variable(2.0, requires_grad=False)
+
+
+@pytest.mark.parametrize("x", [np.ones(2, np.float32), np.float32(2)])
+@pytest.mark.parametrize("factor", [np.exp(-1), 0.3, np.float32(0.3), np.int64(3), np.float64(1)])
+def test_a_numpy_scalar_widens_a_float32_as_it_does_in_numpy(x, factor):
+    for f in lambda x: np.sum(factor * x), lambda x: np.sum(x / factor):
+        value, slope = mg.value_and_grad(f)(x)
+        assert (value, value.dtype, slope.dtype) == (f(x), f(x).dtype, x.dtype)
+        assert f(mg.variable(x)).dtype == f(x).dtype
