@@ -9,6 +9,7 @@ import numpy as np
 from ..arrays.dispatch import within
 from ..graph.tape import Tracer, quietly
 from ..reverse import recorder
+from ..transforms import trees
 from ..transforms.gradients import Function
 from ..transforms.trees import Tree
 from .arguments import BY_VALUE, Arguments, is_input, is_plain_object
@@ -53,7 +54,8 @@ def trace(
         captures = Captures({"f": f, **arguments.others}, arguments.classes, source)
         if arguments.held and any(map(callable, arguments.others.values())):
             stored = Captures(arguments.others, {}, Source())
-            if not stored.seen.keys().isdisjoint(arguments.held):
+            bases = (id(array.base) for array in stored.arrays.values())
+            if not arguments.held.keys().isdisjoint([*stored.seen, *bases]):
                 raise Untraceable("its arguments hold a function that refers back to them")
         constants = captures.arrays.values()
         large = sum(each.nbytes for each in constants) > MOST_COMPARED
@@ -117,5 +119,7 @@ def _result(recording: Recording, tree: Tree) -> Tree:
     if issubclass(kind, list | tuple) and not getattr(tree, "__dict__", None):
         return getattr(kind, "_make", kind)([_result(recording, entry) for entry in tree])
     if is_plain_object(tree):
+        if any(len(paths) > 1 for paths, _ in trees.tied_leaves(tree)):
+            raise Untraceable("it returns an object that holds an array twice")
         return Instance(kind, _result(recording, vars(tree)))
     raise Untraceable(f"it returns a {tree.__class__.__name__}, which a program cannot make")

@@ -16,7 +16,7 @@ from ..arrays.devices import is_on_device, namespace, settle, unchecked
 from ..arrays.dispatch import running
 from ..arrays.labelled import Labelled, is_labelled, node_under, with_labels
 from ..arrays.node import Node, starting_gradient
-from ..arrays.operands import NUMBERS, clean, floating
+from ..arrays.operands import NUMBERS, clean, floating, holds_chunks
 from ..arrays.values import detach, is_array, is_finite, is_weak, level_of
 from ..errors import InputError, UnsupportedError, refusals
 from ..graph.backward import ancestors, differentiate
@@ -78,7 +78,7 @@ def call_user(f: Function, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     made: list[UnsupportedError] = []
     refusals.set(made)
     result = f(*args, **kwargs)
-    if made:
+    if made and not holds_chunks(result):  # Dask tries calls out, and has no numbers to compare
         check_fallbacks(f, args, kwargs, made)
     return result
 

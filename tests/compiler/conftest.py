@@ -6,11 +6,6 @@ from microgrid.compiler import backends
 from microgrid.transforms import trees
 
 
-def pytest_runtest_setup(item):
-    if item.originalname == "test_a_numba_that_does_not_work":
-        pytest.skip("Numba is no longer used. cpu/test_kernel.py has the same test for llvmlite")
-
-
 @pytest.fixture
 def numpy_only(monkeypatch):
     monkeypatch.setattr(backends, "BACKENDS", [])

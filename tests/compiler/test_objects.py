@@ -67,8 +67,9 @@ def test_the_gradient_is_the_plain_one(numpy_only, free_builds, wrap, extras, te
 
 
 def test_tied_weights_are_recorded(numpy_only):
-    compiled = mg.compile(mg.grad(lambda net: np.sum(net.w * net.extra)))
-    assert compiled(with_extra(lambda net: net.w)).w.tolist() == [2, 2]
+    gradient = mg.grad(lambda net: np.sum(net.w * net.extra))
+    compiled = mg.compile(lambda net: gradient(net).w)
+    assert compiled(with_extra(lambda net: net.w)).tolist() == [2, 2]
     assert compiled.source.startswith("# As NumPy")
 
 

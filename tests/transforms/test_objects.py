@@ -19,6 +19,9 @@ X = np.array([[1.0, 2.0], [3.0, 4.0]])
 class Net:
     """`store(net)` gives its `layer`, which must compute `h @ net.w`."""
 
+    def __eq__(self, other):  # as a dataclass has
+        return False
+
     def __init__(self, store):
         self.layer = None  # so that it is met before what it refers to
         self.w = np.ones(2)
@@ -47,6 +50,10 @@ class Tied:
         return np.sum(X @ self.w) + np.sum(self.params[0] ** 2)
 
 
+def slope_by_w(f):
+    return lambda net: mg.grad(f)(net).w
+
+
 def applied(w, h):
     return h @ w
 
@@ -65,6 +72,7 @@ def applied(w, h):
 def test_what_an_object_stores_follows_its_copy(store):
     net = Net(store)
     assert mg.grad(Net.cost)(net).w.tolist() == [48, 68]
+    assert mg.compile(slope_by_w(Net.cost))(net).tolist() == [48, 68]
     assert mg.hessian(Net.cost)(net).w.w.tolist() == (2 * X.T @ X).tolist()
     assert mg.gradcheck(Net.cost, net)
     assert net.layer(X).tolist() == [3, 7]
@@ -91,7 +99,7 @@ def as_a_global(net):
 def test_what_would_still_use_the_original_is_refused(store):
     net = Net(store)
     assert net.cost() == 58
-    for transform in (mg.grad, mg.vmap):
+    for transform in (mg.grad, mg.vmap, lambda f: mg.compile(slope_by_w(f))):
         with pytest.raises(mg.UnsupportedError, match=r"test_objects.py:\d+.*Make layer a method"):
             transform(Net.cost)(net)
 
@@ -156,6 +164,29 @@ def test_an_array_held_twice_is_one_parameter():
     along.params = [np.zeros(2)]
     with pytest.raises(mg.InputError, match="holds w twice"):
         mg.jvp(Tied.cost, (net,), (along,))
+
+
+def test_a_program_serves_only_objects_with_the_same_ties():
+    gradient, apart = mg.compile(mg.grad(Tied.cost)), Tied(np.ones(2))
+    apart.params = [np.ones(2)]
+    for _ in range(3):
+        assert gradient(apart).w.tolist() == [4, 6]
+        found = gradient(Tied(np.ones(2)))
+        assert found.w.tolist() == [6, 8] and found.params[0] is found.w and found.size is None
+
+
+def test_a_fused_gradient_of_an_impure_function_has_the_same_form():
+    def f(one, other):
+        return np.sum(np.sin(one.w) + 2 * other.w) + 0 * random.normal()
+
+    random, net = np.random.default_rng(0), Tied(np.zeros(100_000))
+    for other in (net, Tied(np.zeros(100_000))):
+        gradient = mg.compile(mg.grad(f, (0, 1)))
+        for _ in range(6):
+            assert [(each.w[0], each.size) for each in gradient(net, other)] == [
+                (1, None),
+                (2, None),
+            ]
 
 
 def test_equal_floats_and_separate_arguments_are_not_tied():
