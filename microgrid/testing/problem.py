@@ -32,6 +32,8 @@ from .replay import Replay
 from .rounding import DOUBLE, MATERIAL, PRECISE, ULPS
 
 __tracebackhide__ = True  # pytest then shows the user's frames alone
+LOST_DIGITS = 1e-12  # a plain cost that is this far off is too coarse to take differences of
+LOSSY = 0.1  # how far off a plain cost may be, where a sigmoid is about to round to 1
 NEARBY = 1e-3  # a relative move that is far beyond rounding, and changes a smooth gradient little
 
 
@@ -80,6 +82,7 @@ class Problem:
         self.obstacle: Exception | None = None  # what following f raised
         self.diverges = False  # whether following f gave another value than calling it
         self.on_nodes = False  # whether differences are taken of microgrid's values
+        self.way: tuple[bool, ...] = ()  # or of a graph built anew in this way, if f refuses nodes
         self.unknown: list[str] = []  # the keys of gradients that name nothing
         self.claimed: set[Path] = set()  # the leaves that a gradient is given or owed for
 
@@ -96,11 +99,12 @@ class Problem:
             except Exception as error:  # if the fault is f's own, it will recur on plain arrays
                 self.obstacle = error if way == ways[1] else self.obstacle or error
                 continue
-            self.diverges, quick = False, False
+            self.diverges, quick, lossy = False, False, False
             # Where f needs nodes, or raises off the point, there is no plain value to compare with.
             with contextlib.suppress(Exception):
                 plain = self.result(self.point)
                 close = abs(plain - np.sum(graph.root.value)) <= ULPS * DOUBLE * abs(plain)
+                lossy = abs(plain - np.sum(graph.root.value)) > LOST_DIGITS * abs(plain)
                 quick = close and graph.epsilon == DOUBLE  # the plain call loses no digits here
                 # A test of `type(x)` can take another branch, and two may cross at the point.
                 self.diverges = not graph.could_give(plain) or not self._build(
@@ -109,6 +113,8 @@ class Problem:
             if not self.diverges:
                 self.graph, self.variables = graph, variables
                 self.on_nodes = whole and not quick
+                if lossy and not whole and graph.epsilon == DOUBLE:
+                    self.way = by_hand, *way
                 try:
                     self.result(self.point)
                 except Exception:  # it needs the data as nodes too, as for `X.dot(W)`
@@ -130,7 +136,7 @@ class Problem:
                 return function(*(given[at] if at in self.chosen else x for at, x in fresh))
             except Exception as error:
                 # `float(cost)` refuses a node, and so may a backward pass that follows the cost.
-                salvaged.extend(_nodes_worth(self.result(point), error) if salvage else ())
+                salvaged.extend(_nodes_worth(self._call(point), error) if salvage else ())
                 if not salvaged:
                     raise
                 return salvaged[-1]
@@ -166,6 +172,11 @@ class Problem:
 
     def result(self, point: Array) -> float:
         """`f` at `point`, by stable forms if it needs them. It runs anew, branches and all."""
+        if self.way:
+            return float(np.sum(self._build(point, *self.way)[0].root.value))
+        return self._call(point)
+
+    def _call(self, point: Array) -> float:
         args = self.arguments(point)
         if not self.on_nodes:
             value = self.f(*args)
@@ -306,4 +317,7 @@ def _nodes_worth(value: float, error: Exception) -> list[Operand]:
     )
     nodes = [x for x in held if isinstance(x, Node) and x.size == 1 and vertex_of(x).active]
     near = [x for x in nodes if abs(np.sum(concrete(x)) - value) <= PRECISE * abs(value)]
+    if not near and nodes:  # the plain call may have lost digits, in the log of a saturated sigmoid
+        nearest = min(nodes, key=lambda x: abs(np.sum(concrete(x)) - value))
+        near = [nearest] if abs(np.sum(concrete(nearest)) - value) <= LOSSY * abs(value) else []
     return sorted(near, key=lambda each: -vertex_of(each).age)

@@ -75,6 +75,12 @@ def test_saturated_gates_pass():
     assert mg.gradcheck(f, 40 * x, *rest, **options)
 
 
+@pytest.mark.parametrize("z", [26.0, 28.4, 33.0])
+def test_a_cost_that_has_lost_digits_and_is_made_a_float_passes(z):
+    data, labels = np.array([[1.0, 0.1, -0.2]]), np.array([[0, 1, 0]])
+    assert mg.gradcheck(networks.propagate, np.array([[z]]), 0.3, data, labels)
+
+
 def test_a_wrong_index_is_blamed_or_listed():
     def forward(x, w):
         return np.stack([x[2 * j : 2 * j + 2] @ w for j in range(3)]), (x, w)
