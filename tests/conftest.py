@@ -13,6 +13,8 @@ settings.load_profile("quick")
 if "PYTEST_XDIST_WORKER" not in os.environ:
     _cache = tempfile.TemporaryDirectory()
     os.environ["MICROGRID_CACHE"] = _cache.name
+    # Each worker has a core. BLAS's threads would spin on the others' cores, waiting for work.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 
 def pytest_addoption(parser):

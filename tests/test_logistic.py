@@ -5,6 +5,7 @@ import tracemalloc
 import numpy as np
 import pandas as pd
 import pytest
+from lesson import cross_entropy
 from sklearn.datasets import load_breast_cancer
 from sklearn.linear_model import LogisticRegression
 
@@ -21,7 +22,7 @@ def course_descent(X, Y, learning_rate, steps):
     w, b, costs = np.zeros((len(X), 1)), 0.0, []
     for _ in range(steps):
         A = 1 / (1 + np.exp(-(w.T @ X + b)))
-        costs.append(-np.mean(Y * np.log(A) + (1 - Y) * np.log(1 - A)))
+        costs.append(cross_entropy(A, Y))
         w = w - learning_rate * X @ (A - Y).T / X.shape[1]
         b = b - learning_rate * np.mean(A - Y)
     return w, b, costs

@@ -13,6 +13,7 @@ import numpy as np
 from numpy import exp, inf, log
 from scipy import special, stats
 
+from ..arrays.devices import together
 from ..arrays.dispatch import call_on_constants
 from ..arrays.operands import holds_nodes
 from ..arrays.values import detach
@@ -166,7 +167,7 @@ def _arguments(names: list[str], defaults: Params, args: Any, kwargs: Params) ->
     given = defaults | named
     if len(named) != len(args) + len(kwargs) or given.keys() != set(names):
         raise TypeError(f"it takes {', '.join(names)}, each once")
-    return [as_float64(given[each]) for each in names]
+    return together(*(as_float64(given[each]) for each in names))
 
 
 def _positive(*shape: Array) -> Array:

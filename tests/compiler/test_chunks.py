@@ -7,6 +7,7 @@ import tracemalloc
 import numpy as np
 import pandas as pd
 import pytest
+from lesson import cross_entropy
 
 import microgrid as mg
 from microgrid import logistic
@@ -25,7 +26,7 @@ UNEVEN = (4, (25, 0, 1, 34))
 
 def textbook(w, X, Y):
     A = 1 / (1 + np.exp(-(w.T @ X)))
-    return -np.mean(Y * np.log(A) + (1 - Y) * np.log(1 - A)) + 0.1 * np.sum(w**2)
+    return cross_entropy(A, Y) + 0.1 * np.sum(w**2)
 
 
 def standardised(w, X, Y):
@@ -168,7 +169,7 @@ def test_nan():
     y = np.where(X[:1] > 1, np.nan, Y)
     data = da.from_array(X, (4, 30)), da.from_array(y, 30)
     assert_same(mg.grad(masked)(W, *data), mg.grad(masked)(W, X, y))
-    with pytest.warns(mg.NonFiniteWarning, match="test_chunks.py") as caught:
+    with pytest.warns(mg.NonFiniteWarning, match="lesson.py") as caught:
         assert np.isnan(mg.value_and_grad(textbook)(W, *data)[0])
     assert len(caught) == 1
 

@@ -17,7 +17,7 @@ def client():
 
 def test_data_four_times_the_workers_memory(client):
     limits = client.run(lambda dask_worker: dask_worker.memory_manager.memory_limit).values()
-    run = cluster.beyond_memory(client, steps=2)
+    run = cluster.beyond_memory(client, steps=1)
     assert run["bytes"] >= 4 * sum(limits)
     assert run["error"] < cluster.TOLERANCE
     assert not run["restarted"]

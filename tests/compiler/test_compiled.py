@@ -16,6 +16,7 @@ import weakref
 import numpy as np
 import pandas as pd
 import pytest
+from lesson import cost
 
 import microgrid as mg
 from microgrid.compiler import backends
@@ -26,13 +27,6 @@ RANDOM = np.random.default_rng(0)
 w, b = RANDOM.normal(size=(2, 1)), 0.25
 X, Y = RANDOM.normal(size=(2, 20)), RANDOM.integers(2, size=(1, 20)).astype(float)
 x = np.array([0.5, -1.5, 2.0, 1.0])
-
-
-def cost(w, b, X, Y):
-    Z = w.T @ X + b
-    A = 1 / (1 + np.exp(-Z))
-    J = -np.mean(Y * np.log(A) + (1 - Y) * np.log(1 - A))
-    return J
 
 
 def squares(w, X, y):

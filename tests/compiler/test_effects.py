@@ -14,6 +14,7 @@ import weakref
 import numpy as np
 import pandas as pd
 import pytest
+from lesson import cross_entropy
 
 import microgrid as mg
 from microgrid.transforms import trees
@@ -27,7 +28,7 @@ log = logging.getLogger(__name__)
 
 def cost(w, X, y):
     a = 1 / (1 + np.exp(-(X @ w)))
-    return -np.mean(y * np.log(a) + (1 - y) * np.log(1 - a))
+    return cross_entropy(a, y)
 
 
 def with_effect(f):

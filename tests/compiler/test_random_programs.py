@@ -77,6 +77,11 @@ def outcome(f, args):
         return f(*args), [str(each.message) for each in caught]
 
 
+@pytest.fixture(autouse=True)
+def record_each_branch(free_builds):
+    """The subject is what a recording computes, and not whether it would repay its time."""
+
+
 def follows_memory_order(case):
     """Whether a write may reach a reshape in one memory order alone, which no recording knows."""
     after = case.source.partition(".reshape(")[2]

@@ -52,9 +52,9 @@ def test_plain_operands_are_drawn_as_on_the_host(device):
     pytest.importorskip("pygraphviz")
 
     def picture(w, b, X):
-        J = np.mean(np.tanh(X @ mg.variable(w, "w") + b) * np.arange(2.0))
+        J = np.mean(np.tanh(mg.variable(w, "w") @ X + b) * np.arange(2.0))
         J.backward()
         return mg.draw(J).source, str(mg.explain(J))
 
-    args = np.ones(3), np.array(0.5), np.arange(6.0).reshape(2, 3) / 9
+    args = np.ones(3), np.array(0.5), np.arange(6.0).reshape(3, 2) / 9
     assert picture(*device(args)) == picture(*args)

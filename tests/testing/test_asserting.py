@@ -9,6 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
+from lesson import cross_entropy
 
 import microgrid as mg
 from microgrid.testing import assert_gradients, strategies
@@ -25,7 +26,7 @@ def squares(x):
 def textbook(w, b, X, Y):
     Z = w.T @ X + b
     A = 1 / (1 + np.exp(-Z))
-    return -np.mean(Y * np.log(A) + (1 - Y) * np.log(1 - A))
+    return cross_entropy(A, Y)
 
 
 def textbook_gradients(w, b, X, Y):

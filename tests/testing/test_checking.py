@@ -7,6 +7,7 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
+from lesson import cross_entropy
 
 import microgrid as mg
 from microgrid.logistic import cost, hand_gradients
@@ -24,7 +25,7 @@ def problem(dtype=np.float64, scale=1.0, seed=0):
 def textbook(w, b, X, Y):
     Z = w.T @ X + b
     A = 1 / (1 + np.exp(-Z))
-    return -np.mean(Y * np.log(A) + (1 - Y) * np.log(1 - A))
+    return cross_entropy(A, Y)
 
 
 def by_hand(w, b, X, Y):

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from lesson import cross_entropy
 
 import microgrid as mg
 
@@ -21,7 +22,7 @@ def sigmoid(z):
 def cost(w, b, X, Y):
     Z = w.T @ X + b
     A = sigmoid(Z)
-    J = -np.mean(Y * np.log(A) + (1 - Y) * np.log(1 - A))
+    J = cross_entropy(A, Y)
     return J
 
 

@@ -7,6 +7,7 @@ import tracemalloc
 
 import numpy as np
 import pytest
+from lesson import cross_entropy
 
 import microgrid as mg
 from microgrid.transforms import trees
@@ -19,7 +20,7 @@ from microgrid.compiler.cpu.native import jit, threads
 def logistic(params, X, Y):
     w, b = params
     A = 1 / (1 + np.exp(-(w.T @ X + b)))
-    return -np.mean(Y * np.log(A) + (1 - Y) * np.log(1 - A))
+    return cross_entropy(A, Y)
 
 
 def network(params, X, Y):

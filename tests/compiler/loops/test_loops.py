@@ -203,7 +203,7 @@ def test_a_nan_in_one_step_gives_the_warning():
         step(P, xs, TOKENS)
 
 
-def test_a_branch_in_a_loop_is_never_stale(twins):
+def test_a_branch_in_a_loop_is_never_stale(twins, free_builds):
     def f(p, xs):
         s = p[0]
         for x in xs[:, 0]:
