@@ -40,7 +40,7 @@ from ..graph.operation import (
     mul,
     sub,
 )
-from ..graph.tape import Inputs, Tape, Tracer, Vertex, node_at, quietly, vertex_of
+from ..graph.tape import Inputs, Tape, Tracer, Vertex, node_at, quietly, shape_of, vertex_of
 from ..ops.elementwise import positive, power, sinh, sqrt
 from ..ops.exponential import exp, exp2, expm1, log, log2, log10, tanh
 from ..ops.reducing import softmax
@@ -230,9 +230,9 @@ def _applied(u: Array, op: Operation) -> Array:
 
 def _in_place_of(step: Vertex, result: Array) -> Vertex:
     """A new vertex for `result`, with the shape and the dtype that `step` would have had."""
-    first, last = step.operands[0], step.operands[-1]
-    if first is not last and hasattr(first, "dtype") and hasattr(last, "dtype"):
-        result = widened(result, np.broadcast_shapes(first.shape, last.shape), first.dtype)
+    arrays = [each for each in step.operands if hasattr(each, "dtype")]  # and not Python's numbers
+    if arrays and len(step.operands) > 1:
+        result = widened(result, np.broadcast_shapes(*map(shape_of, arrays)), arrays[0].dtype)
     stable = vertex_of(result)
     if stable.age > step.age:  # it was there before, and has a meaning of its own
         stable = vertex_of(positive(result))

@@ -235,3 +235,19 @@ def test_the_logs_of_a_joined_array_are_taken_once():
         return len(ancestors([vertex_of(sum(np.log(1 - a[i]) for i in range(count)))]))
 
     assert vertices(80) < 4.1 * vertices(20)
+
+
+@pytest.mark.parametrize("x", [0.7, np.float32(0.7), np.array([0.7])])
+@pytest.mark.parametrize("ones", [np.ones(2), np.ones((3, 1), np.float32), np.ones(2, int)])
+@pytest.mark.parametrize(
+    "formula",
+    [
+        lambda x, ones: np.exp(x) - ones,
+        lambda x, ones: np.log(ones - 1 / (1 + np.exp(-x))),
+        lambda x, ones: ones / (1 + np.exp(-x)),
+    ],
+)
+def test_an_array_of_ones_still_broadcasts(formula, ones, x):
+    x = np.float64(x) if type(x) is float else x
+    found = formula(mg.variable(x), ones).value
+    np.testing.assert_allclose(found, formula(x, ones), 1e-6, strict=True)
