@@ -3,6 +3,16 @@
 from contextvars import ContextVar
 from typing import Any
 
+# Those made while a transform calls the user's function, which may catch them and carry on.
+refusals: ContextVar[list[Exception] | None] = ContextVar("refusals", default=None)
+
+
+def as_refusal(error: Exception) -> Exception:
+    """`error`, noted as one that plain numbers would not have caused."""
+    if (made := refusals.get()) is not None:
+        made.append(error)
+    return error
+
 
 class MicrogridError(Exception):
     """The base of every error that microgrid raises."""
@@ -17,12 +27,7 @@ class UnsupportedError(MicrogridError, TypeError):
 
     def __init__(self, *args: object) -> None:
         super().__init__(*args)
-        if (made := refusals.get()) is not None:
-            made.append(self)
-
-
-# Those made while a transform calls the user's function, which may catch them and carry on.
-refusals: ContextVar[list[UnsupportedError] | None] = ContextVar("refusals", default=None)
+        as_refusal(self)
 
 
 class OutOfRangeError(InputError, IndexError):

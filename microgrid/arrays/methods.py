@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import numpy as np
 
 from ..bytecode import is_call
-from ..errors import InputError, UnsupportedError
+from ..errors import InputError, UnsupportedError, as_refusal
 from ..graph.operation import NO_PARAMS, Array, DType, Operand, Shape
 from ..graph.tape import Tracer, node_at, shape_of, vertex_of
 from ..notes import name_of, note_read
@@ -356,7 +356,7 @@ def _lacking(name: str) -> property:
 
     def refuse(*_: object) -> NoReturn:
         advice = _INSTEAD.get(name, "node.value, if no gradient need flow through it")
-        raise AttributeError(f"A node has no .{name} ({here()}). Use {advice}.")
+        raise as_refusal(AttributeError(f"A node has no .{name} ({here()}). Use {advice}."))
 
     return property(get, refuse)
 

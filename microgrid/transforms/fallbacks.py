@@ -21,7 +21,7 @@ import numpy as np
 from ..arrays.dispatch import within
 from ..arrays.labelled import Labelled, node_under, with_labels
 from ..arrays.values import concrete, level_of
-from ..errors import UnsupportedError, refusals
+from ..errors import refusals
 from ..graph.tape import Tracer, dtype_of, vertex_of
 from . import trees
 from .trees import Tree
@@ -31,7 +31,7 @@ _CONVERSIONS = {"__float__", "__array__"}
 
 
 def check_fallbacks(
-    f: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any], made: list[UnsupportedError]
+    f: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any], made: list[Exception]
 ) -> None:
     """Raise a refusal that `f` caught, unless `f` gives on nodes what it gives on plain numbers."""
     refusal = next(filter(_was_caught_outside, made), None)
@@ -51,7 +51,7 @@ def check_fallbacks(
         raise refusal
 
 
-def _was_caught_outside(error: UnsupportedError) -> bool:
+def _was_caught_outside(error: Exception) -> bool:
     """Whether other code than microgrid's caught `error`. Its traceback starts where it stopped.
 
     It stops in a conversion if NumPy raised an error of its own in its place.

@@ -75,7 +75,7 @@ def call_user(f: Function, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     """`f(*args, **kwargs)`. The outermost transform also looks into any refusal that `f` caught."""
     if refusals.get() is not None:
         return f(*args, **kwargs)
-    made: list[UnsupportedError] = []
+    made: list[Exception] = []
     refusals.set(made)
     result = f(*args, **kwargs)
     if made and not holds_chunks(result):  # Dask tries calls out, and has no numbers to compare

@@ -22,9 +22,8 @@ from ..bytecode import action_at, names_made_with
 from ..graph.tape import Tracer, Vertex, node_at, vertex_of
 from ..notes import name_of
 from ..sites import is_library, resolved
-from ..transforms.gradients import positions
 from . import trees
-from .gradients import Argnums, Function, checked_argnums, require_function
+from .gradients import Argnums, Function, call_user, checked_argnums, positions, require_function
 from .trees import Tree
 
 # The result of each traced function, with the names that the function gave to sizes: {7: "N"}.
@@ -72,7 +71,7 @@ def build(
             nodes.append(leaf)
         given.append(trees.refill(argument, nodes, objects))
     try:
-        result = clean(within(BY_HAND, f, *given), "The function's result")
+        result = clean(within(BY_HAND, call_user, f, given, {}), "The function's result")
         root = vertex_of(result if isinstance(result, Node) else constant(result))
         _name_after_locals(sorted(frames, key=frames.__getitem__))
         if to_show:

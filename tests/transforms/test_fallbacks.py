@@ -61,6 +61,15 @@ def test_a_fallback_with_the_same_meaning_works(gradient):
     assert_allclose(GRADIENTS[gradient](cost)(X), 2 * X + [math.exp(2), 0])
 
 
+def test_a_method_that_nodes_lack_and_a_trace():
+    with pytest.raises(AttributeError, match="caught this error"):
+        mg.grad(with_fallback(lambda p: p.view()[0], lambda p: 0.0))(X)
+    with pytest.raises(mg.UnsupportedError, match="caught this error"):
+        mg.trace(with_fallback(lambda p: math.exp(p[0]), lambda p: 0.0), X)
+    same = with_fallback(lambda p: math.exp(p[0]), lambda p: np.exp(p[0]))
+    assert_allclose(mg.trace(same, X).value, same(X))
+
+
 def test_under_vmap_alone():
     rows = np.stack([X, 2 * X])
     same = with_fallback(lambda p: math.exp(p[0]), lambda p: np.exp(p[0]))
