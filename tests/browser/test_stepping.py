@@ -283,7 +283,7 @@ def test_a_page_with_no_fields_says_why(visit):
     x = mg.variable(2)
     J = x * x if x.value > 0 else -x
     page = visit(J)
-    assert "the code read the .value of x" in page.find("header").text
+    assert "a value that comes of x before it made J" in page.find("header").text
     assert not page.each("form input, form button")
 
 
