@@ -282,6 +282,9 @@ concatenate = Primitive(
 def np_concatenate(arrays: Any, axis: int | None = 0) -> Array:
     pieces = [clean(piece, "np.concatenate") for piece in arrays]
     if axis is None:
+        if not {int, float}.isdisjoint(map(type, pieces)):  # Python's numbers adopt a dtype
+            number = np.result_type(*pieces).type
+            pieces = [number(piece) if type(piece) in (int, float) else piece for piece in pieces]
         pieces, axis = [reshape(piece, shape=(np.size(piece),)) for piece in pieces], 0
     axis = normalize_axis_index(axis, min(len(shape_of(piece)) for piece in pieces))
     ends = itertools.accumulate((piece.shape[axis] for piece in pieces), initial=0)

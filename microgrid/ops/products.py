@@ -17,7 +17,7 @@ from ..arrays.dispatch import Primitive, dispatch, implements
 from ..arrays.operands import as_array, clean
 from ..errors import InputError
 from ..graph.operation import Array, Operation, Shape, mul
-from ..graph.tape import Tracer, shape_of
+from ..graph.tape import Tracer
 from ..sites import here
 from .axes import Abstract, Axes, product
 from .reducing import reduce_sum
@@ -53,16 +53,16 @@ matmul = implements(np.matmul, np.linalg.matmul)(
 
 @implements(np.dot)
 def dot(a: Array, b: Array) -> Array:
-    a, b = clean(a, "np.dot"), clean(b, "np.dot")
-    if not shape_of(a) or not shape_of(b):
+    a, b = as_array(a, "np.dot"), as_array(b, "np.dot")
+    if not a.shape or not b.shape:
         return mul(a, b)
     return matmul(a, b) if b.ndim <= 2 else tensordot(a, b, (-1, -2))
 
 
 @implements(np.tensordot, np.linalg.tensordot)
 def tensordot(a: Array, b: Array, axes: Any = 2) -> Array:
-    a, b = clean(a, "np.tensordot"), clean(b, "np.tensordot")
-    left, right = shape_of(a), shape_of(b)
+    a, b = as_array(a, "np.tensordot"), as_array(b, "np.tensordot")
+    left, right = a.shape, b.shape
     pairs: Any = axes
     if not np.iterable(axes):
         pairs = range(len(left) - axes, len(left)), range(axes)

@@ -187,3 +187,20 @@ def test_a_scalar_has_no_entries_and_an_array_has(has_entries):
     assert mg.grad(f, (0, 1))(x, 1.0)[1] == mg.compile(slope)(x, 1.0) == 7
     assert mg.trace(f, x, 1.0, argnums=(0, 1)).value == 7
     assert mg.vmap(slope)(np.ones((2, 3)), np.ones(2)).tolist() == [7, 7]
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda x: np.dot(x, 2.0),
+        lambda x: np.dot(2, x),
+        lambda x: np.tensordot(x, 2.0, 0),
+        lambda x: np.concatenate([x, 2.0, 3], axis=None),
+        lambda x: np.append(x, 2.0),
+        lambda x: np.stack([x[0], 2.0]),
+    ],
+)
+def test_a_python_number_widens_float32_just_where_it_does_in_numpy(f):
+    x = np.float32([1, 3])
+    for found in f(mg.variable(x)).value, mg.compile(f)(x):
+        np.testing.assert_array_equal(found, f(x), strict=True)
