@@ -7,7 +7,6 @@ a single operation comes to `call`, which runs our version of it.
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar, copy_context
 from sys import _getframe
@@ -68,8 +67,10 @@ class Primitive(Operation):
     __slots__ = ()
 
     def compute(self, operands: Sequence[Operand], params: Params) -> Array:
-        if len(operands) == 1 and type(x := operands[0]) is ndarray and x.dtype is FLOAT64:
-            return self.forward(x, **params)  # as most derivative rules call it
+        if len(operands) == 1:  # as most derivative rules call it, with nothing to clean
+            (x,) = operands
+            if x.dtype is FLOAT64 if type(x) is ndarray else type(x) is float and not self.scalar:
+                return self.forward(x, **params)
         return dispatch(self, operands, params, _getframe(2))
 
 
@@ -124,8 +125,10 @@ def dispatch(op: Operation, operands: Sequence[Operand], params: Params, frame: 
     if level is not None:
         return level.process(op, operands, params, frame)
     if kind is float and op.scalar and len(operands) == 1:
-        with contextlib.suppress(ArithmeticError, ValueError):
+        try:
             return op.scalar(operand)
+        except (ArithmeticError, ValueError):  # where NumPy gives inf or NaN
+            pass
     if op.inline and getattr(operands[0], "dtype", None) is not FLOAT64:  # it is for floats
         operands = [floating(each, op.name) for each in operands]
     try:

@@ -8,10 +8,9 @@ import numpy as np
 
 from ..arrays.dispatch import Primitive, implements
 from ..graph.operation import Array, Operation
-from .elementwise import or_if_moderate, ufunc
+from .elementwise import ufunc
 
 ROUNDS_TO_ONE = 50.0  # the sigmoid of more than this is 1 in any dtype, and float32 holds its exp
-FEW_ENTRIES = 128  # np.logaddexp is slow for each entry, and pays only on so few
 
 exp = ufunc(np.exp, lambda g, out, x: g * out, scalar=math.exp)
 expm1 = ufunc(np.expm1, lambda g, out, x: g * exp(x), scalar=math.expm1)
@@ -24,20 +23,18 @@ log10 = ufunc(np.log10, lambda g, out, x: g / x / math.log(10), scalar=math.log1
 
 def _tanh_slope(out: Array, x: Array) -> Array:
     """`1 - out**2`, which as written loses its digits as `out` nears 1."""
+    if type(x) is np.ndarray and x.ndim:  # the fewest passes over memory. An overflow gives 0
+        e = np.exp(x)
+        e += 1 / e
+        np.divide(2, e, out=e)
+        return np.square(e, out=e)
     small = np.exp(-2 * np.abs(x))
     return 4 * small / (1 + small) ** 2
 
 
-def _moderate_tanh_slope(out: Array, x: Array) -> Array:
-    e = np.exp(x)
-    e += 1 / e
-    e *= e
-    return np.divide(4, e, out=e)
-
-
 tanh_slope = Primitive(
     "tanh_slope",
-    or_if_moderate(_tanh_slope, _moderate_tanh_slope),
+    _tanh_slope,
     (lambda g, slope, out, x: -2 * g * out, None),
     elementwise=True,
     inline=True,
@@ -53,18 +50,6 @@ def _sigmoid(z: Array) -> Array:
     # A compiled program shares this exponential with softplus and log_sigmoid.
     small = np.exp(-np.abs(z))
     return np.maximum(small, z >= 0) * (1 / (1 + small))
-
-
-def _moderate_log_sigmoid(z: Array) -> Array:
-    result = -z
-    np.log1p(np.exp(result, out=result), out=result)
-    return np.negative(result, out=result)
-
-
-def _log_sigmoid(z: Array) -> Array:
-    if type(z) is np.ndarray and z.size <= FEW_ENTRIES:  # the fewest calls of NumPy
-        return -np.logaddexp(0.0, -z)
-    return np.minimum(z, 0) - np.log1p(np.exp(-np.abs(z)))
 
 
 def _scalar_sigmoid(z: float) -> float:
@@ -95,9 +80,7 @@ def _log_sigmoid_slope(g: Array, out: Array, z: Array) -> Array:
 
 softplus = Primitive(
     "softplus",
-    or_if_moderate(
-        lambda z: np.maximum(z, 0) + np.log1p(np.exp(-np.abs(z))), lambda z: np.log1p(np.exp(z))
-    ),
+    lambda z: np.maximum(z, 0.0) + np.log1p(np.exp(-np.abs(z))),
     (_softplus_slope,),
     scalar=lambda z: max(z, 0.0) + math.log1p(math.exp(-abs(z))),
     elementwise=True,
@@ -105,7 +88,7 @@ softplus = Primitive(
 )
 log_sigmoid = Primitive(
     "log_expit",
-    or_if_moderate(_log_sigmoid, _moderate_log_sigmoid),
+    lambda z: np.minimum(z, 0.0) - np.log1p(np.exp(-np.abs(z))),
     (_log_sigmoid_slope,),
     scalar=lambda z: min(z, 0.0) - math.log1p(math.exp(-abs(z))),
     elementwise=True,

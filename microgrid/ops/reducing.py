@@ -15,11 +15,12 @@ from ..arrays.values import is_array
 from ..graph.operation import Array, Operand, Operation
 from ..graph.tape import shape_of
 from .axes import reduction, whole_axis
-from .elementwise import CHECK_ABOVE, or_if_moderate
 from .shape import astype, broadcast, reshape
 
 Axes = tuple[int, ...]
 LIKELY = 0.75  # above this, 1 - p starts to lose digits. Only one probability can be so large
+MODERATE = 30  # the exponentials of numbers below this, and their ratios, fit even in float32
+LONG = 1000  # entries. On fewer, a short cut costs more to check for than it saves
 FEW_TERMS = 128  # NumPy's own pairwise sum adds blocks of this many without halving them
 
 
@@ -65,7 +66,7 @@ def _sum(x: Array, axis: Axes, keepdims: Any) -> Array:
         pairwise = x.flags.c_contiguous and axis == tuple(range(x.ndim - len(axis), x.ndim))
         if not pairwise and count(x, axis) > FEW_TERMS:
             return np.add.reduce(x, axis, np.float64, keepdims=keepdims).astype(x.dtype)
-    short_rows = x.size > CHECK_ABOVE and axis == (x.ndim - 1,) and x.shape[-1] < FEW_TERMS
+    short_rows = x.size > LONG and axis == (x.ndim - 1,) and x.shape[-1] < FEW_TERMS
     if short_rows and type(x) is np.ndarray and x.dtype.char in "fd" and x.flags.c_contiguous:
         # NumPy would start its loop afresh for each row, which takes longer than the sum.
         return x @ np.ones(x.shape[-1:] + (1,) * keepdims, x.dtype)
@@ -193,30 +194,32 @@ def _shifted(x: Array, axis: Axes) -> tuple[Any, Any, Any]:
     return below, top, np.log1p(others + (ties - 1))
 
 
+def _is_moderate(x: Array) -> bool:
+    """Whether `x` is a plain array that needs no shift. The largest of each row is slow to find."""
+    is_plain = type(x) is np.ndarray and x.ndim and x.dtype.char in "fd"
+    return bool(is_plain and np.maximum.reduce(abs(x), None, initial=0) < MODERATE)
+
+
 def _softmax(x: Array, axis: Axes) -> Array:
+    if _is_moderate(x):
+        p = np.exp(x)
+        p /= _sum(p, axis, True)
+        return p
     top = reduce_max(x, axis=axis, keepdims=True)
     e = np.exp(np.where(x == top, 0, x - top))
     return e * (1 / reduce_sum(e, axis=axis, keepdims=True))
 
 
 def _log_softmax(x: Array, axis: Axes) -> Array:
+    if _is_moderate(x):
+        p = _softmax(x, axis)
+        result, likely = np.log(p), p > LIKELY
+        if np.count_nonzero(likely):  # their logarithms are near 0, and are found from the others
+            p[likely] = 0
+            np.copyto(result, np.log1p(-np.minimum(_sum(p, axis, True), 0.5)), where=likely)
+        return result
     below, _, rest = _shifted(x, axis)
     return below - rest
-
-
-def _moderate_softmax(x: Array, axis: Axes) -> Array:
-    e = np.exp(x)
-    e /= _sum(e, axis, True)
-    return e
-
-
-def _moderate_log_softmax(x: Array, axis: Axes) -> Array:
-    p = _moderate_softmax(x, axis)
-    result, likely = np.log(p), p > LIKELY
-    if likely.any():  # their logarithms are near 0, and are found from the others
-        p[likely] = 0
-        np.copyto(result, np.log1p(-np.minimum(_sum(p, axis, True), 0.5)), where=likely)
-    return result
 
 
 def _log_sum_exp(x: Array, axis: Axes, keepdims: bool) -> Array:
@@ -230,7 +233,7 @@ def _centred(g: Array, p: Array, axis: Axes) -> Array:
     """`g - p * sum(g)`. Where p is near 1 that cancels, so there it is found from the others."""
     term = g - p * reduce_sum(g, axis=axis, keepdims=True)
     likely = p > LIKELY
-    if type(likely) is np.ndarray and not likely.any():
+    if type(likely) is np.ndarray and not np.count_nonzero(likely):
         return term
     return np.where(likely, -reduce_sum(np.where(likely, 0, term), axis=axis, keepdims=True), term)
 
@@ -241,14 +244,14 @@ def _log_softmax_slope(g: Array, out: Array, x: Array, axis: Axes) -> Array:
 
 softmax = Primitive(
     "softmax",
-    or_if_moderate(_softmax, _moderate_softmax),
+    _softmax,
     (lambda g, p, x, axis: _centred(g * p, p, axis),),
     inline=True,
     axes=whole_axis,
 )
 log_softmax = Primitive(
     "log_softmax",
-    or_if_moderate(_log_softmax, _moderate_log_softmax),
+    _log_softmax,
     (_log_softmax_slope,),
     inline=True,
     axes=whole_axis,

@@ -32,7 +32,7 @@ def arrayed(x: Array) -> Array:
 
 
 def _repeat_to(x: Array, shape: Shape) -> Array:
-    if not is_number(x):
+    if type(x) is not float and not is_number(x):
         return np.broadcast_to(x, shape)
     x = np.asarray(x)  # the same, in a fifth of the time
     return np.ndarray(shape, x.dtype, x.tobytes(), 0, (0,) * len(shape))
@@ -122,9 +122,9 @@ def np_reshape(a: Array, shape: Any, order: str = "C") -> Array:
 
 @implements(np.transpose, view=True)
 def np_transpose(a: Array, axes: Any = None) -> Array:
-    if not a.shape:
+    if not (ndim := len(a.shape)):
         return a
-    order = tuple(range(a.ndim))[::-1] if axes is None else normalize_axis_tuple(axes, a.ndim)
+    order = tuple(range(ndim))[::-1] if axes is None else normalize_axis_tuple(axes, ndim)
     return view(a, lambda x: transpose(x, axes=order))
 
 

@@ -16,8 +16,7 @@ from ..graph.tape import quietly
 from . import reducing
 from .axes import reduction, stacked, whole_axis
 from .constant import stop_gradient
-from .elementwise import CHECK_ABOVE
-from .reducing import Axes, axes_of, count_where, in_rows, kept, masked, reduce_sum
+from .reducing import LONG, Axes, axes_of, count_where, in_rows, kept, masked, reduce_sum
 from .shape import along, flat_unless, on_axis, reshape, typed
 
 SAFE_VARIANCE = 1e-20  # above this, even in float32, no square that matters has underflowed
@@ -65,7 +64,7 @@ def _by_dividing(g: Array, x: Array) -> Array:
 
 def _product_slope(g: Array, out: Array, x: Array) -> Array:
     """The product of the entries before each one, times that of those after it."""
-    if type(x) is np.ndarray and x.size > CHECK_ABOVE and np.isfinite(out).all():
+    if type(x) is np.ndarray and x.size > LONG and np.isfinite(out).all():
         # Dividing is quicker, and as good unless there is a zero or a product leaves the range.
         with contextlib.suppress(FloatingPointError):
             return quietly(_by_dividing, g, x)
