@@ -17,7 +17,7 @@ from .arrays.node import Node
 from .arrays.writes import own
 from .errors import UnsupportedError
 from .graph.backward import Cotangents, ancestors, apply_rule, conform, differentiate
-from .graph.operation import CONSTANT, VARIABLE, Array, Operand, Operation, Params
+from .graph.operation import CONSTANT, VARIABLE, Array, Kinks, Operand, Operation, Params
 from .graph.tape import Vertex, clock, quietly
 from .masks import report
 from .notes import as_written, written_inputs
@@ -48,6 +48,7 @@ class ByHand(Reverse):
     """The outermost level, which is always open. It keeps no list, so a dropped graph is freed."""
 
     by_hand = True
+    harmless_kinks = Kinks.NONE  # it cannot tell which of its graphs has a comparison
 
     def __init__(self) -> None:
         super().__init__(StableTransitions(quiet=True), None, locate)
@@ -67,7 +68,7 @@ class ByHand(Reverse):
         cotangents = differentiate(self, root, seed, vertices, keep=True) if root.active else {}
         if any(map(_written, cotangents)):
             _fill_bypassed(root, cotangents)
-        if root.form.kinked:  # what is behind a stop_gradient has a gradient of 0
+        if root.form.kinks:  # what is behind a stop_gradient has a gradient of 0
             cut_off = (each for each in vertices if each.active and each not in cotangents)
             cotangents |= {each: np.zeros_like(each.value) for each in cut_off}
         for vertex, g in cotangents.items():

@@ -50,11 +50,9 @@ class Masked:
         return Masked(self.gradient + other.gradient, self.live | other.live)
 
 
-def masked_pull_back(vertex: Vertex, position: int, given: Masked) -> Masked | None:
+def masked_pull_back(vertex: Vertex, position: int, given: Masked) -> Masked:
     """What the live entries of `vertex` give one input, and which of its entries they use."""
-    op, source, live = vertex.op, vertex.inputs[position], given.live
-    if source is None or not op.has_derivative(position):
-        return None
+    op, value, live = vertex.op, vertex.inputs[position].value, given.live  # type: ignore[union-attr]
     g = _as_numpy(given.gradient)
     step = _altered(vertex, lambda value: together(_as_numpy(value), g)[0])
     if op.selects:
@@ -67,12 +65,12 @@ def masked_pull_back(vertex: Vertex, position: int, given: Masked) -> Masked | N
         term = np.where(used, apply_rule(step, position, g), 0)
         if (kink := _bounded_roots(vertex)) is not None:
             term = np.where(kink & np.isfinite(g), 0, term)
-        used = _gathered(np.broadcast_to(used, shape_of(term)), source.value)
+        used = _gathered(np.broadcast_to(used, shape_of(term)), value)
     else:  # it mixes entries, as a matrix product does
         step, uses = _without_unused(step, live)
-        term, used = conform(apply_rule(step, position, g), source.value), uses[position]
+        term, used = conform(apply_rule(step, position, g), value), uses[position]
         term = np.where(used | np.isfinite(term), term, 0)
-    return Masked(conform(term, source.value), used)
+    return Masked(conform(term, value), used)
 
 
 def masked_pass(
@@ -91,7 +89,8 @@ def _as_numpy(value: Operand) -> Operand:
 def _used(step: Vertex, position: int, live: Array) -> Array:
     """The entries of an operand that the `live` ones depend on: its rule spreads NaN to those."""
     spread = apply_rule(step, position, np.where(live, np.nan, 0.0))
-    return _gathered(np.isnan(spread), step.operands[position])
+    # A rule may also give NaN by itself, as that of `var` does with no degrees of freedom.
+    return _gathered(np.isnan(spread) & np.any(live), step.operands[position])
 
 
 def _gathered(mask: Array, value: Operand) -> Array:
@@ -178,9 +177,9 @@ def origin(root: Vertex, seed: Operand) -> tuple[Vertex, str] | None:
     """The vertex where the NaN or inf in `root` or in its gradients began, and a sentence on it."""
     began: dict[Vertex, tuple[Vertex, str]] = {}
 
-    def watched(vertex: Vertex, position: int, g: Masked) -> Masked | None:
+    def watched(vertex: Vertex, position: int, g: Masked) -> Masked:
         term, source = masked_pull_back(vertex, position, g), vertex.inputs[position]
-        if source and term and (what := _trouble(term.gradient)):
+        if source and (what := _trouble(term.gradient)):
             own = vertex, f"The derivative of {title_of(vertex)} is {what}"
             began.setdefault(source, began.get(vertex, own))
         return term

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 from weakref import ref
 
+from .graph.forms import OPAQUE, flows_of
 from .graph.operation import NO_PARAMS, Operand, Operation, Params
 from .graph.tape import Vertex, clock
 from .sites import resolved
@@ -89,8 +90,10 @@ def as_written(vertex: Vertex) -> Vertex:
         return vertex
     notes = notes_of(vertex)
     if notes.step is None:
+        op, inputs, _ = vertex.written
+        flows = flows_of(op, [each.form if each else OPAQUE for each in inputs])
         notes.step = Vertex(
-            *vertex.written, NO_PARAMS, vertex.value, vertex.level, vertex.form, vertex.site
+            *vertex.written, NO_PARAMS, vertex.value, vertex.level, vertex.form, vertex.site, flows
         )
         notes.step.age = vertex.age
     return notes.step

@@ -21,8 +21,8 @@ from .arrays.node import NodeLevel
 from .arrays.operands import snapshot
 from .arrays.values import carries_gradient, detach, is_finite, is_weak
 from .graph.backward import Cotangents, ancestors, backward
-from .graph.forms import NUMBER, OPAQUE, Form, Transition, Transitions, form_with
-from .graph.operation import CONSTANT, Array, Operand, Operation, Params
+from .graph.forms import NUMBER, OPAQUE, Form, Transition, Transitions, flows_of, form_with
+from .graph.operation import CONSTANT, Array, Kinks, Operand, Operation, Params
 from .graph.tape import Inputs, Tape, Tracer, Vertex, node_at
 from .masks import careful_backward, report
 from .notes import note_read
@@ -36,7 +36,7 @@ from .ties.replay import Copies, across_ties
 
 TRANSITIONS = StableTransitions(quiet=False)  # a transform has turned NumPy's warnings off already
 # A comparison that met a tie, or what was made of such masks alone. It passes for a plain array.
-MASK = form_with(None, None, False, False, True, History(number=0))
+MASK = form_with(None, None, False, False, Kinks.SEVERAL, History(number=0))
 
 
 class Recorder(Protocol):
@@ -78,14 +78,15 @@ class Reverse(Tape, NodeLevel):
             forms.append(source.form if source else self._form_of(values[at]))
         if op.promotes:
             values = _promoted(op, values)
-        _, form, stabilise = self._transition(op, forms)
+        _, form, _, stabilise = self._transition(op, forms)
 
         def compute(*values: Operand, **params: object) -> Array:
             result = dispatch(op, values, params, frame)
             return float64(result) if type(result) is float else result
 
-        form = form_with(None, None, False, form.active, form.kinked, form.history)
-        return self.apply(op, inputs, tuple(values), params, (compute, form, stabilise), frame)
+        form = form_with(None, None, False, form.active, form.kinks, form.history)
+        transition = compute, form, flows_of(op, forms), stabilise
+        return self.apply(op, inputs, tuple(values), params, transition, frame)
 
     def _own_vertex(self, operand: Operand) -> Vertex | None:
         is_own = isinstance(operand, Tracer) and operand._vertex.level is self
@@ -117,6 +118,7 @@ class Reverse(Tape, NodeLevel):
         mask = Vertex(op, inputs, (), params, result, self, MASK, self.locate(frame))
         if compares and not note_comparison(self, op, inputs, values, mask.age) and not follows:
             return result
+        self.harmless_kinks = Kinks.NONE  # beside this comparison, even a lone kink may be wrong
         mask.operands = tuple(
             x if s else snapshot(x)
             for s, x in zip(inputs, together(*values) if op.promotes else values, strict=True)

@@ -88,7 +88,7 @@ def _pull_back_in_stages(vertex: Vertex, position: int, g: Operand) -> Operand:
     if is_on_device(term):
         sizes = (1,) * (term.ndim - len(shape_of(value))) + shape_of(value)
         term = partial_sums(term, [axis for axis, size in enumerate(sizes) if size == 1])
-    return None if term is None else conform(term, vertex.inputs[position].value)  # type: ignore[union-attr]
+    return conform(term, vertex.inputs[position].value)  # type: ignore[union-attr]
 
 
 def partial_sums(x: Array, axes: Sequence[int]) -> Array:

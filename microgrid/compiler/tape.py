@@ -30,6 +30,7 @@ from ..graph.operation import (
     VARIABLE,
     Array,
     DType,
+    Kinks,
     Operand,
     Operation,
     Params,
@@ -53,7 +54,7 @@ DATA = Operation("data", lambda value: value)
 ENDED = Reverse(ALWAYS_GENERAL)  # the level of nodes that are only their values
 ENDED.finished, ENDED.depth = True, math.inf
 _NO_NUMBERS = NodeLevel()
-_ACTIVE = form_with(None, None, False, True, False, None)
+_ACTIVE = form_with(None, None, False, True, Kinks.NONE, None)
 _QUIET = quietly(np.geterr)
 
 
@@ -311,7 +312,7 @@ class LazyTape(Reverse):
                     continue
                 # Nodes already point at this vertex, so it becomes a copy of the real one.
                 real = vertex_of(copied(value))
-                for slot in ("op", "inputs", "operands", "value", "level", "form", "active", "age"):
+                for slot in ("op", "inputs", "operands", "value", "level", "form", "flows", "age"):
                     setattr(vertex, slot, getattr(real, slot))
                 if (vertices := getattr(real.level, "vertices", None)) is not None:
                     vertices.append(vertex)

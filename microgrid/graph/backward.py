@@ -38,8 +38,8 @@ def pull_back(vertex: Vertex, position: int, g: Operand) -> Operand:
             term = rule(g, vertex.value, operands[0], operands[1])
     elif op.sparse:
         return op.sparse(g, vertex.value, *operands, **vertex.params)
-    elif (term := apply_rule(vertex, position, g)) is None:
-        return None
+    else:
+        term = apply_rule(vertex, position, g)
     value = vertex.inputs[position].value  # type: ignore[union-attr]
     return term if type(term) is float is type(value) else conform(term, value)
 
@@ -63,12 +63,11 @@ def backward(
         g = cotangents[vertex]
         if type(g) is SparseSum:
             g = cotangents[vertex] = g.add_up(g.pieces, g.dense)
-        position = 0
-        for source in vertex.inputs:
-            if source and source.active and (term := through(vertex, position, g)) is not None:
+        for position in vertex.flows:
+            if (term := through(vertex, position, g)) is not None:
+                source: Any = vertex.inputs[position]
                 # A value that is used twice gets the sum of two terms.
                 cotangents[source] = cotangents[source] + term if source in cotangents else term
-            position += 1  # noqa: SIM113 (`enumerate` would be a tenth of a scalar's cost)
         if not keep and vertex.inputs:
             del cotangents[vertex]
     return cotangents
@@ -77,8 +76,8 @@ def backward(
 def differentiate(
     tape: Tape, root: Vertex, seed: Operand, vertices: list[Vertex], keep: bool = False
 ) -> Cotangents:
-    """The backward pass from `root`. A kink, a NaN or an unusual value leaves it to the tape."""
-    if root.form.kinked or type(seed) is not root.form.type:
+    """The backward pass from `root`. Kinks, a NaN or an unusual value leave it to the tape."""
+    if root.form.kinks > tape.harmless_kinks or type(seed) is not root.form.type:
         return tape.differentiate(root, seed, vertices, keep, failed=False)
     try:
         cotangents = backward(vertices, {root: seed}, keep=keep)
@@ -143,6 +142,9 @@ def unbroadcast(term: Array, shape: Shape) -> Array:
     """Sum over the axes along which an array of `shape` was repeated."""
     if not shape:
         return term.sum()
+    of_a_bias = term.ndim == 2 and shape in (term.shape[1:], (1, term.shape[1]))
+    if of_a_bias and type(term) is ndarray and term.dtype is FLOAT64:
+        return (np.ones(len(term)) @ term).reshape(shape)  # five times as quick as `sum`
     # NumPy adds rows one after another, so a long sum of narrow floats is taken in float64.
     narrow = term.dtype.char in "ef" and term.size > LONG_SUM and not isinstance(term, Tracer)
     dtype = FLOAT64 if narrow else None

@@ -5,6 +5,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from enum import IntEnum
 from sys import _getframe
 from typing import Any, TypeAlias
 
@@ -23,6 +24,15 @@ Rule: TypeAlias = Callable[..., Array]
 NO_PARAMS: Params = {}
 
 
+class Kinks(IntEnum):
+    """The kinks behind a value, such as that of `abs` at 0. At a tie, two of them may clash."""
+
+    NONE = 0
+    PAST = 1  # none can meet the next, as a step such as `@` has since mixed the entries
+    ONE = 2  # the next may meet this one, as in `relu(2 * relu(z))`
+    SEVERAL = 3  # they may have met, and so the careful pass must look
+
+
 @dataclass(slots=True, eq=False, repr=False)
 class Operation:
     """A forward function and one derivative for each operand, all in plain NumPy.
@@ -39,7 +49,7 @@ class Operation:
     scalar: Rule | None = None  # `forward` for Python floats. It may raise, and then NumPy steps in
     sparse: Rule | None = None  # the first derivative as a `SparseSum`, where it is mostly zeros
     joins: bool = False  # any number of operands, and one `derivative(g, position, **params)`
-    kinked: bool = False  # at a tie its slope is a matter of convention, as that of `abs` is at 0
+    kinks: Kinks = Kinks.NONE  # its own, at which its slope is a matter of convention
 
     # The rest describe it to the layers that draw, batch and compile a graph.
     sign: str = ""  # how Python writes it, if it is an operator such as `+`

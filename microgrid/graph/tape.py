@@ -17,11 +17,22 @@ from typing import Any, ClassVar, TypeAlias, TypeVar
 import numpy as np
 from numpy import float64, ndarray
 
-from .forms import ALWAYS_GENERAL, FLOAT64, NUMBER, OPAQUE, Form, Transition, Transitions, form_like
+from .forms import (
+    ALWAYS_GENERAL,
+    FLOAT64,
+    NUMBER,
+    OPAQUE,
+    Flows,
+    Form,
+    Transition,
+    Transitions,
+    form_like,
+)
 from .operation import (
     NO_PARAMS,
     Array,
     DType,
+    Kinks,
     Operand,
     Operation,
     Params,
@@ -48,7 +59,7 @@ class Vertex:
     """
 
     __slots__ = (
-        *("op", "inputs", "operands", "params", "value", "level", "form", "active", "site", "age"),
+        *("op", "inputs", "operands", "params", "value", "level", "form", "flows", "site", "age"),
         *("__dict__", "__weakref__"),
     )
     # Few vertices have these, so they are set only where they apply.
@@ -70,6 +81,7 @@ class Vertex:
         level: Level,
         form: Form = OPAQUE,
         site: Any = None,
+        flows: Flows = (),
     ) -> None:
         self.op = op
         self.inputs = inputs
@@ -78,9 +90,14 @@ class Vertex:
         self.value = value
         self.level = level
         self.form = form
-        self.active = form.active  # whether it depends on a variable
         self.site = site  # the place in the user's code
+        self.flows = flows  # the positions of the inputs that its cotangent flows back to
         self.age = next(clock)
+
+    @property
+    def active(self) -> bool:
+        """Whether it depends on a variable."""
+        return self.form.active
 
     def current(self) -> Vertex:
         """Itself. A subclass may stand for a vertex that has yet to be looked up."""
@@ -183,6 +200,8 @@ class Tape(Level):
     `locate` turns a frame into a vertex's site. If `vertices` is a list, each is added to it.
     """
 
+    harmless_kinks = Kinks.ONE  # up to these, the derivative rules are right even at a tie
+
     def __init__(
         self,
         transitions: Transitions,
@@ -224,7 +243,7 @@ class Tape(Level):
         transition: Transition,
         frame: FrameType,
     ) -> Array:
-        compute, form, stabilise = transition
+        compute, form, flows, stabilise = transition
         if compute is None:
             return Level.apply(self, op, inputs, operands, params, transition, frame)
         if stabilise and (stable := stabilise(self, op, inputs, operands, frame)) is not None:
@@ -237,7 +256,7 @@ class Tape(Level):
             form = form_like(form, type(value), value.dtype, not value.shape)
             if form.type is float or (form.scalar and type(value) is ndarray):
                 value = float(value) if form.type is float else value[()]
-        vertex = Vertex(op, inputs, operands, params, value, self, form, self.locate(frame))
+        vertex = Vertex(op, inputs, operands, params, value, self, form, self.locate(frame), flows)
         if self.vertices is not None:
             self.vertices.append(vertex)
         tracer = self.tracers[form.scalar]()
@@ -254,7 +273,7 @@ class Tape(Level):
     def differentiate(
         self, root: Vertex, seed: Operand, vertices: list[Vertex], keep: bool, failed: bool
     ) -> dict[Vertex, Operand]:
-        """The backward pass of a graph that has a kink, or whose plain pass has `failed`."""
+        """The backward pass of a graph that may be at a tie, or whose plain pass has `failed`."""
         raise ArithmeticError("The core alone differentiates only smooth and finite functions.")
 
 

@@ -13,10 +13,7 @@ import numpy as np
 
 from ..arrays.dispatch import Primitive, implements
 from ..arrays.operands import floating
-from ..graph.operation import Array, Operand, Operation, Rule, add, div, mul, neg, sub
-
-MODERATE = 30  # below this, even float32 has room for exp(2 * x)
-CHECK_ABOVE = 1000  # entries. On fewer, finding the range costs more than it saves
+from ..graph.operation import Array, Kinks, Operand, Operation, Rule, add, div, mul, neg, sub
 
 
 def ufunc(
@@ -27,34 +24,23 @@ def ufunc(
     return implements(function)(op)
 
 
-def or_if_moderate(formula: Rule, quicker: Rule) -> Rule:
-    """A forward function: `formula`, or `quicker` where no exponential of its operand overflows."""
-
-    def forward(*operands: Array, **params: object) -> Array:
-        x = operands[-1]
-        worth_checking = type(x) is np.ndarray and x.size > CHECK_ABOVE and x.dtype.char in "fd"
-        if worth_checking and x.min() > -MODERATE and x.max() < MODERATE:
-            return quicker(*operands, **params)
-        return formula(*operands, **params)
-
-    return forward
-
-
 # Arithmetic.
 
 for _op in (add, sub, mul, div, neg):
     implements(_op.forward)(_op)
 
 positive = ufunc(np.positive, lambda g, out, x: g, scalar=operator.pos)
-absolute = ufunc(np.absolute, lambda g, out, x: g * np.sign(x), scalar=abs, kinked=True)
+absolute = ufunc(np.absolute, lambda g, out, x: g * np.sign(x), scalar=abs, kinks=Kinks.ONE)
 # Its result is a node with no gradient, and not a plain array, so that a replay can move it.
-sign = ufunc(np.sign, None, kinked=True)
+sign = ufunc(np.sign, None, kinks=Kinks.ONE)
 sqrt = ufunc(np.sqrt, lambda g, out, x: g / (2 * out), scalar=math.sqrt)
 cbrt = ufunc(np.cbrt, lambda g, out, x: g / (3 * out * out), scalar=math.cbrt)
-fabs = ufunc(np.fabs, lambda g, out, x: g * np.sign(x), scalar=math.fabs, kinked=True)
-copysign = ufunc(np.copysign, lambda g, out, x, y: g * np.sign(x) * np.sign(out), None, kinked=True)
+fabs = ufunc(np.fabs, lambda g, out, x: g * np.sign(x), scalar=math.fabs, kinks=Kinks.ONE)
+copysign = ufunc(
+    np.copysign, lambda g, out, x, y: g * np.sign(x) * np.sign(out), None, kinks=Kinks.ONE
+)
 heaviside = ufunc(
-    np.heaviside, None, lambda g, out, x, y: np.where(x == 0, g, 0), selects=True, kinked=True
+    np.heaviside, None, lambda g, out, x, y: np.where(x == 0, g, 0), selects=True, kinks=Kinks.ONE
 )
 remainder = ufunc(np.remainder, lambda g, out, x, y: g, lambda g, out, x, y: -g * (x // y))
 fmod = ufunc(np.fmod, lambda g, out, x, y: g, lambda g, out, x, y: -g * np.rint((x - out) / y))
@@ -160,7 +146,7 @@ maximum, minimum, fmax, fmin = (
         _if_chosen,
         lambda g, out, x, y: _if_chosen(g, out, y, x),
         selects=True,
-        kinked=True,
+        kinks=Kinks.ONE,
     )
     for function in (np.maximum, np.minimum, np.fmax, np.fmin)
 )
@@ -170,7 +156,7 @@ relu = Primitive(
     lambda z: np.maximum(z, 0),
     (lambda g, out, z: _kept(~(z <= 0), g) if type(z) is np.ndarray else np.where(z <= 0, 0, g),),
     scalar=lambda z: max(z, 0.0),
-    kinked=True,
+    kinks=Kinks.ONE,
     elementwise=True,
     selects=True,
     inline=True,

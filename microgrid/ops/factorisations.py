@@ -15,7 +15,7 @@ from ..arrays.devices import is_on_device
 from ..arrays.dispatch import Primitive, implements
 from ..arrays.operands import floating
 from ..arrays.values import is_finite
-from ..graph.operation import Array
+from ..graph.operation import Array, Kinks
 from .axes import stacked
 from .linalg import (
     as_matrices,
@@ -74,7 +74,7 @@ def _in_own_basis(values: Array, g: Array, turns: Array, noise: Array) -> Array:
 
     `values` and their gradient `g` are rows, and `turns` is `vectors.T @ their gradient`. Equal
     values share their gradient. Their vectors are any basis of a subspace, so the result is NaN if
-    it depends on that basis. Where the function is smooth all the same, ties.py mends that.
+    it depends on that basis. Where the function is smooth all the same, `ties` mends that.
     """
     gaps = values - flipped(values)
     tied = np.abs(gaps) <= _noise(values)
@@ -100,7 +100,11 @@ def _eigh_slope(g: Array, out: Array, a: Array, triangle: str, used: bool) -> Ar
 
 # `used` says whether the vectors are, and not only the values.
 eigh = Primitive(
-    "eigh", _eigh, (_eigh_slope,), axes=stacked([2], lambda a, **_: (a[0] + 1, a[0])), kinked=True
+    "eigh",
+    _eigh,
+    (_eigh_slope,),
+    axes=stacked([2], lambda a, **_: (a[0] + 1, a[0])),
+    kinks=Kinks.SEVERAL,
 )
 
 
@@ -179,7 +183,7 @@ svd = Primitive(
     "svd",
     _svd,
     (_svd_slope,),
-    kinked=True,
+    kinks=Kinks.SEVERAL,
     axes=stacked([2], lambda a, full, **_: (sum(m * n for m, n in _svd_shapes(a, full)),)),
 )
 

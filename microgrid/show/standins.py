@@ -127,13 +127,10 @@ class StandIns(NodeLevel):
             twin = twins[vertex] = copy.copy(form)
             twin.inputs = tuple(twins.get(source, source) for source in form.inputs)
             twin.operands, twin.value = self.operands(form), self.node(self.values[vertex])
-            twin.level, twin.active = self, vertex.active
+            twin.level = self
         start = {twins[step.vertex]: self.node(gradient)}
-        shares = quietly(backward, reversed(twins.values()), start, self._share_if_any)
+        shares = quietly(backward, reversed(twins.values()), start, self.share)
         return {vertex: self.term(share) for vertex, share in shares.items()}
-
-    def _share_if_any(self, twin: Vertex, position: int, g: Array) -> Array:
-        return self.share(twin, position, g) if twin.op.has_derivative(position) else None
 
     def operands(self, form: Vertex) -> tuple[Operand, ...]:
         """A stand-in for each operand but a plain number, which a rule may branch on."""

@@ -100,21 +100,21 @@ class StableTransitions(Transitions):
         return form
 
     def work_out(self, op: Operation, forms: Sequence[Form]) -> Transition:
-        compute, form, _ = super().work_out(op, forms)
+        compute, form, flows, _ = super().work_out(op, forms)
         if op is VARIABLE or op is CONSTANT:
             is_a_number = op is CONSTANT and form.scalar
-            return None, _with(form, forms[0].history if is_a_number else None), None
+            return None, _with(form, forms[0].history if is_a_number else None), (), None
         chains = _chains(op, forms)
         stabilise = _stabiliser(op, forms, chains)
         if self.quiet and not {form.type for form in forms} <= {float, int}:
             compute = compute and partial(quietly, compute)
         if self.quiet and stabilise and (stabilise.func is _rewrite or form.type is not float):
             stabilise = partial(quietly, stabilise)
-        return compute, _with(form, _history(op, forms, chains)), stabilise
+        return compute, _with(form, _history(op, forms, chains)), flows, stabilise
 
 
 def _with(form: Form, history: History | None) -> Form:
-    return form_with(form.type, form.dtype, form.scalar, form.active, form.kinked, history)
+    return form_with(form.type, form.dtype, form.scalar, form.active, form.kinks, history)
 
 
 def _link(op: Operation, forms: Sequence[Form]) -> tuple[Link | None, int, bool]:

@@ -15,7 +15,7 @@ from ..arrays.dispatch import Primitive, dispatch
 from ..arrays.values import carries_gradient, detach, level_of
 from ..graph.backward import ancestors, conform
 from ..graph.forms import FLOAT64
-from ..graph.operation import VARIABLE, Array, Operand, mul
+from ..graph.operation import VARIABLE, Array, Kinks, Operand, mul
 from ..graph.tape import Level, Tracer, Vertex, dtype_of, node_at, shape_of
 from ..ops import reducing
 from ..ops.shape import cast
@@ -66,7 +66,7 @@ by_side = Primitive(
     lambda value, *others: value,
     (None, lambda g, out, *operands: g, *[None] * len(SIDES)),
     elementwise=True,
-    kinked=True,
+    kinks=Kinks.SEVERAL,
     selects=True,
     inline=True,
 )
@@ -81,7 +81,7 @@ class Pin(NamedTuple):
 
 _AT_FIRST_ORDER = frozenset({*ENTRYWISE, *SPECTRAL, by_side})
 _AT_ANY_ORDER = frozenset({*KINKS, by_side})
-_op_of, _notes_of = attrgetter("op"), attrgetter("notes")
+_op_of = attrgetter("op")
 
 Derive = Callable[[Copies], Sequence[Operand]]
 
@@ -98,9 +98,6 @@ def across_ties(
     if suspects.isdisjoint(map(_op_of, vertices)):
         return by_rule
     kinks = [vertex for vertex in vertices if vertex.op in suspects]
-    lone = len(kinks) == 1 and kinks[0].op in ENTRYWISE and not higher_order
-    if lone and not any(map(_notes_of, vertices)):  # and so nothing was compared
-        return by_rule
     nested = by_side in map(_op_of, kinks)
     if not COMPARISONS.keys().isdisjoint(map(_op_of, kinks)):  # a tape also has unused masks
         kinks = [vertex for vertex in ancestors([root]) if vertex.op in suspects]

@@ -390,3 +390,9 @@ def test_the_probit_loss_in_the_tails():
     value, slopes, _ = exact(lambda z: sum(mpmath.log(mpmath.ncdf(u)) for u in z), [-50, 0.5])
     check(lambda z: np.sum(np.log(ndtr(z))), [-50, 0.5], value, slopes)
     check(lambda z: np.sum(np.log(1 - ndtr(z))), [50, -0.5], value, -slopes)
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")  # NumPy's own, of no degrees of freedom
+@pytest.mark.parametrize("spread", [np.var, np.std])
+def test_an_undefined_spread_that_is_left_out_contributes_nothing(spread):
+    check(lambda x: np.nansum(spread(x[None], 0, ddof=1)) + np.sum(x), [1, 2], 3, [1, 1])

@@ -88,6 +88,18 @@ SMOOTH = {
     ),
     "sign": (lambda z: np.sign(z) * np.tanh(np.abs(z)), np.tanh, [0, 1]),
     "relu on both sides": (lambda z: np.exp(mg.relu(z) - mg.relu(-z)), np.exp, [0, 1]),
+    "relu on both sides of a product": (
+        lambda z: mg.relu(z) @ TARGET - mg.relu(-z) @ TARGET,
+        lambda z: z @ TARGET,
+        [0, 1],
+    ),
+    "relu on both sides, stacked": (
+        lambda z: np.exp([1.0, -1.0] @ np.stack([mg.relu(z), mg.relu(-z)])),
+        np.exp,
+        [0, 1],
+    ),
+    "a kink inside a kink": (lambda z: z + np.maximum(-np.maximum(z, 0), 0), np.positive, [0, 1]),
+    "a kink beside its operand": (lambda z: np.minimum(mg.relu(z)[:], z), np.positive, [0, -1]),
     "softplus by relu": (lambda z: mg.relu(z) + np.log1p(np.exp(-abs(z))), mg.softplus, [0, 0]),
     "the stable loss": (stable_loss, lambda w: mg.softplus(X @ w) - Y * (X @ w), [0, 0]),
     "abs squared": (lambda w: abs(X @ w - 3) ** 2, lambda w: (X @ w - 3) ** 2, [1, 1]),
