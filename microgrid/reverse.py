@@ -62,6 +62,26 @@ class Reverse(Tape, NodeLevel):
         """A new level inside all the others, which keeps no list of its vertices."""
         return Reverse(TRANSITIONS)
 
+    def detour(
+        self,
+        op: Operation,
+        inputs: Inputs,
+        operands: tuple[Operand, ...],
+        params: Params,
+        transition: Transition,
+        frame: FrameType,
+    ) -> Array:
+        """Tracers of outer levels compute the value. If they share a dtype, none needs cleaning."""
+        _, form, flows, stabilise = transition
+        if form.dtype is None or DEVICES:  # with a GPU, some operands may have to be moved
+            return super().detour(op, inputs, operands, params, transition, frame)
+
+        def compute(*values: Operand, **params: object) -> Array:
+            outer = values[0] if isinstance(values[0], Tracer) else values[1]
+            return outer._apply(op, values, params, frame)
+
+        return self.apply(op, inputs, operands, params, (compute, form, flows, stabilise), frame)
+
     def process(
         self, op: Operation, operands: Sequence[Operand], params: Params, frame: FrameType
     ) -> Array:

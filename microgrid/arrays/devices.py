@@ -69,6 +69,8 @@ def together(*values: Operand, numbers: bool = False) -> list[Operand]:
 
 def pull_back_anywhere(vertex: Vertex, position: int, g: Operand) -> Operand:
     """`pull_back`. CuPy refuses an array that is on the host, such as a constant, so move those."""
+    if not DEVICES:
+        return pull_back(vertex, position, g)
     try:
         return _pull_back_in_stages(vertex, position, g)
     except TypeError:
@@ -82,7 +84,7 @@ def pull_back_anywhere(vertex: Vertex, position: int, g: Operand) -> Operand:
 
 def _pull_back_in_stages(vertex: Vertex, position: int, g: Operand) -> Operand:
     """The cotangent of a bias is a sum over all the examples, which a GPU must take in stages."""
-    if not (DEVICES and vertex.op.elementwise and is_on_device(g)):
+    if not (vertex.op.elementwise and is_on_device(g)):
         return pull_back(vertex, position, g)
     term, value = apply_rule(vertex, position, g), vertex.operands[position]
     if is_on_device(term):

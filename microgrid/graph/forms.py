@@ -11,7 +11,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -27,7 +27,8 @@ class Form:
     """Make one with `form_with`. Equal forms are then one object, which is quick to look up."""
 
     # The value's type, if it is a float or an array of floats. A Python number of either kind has
-    # `int` and no dtype, since it adopts the dtype that it meets. Anything else has None.
+    # `int` and no dtype, since it adopts the dtype that it meets. A tracer of an outer level has
+    # only a dtype, and anything else has neither.
     type: type | None
     dtype: DType | None
     scalar: bool  # whether it has no axes
@@ -67,7 +68,8 @@ def _kinks_after(op: Operation, forms: Sequence[Form], flows: Flows) -> Kinks:
 def _form_like(like: Form, kind: type, dtype: DType, scalar: bool) -> Form:
     """The form of a value of this type and dtype, which in all else is `like` another."""
     if not issubclass(kind, float | np.generic | np.ndarray) or dtype.kind != "f":
-        return form_with(None, None, scalar, like.active, like.kinks, like.history)
+        known = dtype if hasattr(kind, "_vertex") and dtype.kind == "f" else None
+        return form_with(None, known, scalar, like.active, like.kinks, like.history)
     if scalar:  # a float64 is kept as a Python float, which is several times as fast
         kind = float if dtype == FLOAT64 else dtype.type
     return form_with(kind, dtype, scalar, like.active, like.kinks, like.history)
@@ -105,8 +107,11 @@ class Transitions(dict[tuple[Any, ...], Transition]):
 
         types = {form.type for form in forms}
         dtypes = {form.dtype for form in forms if form.dtype is not None}
-        if None in types or len(dtypes) != 1 or not op.derivatives:
+        if len(dtypes) != 1 or not op.derivatives:
             return None, result, flows, None
+        if None in types:  # it keeps the dtype if the unusual operands are all tracers
+            nested = float not in types and all(form.type or form.dtype for form in forms)
+            return None, replace(result, dtype=dtypes.pop() if nested else None), flows, None
         if op.scalar is None:  # then it expects NumPy's values, and its result is yet to be seen
             return None if float in types else op.forward, result, flows, None
         if types <= {float, int}:

@@ -187,6 +187,8 @@ class Level:
         whole = [node_at(each) if each else operands[at] for at, each in enumerate(inputs)]
         return self.apply_general(op, whole, params, frame)
 
+    detour = apply  # what a subclass does with a step for which the table has no function
+
     def apply_general(
         self, op: Operation, operands: Sequence[Operand], params: Params, frame: FrameType
     ) -> Array:
@@ -232,6 +234,8 @@ class Tape(Level):
             return data.copy("K"), self.transitions.form_of(data)
         if type(data) is float64 and beside.dtype is FLOAT64:  # a float would not widen a float32
             return float(data), self.transitions.form_of(data)
+        if isinstance(data, Tracer) and (vertex := vertex_of(data)).level.depth < self.depth:
+            return node_at(vertex), self.transitions.form_of(data)  # a copy, for the same reason
         return data, OPAQUE
 
     def apply(
@@ -245,7 +249,7 @@ class Tape(Level):
     ) -> Array:
         compute, form, flows, stabilise = transition
         if compute is None:
-            return Level.apply(self, op, inputs, operands, params, transition, frame)
+            return self.detour(op, inputs, operands, params, transition, frame)
         if stabilise and (stable := stabilise(self, op, inputs, operands, frame)) is not None:
             return stable
         try:
