@@ -6,7 +6,6 @@ Anything else is part of the program, which is recorded again for another string
 
 from __future__ import annotations
 
-import dataclasses
 import itertools
 import operator
 from collections import OrderedDict
@@ -135,7 +134,7 @@ class Arguments:
                 raise Untraceable(f"its argument {first} holds itself")
             self._refuse_if(f"{name} is not {first}")
             return copy
-        elif (copy := self._held_copy(name, value)) is not None:
+        elif (copy := self._held_copy(name, value, fixed)) is not None:
             self._copies.append((copy, _contents(copy)))
             return copy
         else:
@@ -143,16 +142,16 @@ class Arguments:
             self._refuse_if(f"{name} is not {bind(value, name + '_then')}")
         return value
 
-    def _held_copy(self, name: str, value: Tree) -> Tree:
+    def _held_copy(self, name: str, value: Tree, fixed: bool) -> Tree:
         """`_copy`, with a note of what has an identity that matters."""
         has_identity = type(value) in (list, dict, OrderedDict) or (
             is_input(value) and np.ndim(value)
         )
         if not (is_plain_object(value) or (self._depth and has_identity)):
-            return self._copy(name, value)
+            return self._copy(name, value, fixed)
         self.held[id(value)] = name, None
         self._depth += 1
-        self.held[id(value)] = name, self._copy(name, value)
+        self.held[id(value)] = name, self._copy(name, value, fixed)
         self._depth -= 1
         return self.held[id(value)][1]
 
@@ -183,7 +182,7 @@ class Arguments:
             return kind(zip(value, entries, strict=True))
         if kind in (list, tuple):
             self._refuse_if(f"len({name}) != {len(value)}")
-            fixed = all(type(entry) is int for entry in value)  # a shape, or labels
+            fixed |= all(type(entry) is int for entry in value)  # a shape, or labels
             return kind(self._unpack(name, value, [name] * len(value), fixed))
         if issubclass(kind, tuple) and hasattr(kind, "_fields"):
             self.classes[name] = kind
@@ -195,10 +194,8 @@ class Arguments:
         if is_plain_object(value):
             self.classes[name] = kind
             # A transform makes a parameter of an integer in a field that is declared `float`.
-            fields = dataclasses.fields(kind) if dataclasses.is_dataclass(kind) else ()
-            fixed = any(
-                "float" in str(x.type) and type(vars(value).get(x.name)) is int for x in fields
-            )
+            declared = trees.flatten([vars(value).get(x) for x in trees.declared_floats(kind)])
+            fixed = int in map(type, declared)
             return instance(kind, self._copy(f"{name}.__dict__", vars(value), fixed))
         return None
 

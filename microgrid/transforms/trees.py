@@ -8,12 +8,14 @@ one leaf, and a stored method follows its object.
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 import dis
 import functools
 import gc
 import itertools
 import numbers
+import re
 import sys
 import types
 import weakref
@@ -36,7 +38,7 @@ Objects: TypeAlias = bool | Callable[[Path, Any], bool]
 
 _COMMONEST = frozenset({np.ndarray, float, np.float64})  # leaves that need no walk
 _LIBRARIES = sys.stdlib_module_names | {"numpy", "scipy", "pandas", "microgrid"}
-_FLOAT_ANNOTATIONS = (float, "float", float | None, "float | None")
+_HOLDING = {"scipy", "microgrid"}  # their objects, such as distributions, may hold a user's arrays
 
 
 def is_object(value: object) -> bool:
@@ -54,8 +56,15 @@ def is_numeric(value: object) -> bool:
     return isinstance(value, numbers.Number | Tracer) or hasattr(type(value), "__array_priority__")
 
 
-def _is_library(definition: object) -> bool:
-    return str(definition.__module__).partition(".")[0] in _LIBRARIES
+def _is_library(definition: object, among: Collection[str] = _LIBRARIES) -> bool:
+    return str(definition.__module__).partition(".")[0] in among
+
+
+def declared_floats(kind: type) -> list[str]:
+    """The fields of a dataclass whose type is `float`, or one such as `list[float]`."""
+    fields = dataclasses.fields(kind) if dataclasses.is_dataclass(kind) else ()
+    words = {field.name: re.findall(r"\w+", str(field.type)) for field in fields}
+    return [name for name in words if "float" in words[name] and "int" not in words[name]]
 
 
 def _attributes(value: object) -> dict[str, Any]:
@@ -76,8 +85,8 @@ class _Walk:
 
     Objects are copied as `copy.deepcopy` copies them, with a memo: what they hold twice is copied
     once, and methods and partials are bound to the copies. It differs in two ways. Equal floats are
-    separate leaves, though Python may store them once. And what holds no leaves, such as a random
-    generator or an open file, is shared with the original.
+    separate leaves, though Python may store them once. And what can hold no leaves, such as a
+    random generator or a named constant, is shared with the original.
     """
 
     def __init__(
@@ -94,7 +103,7 @@ class _Walk:
         self.unfilled: list[tuple[Any, Path]] = []  # partials, and objects met through a method
         self.shared: list[tuple[Any, Path]] = []  # what is not copied, and may refer to anything
         self.changed: dict[int, tuple[Any, Path]] = {}  # originals that are or hold a changed leaf
-        self.changes = 0
+        self.visits = self.changes = 0  # of the leaves in objects
 
     def __call__(self, tree: Tree, path: Path = (), in_object: bool = False) -> Tree:
         if in_object and id(tree) in self.paths:
@@ -119,39 +128,63 @@ class _Walk:
             pairs = zip(getattr(original, "_fields", itertools.count()), original, strict=False)
             branches = [self(part, (*path, key), in_object) for key, part in pairs]
             return getattr(type(original), "_make", type(original))(branches)
-        is_dict, changes = isinstance(original, dict), self.changes
-        result = original.copy() if is_dict else type(original)(original)
+        result, changes = copy.copy(original), self.changes
         if in_object:
             self.memo[id(original)], self.paths[id(original)] = result, [path]
-        for key, part in original.items() if is_dict else enumerate(original):
+        for key, part in original.items() if isinstance(original, dict) else enumerate(original):
             result[key] = self(part, (*path, key), in_object)
+            if type(key) not in (str, int) and self.objects and is_object(key):
+                self.shared.append((key, path))
         if in_object and self.changes > changes:
             self.changed[id(original)] = original, path
+        if getattr(original, "__dict__", None):
+            self._keep_attributes(original, result, path)
         return result
+
+    def _keep_attributes(self, original: Any, result: Any, path: Path) -> None:
+        """Those of a subclass of dict or list are no leaves, and must not lead to the old ones."""
+        if vars(original) is original:  # so that `params.w` is `params["w"]`
+            result.__dict__ = result
+            return
+        for name, value in vars(original).items():
+            self.shared.append((value, (*path, name)))
+            vars(result)[name] = None if self.derivative and is_numeric(value) else value
+        for key, part in original.items() if isinstance(original, dict) else enumerate(original):
+            if getattr(part, "ndim", 0) and result[key] is not part:
+                self.changed[id(part)] = part, (*path, key)
 
     def _object(self, original: Any, path: Path) -> Any:
         kind: Any = type(original)
-        changes = self.changes
+        visits, changes = self.visits, self.changes
         # Not by its constructor, which may convert or check what it is given.
         result = self.memo.setdefault(id(original), kind.__new__(kind))
         self.paths.setdefault(id(original), []).append(path)
         if len(self.paths[id(original)]) > 1:
             return result
-        fields = dataclasses.fields(kind) if dataclasses.is_dataclass(kind) else ()
-        declared = [field.name for field in fields if field.type in _FLOAT_ANNOTATIONS]
-        for name, value in _attributes(original).items():
+        attributes, declared = _attributes(original), declared_floats(kind)
+        for name, value in attributes.items():
             if isinstance(getattr(kind, name, None), functools.cached_property):
                 if self.derivative:  # any other copy works it out again, from its own leaves
                     vars(result)[name] = None
                 continue
-            value = float(value) if type(value) is int and name in declared else value
+            if name in declared and int in map(type, flatten(value)):
+                value = transform(lambda x: float(x) if type(x) is int else x, value)
             object.__setattr__(result, name, self(value, (*path, name), in_object=True))
+        if self.derivative and hasattr(result, "__dict__"):  # nor is a class's number a gradient
+            inherited = (pair for base in kind.__mro__ for pair in vars(base).items())
+            numeric = {name for name, x in inherited if is_numeric(x) and name[0] != "_"}
+            vars(result).update(dict.fromkeys(numeric - attributes.keys()))
         if self.changes > changes:
             self.changed[id(original)] = original, path
+        # With no leaf and no blank to fill in, it is a constant, which code may test with `is`.
+        same = (x is not None and getattr(result, name) is x for name, x in attributes.items())
+        if self.visits == visits and not self.derivative and all(same):
+            result = self.memo[id(original)] = original
         return result
 
     def _leaf(self, original: Any, path: Path) -> Any:
         result = self.visit(path, original)
+        self.visits += 1
         self.changes += result is not original
         if getattr(original, "ndim", 0):  # only an array has an identity
             self.memo[id(original)], self.paths[id(original)] = result, [path]
@@ -161,12 +194,14 @@ class _Walk:
 
     def _kept(self, value: Any, path: Path) -> Any:
         """What stands for a value that is not a leaf."""
+        if self.derivative and isinstance(value, Collection) and not isinstance(value, str):
+            return None  # such as a deque, which may hold numbers
         if is_numeric(value):
             return None if self.derivative else value
         if type(value) is types.MethodType and is_object(owner := value.__self__):
             self.unfilled.append((owner, (*path, "__self__")))
-            copy = self.memo.setdefault(id(owner), type(owner).__new__(type(owner)))
-            return types.MethodType(self._kept(value.__func__, path), copy)
+            twin = self.memo.setdefault(id(owner), type(owner).__new__(type(owner)))
+            return types.MethodType(self._kept(value.__func__, path), twin)
         if type(value) is functools.partial:
             self.unfilled.append((value, path))
             return self.memo.setdefault(id(value), functools.partial(value))
@@ -222,6 +257,7 @@ def _referents(value: Any) -> list[Any]:
     if isinstance(value, np.ndarray | weakref.ref):
         return [value.base if isinstance(value, np.ndarray) else value()]
     holder = callable(value) or isinstance(value, Collection | types.CellType) or is_object(value)
+    holder = holder or _is_library(type(value), _HOLDING)
     return gc.get_referents(value) if holder and not isinstance(value, type | Tracer) else []
 
 
@@ -247,7 +283,7 @@ def transform(
         return function(tree)
     walk = _Walk(lambda path, leaf: function(leaf), is_leaf, objects, derivative)
     result = walk(tree)
-    return walk.finish(result) if walk.memo else result
+    return walk.finish(result) if walk.memo or walk.shared else result
 
 
 def leaves(tree: Tree, path: Path = (), objects: Objects = False) -> list[tuple[Path, Any]]:

@@ -12,6 +12,7 @@ import pandas as pd
 import pytest
 
 import microgrid as mg
+from microgrid.scipy import stats
 
 X = np.array([[1.0, 2.0], [3.0, 4.0]])
 
@@ -40,6 +41,11 @@ class Caller:
 
     def __call__(self, h):
         return h @ self.net.w
+
+
+class Key:
+    def __init__(self, net):
+        self.w = net.w
 
 
 class Tied:
@@ -93,6 +99,8 @@ def as_a_global(net):
         lambda net: functools.partial(lambda h: h @ net.w),
         lambda net: net.w.__rmatmul__,
         lambda net: mg.compile(net.linear),
+        lambda net: functools.partial(lambda law, h: h @ law.mean(), stats.norm(net.w)),
+        lambda net: functools.partial(lambda keys, h: h @ next(iter(keys)).w, {Key(net): 1}),
         as_a_global,
     ],
 )
@@ -100,7 +108,7 @@ def test_what_would_still_use_the_original_is_refused(store):
     net = Net(store)
     assert net.cost() == 58
     for transform in (mg.grad, mg.vmap, lambda f: mg.compile(slope_by_w(f))):
-        with pytest.raises(mg.UnsupportedError, match=r"test_objects.py:\d+.*Make layer a method"):
+        with pytest.raises(mg.UnsupportedError, match=r"test_objects.py:\d+.*layer.* a method"):
             transform(Net.cost)(net)
 
 
@@ -259,3 +267,56 @@ def test_flatten_works_on_nodes_and_on_gradients():
 def test_a_name_from_another_library_says_what_to_write(name, advice):
     with pytest.raises(AttributeError, match=advice):
         getattr(mg, name)
+
+
+class Attributes(dict):
+    def __init__(self, **entries):
+        super().__init__(entries)
+        self.__dict__ = self
+
+
+class Layers(list):
+    scale = 1.0
+
+
+GRADIENTS = pytest.mark.parametrize("gradient", [mg.grad, lambda f: mg.compile(mg.grad(f))])
+
+
+@GRADIENTS
+def test_a_subclass_of_dict_or_list_keeps_its_class_and_attributes(gradient):
+    assert gradient(lambda p: p.w**2)(Attributes(w=2.0)).w == 4
+    layers = Layers([np.ones(2)])
+    layers.scale = 3.0
+    found = gradient(lambda p: p.scale * np.sum(p[0] ** 2))(layers)
+    assert (type(found), found[0].tolist(), found.scale) == (Layers, [6, 6], None)
+    layers.first = layers[0]
+    with pytest.raises(mg.UnsupportedError, match="first would still use"):
+        gradient(lambda p: np.sum(p.first))(layers)
+
+
+@GRADIENTS
+def test_a_named_constant_keeps_its_identity(gradient):
+    square = types.SimpleNamespace(name="square")
+    layer = types.SimpleNamespace(w=3.0, activation=square)
+    assert gradient(lambda p: p.w**2 if p.activation is square else p.w)(layer).w == 6
+
+
+@GRADIENTS
+def test_no_number_passes_for_its_own_gradient(gradient):
+    class Model:
+        b = 5.0
+
+        def __init__(self):
+            self.w, self.recent = np.zeros(2), collections.deque([1.0])
+
+    found = gradient(lambda m: np.sum(m.w) + m.b * m.recent[0])(Model())
+    assert (found.w.tolist(), found.b, found.recent) == ([1, 1], None, None)
+
+
+@GRADIENTS
+@pytest.mark.parametrize("start", [[0, 0], [0, 0.0]])
+def test_a_field_may_be_declared_a_list_of_floats(gradient, start):
+    Model = dataclasses.make_dataclass("Model", [("w", list[float]), ("sizes", list[int])])
+    slope = gradient(lambda m: (m.w[0] + 2 * m.w[1]) * m.sizes[0])
+    for size in range(1, 5):
+        assert slope(Model(start, [size])) == Model([size, 2 * size], [None])
