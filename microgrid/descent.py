@@ -172,7 +172,7 @@ class _Run:
         self.given, self.rate = params, {"learning_rate": learning_rate}
         self.start, self.data = objective.with_arrays(f, params, data)
         self.paths = objective.learned(self.start, learn)
-        self.doubts = objective.ambiguous(self.start) if learn is None else []
+        self.doubts = objective.ambiguous(self.start, learn, self.paths)
         if not self.paths:
             raise InputError(
                 f"params holds nothing to learn: it is {params!r} ({here()}). "

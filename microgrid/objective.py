@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterator, Sequence
 import numpy as np
 
 from .arrays.labelled import is_labelled, with_labels
-from .arrays.operands import clean, is_chunked
+from .arrays.operands import clean, is_chunked, is_sparse
 from .arrays.values import concrete
 from .errors import InputError, UnsupportedError
 from .graph.backward import ancestors
@@ -22,6 +22,7 @@ from .transforms.gradients import Function
 from .transforms.trees import Path, Tree
 
 SAME_COST = 1e-4  # two evaluations of one cost agree to this fraction, even in float32
+NOISE_MARGIN = 30  # times what a random cost varies by. A greater change is not by chance
 
 
 def with_arrays(f: Function, params: Tree, data: tuple[Tree, ...]) -> tuple[Tree, Tree]:
@@ -31,6 +32,8 @@ def with_arrays(f: Function, params: Tree, data: tuple[Tree, ...]) -> tuple[Tree
     def as_array(value: Tree) -> Tree:
         if type(value) is list:
             lists.append(value)
+        elif isinstance(value, Iterator) and type(value).__module__ in ("builtins", "itertools"):
+            return _Stream(value)
         # Some containers only convert to an array, and have no arithmetic of their own.
         elif not hasattr(value, "__array__") or trees.is_numeric(value):
             return value
@@ -46,14 +49,37 @@ def with_arrays(f: Function, params: Tree, data: tuple[Tree, ...]) -> tuple[Tree
 
     arrays = trees.transform(as_array, (params, data), trees.is_table)
     meant = cost(_same) if lists else np.nan
-    changed = np.isfinite(meant) and not np.isclose(cost(as_array), meant, SAME_COST)
-    if changed and meant == cost(_same):  # a cost that is random differs anyway
+    given = cost(as_array) if np.isfinite(meant) else meant
+    noise = (abs(cost(_same) - meant) for _ in range(4))  # a cost that is random differs anyway
+    changed = not np.isclose(given, meant, SAME_COST, equal_nan=True)
+    if changed and not any(abs(given - meant) < NOISE_MARGIN * each for each in noise):
         raise InputError(
             "gradient_descent passes each list of numbers as an array, and that changes this cost, "
             f"as + and * join and repeat lists ({here()}). Pass np.array(...) for arithmetic, or a "
             "tuple to join."
         )
     return arrays
+
+
+class _Stream:
+    """An iterator in the data. It may feed every step, but only one can read it to its end."""
+
+    def __init__(self, iterator: Iterator[Tree]) -> None:
+        self.iterator, self.spent = iterator, False
+
+    def __iter__(self) -> _Stream:
+        return self
+
+    def __next__(self) -> Tree:
+        if self.spent:
+            raise InputError(
+                f"The cost has used up a {type(self.iterator).__name__} in its data, and reads it "
+                f"again ({here()}). Pass list(...) of it."
+            )
+        for item in self.iterator:
+            return item
+        self.spent = True
+        raise StopIteration
 
 
 def _same(value: Tree) -> Tree:
@@ -109,22 +135,48 @@ def _is_numeric(path: Path, value: object) -> bool:
     return trees.is_numeric(value)
 
 
-def ambiguous(params: Tree) -> list[Path]:
-    """The lone numbers of plain objects that may be either settings or parameters.
+def ambiguous(params: Tree, learn: Collection[object] | None, paths: list[Path]) -> list[Path]:
+    """The numbers of plain objects that may be either settings or parameters.
 
-    Those are floats beside arrays, such as `reg = 0.1` or `b = 0.0`, and integers that are 0.
+    Without `learn`, those are lone floats beside arrays or lists, such as `reg = 0.1` or `b = 0.0`.
+    Of what is not among the learned `paths`, they are zeros and Series, unless `learn` passes over
+    all that holds them.
     """
-    numbers = trees.leaves(params, objects=_is_numeric)
-    arrays = {path[:end] for path, x in numbers if shape_of(x) for end in range(len(path))}
+    numbers, learning = trees.leaves(params, objects=_is_numeric), set(paths)
+    many = (path for path, x in numbers if shape_of(x) or _is_in_a_list(params, path))
+    beside_many = {path[:end] for path in many for end in range(len(path))}
+    names = {learn} if isinstance(learn, str) else set(learn or ())
     found = []
     for path, x in numbers:
         holders = {path[:end]: trees.branch(params, path[:end]) for end in range(len(path))}
         owners = [at for at, holder in holders.items() if trees.is_object(holder)]
-        if owners and not dataclasses.is_dataclass(holders[owners[-1]]):
-            zero = isinstance(x, int | np.integer) and x == 0 and x is not False
-            if zero or (isinstance(x, float | np.floating) and owners[0] in arrays):
-                found.append(path)
+        if not owners or dataclasses.is_dataclass(holders[owners[-1]]):
+            continue
+        if path in learning:
+            lone = not shape_of(x) and not _is_in_a_list(params, path)
+            unclear = learn is None and lone and owners[0] in beside_many
+        else:
+            unclear = (learn is None or not names.isdisjoint(path)) and _may_be_a_start(x)
+        if unclear:
+            found.append(path)
     return found
+
+
+def _is_in_a_list(params: Tree, path: Path) -> bool:
+    return bool(path) and type(trees.branch(params, path[:-1])) is list
+
+
+def _may_be_a_start(value: Array) -> bool:
+    """Whether numbers that are not learned look like those from which a parameter starts."""
+    if is_labelled(value):
+        return value.ndim == 1 and value.dtype.kind == "f"
+    is_plain = isinstance(value, int | np.integer | np.ndarray)
+    return (
+        is_plain
+        and np.asarray(value).dtype.kind == "i"
+        and np.size(value) > 0
+        and not np.any(value)
+    )
 
 
 def inspected(f: Function, paths: list[Path], doubts: list[Path], *args: Tree) -> Operand:
@@ -169,7 +221,13 @@ def minibatches(
 
     A batch runs on into the next epoch, so all are of one size and one program serves them.
     """
+    data = trees.transform(lambda x: x.tocsr() if is_sparse(x) and x.format != "csc" else x, data)
     arrays = [leaf for leaf in trees.flatten(data) if shape_of(leaf)]
+    if not arrays or any(type(each) is list and len(each) > max(size, 3) for each in data):
+        raise InputError(
+            f"batch_size cuts the arrays in data, and not a list of examples or an object "
+            f"({here()}). Pass an array for each part of an example, as in X and Y."
+        )
     axis = _axis_of_examples([each.shape for each in arrays]) if axis is None else axis
     if not isinstance(axis, int | np.integer):
         raise UnsupportedError(f"axis must be a whole number, not {axis!r} ({here()}).")

@@ -13,6 +13,7 @@ from types import SimpleNamespace
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import sparse
 
 import microgrid as mg
 from microgrid import DivergenceError, descent, gradient_descent
@@ -469,7 +470,7 @@ def test_minibatches_give_the_descent_by_hand_from_one_program(monkeypatch, form
         ((np.ones((50, 4)),), {"batch_size": 8}, "which axis"),
         ((np.ones((3, 3)), Y), {}, "which axis"),
         ((X, Y), {"axis": 2}, "along axis 2"),
-        ((1.0, 2.0), {}, "needs arrays"),
+        ((1.0, 2.0), {}, "cuts the arrays"),
         ((X, Y), {"axis": "rows"}, "axis must"),
         ((X, Y), {"batch_size": 0}, "batch_size must"),
         ((X, Y), {"batch_size": 0.5}, "batch_size must"),
@@ -537,3 +538,63 @@ def test_one_cost_serves_params_with_other_labels():
     for labels in (["a", "b"], ["b", "a"], ["a", "b"]):
         result = gradient_descent(cost, pd.Series(0.0, labels), learning_rate=0.5, steps=3)
         assert result.params.to_dict() == {"a": 1, "b": 0}
+
+
+@pytest.mark.parametrize(
+    ("start", "options", "unclear"),
+    [
+        (SimpleNamespace(w=np.array([0, 0]), b=np.zeros(1)), {}, "w"),
+        (SimpleNamespace(w=pd.Series([0.5, 0.5]), b=np.zeros(1)), {}, "w"),
+        (SimpleNamespace(w=[0.0, 0.0], b=0.1), {}, "b"),
+        (SimpleNamespace(w=np.zeros(2), b=0), {"learn": "head"}, "b"),
+    ],
+)
+def test_what_may_be_a_parameter_is_not_passed_over_in_silence(start, options, unclear):
+    def f(params):
+        return bowl(params["head"].w[0]) + bowl(params["head"].w[1]) + bowl(params["head"].b)
+
+    with pytest.raises(mg.InputError, match=f"whether to learn {unclear} "):
+        gradient_descent(f, {"head": start}, learning_rate=0.5, steps=1, **options)
+    end = gradient_descent(f, {"head": start}, learning_rate=0.5, steps=1, learn=("w", "b"))
+    assert f(end.params) == pytest.approx(0)
+
+
+def test_a_random_cost_does_not_give_a_list_another_meaning():
+    random = np.random.default_rng(0)
+
+    def f(w, points, before):
+        return sum((w - x + 1e-4 * random.normal()) ** 2 for x in before + points)
+
+    with pytest.raises(mg.InputError, match="join and repeat"):
+        gradient_descent(lambda *args: f(*args, [5]), 0, [1, 2], learning_rate=0.1, steps=1)
+    noisy = gradient_descent(
+        lambda w, x: np.mean((w - np.array(x) + random.normal()) ** 2),
+        0,
+        [1, 2],
+        learning_rate=0.01,
+        steps=400,
+    )
+    assert noisy.params == pytest.approx(1.5, abs=0.3)
+
+
+def test_an_iterator_may_feed_each_step_but_not_be_read_twice():
+    stream = (target for target in (5.0, 4.0))
+    end = gradient_descent(lambda w, s: (w - next(s)) ** 2, 0, stream, learning_rate=0.5, steps=2)
+    assert end.params == 4
+    with pytest.raises(mg.InputError, match="used up a zip"):
+        f, pairs = lambda w, pairs: sum((w * x - y) ** 2 for x, y in pairs), zip(Y, Y, strict=True)
+        gradient_descent(f, 0, pairs, learning_rate=0.1, steps=2)
+
+
+@pytest.mark.parametrize("examples", [list(np.ones((9, 4))), [(1.0, 2.0)] * 9])
+def test_a_list_of_examples_is_not_cut_into_features(examples):
+    with pytest.raises(mg.InputError, match="list of examples"):
+        gradient_descent(lambda w, _: w, 0, examples, learning_rate=1, steps=1, batch_size=2)
+
+
+def test_batches_of_any_sparse_matrix():
+    def run(rows):
+        options = {"learning_rate": 0.1, "steps": 5, "batch_size": 2, "axis": 0}
+        return gradient_descent(lambda w, X, y: bowl(X @ w - y), np.zeros(2), rows, Y, **options)
+
+    np.testing.assert_allclose(run(sparse.coo_matrix(X.T)).params, run(X.T).params)
