@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -88,6 +89,7 @@ class Model:
     w: np.ndarray
     b: float
     costs: np.ndarray
+    features: tuple[Hashable, ...] | None = None  # their labels, if it was trained on a DataFrame
 
     def predict_proba(self, X: Array) -> np.ndarray:
         """The probability of label 1 for each column of `X`, as `(1, m)`."""
@@ -103,6 +105,7 @@ class Model:
 
     def _on_scores(self, function: Function, X: Array) -> Array:
         """`function` of the scores. For a Dask array, that is another, not yet computed."""
+        features = _features(X)
         X, n_x = X if is_chunked(X) else _array(X), len(self.w)
         if X.ndim != 2 or len(X) != n_x:
             advice = ""
@@ -113,6 +116,11 @@ class Model:
             raise InputError(
                 f"X must be ({n_x}, m), with one column for each example, and has shape "
                 f"{X.shape} ({here()}).{advice}"
+            )
+        if features and self.features and features != self.features:
+            raise InputError(
+                f"X has other features than the model was trained on, or has them in another order "
+                f"({here()}). Pass X.loc[list(model.features)], or X.to_numpy() to go by position."
             )
         if is_chunked(X):
             on_chunk = functools.partial(self._on_scores, function)
@@ -138,7 +146,7 @@ def fit(
     and `l2` adds `l2 / (2 * m) * sum(w**2)` to the cost.
     """
     l2, steps = checked_number(l2, "l2"), int(checked_number(steps, "steps", whole=True))
-    X, Y, dtype = _training_set(X, Y)
+    features, (X, Y, dtype) = _features(X), _training_set(X, Y)
     (least, most), ((low,), (high,)) = _finite_range(X, "X"), _finite_range(Y, "Y")
     if low < 0 or high > 1:
         raise InputError(
@@ -151,12 +159,17 @@ def fit(
         descent = gradient_descent(
             _penalised, zeros, X, Y, decay or None, learning_rate=learning_rate, steps=steps
         )
-        return Model(descent.params[0], float(descent.params[1]), descent.costs)
+        return Model(descent.params[0], float(descent.params[1]), descent.costs, features)
     size = np.maximum(abs(least), abs(most)).astype(np.float64)
     if (size > np.finfo(np.float64).max / X.shape[1]).any():
         raise InputError(f"Sums of X overflow float64 ({here()}). Scale X down.")
     params, costs = quietly(_optimum, Problem(X, Y, size), decay, steps)
-    return Model(library.array(params[:-1, None], dtype), float(params[-1]), np.array(costs))
+    w = library.array(params[:-1, None], dtype)
+    return Model(w, float(params[-1]), np.array(costs), features)
+
+
+def _features(X: Array) -> tuple[Hashable, ...] | None:
+    return tuple(X.index) if is_labelled(X) else None
 
 
 def _penalised(params: Weights, X: Array, Y: Array, decay: float | None) -> Array:

@@ -15,13 +15,19 @@ from typing import Any
 from . import by_hand, errors
 from .arrays.dispatch import FUNCTIONS, Primitive
 from .arrays.node import Node
+from .compiler import Compiled
 from .descent import Descent
 from .errors import UnsupportedError
 from .graph.operation import CONSTANT, VARIABLE, Operand, Operation  # noqa: F401
 from .ops.custom import operation
 from .sites import here
+from .transforms.batching import vmap
+from .transforms.gradients import grad, value_and_grad
+from .transforms.jacobians import hessian, hvp, jacobian
 
-for _public in (Descent, by_hand.variable, by_hand.constant, operation, *vars(errors).values()):
+_TRANSFORMS = grad, value_and_grad, jacobian, hessian, hvp, vmap, Compiled
+_MAKERS = Descent, by_hand.variable, by_hand.constant, operation
+for _public in (*_MAKERS, *_TRANSFORMS, *vars(errors).values()):
     if callable(_public) and _public.__module__.startswith("microgrid."):
         _public.__module__ = "microgrid"
 

@@ -218,3 +218,11 @@ def test_l2_on_dask_data():
 def test_a_bad_l2_is_named(l2):
     with pytest.raises(mg.MicrogridError, match="l2 must"):
         fit(X, Y, l2=l2)
+
+
+def test_features_in_another_order_are_refused():
+    table = pd.DataFrame(X, list("abc"))
+    model = fit(table, Y[0], l2=1)
+    np.testing.assert_array_equal(model.predict(table), model.predict(X))
+    with pytest.raises(mg.InputError, match="another order"):
+        model.predict(table[::-1])

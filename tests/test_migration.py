@@ -99,3 +99,11 @@ def test_new_pickles_name_only_public_paths():
     *_, report = Watching(io.BytesIO(pickle.dumps([*old, stored("report", "0.2.0")]))).load()
     assert {each for each in modules if "microgrid" in each} == {"microgrid", "microgrid.logistic"}
     assert report.results["x"] == "fail"
+
+
+@pytest.mark.parametrize("transform", [mg.grad, mg.value_and_grad, mg.hessian, mg.vmap])
+def test_a_pickled_transform_names_only_public_paths(transform):
+    function, x = mg.compile(transform(np.prod)), np.array([2.0, 3.0])
+    pickled = pickle.dumps(function)
+    assert b"microgrid." not in pickled
+    np.testing.assert_equal(pickle.loads(pickled)(x), function(x))

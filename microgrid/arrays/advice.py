@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import InputError, MicrogridError, OutOfRangeError, UnsupportedError
+from ..errors import InputError, MicrogridError, OutOfRangeError, UnsupportedError, refusals
 from ..graph.operation import Operand, Operation, Shape
-from ..graph.tape import shape_of
-from ..sites import Site, here, user_frame
+from ..graph.tape import Vertex, shape_of
+from ..sites import Site, here, is_library, user_frame
 
 _WRAP = "Write it with the functions in docs/functions.md, or wrap it with mg.operation"
 _BY_PACKAGE = {
@@ -38,7 +38,7 @@ class _ForBuffers:
         names = "np", *code.co_names, *code.co_varnames, *code.co_freevars
         advice = "To hold nodes in an array, use np.stack or np.zeros_like(node)"
         if ours and any(scope.get(name) is ours for name in names):
-            return f"{advice}. An array made outside a transform, or by another library, is plain"
+            return f"{advice}. Or, inside a transform, copy a plain one with np.array"
         return f"{advice}, or write `import microgrid.numpy as np`"
 
 
@@ -61,6 +61,22 @@ def dropped(shape: Shape, frame: FrameType, caller: str, advice: str) -> Unsuppo
         f"{caller} would drop the gradient of a node of shape {shape} ({site}). {advice}. "
         "Or pass node.value to treat it as a constant."
     )
+
+
+class Boxing(UnsupportedError):
+    """A node went into an array of objects. It is raised only if that led a function astray."""
+
+    vertex: Vertex
+
+
+def note_boxing(vertex: Vertex, frame: FrameType | None) -> None:
+    """Note that `frame` put a node in an array, if it or a caller could catch an error from it."""
+    while refusals.get() is not None and frame and frame.f_code.co_name != "call_user":
+        if frame.f_code.co_exceptiontable and not is_library(frame.f_code):
+            problem = f"NumPy cannot go on with an array of objects made of nodes ({here()})"
+            Boxing(f"{problem}. {FOR_BUFFERS}.").vertex = vertex
+            return
+        frame = frame.f_back
 
 
 def no_complex() -> UnsupportedError:

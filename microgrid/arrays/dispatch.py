@@ -240,7 +240,15 @@ def call_on_constants(function: Any, name: str, args: Any, kwargs: dict[str, Any
         numbers.flags.writeable = False  # a write would be lost
         return numbers
 
-    return function(*map(plain, args), **{key: plain(each) for key, each in kwargs.items()})
+    try:
+        return function(*map(plain, args), **{key: plain(each) for key, each in kwargs.items()})
+    except ValueError as error:
+        if nodes and "read-only" in str(error):
+            advice = "Assign by index, or make that array with plain numpy."
+            raise UnsupportedError(
+                f"{name} cannot write into a node ({here()}). {advice}"
+            ) from error
+        raise
 
 
 def write_out(function: Any, result: Any, out: Any) -> Any:

@@ -52,6 +52,16 @@ def with_labels(value: Array, labels: Labels) -> Array:
     return _pandas_type(labels)(np.array(value), *labels)
 
 
+def priority(node: object) -> int:
+    """A node's `__pandas_priority__`, for which pandas leaves every operator to it but `+=`."""
+    if sys._getframe(2).f_code.co_name == "_inplace_method":
+        raise UnsupportedError(
+            f"pandas cannot update its own objects in place by a node ({here()}). "
+            "Write s = s + x for s += x, or take the numbers out first, with .to_numpy()."
+        )
+    return 10_000
+
+
 def node_under(value: Any) -> Array | None:
     """The node that a `Labelled` holds, or a pandas object that came of `frame @ w`."""
     if type(value) is Labelled:
@@ -72,12 +82,12 @@ def apply_labelled(function: Any, operands: Sequence[Operand], kwargs: Params) -
     axes = [_labels(each) for each in operands]
     if function is np.matmul:
         if all(axes):
-            _require_aligned(axes[0][-1:], axes[1][:1])
+            require_aligned(axes[0][-1:], axes[1][:1])
         result = function(*map(_unlabelled, operands))
         return with_labels(result, _product_labels(axes[0], axes[1], result))
     labels = max(axes, key=len)
     for own in axes:  # a Series lines up with a frame's columns, as in broadcasting
-        _require_aligned(labels[len(labels) - len(own) :], own)
+        require_aligned(labels[len(labels) - len(own) :], own)
     result = function(*map(_unlabelled, operands))
     if type(result) is tuple:
         return tuple(with_labels(part, labels) for part in result)
@@ -126,7 +136,7 @@ def _dtypes(table: Any) -> set[Any]:
     return {table.dtype} if table.ndim == 1 else set(table.dtypes.values)
 
 
-def _require_aligned(labels: Labels, others: Labels) -> None:
+def require_aligned(labels: Labels, others: Labels) -> None:
     if not all(one.equals(other) for one, other in zip(labels, others, strict=True)):
         _refuse("Lining up data whose labels differ, or are in another order,")
 
@@ -190,7 +200,7 @@ class _Picker:
 class Labelled(NDArrayOperatorsMixin):
     """A node, and the labels that its value has in a plain call."""
 
-    __pandas_priority__ = __array_priority__ = 20_000  # pandas leaves its operators to this
+    __array_priority__, __pandas_priority__ = 20_000, property(priority)
 
     def __init__(self, node: Array, labels: Labels) -> None:
         vars(self).update(
@@ -262,6 +272,10 @@ class Labelled(NDArrayOperatorsMixin):
             return self.axes[name == "columns"]
         if (factor := as_factor(self.values, sys._getframe(1), self.axes)) is not None:
             return getattr(factor, name)
+        if name == "_typ" and self.values.dtype == bool:  # so that pandas takes it for a mask
+            return self.__class__._typ  # type: ignore[attr-defined]
+        if name == "value" and name not in self.axes[-1]:
+            return _plain(self)
         if name == "_mgr":  # as when one of pandas' functions looks inside
             _refuse("This call")
         if name.startswith("_") or not hasattr(self.__class__, name):
@@ -332,7 +346,7 @@ def as_factor(node: Array, caller: FrameType, labels: Labels = ()) -> Any:
     if len(node) != len(inner):
         raise InputError(f"matmul failed on shapes {left.shape} and {node.shape} ({here()}).")
     labels = labels or (inner, *map(sys.modules["pandas"].RangeIndex, node.shape[1:]))
-    _require_aligned((inner,), labels[:1])
+    require_aligned((inner,), labels[:1])
     column = _column_type()(node)
     return SimpleNamespace(
         type=_pandas_type(labels),

@@ -15,10 +15,10 @@ from ..graph.operation import NO_PARAMS, Array, DType, Operand, Shape
 from ..graph.tape import Tracer, node_at, shape_of, vertex_of
 from ..notes import name_of, note_read
 from ..sites import here
-from .advice import dropped, library_call, no_complex
+from .advice import dropped, library_call, no_complex, note_boxing
 from .devices import namespace
 from .dispatch import BINARY, FUNCTIONS, call, call_on_constants, call_ufunc
-from .labelled import as_factor
+from .labelled import Labelled, as_factor
 from .operands import clean
 from .ufuncs import check_cast
 from .values import (
@@ -54,7 +54,9 @@ def _operator(ufunc: np.ufunc, reflected: bool = False) -> Callable[..., Array]:
 
 def _in_place(ufunc: np.ufunc) -> Callable[[Any, Operand], Array]:
     def operator(self: ArrayLike, other: Operand) -> Array:
-        return self._updated(BINARY[ufunc][0](self, other, _frame(1)))
+        result = BINARY[ufunc][0](self, other, _frame(1))
+        updated = self._updated(result)
+        return result if type(result) is Labelled else updated  # `array -= series` is a Series
 
     return operator
 
@@ -259,6 +261,7 @@ class ArrayLike(Tracer):
         if self.shape or dtype not in (None, object) or library_call(_frame(1)):
             callers = "np.array, np.asarray, X.dot(w)"
             raise dropped(self.shape, _frame(1), callers, "Write X @ w for X.dot(w)")
+        note_boxing(vertex_of(self), _frame(1))
         return self._boxed()
 
     def _boxed(self) -> np.ndarray:
@@ -293,8 +296,8 @@ class ArrayLike(Tracer):
         return float(self._plain())
 
     def __complex__(self) -> complex:
-        if carries_gradient(self):
-            raise no_complex()
+        if carries_gradient(self):  # pandas tries this on whatever it is asked to hold
+            raise dropped((), _frame(1), "", "") if library_call(_frame(1)) else no_complex()
         return complex(concrete(self))
 
     def item(self, *index: Any) -> Any:

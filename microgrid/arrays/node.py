@@ -17,6 +17,7 @@ from ..notes import Call, as_written, call_of, name_of, note_read, notes_of, ver
 from ..sites import here
 from .advice import no_derivative
 from .dispatch import BINARY, FUNCTIONS, call, call_ufunc, dispatch
+from .labelled import priority
 from .methods import ArrayLike
 from .operands import floating
 from .references import count_in, may_rebind
@@ -42,7 +43,7 @@ class Node(ArrayLike):
 
     __slots__ = ("__weakref__",)
     __array_priority__ = 10_000.0
-    __pandas_priority__ = 10_000
+    __pandas_priority__ = property(priority)
 
     @property
     def value(self) -> Array:

@@ -39,6 +39,7 @@ def _replace(function: Any, on_nodes: Callable[..., Array] | None = None, new: b
             return on_nodes(*args, **kwargs)
         result = function(*args, **kwargs)
         aliases = not new or kwargs.get("copy", True) is not True
+        aliases = aliases and not (args and type(args[0]) in (list, tuple))
         return result if aliases else _writable(result)
 
     replacement.__module__ = __package__  # where pickle finds it

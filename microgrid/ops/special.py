@@ -127,7 +127,8 @@ def _in_last(name: str, parameters: int, slope: Rule) -> Operation:
     def refuse(*_: Array) -> Array:
         raise UnsupportedError(
             f"scipy.special.{name} has a derivative only in its last argument ({here()}). "
-            "Pass the others through mg.stop_gradient to treat them as constants."
+            "So the tails of stats.t, gamma, chi2 and beta have none in a shape parameter. To hold "
+            "one fixed, pass it through mg.stop_gradient."
         )
 
     return _special(name, *[refuse] * parameters, lambda g, *rest: g * slope(*rest))

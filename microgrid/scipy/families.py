@@ -86,17 +86,14 @@ class Frozen:
     args: tuple[Any, ...]
     kwds: Params
 
-    @functools.cached_property
-    def _theirs(self) -> Any:
-        name = self._family._name
-        title = f"stats.{name}, but for its {', '.join(self._family._methods)},"
-        return call_on_constants(getattr(stats, name).__call__, title, self.args, self.kwds)
-
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
         if name not in self._family._methods:
-            return getattr(self._theirs, name)
+            family = self._family._name
+            theirs = getattr(stats, family).__call__
+            frozen = call_on_constants(theirs, f"stats.{family}.{name}", self.args, self.kwds)
+            return getattr(frozen, name)
         kwargs = {key: value for key, value in self.kwds.items() if key != "seed"}
         method = getattr(self._family, name)
         return lambda *point, **named: method(*point, *named.values(), *self.args, **kwargs)
@@ -237,7 +234,9 @@ def discrete(
         k, *shape, loc = _arguments(names, {"loc": 0}, args, kwargs)
         k, fixed = detach(k - loc), [*map(detach, shape)]
         if which == "cdf":
-            result = only_where(~(k < 0), tails[which](np.floor(k), *shape), 0)
+            result = only_where(
+                ~(k < 0), only_where(k != inf, tails[which](np.floor(k), *shape), 1), 0
+            )
         else:
             possible = (k >= 0) & (k <= most(*fixed)) & (k == np.floor(k)) & (k < inf)
             result = _density(mass(k, *shape), possible, None, which == "logpmf")

@@ -308,8 +308,8 @@ class Batching(NodeLevel):
     def reveal(self, vertex: Vertex) -> Operand:
         raise UnsupportedError(
             f"Python asked for the numbers of a value that vmap holds for each example ({here()}). "
-            "Write np.where in place of `if`, np.stack in place of np.array, and "
-            "mg.constant(table)[i] to index a plain array with it."
+            "Write np.where in place of `if`, np.stack in place of np.array, .to_numpy() on "
+            "pandas' objects, and mg.constant(table)[i] to index a plain array with it."
         )
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+import sys
 from collections.abc import Callable, Iterable, Sequence
 from contextvars import ContextVar
 from typing import Any
@@ -79,7 +80,7 @@ def call_user(f: Function, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     refusals.set(made)
     result = f(*args, **kwargs)
     if made and not holds_chunks(result):  # Dask tries calls out, and has no numbers to compare
-        check_fallbacks(f, args, kwargs, made)
+        check_fallbacks(f, args, kwargs, result, made)
     return result
 
 
@@ -252,6 +253,11 @@ class Transformed:
 
     def __get__(self, instance: object, owner: object = None) -> Function:
         return self if instance is None else functools.partial(self, instance)
+
+    def __reduce__(self) -> tuple[Function, tuple[object, ...]]:
+        """By the public name of its transform, as in `mg.grad(f, 0, False)`, if that has one."""
+        public = getattr(sys.modules["microgrid"], self.run.__name__.strip("_"), None)
+        return public or functools.partial(Transformed, self.run), (self.f, *self.options)
 
     def __repr__(self) -> str:
         return f"{self.run.__name__.strip('_')}({getattr(self.f, '__name__', self.f)})"

@@ -16,7 +16,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..arrays.devices import namespace, pull_back_anywhere, together
-from ..arrays.labelled import is_labelled, with_labels
+from ..arrays.labelled import is_labelled, require_aligned, with_labels
 from ..arrays.operands import as_array, floating
 from ..arrays.values import detach, is_finite
 from ..errors import InputError, UnsupportedError
@@ -50,7 +50,9 @@ def vjp(f: Function, *primals: Tree, has_aux: bool = False) -> tuple[Tree, ...]:
         outputs, root = roots(run, result)
         run.level.vertices = None  # the graph must outlive the run
         value = refilled(run, result, (each.value for each in outputs))
-        form = trees.refill(result, (each.value for each in outputs), objects=True)
+        labels = (x.axes if is_labelled(x) else () for x in trees.flatten(result, objects=True))
+        values = map(with_labels, (detach(each.value) for each in outputs), labels)
+        form = trees.refill(result, values, objects=True)
 
         def times_jacobian(cotangent: Tree) -> Tree:
             seed = conform(joined(paired(form, cotangent, "vjp")), root.value)
@@ -247,6 +249,8 @@ def paired(x: Tree, v: Tree, user: str) -> list[Operand]:
             raise InputError(f"{misfit} ({here()}).") from None
         if any(other is not part for other in others):
             raise InputError(f"{misfit}, and so holds {trees.title(paths[0])} twice ({here()}).")
+        if is_labelled(part) and is_labelled(leaf) and part.ndim == leaf.ndim:
+            require_aligned(tuple(leaf.axes), tuple(part.axes))
         found.append(together(floating(part, user), leaf)[0])
         if shape_of(found[-1]) != np.shape(leaf):
             raise InputError(

@@ -35,6 +35,7 @@ def trace(f: Callable[..., Any], *args: Any, argnums: Argnums = 0) -> Node:
 
     The arguments at `argnums` become variables. Other arrays and floats become named constants.
     If `f` returns an array `O`, no `.grad` is set, and the derivation starts from a symbol `dO`.
+    Of a tuple, such as a layer's `out, cache`, the first entry counts.
     """
     result = build(f, args, argnums, to_show=True)[0]
     if result.size == 1:
@@ -71,7 +72,9 @@ def build(
             nodes.append(leaf)
         given.append(trees.refill(argument, nodes, objects))
     try:
-        result = clean(within(BY_HAND, call_user, f, given, {}), "The function's result")
+        result = within(BY_HAND, call_user, f, given, {})
+        result = result[0] if to_show and type(result) is tuple else result
+        result = clean(result, "The function's result")
         root = vertex_of(result if isinstance(result, Node) else constant(result))
         _name_after_locals(sorted(frames, key=frames.__getitem__))
         if to_show:

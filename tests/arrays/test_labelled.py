@@ -242,3 +242,50 @@ def test_a_product_that_is_returned_beside_the_cost_is_a_plain_series():
     frame = pd.DataFrame([[1.0, 2], [3, 4]], ["a", "b"])
     _, product = mg.grad(lambda w: ((frame @ w).sum(), frame @ w), has_aux=True)(np.ones(2))
     pd.testing.assert_series_equal(product, frame @ np.ones(2))
+
+
+def test_an_array_that_is_updated_by_a_series_becomes_one():
+    def f(w):
+        array = residual = T.to_numpy() @ w
+        residual -= T.y
+        return residual.std() + array.std()
+
+    agrees(f)
+
+
+@pytest.mark.parametrize("start", [lambda w: T.y.copy(), lambda w: T @ w])
+def test_pandas_own_objects_are_not_updated_in_place(start):
+    def f(w):
+        total = start(w)
+        total += w[0]
+        return total.sum()
+
+    with pytest.raises(mg.UnsupportedError, match=r"s = s \+ x"):
+        mg.grad(f)(W)
+
+
+@pytest.mark.parametrize("labels", [[1, 0, 2], list("abc")])
+@pytest.mark.parametrize("threshold", [2, 3])  # the second is a tie
+def test_a_labelled_mask_selects_from_a_series(labels, threshold):
+    series = pd.Series([1.0, 2.0, 4.0], labels)
+    slope = mg.grad(lambda w: series[w * series >= threshold].sum() * w[0])
+    for run in slope, *[mg.compile(slope)] * 3:
+        assert run(W).tolist() == [6, 0, 0]
+
+
+def test_a_direction_must_have_the_labels_of_its_point():
+    point, along = pd.Series({"a": 1.0, "b": 3.0}), pd.Series({"a": 0.0, "b": 1.0})
+    for product, wanted in (
+        (lambda v: mg.jvp(lambda p: p["a"] * p["b"] ** 2, (point,), (v,))[1], 6),
+        (lambda v: mg.hvp(lambda p: p["a"] * p["b"] ** 2)(point, v), [6, 2]),
+        (lambda v: mg.vjp(lambda p: p**2, point)[1](v)[0], [0, 6]),
+    ):
+        assert_allclose(product(along), wanted)
+        with pytest.raises(mg.UnsupportedError, match="another order"):
+            product(along[::-1])
+
+
+def test_a_labelled_node_has_a_value_and_pandas_cannot_hold_nodes():
+    assert (mg.variable(W) * S).value.equals(W * S)
+    with pytest.raises(TypeError, match="to_numpy"):
+        mg.grad(lambda w: S.map(lambda v: v * w).mean())(1.0)

@@ -73,9 +73,9 @@ def test_the_last_line_says_what_to_write(mistake, advice):
         (lambda x: our_linalg.norm(x), r"Use np\.linalg\.norm"),
         (lambda x: our_linalg.logm(np.diag(x)), r"linalg\.logm.*mg\.operation"),
         (lambda x: mnp.eye(2, dtype=int).dot(x), "X @ w"),
-        (lambda x: mnp.add.at(PLAIN, [0, 1], x), "outside a transform"),
-        (lambda x: mnp.exp(x, out=PLAIN), "outside a transform"),
-        (lambda x: mnp.copyto(PLAIN, x), "outside a transform"),
+        (lambda x: mnp.add.at(PLAIN, [0, 1], x), "copy a plain one"),
+        (lambda x: mnp.exp(x, out=PLAIN), "copy a plain one"),
+        (lambda x: mnp.copyto(PLAIN, x), "copy a plain one"),
     ],
 )
 def test_the_import_in_use_is_never_advised(mistake, words):

@@ -149,7 +149,7 @@ def test_frozen_with_plain_numbers_it_is_scipys_own():
 
 def test_frozen_with_nodes():
     assert mg.grad(lambda mu: stats.norm(mu, 2).logpdf(x=5))(1.0) == 1
-    with pytest.raises(mg.UnsupportedError, match=r"stats\.norm, but for its logpdf"):
+    with pytest.raises(mg.UnsupportedError, match=r"stats\.norm\.mean .*test_distributions"):
         stats.norm(mg.variable(1)).mean()
     with pytest.raises(AttributeError):
         stats.multivariate_normal(mg.variable([1.0])).mean = 2
@@ -172,3 +172,8 @@ def test_scipy_takes_ours_for_its_own():
     data = [1.0, 2, 4]
     fits = [m.fit(m.expon, data, {"scale": (0.1, 9)}).params.scale for m in (stats, scipy.stats)]
     assert_allclose(fits, 7 / 3, 1e-3)
+
+
+def test_a_count_is_surely_below_infinity():
+    value, slope = mg.value_and_grad(lambda mu: np.sum(stats.poisson.cdf([0, inf], mu)))(2.0)
+    assert_allclose([value, slope], [1 + np.exp(-2), -np.exp(-2)])

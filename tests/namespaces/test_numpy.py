@@ -293,3 +293,17 @@ def test_in_a_compiled_function_that_has_effects():
     for x in (X, 2 * X, 3 * X):
         assert_allclose(compiled(x), mg.grad(f)(x))
     assert len(calls) == 6
+
+
+def test_an_array_made_of_a_list_is_new_and_so_takes_nodes():
+    def f(x):
+        state = np.asarray([0.0, 0.0])
+        state[0] = 2 * x
+        return state.sum()
+
+    assert mg.grad(f)(1.0) == 2
+
+
+def test_a_function_that_we_lack_cannot_write_into_a_node():
+    with pytest.raises(mg.UnsupportedError, match="put_along_axis cannot write"):
+        mg.grad(lambda x: np.put_along_axis(np.zeros(2), numpy.array([0]), 1, 0))(1.0)

@@ -96,3 +96,45 @@ def test_a_function_that_catches_nothing_is_called_once():
     calls = []
     mg.grad(lambda p: calls.append(repr(p)) or np.mean([p[0], p[1]]) + np.sum(np.array([*p])))(X)
     assert len(calls) == 1
+
+
+@pytest.mark.parametrize("function", [np.linalg.det, np.linalg.inv, np.linalg.cholesky])
+@pytest.mark.parametrize("gradient", [mg.grad, GRADIENTS["compiled"], mg.jacobian])
+def test_a_caught_error_of_numpys_own_about_an_array_of_nodes(gradient, function):
+    def on_matrix(p):
+        return np.sum(function(np.array([[p[0], p[1]], [p[1], p[0]]])))
+
+    with pytest.raises(mg.UnsupportedError, match=r"(?s)array of objects.*caught this error"):
+        gradient(with_fallback(on_matrix, lambda p: 1e10))(X)
+
+
+def test_an_array_of_nodes_that_works_is_no_reason_for_another_call():
+    calls = []
+
+    def product(p):
+        calls.append(None)
+        return np.prod(np.array([p[0], p[1]]))
+
+    assert_allclose(mg.grad(with_fallback(product, None))(X), 2 * X + X[::-1])
+    assert len(calls) == 1
+
+
+def test_every_example_of_a_batch_is_compared():
+    root = with_fallback(lambda v: np.sqrt(v) if v > 0 else 0.0, lambda v: 0.0)
+    with pytest.raises(mg.UnsupportedError, match="caught this error"):
+        mg.vmap(root)(np.array([-1.0, 4.0]))
+    with pytest.raises(mg.UnsupportedError, match="caught this error"):
+        mg.vmap(mg.vmap(root))(np.array([[-1.0, -2.0], [-3.0, 4.0]]))
+
+
+def test_a_small_term_is_not_lost_in_float32():
+    cost = with_fallback(lambda p: math.lgamma(p[0]), lambda p: 0.0)
+    with pytest.raises(mg.UnsupportedError, match="caught this error"):
+        mg.grad(cost)(np.float32([5, 1000]))
+
+
+def test_a_random_function_cannot_be_compared():
+    random = np.random.default_rng(0)
+    cost = with_fallback(lambda p: math.exp(p[0]), lambda p: np.exp(p[0]))
+    with pytest.raises(mg.UnsupportedError, match="is random"):
+        mg.grad(lambda p: cost(p) * random.normal())(X)

@@ -108,3 +108,8 @@ def test_labels_that_are_not_floats_have_no_stable_form(dtype):
 
     args = np.arange(3.0), np.array([1, 0, 1], dtype)
     assert mg.trace(f, *args).value == pytest.approx(f(*args))
+
+
+def test_a_layer_may_return_its_cache():
+    out = mg.trace(lambda x, W: (x @ W, (x, W)), np.ones((2, 4)), np.ones((4, 3)))
+    assert out.value.tolist() == [[4] * 3] * 2
