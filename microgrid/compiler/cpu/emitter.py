@@ -13,12 +13,12 @@ Sweeps and the loop table both come here. For `total[j] += x[i, j] * w[j]` with 
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 
 from ...graph.operation import DType
 from ..schedule import placed
 from ..statements import STARTS, Buffer, Index, Ref, Statement
-from .layout import Lanes, is_slow
+from .layout import BLOCKS_AHEAD, Lanes, is_slow
 from .native import elementary, vectors
 from .native.operands import Code, Integer, Operand, Pointer, known
 from .native.products import product
@@ -66,7 +66,6 @@ class Nest:
         self.values: dict[Ref, Operand] = {}  # what is in registers
         self.folding: list[Statement] = []  # those that are adding up in a register
         self.totals: list[Operand] = []  # and what each has so far
-        self.each_turn: Callable[[Integer], None] = lambda counter: None
 
     def write(self, depth: int = 0) -> None:
         """Write all that is inside the first `depth` loops."""
@@ -88,14 +87,13 @@ class Nest:
         loop, outside = self.loops[depth], self.values
         for counter in self._turns(loop):
             self.counters[loop], self.values = counter + (0 if loop else self.start), dict(outside)
-            self.each_turn(self.counters[loop])
             self.write(depth + 1)
         self.values = outside
         for _ in folding:
             statement, total = self.folding.pop(), self.totals.pop()
             self._put(statement, vectors.across(total, str(statement.fold)))
 
-    def write_product(self, accumulate: bool) -> None:
+    def write_product(self, accumulate: bool, prefetched: Collection[Buffer]) -> None:
         """Write the one statement, which multiplies two matrices or a matrix and a vector."""
         (statement,) = self.statements
         left, right = statement.reads
@@ -108,7 +106,9 @@ class Nest:
         arguments = []
         for ref, loops in (statement.target, (i, j)), (left, (i, k)), (right, (k, j)):
             ref = placed(statement, ref)
+            ahead = self.stride(ref, 0) * self.lengths[0] * BLOCKS_AHEAD
             arguments += [self.address(ref), *(self.stride(ref, loop) for loop in loops)]
+            arguments.append(ahead if ref.buffer in prefetched else 0)
         sizes = [1 if loop is None else self.lengths[loop] for loop in roles]
         self.code.subroutine(product, *arguments, *sizes, accumulate)
 

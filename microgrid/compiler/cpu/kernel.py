@@ -7,7 +7,6 @@ into totals of its own, which are joined in a fixed order, so results repeat exa
 from __future__ import annotations
 
 import contextlib
-import functools
 import math
 from collections import deque
 from collections.abc import Callable, Mapping
@@ -21,12 +20,12 @@ from ...transforms.gradients import Function
 from ...transforms.trees import Tree
 from ..kernels import Checks, Kernel
 from ..outcomes import Miss
-from ..schedule import Sweep, fills, is_product, is_shared, lengths, placed, schedule
+from ..schedule import Sweep, fills, is_product, is_shared, lengths, schedule
 from ..source import Source
-from ..statements import STARTS, Buffer, Lowering, Ref, Statement
-from . import LINE, padded
+from ..statements import STARTS, Buffer, Lowering, Statement
+from . import padded
 from .emitter import Nest
-from .layout import GRAIN, Layout, is_slow, references, stride_along
+from .layout import GRAIN, Layout, is_slow, references
 from .listing import Listing
 from .memory import SweepMemory
 from .native import threads, vectors
@@ -132,8 +131,8 @@ class _SweepWriter:
         code, memory, control = self.code, self.memory, self.memory.control
         shared = {x.target.buffer: str(x.fold) for x in sweep.statements if is_shared(x)}
         sizes = _split(sweep, count, self.layout.capacity[sweep], list(shared))
-        ahead = any(self.layout.fetched.get(nest[0]) for nest in sweep.nests)
-        self.remarks[sweep] = f"of {min(sizes[2], sweep.length):,}" + ", fetched ahead" * ahead
+        ahead = bool(self.layout.prefetched[sweep])
+        self.remarks[sweep] = f"of {min(sizes[2], sweep.length):,}" + ", prefetched" * ahead
         length, parts, span, block = (memory.number(object(), n) for n in (sweep.length, *sizes))
         if count == 1:
             return self._write_blocks(sweep, 0, length, block)
@@ -180,10 +179,9 @@ class _SweepWriter:
                 sizes = [count, *(memory.size((leading, n), n, (n,)) for n in lengths(leading)[1:])]
                 nest = Nest(memory, statements, sizes, layout.lanes[leading], start)
                 if is_product(leading):
-                    nest.write_product(accumulate=not self._restarts(leading))
+                    nest.write_product(not self._restarts(leading), layout.prefetched[sweep])
                     continue
                 self._start_totals([each for each in statements if self._restarts(each)])
-                nest.each_turn = functools.partial(_fetch, nest, layout.fetched.get(leading, []))
                 nest.write()
 
     def _restarts(self, statement: Statement) -> bool:
@@ -203,18 +201,6 @@ class _SweepWriter:
         if buffer in self.layout.blocked:
             return self.layout.entries[buffer]
         return self.memory.size((buffer, "size"), buffer.size, buffer.shape)
-
-
-def _fetch(nest: Nest, fetched: list[tuple[Statement, Ref]], example: Integer) -> None:
-    """Ask for the examples that are a block ahead of this turn's, so that memory is never idle."""
-    for product, ref in fetched:
-        line = LINE // ref.buffer.dtype.itemsize
-        steps = [max(line // max(abs(stride_along(product, ref, at)), 1), 1) for at in (0, 1)]
-        ahead = Nest(nest.memory, [product], lengths(product))
-        for feature in nest.code.range(0, lengths(product)[1], steps[1]):
-            for lane in range(0, nest.width, steps[0]):
-                ahead.counters = [example + nest.lengths[0] + lane, feature]
-                vectors.prefetch(ahead.address(placed(product, ref)))
 
 
 def _filled_by_rows(sweep: Sweep, layout: Layout) -> dict[Buffer, Statement]:

@@ -6,24 +6,22 @@ the block at hand. The rest are whole arrays.
 
 from __future__ import annotations
 
-import functools
 import math
 from collections import defaultdict
-from pathlib import Path
 from typing import NamedTuple
 
-from ..schedule import SWEPT, Sweep, is_product, lengths, place, placed
+from ..schedule import SWEPT, WIDEST, Sweep, is_product, lengths, place, placed
 from ..statements import Buffer, Ref, Statement, c_strides
+from . import LINE
 from .native import elementary
 from .native.jit import REGISTER_BYTES
 
-BLOCK_BYTES = 128 << 10
+BLOCK_BYTES, PREFETCHED_BLOCK_BYTES = 128 << 10, 8 << 10
 LARGEST_BLOCK_BYTES = 256 << 10  # with a matrix and a vector, which gain little from long blocks
-# Data that is larger than this, with no more than so many bytes in an example, is fetched a block
-# ahead. With wider examples, little time goes on anything but reading them.
-FETCH_ABOVE, NARROW = 16 << 20, 512
-LONG_RUN = 16 << 10  # bytes. Memory delivers runs of this length as fast as one long stream
-SECOND_CACHE = Path("/sys/devices/system/cpu/cpu0/cache/index2/size")
+PREFETCH_ABOVE = 16 << 20  # bytes of data. Less probably stays in the cache from call to call
+BLOCKS_AHEAD = 2  # that prefetching runs. Such blocks are short, and memory takes longer than one
+NARROW = 512  # bytes in an example. With wider ones, little time goes on anything but reading them
+RUN = 512  # bytes of each row in a prefetched block, where examples are columns
 GRAIN = 32  # a block is a multiple of this many examples, and so of any number of lanes
 WIDE = 16  # rows with this many entries are worth running lanes along
 
@@ -62,8 +60,7 @@ class Layout:
         self.entries: dict[Buffer, int] = {}  # the room that each of those takes
         self.capacity: dict[Sweep, int] = {}  # the most examples in a block
         self.lanes: dict[Statement, Lanes | None] = {}  # by the first statement of the nest
-        # The data whose next block a nest fetches while it computes, by its first statement.
-        self.fetched: dict[Statement, list[tuple[Statement, Ref]]] = {}
+        self.prefetched = {sweep: _worth_prefetching(sweep) for sweep in sweeps}
         self._classify(sweeps)
         for sweep in sweeps:
             self.capacity[sweep] = self._capacity(sweep)
@@ -72,9 +69,6 @@ class Layout:
                 for statement in nest:
                     if statement.target.buffer in self.blocked:
                         self._lay_out(statement, lanes.loop if lanes else 0, self.capacity[sweep])
-            slow = (nest[0] for nest in sweep.nests if any(map(is_slow, nest)))
-            if first := next((each for each in slow if len(each.order) == 1), None):
-                self.fetched[first] = _narrow_data(sweep)
 
     def _classify(self, sweeps: list[Sweep]) -> None:
         users: dict[Buffer, set[tuple[Sweep, Statement]]] = defaultdict(set)
@@ -98,9 +92,8 @@ class Layout:
     def _capacity(self, sweep: Sweep) -> int:
         """As many examples as stay in cache, but enough that memory is read in long runs.
 
-        Where examples are columns, a block is a short run from each row. If even the shortest runs
-        worth reading overflow the second cache, long ones that stay in the third are faster, so
-        long as the sweep's own arrays still fit.
+        Where examples are columns, a block is a short run from each row. Prefetched blocks are
+        small, so that the wait for memory is spread evenly over the arithmetic.
         """
         widths, itemsize = {}, 0  # of the data that is read in runs
         for statement in sweep.statements:
@@ -113,12 +106,12 @@ class Layout:
                         itemsize = max(ref.buffer.dtype.itemsize, itemsize)
         grain_bytes = max(sum(widths.values()), 1) * GRAIN
         least = (4 if itemsize else 2) * GRAIN
-        if all(len(each.order) < 3 for each in sweep.statements):
-            own = sum(width for buffer, width in widths.items() if buffer in self.blocked)
-            if itemsize and own * LONG_RUN // itemsize <= second_cache() // 2 < 4 * grain_bytes:
-                return LONG_RUN // itemsize
+        fitting = BLOCK_BYTES // grain_bytes * GRAIN
+        if self.prefetched[sweep]:
+            least = RUN // itemsize if itemsize else GRAIN
+            fitting = PREFETCHED_BLOCK_BYTES // grain_bytes * GRAIN
+        elif all(len(each.order) < 3 for each in sweep.statements):
             least = min(least, max(LARGEST_BLOCK_BYTES // grain_bytes, 1) * GRAIN)
-        fitting = BLOCK_BYTES // (4 if _narrow_data(sweep) else 1) // grain_bytes * GRAIN
         return min(max(fitting, least), 32 * GRAIN)
 
     def _choose_lanes(self, nest: list[Statement]) -> Lanes | None:
@@ -179,26 +172,20 @@ class Layout:
         self.entries[buffer] = math.prod(shape)
 
 
-@functools.cache
-def second_cache() -> int:
-    """The bytes in a core's second cache. Only Linux tells, and elsewhere it is taken as large."""
-    try:
-        return int(SECOND_CACHE.read_text().strip().removesuffix("K")) << 10
-    except (OSError, ValueError):
-        return 2 << 20
+def _worth_prefetching(sweep: Sweep) -> set[Buffer]:
+    """The large matrices of data that a sweep multiplies by vectors, where hardware falls behind.
 
-
-def _narrow_data(sweep: Sweep) -> list[tuple[Statement, Ref]]:
-    """The matrices in products that are worth fetching ahead, each with a product that reads it."""
-    found = {
-        ref.buffer: (each, ref)
-        for each in sweep.statements
-        if is_product(each) and len(each.order) == 2
-        for ref in each.reads
-        if ref.buffer.external and len(loops_of(each, ref)) == 2 and not ref.buffer.writers
-        if FETCH_ABOVE < ref.buffer.size * ref.buffer.dtype.itemsize <= NARROW * sweep.length
-    }
-    return list(found.values())
+    It does so on narrow examples, as memory is idle during the rest of the work on each block. And
+    where examples are columns, it follows many rows only if each load takes a whole cache line.
+    """
+    found = set()
+    for each in sweep.statements:
+        for ref in each.reads if is_product(each) and len(each.order) == 2 else ():
+            size = ref.buffer.size * ref.buffer.dtype.itemsize
+            in_columns = REGISTER_BYTES < LINE and stride_along(each, ref, 0) == 1
+            if PREFETCH_ABOVE < size <= (WIDEST if in_columns else NARROW) * sweep.length:
+                found.add(ref.buffer)
+    return {buffer for buffer in found if buffer.external and not buffer.writers}
 
 
 def is_slow(statement: Statement) -> bool:

@@ -82,7 +82,7 @@ def write(
         result, a, b = found[0], found[1], found[-1]
         algebra = _Algebra(code, status)
         if op is matmul:
-            parts = [x for each in found for x in (each.data, each.down, each.across)]
+            parts = [x for each in found for x in (each.data, each.down, each.across, 0)]
             product(code, *parts, height, width, depth, False)
         elif op is solve or op is inv:
             algebra.solve(

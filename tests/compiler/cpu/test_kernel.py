@@ -200,12 +200,12 @@ def test_wide_and_narrow_data(features, examples, order):
     w, Y = random.normal(size=features) / features**0.5, 1.0 * (X[0] > 0)
     step = mg.compile(mg.grad(lambda w, X, Y: np.sum(mg.softplus(w @ X) - Y * (w @ X))))
     np.testing.assert_allclose(step(w, X, Y), X @ (mg.sigmoid(w @ X) - Y), 1e-10, 1e-10)
-    assert ("fetched ahead" in step.source) == (features == 7)
+    assert ("prefetched" in step.source) == (features == 7)
 
 
-@pytest.mark.parametrize(("cache", "block"), [(512 << 10, "1,504"), (2 << 20, "32")])
-def test_blocks_of_columns_suit_the_second_cache(monkeypatch, cache, block):
-    monkeypatch.setattr(layout, "second_cache", lambda: cache)
+@pytest.mark.parametrize(("register", "block"), [(32, "64, prefetched"), (64, "32")])
+def test_wide_columns_are_prefetched_if_a_load_is_less_than_a_line(monkeypatch, register, block):
+    monkeypatch.setattr(layout, "REGISTER_BYTES", register)
     monkeypatch.setattr(threads, "available", lambda: 1)
     random = np.random.default_rng(0)
     data = random.normal(size=(784, 3000)), random.normal(size=(1, 3000)) > 0
@@ -215,7 +215,6 @@ def test_blocks_of_columns_suit_the_second_cache(monkeypatch, cache, block):
 
 @pytest.mark.parametrize("shape", [(100_003, 7), (3000, 300), (300, 3000)])
 def test_working_memory_is_a_few_copies_of_the_data_at_most(monkeypatch, shape):
-    monkeypatch.setattr(layout, "second_cache", lambda: 512 << 10)
     monkeypatch.setattr(threads, "available", lambda: 1)
     X = np.random.default_rng(0).normal(size=shape)
     step = assert_fused_equals_eager(standardised, (X[0] / 99, X))

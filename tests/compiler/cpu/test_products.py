@@ -23,7 +23,7 @@ def kernel(lengths, layouts, dtypes, accumulate):
     for n, layout in enumerate(layouts):
         start, down, across = (places[3 * n + at] for at in range(3))
         arguments += [code.array(n, np.dtype(dtypes[n > 0])) + start]
-        arguments += [1 if layout == "F" else down, 1 if layout == "C" else across]
+        arguments += [1 if layout == "F" else down, 1 if layout == "C" else across, 0]
     products.product(code, *arguments, *(length or block for length in lengths), accumulate)
     return code.finish(0)
 
@@ -121,7 +121,7 @@ def test_long_float32_sums_stay_accurate(layouts):
 def test_literal_strides_may_be_zero_or_negative():
     code = jit.KernelCode()
     c, a, b = (code.array(at, np.dtype(float)) for at in range(3))
-    code.subroutine(products.product, c, 11, 1, a + 4, 0, -1, b, 11, 1, 3, 11, 5, False)
+    code.subroutine(products.product, c, 11, 1, 0, a + 4, 0, -1, 0, b, 11, 1, 0, 3, 11, 5, False)
     multiply = code.finish(0)
     C, A, B = np.full((3, 11), np.nan), np.arange(5.0), np.arange(55.0).reshape(5, 11)
     multiply(C, A, B)

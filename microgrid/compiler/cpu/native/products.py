@@ -8,7 +8,7 @@ way. The literal lengths and strides decide which form does less work, on C or o
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ....graph.operation import DType
@@ -65,20 +65,29 @@ def update(tile: list[Operand], row: int, left: Operand, right: list[Operand]) -
 
 @dataclass(frozen=True, eq=False)
 class Matrix:
-    """Entry (row, column) is `data[row * down + column * across]`."""
+    """Entry (row, column) is `data[row * down + column * across]`.
+
+    Each load of a vector also prefetches the entry that is `ahead` of it, unless that is 0.
+    """
 
     data: Pointer
     down: Integer
     across: Integer
+    ahead: Integer = 0
 
     @property
     def T(self) -> Matrix:
-        return Matrix(self.data, self.across, self.down)
+        return Matrix(self.data, self.across, self.down, self.ahead)
 
     @property
     def contiguous(self) -> bool:
         """Whether each row is."""
         return known(self.across) == 1
+
+    def sized(self, height: Integer, width: Integer) -> Matrix:
+        """The same matrix. Along a length of one, any stride is as good as a unit stride."""
+        down = 1 if known(height) == 1 else self.down
+        return replace(self, down=down, across=1 if known(width) == 1 else self.across)
 
     def at(self, row: Integer, column: Integer) -> Matrix:
         """The part that starts at this entry."""
@@ -86,7 +95,7 @@ class Matrix:
         for index, stride in (row, self.down), (column, self.across):
             if known(index) != 0:
                 data += index * stride
-        return Matrix(data, self.down, self.across)
+        return replace(self, data=data)
 
 
 @dataclass(frozen=True, eq=False)
@@ -145,7 +154,8 @@ class Writer:
         if streaming := thin and p.B.contiguous and p.C.contiguous:
             most = STREAMS * min(tall, 2)
         # The hardware looks far enough ahead only if little is done between its loads.
-        prefetching = streaming and tall > 2 and expected(p.depth) * expected(p.width) > CACHED
+        if streaming and tall > 2 and expected(p.depth) * expected(p.width) > CACHED:
+            p = replace(p, B=replace(p.B, ahead=most * p.B.down))
         for k, depth in self.chunks(p, most):
             for j, width in spans(self.code, p.width, wide, lanes):
                 B, parts = p.B.at(k, j), counts(width, lanes)
@@ -156,8 +166,6 @@ class Writer:
                     for t, _, tile in self.terms(depth, 1, sums):
                         left, line = A.at(0, t), B.at(t, 0)
                         right = [self.load(line.at(0, v * lanes), n) for v, n in enumerate(parts)]
-                        for v in range(len(parts) if prefetching else 0):
-                            prefetch(line.at(most, v * lanes).data)
                         for row in range(height):
                             update(tile, row, left.at(row, 0).data[0].spread(lanes), right)
                     self.put_rows(p.C.at(i, j), sums, height, width)
@@ -170,7 +178,8 @@ class Writer:
         most = TERMS * lanes
         if not p.B.T.contiguous:
             most = min(most, self.panel // p.width // lanes * lanes)
-        prefetching = wide > 2 and expected(p.height) * expected(p.depth) > CACHED
+        if wide > 2 and expected(p.height) * expected(p.depth) > CACHED:
+            p = replace(p, A=replace(p.A, ahead=tall * p.A.down))
         for k, depth in self.chunks(p, most):
             columns = p.B.at(k, 0).T
             if not columns.contiguous:
@@ -184,8 +193,6 @@ class Writer:
                         right = [self.load(line.at(column, 0), count) for column in range(width)]
                         for row in range(height):
                             update(tile, row, self.load(left.at(row, 0), count), right)
-                            if prefetching:
-                                prefetch(left.at(row + tall, 0).data)
                     self.put_totals(p.C.at(i, j), sums, height, width)
 
     # Loops. The body of a `for` over one of these generators is written once for each variant.
@@ -289,21 +296,18 @@ class Writer:
 
     def load(self, M: Matrix, count: Integer) -> Operand:
         """`count` entries, followed by zeros."""
+        if known(M.ahead) != 0:
+            prefetch(M.data + M.ahead)
         return vectors.load(M.data, self.lanes, count)
 
 
 def product(code: Code, *arguments: Any) -> None:
     """Write C = A B, or C += A B. C overlaps neither, and has their dtype or a wider one.
 
-    The arguments are a pointer and two strides for each of C, A and B, then the height, width and
-    depth, and whether to add. A stride of 1 is fast only if it is known.
+    The arguments are the four fields of a `Matrix` for each of C, A and B, then the height, width
+    and depth, and whether to add. A stride of 1 is fast only if it is known.
     """
-    height, width, depth, accumulate = arguments[9:]
-    matrices = []
-    for n, shape in enumerate([(height, width), (height, depth), (depth, width)]):
-        data, *strides = arguments[3 * n : 3 * n + 3]
-        # Along a length of one, any stride is as good as a unit stride.
-        strides = [1 if known(n) == 1 else s for n, s in zip(shape, strides, strict=True)]
-        matrices.append(Matrix(data, *strides))
-    C, A, B = matrices
+    C, A, B = (Matrix(*arguments[at : at + 4]) for at in (0, 4, 8))
+    height, width, depth, accumulate = arguments[12:]
+    C, A, B = C.sized(height, width), A.sized(height, depth), B.sized(depth, width)
     Writer(code, A.data.dtype, accumulate).write(Problem(C, A, B, height, width, depth))

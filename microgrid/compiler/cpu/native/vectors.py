@@ -161,9 +161,9 @@ def store(p: Pointer, vector: Operand, count: Integer, stride: Integer = 1) -> N
 
 
 def prefetch(p: Pointer) -> None:
-    """Start to bring `p[0]`, which need not exist, to the second cache. The first was slower."""
-    read, second, data = map(LANE, (0, 2, 1))
-    p.code.extern("llvm.prefetch.p0", VOID, p.value, read, second, data)
+    """Start to bring `p[0]`, which need not exist, into the cache."""
+    read, every_level, data = map(LANE, (0, 3, 1))
+    p.code.extern("llvm.prefetch.p0", VOID, p.value, read, every_level, data)
 
 
 def fill(p: Pointer, count: Integer, number: float) -> None:
