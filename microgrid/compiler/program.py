@@ -204,7 +204,7 @@ class _Writer:
             self.source.add("except Exception: return STALE  # the plain call will explain it")
         parts = [kernel.summary for kernel in self.kernels]
         if self.unfused:
-            since = f", since {' and '.join(self.reasons)}" if self.reasons else ""
+            since = f", since {' and '.join(dict.fromkeys(self.reasons))}" if self.reasons else ""
             listed = ", ".join(f"{name} ({count})" for name, count in self.unfused.items())
             parts.append(f"As NumPy{since}: {listed}.")
         return comment(" ".join(parts) or "Nothing to compute.") + code
@@ -235,7 +235,7 @@ class _Writer:
         """The variable that holds a vertex, after a line of NumPy for it if there is none yet."""
         if vertex.op is CONSTANT:
             value = vertex.value.numbers
-            literal = vertex.value.weak and np.isfinite(value)
+            literal = vertex.value.weak and abs(value) < 2**63
             return f"{value!r}" if literal else self.source.bind(value, "constant")
         if vertex in self.names:
             return self.names[vertex]

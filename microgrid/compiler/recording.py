@@ -96,7 +96,7 @@ class Spec:
 
     def one(self) -> Operand:
         """The number 1, of this kind."""
-        return self.dtype.type(1).item() if self.weak else self.dtype.type(1)
+        return np.array(1, self.dtype).item() if self.weak else self.dtype.type(1)
 
 
 class StandIn(Node):
@@ -268,6 +268,8 @@ class Recording(NodeLevel):
             if op is mul and inputs[0].value.dtype is not inputs[1].value.dtype:
                 _refuse_repeated_list(inputs)
             result = self._apply(op, inputs, params)
+            if op is cast and not result.value.shape and result.value.dtype.kind in "iu":
+                self._check_range(inputs[0], np.iinfo(result.value.dtype))
             if not inputs[0].value.weak:
                 return node_at(result)
         if not all(map(_is_pythons_number, operands)):
@@ -281,6 +283,12 @@ class Recording(NodeLevel):
             spec = Spec((), FLOAT64, weak=True)
             result = Vertex(copied, (result,), (), NO_PARAMS, spec, self)
         return _stand_in(result)
+
+    def _check_range(self, number: Vertex, limits: np.iinfo) -> None:
+        """`counts[0] = x` is recorded as a cast, but raises where `x` is NaN or does not fit."""
+        if (number.value.dtype.kind == "f" or number.value.weak) and number.op is not CONSTANT:
+            x = cast(node_at(number), dtype=FLOAT64)
+            self.checks[self.vertex((x > limits.min - 1.0) & (x < limits.max + 1.0))] = Miss.STALE
 
     def _with_integers(self, op: Operation, inputs: tuple[Vertex, ...]) -> tuple[Vertex, ...]:
         """Operands, with a constant for a Python integer where a kernel had better know it.
@@ -361,6 +369,9 @@ class Recording(NodeLevel):
         if op is not broadcast and all(each.op is CONSTANT and each.value.folds for each in inputs):
             value = self._evaluate(vertex)
             return self.vertex(spec.dtype.type(value).item() if spec.weak else value)
+        if op.elementwise and spec.dtype.kind == "f" and any(map(_is_big_integer, inputs)):
+            big = {n: self.vertex(float(n.value.numbers)) for n in filter(_is_big_integer, inputs)}
+            return self._apply(op, tuple(big.get(each, each) for each in inputs), params)
         if op.elementwise and any(source.op is broadcast for source in inputs):
             # Broadcasting last keeps the work on a repeated number from being done per entry.
             small = tuple(sources(each)[0] if each.op is broadcast else each for each in inputs)
@@ -541,6 +552,11 @@ def identity_of(op: Operation, params: Params) -> Hashable:
 
 def _is_number(vertex: Vertex, number: int) -> bool:
     return vertex.op is CONSTANT and not vertex.value.shape and vertex.value.numbers == number
+
+
+def _is_big_integer(vertex: Vertex) -> bool:
+    """Whether this is a Python integer that int64 cannot hold, as `math.factorial(21)` is."""
+    return vertex.value.weak and vertex.value.dtype.kind in "uO"
 
 
 def is_range(vertex: Vertex) -> bool:

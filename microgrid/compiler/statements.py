@@ -152,7 +152,7 @@ def can_lower(vertex: Vertex, in_order: bool = False) -> bool:
     op, specs = vertex.op, [each.value for each in (vertex, *vertex.inputs) if each]
     if isinstance(op, Custom) or specs[0].dtype.name not in _ARITHMETIC:
         return False
-    if any(0 in spec.shape or spec.dtype.char in "egLQ" for spec in specs):
+    if any(0 in spec.shape or spec.dtype.char in "egLQO" for spec in specs):
         return False
     if op.elementwise:
         dtype = _operand_dtype(vertex)

@@ -5,6 +5,7 @@ import concurrent.futures
 import dataclasses
 import gc
 import itertools
+import math
 import numbers
 import os
 import pickle
@@ -441,3 +442,36 @@ def test_the_first_back_end_to_take_a_recording_runs_it(monkeypatch, twins):
 def test_the_repr_shows_what_was_compiled():
     assert repr(mg.compile(squares)) == "compile(squares)"
     assert repr(mg.compile(mg.grad(squares))) == "compile(grad(squares))"
+
+
+@pytest.mark.parametrize("point", [0.5, x, x.astype(np.float32)])
+def test_a_taylor_series_with_factorials_beyond_int64(backend, twins, point):
+    f = twins(mg.grad(lambda x: np.sum(sum(x**n / math.factorial(n) for n in range(25)))))
+    f.recorded(point)
+    assert backend == "numpy" or "As NumPy" not in f.compiled.source
+
+
+@pytest.mark.parametrize("steps", [1, 200])
+def test_integers_are_compared_exactly_with_one_beyond_int64(backend, twins, steps):
+    f = twins(lambda n, x: sum(np.where(n < 2**63, x + t, 0) * (n != 2**70) for t in range(steps)))
+    f.recorded(np.array([2**63 - 1, 0, 1, -1]), x)
+
+
+@pytest.mark.parametrize(("fitting", "number"), [(-128.5, np.nan), (127.5, 128.0), (127, -129)])
+def test_a_number_that_an_array_of_integers_cannot_hold_raises(backend, twins, fitting, number):
+    def counted(counts, number):
+        counts = counts.copy()
+        counts[0] = number
+        return counts * 2.0 + 1
+
+    f = twins(counted)
+    f.recorded(np.arange(4, dtype=np.int8), fitting)
+    with pytest.raises((ValueError, OverflowError), match=r"NaN to integer|out of bounds"):
+        f.compiled(np.arange(4, dtype=np.int8), number)
+
+
+def test_a_reason_that_two_back_ends_share_is_given_once(monkeypatch, twins):
+    monkeypatch.setattr("microgrid.compiler.cpu._import_kernel", lambda: "llvmlite is missing")
+    f = twins(lambda x: sum(x * t for t in range(300)))
+    f.recorded(x)
+    assert f.compiled.source.startswith("# As NumPy, since llvmlite is missing: ")
