@@ -46,7 +46,7 @@ from ..notes import name_of, written_inputs
 from ..ops.axes import line_up
 from ..ops.constant import stop_gradient
 from ..ops.elementwise import absolute, choose, positive, power
-from ..ops.indexing import getitem, scatter, setitem
+from ..ops.indexing import getitem, setitem
 from ..ops.products import matmul
 from ..ops.reducing import reduce_max, reduce_min, reduce_sum
 from ..ops.shape import broadcast, cast, copied, reshape, transpose
@@ -60,7 +60,6 @@ INPUT = Operation("input", lambda: None)
 MOST_OPERATIONS = 10_000_000  # about two minutes of recording, and 8 GB
 PROGRESS_EVERY = 10_000  # operations
 LARGEST_MERGED = 100_000  # entries. A larger constant costs too much to compare with the others
-LONG_ROW = 64  # entries
 REDUCTIONS = (reduce_sum, reduce_max, reduce_min)
 _PYTHONS_OWN = (add, sub, mul, div, neg, positive, power, absolute)  # of floats, they give a float
 _ARITHMETIC, _SIMPLE = (add, sub, mul, div), (CONSTANT, broadcast)
@@ -451,12 +450,7 @@ class Recording(NodeLevel):
         while vertex.op in (reshape, transpose, broadcast):
             vertex = vertex.inputs[0] or vertex
         if vertex.value.dtype.kind == "f":
-            # What is complete only after a sweep is checked in one flat loop, if rows are short.
-            short = len(vertex.value.shape) > 1 and vertex.value.shape[-1] < LONG_ROW
-            whole = short and vertex.op in (matmul, scatter, reduce_sum, add)
-            finite = self.vertex(
-                np.isfinite(np.ravel(node_at(vertex)) if whole else node_at(vertex))
-            )
+            finite = self.vertex(np.isfinite(node_at(vertex)))
             if finite.op is not CONSTANT or not np.all(finite.value.numbers):
                 self.checks.setdefault(finite, Miss.NONFINITE)
 

@@ -18,7 +18,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from ...graph.operation import DType
 from ..schedule import placed
 from ..statements import STARTS, Buffer, Index, Ref, Statement
-from .layout import BLOCKS_AHEAD, Lanes, is_slow
+from .layout import BLOCKS_AHEAD, Lanes
 from .native import elementary, vectors
 from .native.operands import Code, Integer, Operand, Pointer, known
 from .native.products import product
@@ -142,11 +142,6 @@ class Nest:
         code, length, width = self.code, self.lengths[loop], self.width
         if loop != self.loop:
             yield from code.range(0, length, 1, self.totals)
-        elif any(map(is_slow, self.statements)) and known(length % width) != 0:
-            # A long body is written only once, as masks add little to its time.
-            for counter in code.range(0, length, width, self.totals):
-                self.count = vectors.least(length - counter, width)
-                yield counter
         else:
             for counter, count in vectors.spans(code, length, width, width, self.totals):
                 self.count = count

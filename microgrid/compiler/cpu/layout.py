@@ -151,12 +151,8 @@ class Layout:
     def _product_lanes(self, statement: Statement) -> int:
         """The loop along which to lay out a product's result.
 
-        That is as the arrays of its shape that it will meet, or else as its data if rows are wide.
+        That is across an example if the data lies that way and the result is wide enough.
         """
-        shape = statement.target.buffer.shape
-        for other in self.entries:
-            if other.shape == shape:
-                return place(statement, statement.target)[(other.strides or ()).index(1)].loop or 0
         across = loops_of(statement, statement.target) - {0}
         in_rows = any(stride_along(statement, ref, 0) not in (0, 1) for ref in statement.reads)
         return next((loop for loop in across if in_rows and lengths(statement)[loop] >= WIDE), 0)

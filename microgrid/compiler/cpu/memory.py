@@ -23,8 +23,6 @@ from .native.jit import KernelCode
 from .native.operands import Integer, Operand, Pointer
 from .native.threads import CONTROL_BYTES
 
-_LITERALS = (0, 1, -1, 2, -2, 0.5)  # only the commonest are in the code, since `1/m` is a constant
-
 
 @dataclass
 class Arena:
@@ -123,7 +121,6 @@ class SweepMemory(Memory):
         ]
 
     def constant(self, buffer: Buffer, dtype: DType) -> Operand:
+        """Constants are not in the code either, since `1 / m` is one."""
         value = quietly(np.asarray(buffer.constant).astype, dtype).item()
-        if value in _LITERALS:
-            return self.code.constant(value, dtype)
         return self.number((buffer, dtype), value, dtype)

@@ -150,8 +150,10 @@ class Writer:
         tall, wide = even(p.height, min(12, (self.registers - 2) // abreast - 1)), abreast * lanes
         most = min(TERMS, self.panel // wide)
         # If B is used little, reading it sets the pace: take a few of its rows from end to end.
+        # The rows of a block, whose width is not known, are too short to help a single row of A.
         thin = expected(p.height) <= 2 * tall and expected(p.width) > wide
-        if streaming := thin and p.B.contiguous and p.C.contiguous:
+        streaming = thin and p.B.contiguous and p.C.contiguous and (known(p.width) or tall > 1)
+        if streaming:
             most = STREAMS * min(tall, 2)
         # The hardware looks far enough ahead only if little is done between its loads.
         if streaming and tall > 2 and expected(p.depth) * expected(p.width) > CACHED:

@@ -154,8 +154,6 @@ def store(p: Pointer, vector: Operand, count: Integer, stride: Integer = 1) -> N
     elif known(count):
         for lane in range(count):
             p[lane * stride] = vector[lane]
-    elif _can_mask(p, stride) and REGISTER_BYTES == 64:  # only AVX-512 stores some as fast as all
-        some()
     else:
         branch(count >= width, lambda: store(p, vector, width, stride), some)
 
