@@ -39,6 +39,7 @@ from ..transforms.jacobians import hessian, jacobian
 from ..transforms.trees import Tree
 from .captures import Wrapper
 from .policy import Cost, Policy
+from .recording import is_uniform
 from .source import comment
 from .tape import DATA, LazyTape, Step
 
@@ -292,9 +293,8 @@ def _filling(value: Operand) -> str:
     """The one number that a value holds throughout, as text to tell -0.0 from 0.0, or ""."""
     if not shape_of(value):
         return repr(value)
-    first = value.item(0) if type(value) is np.ndarray and value.size else None
-    uniform = first is not None and first == value.item(-1) and (value == first).all()
-    return repr(first) if uniform else ""
+    uniform = type(value) is np.ndarray and value.size and is_uniform(value)
+    return repr(value.item(0)) if uniform else ""
 
 
 def _nested(nesting: Sequence[Tree], leaves: Iterator[Array]) -> Tree:

@@ -15,6 +15,8 @@ from .outcomes import Miss
 from .source import Source
 
 Checks = dict[Vertex, Miss]  # conditions that must hold, and what it means if one does not
+# The line that turns a kernel's `status`, the bits of the checks that failed, into a `Miss`.
+RETURN_MISS = f"if status: return STALE if status & {Miss.STALE.value} else NONFINITE"
 
 # Set by a caller that shares out the cores itself, as Dask does. A kernel then uses one thread.
 single_threaded: ContextVar[bool] = ContextVar("single_threaded", default=False)

@@ -37,7 +37,7 @@ FEWEST_FUSED = 3  # operations. Calling a kernel costs about as much as two call
 _INFIX = ("+", "-", "*", "/", "@")
 _FOLDS = {"sum": "add", "max": "maximum", "min": "minimum"}
 
-Step = Vertex | list[Vertex]  # a call of NumPy, or the vertices of a kernel
+Segment = Vertex | list[Vertex]  # a call of NumPy, or the vertices of a kernel
 
 
 @dataclass(eq=False, slots=True)
@@ -116,9 +116,8 @@ def _progress(f: Function, recording: Recording) -> Iterator[None]:
         yield
 
 
-def _steps(vertices: list[Vertex], backend: Backend) -> list[Step]:
+def _partition(vertices: list[Vertex], work: list[Vertex], backend: Backend) -> list[Segment]:
     """The work in order, with as much of it as possible in a few kernels."""
-    work = list(filter(is_work, vertices))
     if work and all(map(backend.fuses, work)):
         return [work]
     # Kernels get even phases and NumPy odd ones, each vertex as early as it can.
@@ -134,10 +133,10 @@ def _steps(vertices: list[Vertex], backend: Backend) -> list[Step]:
     sizes = {number: len(group) for number, group in phases.items() if number % 2 == 0}
     worthwhile = [number for number in sizes if sizes[number] >= FEWEST_FUSED]
     chosen = sorted(worthwhile, key=sizes.__getitem__, reverse=True)[:MOST_KERNELS]
-    steps: list[Step] = []
+    segments: list[Segment] = []
     for number in sorted(phases):
-        steps += [phases[number]] if number in chosen else phases[number]
-    return steps
+        segments += [phases[number]] if number in chosen else phases[number]
+    return segments
 
 
 def _entries(vertex: Vertex) -> int:
@@ -157,7 +156,8 @@ class _Writer:
         self.late_checks = [each for each in self.checks if not is_work(each)]
         self.outputs = [leaf for leaf in trees.flatten(result) if isinstance(leaf, Vertex)]
         self.vertices = ancestors([*self.outputs, *self.checks, *recording.needed])[::-1]
-        self.cost = Cost.of([_entries(each) for each in self.vertices if is_work(each)])
+        self.work = list(filter(is_work, self.vertices))
+        self.cost = Cost.of(list(map(_entries, self.work)))
         self.cupy = library_of(self.vertices)  # None unless some array is on a GPU
         self.fresh: set[Vertex] = set()  # held in new arrays, which can be returned as they are
         self.unfused: Counter[str] = Counter()
@@ -177,30 +177,29 @@ class _Writer:
         return self._plan_for(Backend())
 
     def _plan_for(self, backend: Backend) -> None:
-        self.steps = _steps(self.vertices, backend)
-        # The last step that reads each array, other than the step that makes it.
+        self.segments = _partition(self.vertices, self.work, backend)
+        # The last segment that reads each array, other than the segment that makes it.
         self.last_use: dict[Vertex, int] = {}
-        for number, step in enumerate(self.steps):
-            group = set(step if isinstance(step, list) else [step])
-            read = set(
-                map(base, {source for vertex in group for source in sources(vertex)} - group)
-            )
+        for number, segment in enumerate(self.segments):
+            group = set(segment if isinstance(segment, list) else [segment])
+            outside = {source for vertex in group for source in vertex.inputs if source} - group
+            read = set(map(base, outside))
             self.last_use.update(dict.fromkeys(read - group, number))
         ends = map(base, (*self.outputs, *self.late_checks))
-        self.last_use.update(dict.fromkeys(ends, len(self.steps)))
+        self.last_use.update(dict.fromkeys(ends, len(self.segments)))
         self.kernels: list[Kernel] = []
-        for fused in (step for step in self.steps if isinstance(step, list)):
+        for fused in (segment for segment in self.segments if isinstance(segment, list)):
             outputs = [vertex for vertex in fused if vertex in self.last_use]
             checks = {vertex: self.checks[vertex] for vertex in fused if vertex in self.checks}
             self.kernels.append(backend.build(fused, outputs, checks))
 
     def write(self) -> str:
         """Returns a comment on what was fused, and the kernels' own code."""
-        if len(self.kernels) == len(self.steps):
-            code = self._write_steps()
+        if len(self.kernels) == len(self.segments):
+            code = self._write_segments()
         else:
             with self.source.block("try:"):
-                code = self._write_steps()
+                code = self._write_segments()
             self.source.add("except Exception: return STALE  # the plain call will explain it")
         parts = [kernel.summary for kernel in self.kernels]
         if self.unfused:
@@ -209,21 +208,21 @@ class _Writer:
             parts.append(f"As NumPy{since}: {listed}.")
         return comment(" ".join(parts) or "Nothing to compute.") + code
 
-    def _write_steps(self) -> str:
+    def _write_segments(self) -> str:
         spent = defaultdict(list)
         for vertex in self.vertices:
             if vertex in self.last_use and vertex.inputs and vertex.value.shape:
                 spent[self.last_use[vertex]].append(vertex)
         kernels, code = iter(self.kernels), ""
-        for number, step in enumerate(self.steps):
-            if isinstance(step, list):
+        for number, segment in enumerate(self.segments):
+            if isinstance(segment, list):
                 kernel = next(kernels)
                 self.names |= {each: self.source.name(name_of(each)) for each in kernel.outputs}
                 self.fresh.update(kernel.outputs)
                 names = {each: self._name(each) for each in (*kernel.inputs, *kernel.outputs)}
                 code += f"\n{kernel.write_call(self.source, names)}\n"
             else:
-                self._name(step)
+                self._name(segment)
             if spent[number]:
                 self.source.add(f"del {', '.join(self.names[each] for each in spent[number])}")
         for check in self.late_checks:
@@ -245,9 +244,7 @@ class _Writer:
         op, spec = vertex.op, vertex.value
         operands = [self._name(source) for source in sources(vertex)]
         params = [f"{key}={self.source.literal(each)}" for key, each in vertex.params.items()]
-        if (
-            self.cupy and not spec.weak
-        ):  # the operation's own call moves constants and checks indices
+        if self.cupy and not spec.weak:  # the operation itself moves constants and checks indices
             call = f"{self.source.bind(op, op.name)}({', '.join(operands + params)})"
         elif op.sign in _INFIX:
             call = f" {op.sign} ".join(operands) if len(operands) > 1 else op.sign + operands[0]

@@ -203,7 +203,7 @@ class Recording(NodeLevel):
         if type(value) is float and value:  # and not 0.0, which equals -0.0
             key: object = value
         elif np.ndim(value):
-            if value.size > 1 and _is_uniform(value):  # such as a seed: no array need hold it
+            if value.size > 1 and is_uniform(value):  # such as a seed: no array need hold it
                 return self._apply(broadcast, (self.vertex(value.flat[0]),), {"shape": value.shape})
             value = np.array(value)
             content = value.tobytes() if value.size < LARGEST_MERGED else id(value)
@@ -517,7 +517,8 @@ def _label(value: Operand, name: str | None) -> str | None:
     return vertex_of(value).label
 
 
-def _is_uniform(array: np.ndarray) -> bool:
+def is_uniform(array: np.ndarray) -> bool:
+    """Whether an array that is not empty holds one number throughout. -0.0 differs from 0.0."""
     first = array.flat[0]
     same = first == array.flat[-1] and (array == first).all()
     return bool(same and (first or (np.signbit(array) == np.signbit(first)).all()))

@@ -463,4 +463,4 @@ def as_products(exponent: float) -> str | None:
     if not exponent.is_integer() or not 1 <= abs(exponent) <= HIGHEST_POWER:
         return None
     product = " * ".join(["{0}"] * int(abs(exponent)))
-    return product if exponent > 0 else f"reciprocal({product})"
+    return product if exponent > 0 else f"1 / ({product})"

@@ -39,13 +39,7 @@ from ..kernels import single_threaded
 from ..outcomes import Miss, Untraceable
 from ..recording import Care, Recording, Spec, StandIn, sources
 from ..tracing import Instance, new_source, record, trace
-from .stages import (
-    PerExample,
-    Split,
-    Stage,
-    refusal,
-    replay,
-)
+from .stages import PerExample, Split, Stage, refusal, replay
 
 MOST_PLANS = 8  # for one function
 MOST_PARTS = 32  # partial results that are joined in one place

@@ -13,38 +13,40 @@ from __future__ import annotations
 
 import functools
 import importlib
+import math
 from types import ModuleType
 
+from ...graph.operation import Shape
 from ...graph.tape import Vertex
 from ...ops.products import matmul
 from ..kernels import Backend, Checks, Declined, Kernel
-from ..recording import is_work, sources
+from ..recording import sources
 from ..statements import can_lower
 
-MOST_OPERATIONS = 400  # LLVM takes about 3 ms for each. `loops/` takes longer recordings
 # BLAS is faster at a product whose two shortest sides make a matrix with more entries than this.
 LARGEST_PRODUCT = 1 << 15
 LINE = 64  # bytes in a line of the cache
 
 
 class Cpu(Backend):
-    """Takes any recording that can be built in a reasonable time."""
+    """Takes what `loops/` has left: any recording that is quick enough to build."""
 
     def takes(self, vertices: list[Vertex]) -> bool:
         require_llvm()
-        if sum(map(is_work, vertices)) > MOST_OPERATIONS:
-            raise Declined("it is too large to be worth fusing")
         return True
 
     def fuses(self, vertex: Vertex) -> bool:
-        if vertex.op is matmul:
-            inner = sources(vertex)[0].value.shape[-1]
-            shortest, middle, _ = sorted([*vertex.value.shape, inner, 1, 1])[-3:]
-            return can_lower(vertex) and shortest * middle <= LARGEST_PRODUCT
-        return can_lower(vertex)
+        shapes = (each.value.shape for each in sources(vertex))
+        return can_lower(vertex) and not (vertex.op is matmul and suits_blas(*shapes))
 
     def build(self, vertices: list[Vertex], outputs: list[Vertex], checks: Checks) -> Kernel:
         return require_llvm().CpuKernel(vertices, outputs, checks)
+
+
+def suits_blas(left: Shape, right: Shape) -> bool:
+    """Whether BLAS multiplies arrays of these shapes faster than a kernel does."""
+    height, depth, width = *(1, *left)[-2:], (*right[-2:], 1)[1]
+    return math.prod(sorted([height, depth, width])[:2]) > LARGEST_PRODUCT
 
 
 def padded(size: int) -> int:

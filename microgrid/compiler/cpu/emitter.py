@@ -139,13 +139,13 @@ class Nest:
 
     def _turns(self, loop: int) -> Iterator[Integer]:
         """The counter of a loop. Along the lanes, the last turn may use only some of them."""
-        code, length, width = self.code, self.lengths[loop], self.width
+        length, width = self.lengths[loop], self.width
         if loop != self.loop:
-            yield from code.range(0, length, 1, self.totals)
-        else:
-            for counter, count in vectors.spans(code, length, width, width, self.totals):
-                self.count = count
-                yield counter
+            yield from self.code.range(0, length, 1, self.totals)
+            return
+        for counter, count in vectors.spans(self.code, length, width, width, self.totals):
+            self.count = count
+            yield counter
 
     def _nothing(self, statement: Statement) -> Operand:
         """What its fold starts from, in every lane."""

@@ -18,8 +18,7 @@ import numpy as np
 from ...graph.tape import Vertex
 from ...transforms.gradients import Function
 from ...transforms.trees import Tree
-from ..kernels import Checks, Kernel
-from ..outcomes import Miss
+from ..kernels import RETURN_MISS, Checks, Kernel
 from ..schedule import Sweep, fills, is_product, is_shared, lengths, schedule
 from ..source import Source
 from ..statements import STARTS, Buffer, Lowering, Statement
@@ -92,7 +91,7 @@ class CpuKernel(Kernel):
             call = f"{bind(threads.in_parallel, 'in_parallel')}({self._name}, {self._threads}, "
         add(f"status = {call}{', '.join(['work.int64', *arrays])})", *scalars)
         add(f"{spare}.append(work)")
-        add(f"if status: return STALE if status & {Miss.STALE.value} else NONFINITE")
+        add(RETURN_MISS)
         return f"def {self._name}{self._listing}"
 
     def repeater(self, params: list[Vertex], result: Tree) -> Function | None:

@@ -62,6 +62,6 @@ class Cuda(Backend):
 
 
 def library_of(vertices: list[Vertex]) -> ModuleType | None:
-    """The library of the first of these that holds an array on a device."""
-    arrays = (each.value.numbers for each in vertices)
+    """The library of the first input or constant that is an array on a device."""
+    arrays = (each.value.numbers for each in vertices if not each.inputs)
     return next((namespace(array) for array in arrays if is_on_device(array)), None)

@@ -16,8 +16,7 @@ from types import ModuleType
 from ...arrays.devices import is_number, is_on_device
 from ...graph.operation import CONSTANT
 from ...graph.tape import Vertex
-from ..kernels import Checks, Declined, Kernel
-from ..outcomes import Miss
+from ..kernels import RETURN_MISS, Checks, Declined, Kernel
 from ..recording import INPUT
 from ..source import Source
 from ..statements import Buffer, Lowering
@@ -151,7 +150,7 @@ class CudaKernel(Kernel):
         add(f"del {given}")
         if self._checks:
             add("status = int(work[0])  # this waits for the device")
-            add(f"if status: return STALE if status & {Miss.STALE.value} else NONFINITE")
+            add(RETURN_MISS)
         add(*(f"{names[each]} = float({names[each]})" for each in self.outputs if each.value.weak))
         return "".join(f"# {line}\n" for line in self._code.splitlines())
 

@@ -15,7 +15,6 @@ INLINE double not_a_number() { return __longlong_as_double(0x7ff8000000000000LL)
 template <class A, class B> INLINE auto where(bool condition, A x, B y) { return condition ? x : y; }
 
 ON_ONE(absolute, fabs(x))
-ON_ONE(reciprocal, 1 / x)
 ON_ONE(sign, x > 0 ? 1 : x < 0 ? -1 : x == 0 ? 0 : x)
 ON_ONE(arcsin, asin(x))
 ON_ONE(arccos, acos(x))

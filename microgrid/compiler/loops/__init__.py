@@ -13,16 +13,17 @@ matrices   products, inverses and factorisations of small matrices
 
 from __future__ import annotations
 
+import itertools
 import math
 
 from ...graph.tape import Vertex
-from ..cpu import MOST_OPERATIONS, Cpu, require_llvm
+from ..cpu import Cpu, require_llvm
 from ..kernels import Backend, Checks, Kernel
 from ..recording import is_work
 
 # The CPU's back end builds each operation apart, in about 3 ms, and repays that with threads and
 # longer fusions. So it keeps what is quick to build, and somewhat more if the arrays are large.
-FEW_OPERATIONS = 100
+FEW_OPERATIONS, MOST_OPERATIONS = 100, 400
 LARGE = 1 << 14  # entries
 KERNEL = 20  # operations. What it cannot fuse parts two kernels, and each takes as long as these
 
@@ -31,7 +32,7 @@ class Loops(Backend):
     """Takes a recording that has too many operations to build one by one."""
 
     def takes(self, vertices: list[Vertex]) -> bool:
-        work = list(filter(is_work, vertices))
+        work = list(itertools.islice(filter(is_work, vertices), MOST_OPERATIONS + 1))
         if len(work) <= MOST_OPERATIONS:
             effort = sum(map(_effort, work))
             if effort <= FEW_OPERATIONS or any(math.prod(v.value.shape) > LARGE for v in vertices):

@@ -14,7 +14,7 @@ import numpy as np
 from ...graph.operation import CONSTANT, Array, Operand
 from ...graph.tape import Vertex, quietly
 from ..cpu import LINE
-from ..kernels import Checks, Kernel
+from ..kernels import RETURN_MISS, Checks, Kernel
 from ..outcomes import Miss
 from ..recording import INPUT
 from ..source import Source
@@ -62,7 +62,7 @@ class LoopKernel(Kernel):
         given = ", ".join(names[vertex] for vertex in self.inputs)
         results = "".join(f", {names[vertex]}" for vertex in self.outputs)
         source.add(f"[status{results}] = {source.bind(self.runner.run, 'run_table')}({given})")
-        source.add(f"if status: return STALE if status & {Miss.STALE.value} else NONFINITE")
+        source.add(RETURN_MISS)
         weak = [names[vertex] for vertex in self.outputs if vertex.value.weak]
         source.add(*(f"{name} = {name}.item()" for name in weak))
         return "\n".join(self._listing) + "\n"

@@ -14,7 +14,7 @@ from ...graph.operation import Operation
 from ...ops.factorisations import cholesky
 from ...ops.linalg import cofactors, det, inv, slogdet, solve
 from ...ops.products import matmul
-from ..cpu import LARGEST_PRODUCT
+from ..cpu import suits_blas
 from ..cpu.native.elementary import exp, log
 from ..cpu.native.operands import Code, Integer, Operand, Pointer, float64
 from ..cpu.native.products import Matrix, product
@@ -37,8 +37,7 @@ def can_build(formula: Formula) -> bool:
     ):
         return False
     if formula.op is matmul:
-        shortest, middle, _ = sorted([*(1, *shapes[0])[-2:], (*shapes[1][-2:], 1)[1]])
-        return shortest * middle <= LARGEST_PRODUCT
+        return not suits_blas(*shapes)
     largest = LARGEST_MINORS if formula.op is cofactors else LARGEST_SIDE
     return max(shapes[0][-1], formula.spec.shape[-1] if formula.op is solve else 0) <= largest
 
@@ -79,23 +78,21 @@ def write(
                 pointer += counter * stride
             found.append(Matrix(pointer, *(1 if n == 1 else stride for n, stride in own[-2:])))
         (height, _), (width, _), (depth, _) = *axes[0][-2:], axes[1][-1]
-        result, a, b = found[0], found[1], found[-1]
+        result, a, *b = map(Entries, found)
         algebra = _Algebra(code, status)
         if op is matmul:
             parts = [x for each in found for x in (each.data, each.down, each.across, 0)]
             product(code, *parts, height, width, depth, False)
         elif op is solve or op is inv:
-            algebra.solve(
-                Entries(result), Entries(a), Entries(b) if op is solve else None, depth, width
-            )
+            algebra.solve(result, a, b[0] if op is solve else None, depth, width)
         elif op is cholesky:
-            algebra.cholesky(Entries(result), Entries(a), depth)
+            algebra.cholesky(result, a, depth)
         elif op is cofactors:
-            algebra.cofactors(Entries(result), Entries(a), depth)
+            algebra.cofactors(result, a, depth)
         else:
-            signs, size = algebra.slogdet(Entries(a).entry, depth)
+            signs, size = algebra.slogdet(a.entry, depth)
             for at, value in enumerate([signs * exp(size)] if op is det else [signs, size]):
-                Entries(result)[at, 0] = value
+                result[at, 0] = value
 
 
 def _grid(code: Code, sizes: list[int]) -> Iterator[list[Integer]]:

@@ -62,7 +62,7 @@ COMMON = [f"x {symbol} y" for symbol in ["<", "<=", ">", ">=", "==", "!="]]
 COMMON += ["maximum(x, y)", "minimum(x, y)", "where(x != 0, x, y)", "where(x < y, 1, 0)"]
 COMMON += ["x.astype(bool)", "x.astype(float32)", "~(x < y) & (x != y)"]
 NUMERIC = ["x + y", "x * y", "x - y", "-x", "2 - x", "1 < x", "maximum(0, x)", "1 * x + 0"]
-FLOATING = ["x / y", "x / 3", "absolute(x)", "isfinite(x)", "sign(x)", "sqrt(x)", "reciprocal(x)"]
+FLOATING = ["x / y", "x / 3", "absolute(x)", "isfinite(x)", "sign(x)", "sqrt(x)", "1 / x"]
 FLOATING += ["floor(x)", "ceil(x)", "rint(x)", "trunc(x)", "x * 0.1", "where(x > 0, x, 0.1)"]
 
 

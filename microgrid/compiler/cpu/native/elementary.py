@@ -14,7 +14,7 @@ import numpy as np
 from numpy.polynomial import chebyshev, polynomial
 
 from .operands import Operand, alike, assemble, branch, float32, float64, int32, int64, intrinsic
-from .vectors import absolute, across, maximum, where
+from .vectors import absolute, across, maximum, rint, sqrt, where
 
 __all__ = [
     "arccos", "arccosh", "arcsin", "arcsinh", "arctan", "arctan2", "arctanh", "cbrt", "copysign",
@@ -55,9 +55,8 @@ ARCTAN = _economised(lambda n: -((-1) ** n) / (2 * n + 3), 0, (math.sqrt(2) - 1)
 FORMATS: dict[Any, np.finfo] = {float64: np.finfo(np.float64), float32: np.finfo(np.float32)}
 
 
-def _fma(x: Any, y: Any, z: Any) -> Operand:
-    """x * y + z, as one instruction where the processor has it."""
-    return intrinsic("fmuladd", x, y, z)
+# `_fma(x, y, z)` is x * y + z, as one instruction where the processor has it.
+_fma, copysign = (functools.partial(intrinsic, name) for name in ("fmuladd", "copysign"))
 
 
 def _polynomial(x: Operand, coefficients: np.ndarray) -> Operand:
@@ -116,7 +115,7 @@ def _tanh(x: Operand) -> Operand:
     m, exponent = _split_exp(size + size, FORMATS[x.dtype].maxexp - 1)
     scale = _power_of_two(exponent, x.dtype)
     grown = _fma(m, scale, scale - 1)
-    return intrinsic("copysign", grown / (grown + 2), x)
+    return copysign(grown / (grown + 2), x)
 
 
 def _split_log(x: Operand) -> tuple[Operand, Operand]:
@@ -203,13 +202,13 @@ def _arctan(x: Operand) -> Operand:
     square = _fma(r, r, FORMATS[x.dtype].eps ** 2)
     start = where(near, 0, where(far, x.constant(math.pi / 2), math.pi / 4))
     angle = start + _fma(r * square, _polynomial(square, ARCTAN[x.dtype]), r)
-    return intrinsic("copysign", angle, x)
+    return copysign(angle, x)
 
 
 def _sinh(x: Operand) -> Operand:
     def formula() -> Operand:
         grown = _expm1(absolute(x))
-        return intrinsic("copysign", 0.5 * (grown + grown / (grown + 1)), x)
+        return copysign(0.5 * (grown + grown / (grown + 1)), x)
 
     return _unless(absolute(x) > 80, formula, "sinh", x)
 
@@ -256,16 +255,12 @@ cos = _function("cos", functools.partial(_wave, "cos", 0.5), scalars=True)
 tan = _function("tan", lambda x: _wave("sin", 0, x) / _wave("cos", 0.5, x))
 power, sinh, cosh = _function("pow", _power), _function("sinh", _sinh), _function("cosh", _cosh)
 arctan = _function("atan", _arctan)
-arcsin = _function("asin", lambda x: _arctan(x / intrinsic("sqrt", (1 - x) * (1 + x))))
-arccos = _function("acos", lambda x: 2 * _arctan(intrinsic("sqrt", (1 - x) / (1 + x))))
+arcsin = _function("asin", lambda x: _arctan(x / sqrt((1 - x) * (1 + x))))
+arccos = _function("acos", lambda x: 2 * _arctan(sqrt((1 - x) / (1 + x))))
 hypot, arctan2 = map(_function, ["hypot", "atan2"])
 arcsinh, arccosh, arctanh = map(_function, ["asinh", "acosh", "atanh"])
 cbrt, exp2, log2, log10, fmod = map(_function, ["cbrt", "exp2", "log2", "log10", "fmod"])
 erf, erfc, gammaln = map(_function, ["erf", "erfc", "lgamma"])
-
-
-def copysign(x: Operand, y: Operand) -> Operand:
-    return intrinsic("copysign", x, y)
 
 
 def _divide(x: Operand, y: Operand) -> tuple[Operand, Operand]:
@@ -273,9 +268,9 @@ def _divide(x: Operand, y: Operand) -> tuple[Operand, Operand]:
     x, y = alike(x, y)
     rest = _library("fmod", x, y)
     wraps = where(y < 0, rest > 0, rest < 0)
-    whole = intrinsic("rint", (x - rest) / y)
-    whole = intrinsic("copysign", where(wraps, whole - 1, whole), x / y)
-    return where(y == 0, x / y, whole), intrinsic("copysign", where(wraps, rest + y, rest), y)
+    whole = rint((x - rest) / y)
+    whole = copysign(where(wraps, whole - 1, whole), x / y)
+    return where(y == 0, x / y, whole), copysign(where(wraps, rest + y, rest), y)
 
 
 def floor_divide(x: Operand, y: Operand) -> Operand:
@@ -342,7 +337,7 @@ def psi(x: Operand) -> Operand:
         y = y - 1 / (start + step if step else start)
 
     def reflected() -> Operand:
-        part = x - intrinsic("rint", x)
+        part = x - rint(x)
         turn = where(part == 0, np.nan, math.pi / _library("tan", math.pi * part))
         return where(x < 0, y - turn, y)
 

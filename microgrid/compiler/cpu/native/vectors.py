@@ -29,8 +29,8 @@ from .operands import (
 )
 
 # The functions that a statement's formula may call, beside those of `elementary`.
-__all__ = ["absolute", "ceil", "floor", "isfinite", "maximum", "minimum", "reciprocal", "rint"]
-__all__ += ["sign", "sqrt", "trunc", "where"]
+__all__ = ["absolute", "ceil", "floor", "isfinite", "maximum", "minimum", "rint", "sign"]
+__all__ += ["sqrt", "trunc", "where"]
 
 sqrt, floor, ceil, rint, trunc, absolute = (
     functools.partial(intrinsic, name)
@@ -66,10 +66,6 @@ def sign(x: Operand) -> Operand:
 
 def isfinite(x: Operand) -> Operand:
     return absolute(x) < np.inf
-
-
-def reciprocal(x: Operand) -> Operand:
-    return 1 / x
 
 
 FOLDS: dict[str, Any] = {"sum": operator.add, "or": operator.or_, "max": maximum, "min": minimum}
