@@ -7,11 +7,11 @@ docs/compiler.md follows one example through these files.
     effects         a function that is not proved pure runs, and a replay of its steps is compiled
       tape            the level that notes those steps, and computes what Python asks for
     outcomes        why a program gives no answer, and why a function gets no program
-    tracing         one call on stand-ins, and the guards under which it holds
+    tracing         one call on proxies, and the guards under which it holds
       arguments       guards on the arguments
-      integers        stand-ins for integers, and slices by them
+      integers        proxies for integers, and slices by them
       captures        the proof of purity, and guards on all else that the function can reach
-      conversions     `np.asarray` of a stand-in, and captured arrays as inputs
+      conversions     `np.asarray` of a proxy, and captured arrays as inputs
       recording       the level that notes operations, and simplifies as it goes
       unknown_calls   NumPy functions with no record, applied to data
     program         the recording as Python: calls of kernels, and NumPy for the rest

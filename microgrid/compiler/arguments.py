@@ -32,9 +32,9 @@ BY_VALUE = (int, bool, str, bytes, type(None))  # two equal ones cannot be told 
 
 
 class Arguments:
-    """Writes the guards for one call into `source`, and copies the arguments with stand-ins.
+    """Writes the guards for one call into `source`, and copies the arguments with proxies.
 
-    Integers get stand-ins only if it is `general`. Otherwise they are guarded by value.
+    Integers get proxies only if it is `general`. Otherwise they are guarded by value.
     """
 
     def __init__(self, source: Source, recording: Recording, general: bool) -> None:
@@ -61,16 +61,16 @@ class Arguments:
             self._refuse_if(f"len({{{identities}}}) != {len(self.held)}")
         return args, kwargs
 
-    def derive(self, wish: str, code: str, value: Tree) -> Tree:
-        """The stand-in for what `code` makes of the arguments, which in this call is `value`."""
+    def derive(self, hint: str, code: str, value: Tree) -> Tree:
+        """The proxy for what `code` makes of the arguments, which in this call is `value`."""
         self._count(1)
-        name = self.source.name(wish)
+        name = self.source.name(hint)
         self.source.add(f"try: {name} = {code}")
         self.source.add("except (ArithmeticError, LookupError, ValueError): return UNFIT")
         return self._take(name, value)
 
     def capture(self, value: Tree) -> Tree:
-        """Stand-ins for data that the function reaches by itself, as if they were an argument."""
+        """Proxies for data that the function reaches by itself, as if they were an argument."""
         self.captured.append(self._take(self.source.bind(value, "captured"), value))
         return self.captured[-1]
 
@@ -93,7 +93,7 @@ class Arguments:
         return any(not are_same(_contents(copy), before) for copy, before in self._copies)
 
     def close(self) -> None:
-        """Drop the stand-ins, which refer back. One that is used later can then add no guard."""
+        """Drop the proxies, which refer back. One that is used later can then add no guard."""
         del self.source, self._copies, self.held, self.captured
 
     def _refuse_if(self, *failures: str) -> None:
@@ -105,9 +105,9 @@ class Arguments:
             raise Untraceable(f"its arguments have over {MOST_PARTS:,} parts, each with a guard")
 
     def _unpack(
-        self, whole: str, values: Iterable[Tree], wishes: Iterable[str], fixed: bool = False
+        self, whole: str, values: Iterable[Tree], hints: Iterable[str], fixed: bool = False
     ) -> list[Tree]:
-        names = [self.source.name(wish) for wish in wishes]
+        names = [self.source.name(hint) for hint in hints]
         self._count(len(names))
         if names:
             self.source.add(f"{', '.join(names)}{',' * (len(names) == 1)} = {whole}")
@@ -156,7 +156,7 @@ class Arguments:
         return self.held[id(value)][1]
 
     def _copy(self, name: str, value: Tree, fixed: bool = False) -> Tree:
-        """A stand-in for an input, a container of those, or None for what is neither."""
+        """A proxy for an input, a container of those, or None for what is neither."""
         kind, bind = type(value), self.source.bind
         if kind in (np.ndarray, np.memmap) or is_on_device(value):
             self._refuse_if(f"{name}.dtype != {bind(value.dtype, value.dtype.name)}")

@@ -30,7 +30,7 @@ from .source import Source
 MOST_GUARDS = 3000  # beyond this they cost more than compiling saves
 _OF_PYTHON = "math.", "numbers.", "operator.", "_operator.", "itertools.", "functools.", "copy."
 _LIBRARIES = "numpy.", "microgrid.", "scipy.special.", "scipy.linalg.", "_functools.", *_OF_PYTHON
-# Modules and functions within those that have effects, or can tell a stand-in from an array.
+# Modules and functions within those that have effects, or can tell a proxy from an array.
 _IMPURE = """random load loadtxt genfromtxt fromfile fromregex memmap save savez savez_compressed
     savetxt seterr geterr seterrcall geterrcall setbufsize getbufsize set_printoptions datetime64
     get_printoptions shares_memory may_share_memory testing info ctypeslib matlib f2py open_memmap
@@ -255,7 +255,7 @@ def _objection(code: types.CodeType, step: dis.Instruction, before: dis.Instruct
     if action in ("IMPORT_NAME", "MATCH_CLASS", "MATCH_SEQUENCE", "LOAD_BUILD_CLASS"):
         return "has an import, a match or a class statement"
     if action == "IS_OP" and (before.argrepr != "None" or step.is_jump_target):
-        return "uses `is`, which can tell a stand-in from its value"
+        return "uses `is`, which can tell a proxy from its value"
     captured = action.endswith("DEREF") and target in code.co_freevars
     outer = captured or action.endswith(("ATTR", "GLOBAL"))
     return f"assigns to `{target}`" if outer and action.startswith(("STORE", "DELETE")) else None

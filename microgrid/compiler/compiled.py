@@ -91,15 +91,14 @@ class Compiled(Wrapper):
     def repeat(self, args: Tree, kwargs: Tree, ceiling: float, count: int, path: bool) -> Tree:
         """For a step of descent, `(params, ...) -> (cost, params)`: up to `count` steps at once.
 
-        Returns the cost before each, the params before and after the last, and with `path` a table
-        for each parameter, whose rows are its entries before each step. It stops short of a cost
-        that is not below `ceiling`, and returns None if it takes no step.
+        Returns a `Burst`, or None if it takes no step. It stops short of a cost that is not below
+        `ceiling`.
         """
         program = self._latest
         if program is None or program.repeater is None:
             return None
         burst = program.repeater(program.run, args, kwargs, ceiling, count, path)
-        self._policy.balance += program.saving * len(burst[0]) if burst else 0
+        self._policy.balance += program.saving * len(burst.costs) if burst else 0
         return burst
 
     def _search(self, args: Tree, kwargs: Tree, misses: Misses) -> Tree:

@@ -1,10 +1,9 @@
-"""Recording `np.asarray(data)` and `captured[i]`, for which NumPy gives a stand-in no hook.
+"""Recording `np.asarray(data)` and `captured[i]`, for which NumPy gives a proxy no hook.
 
 What is recorded is a private copy of the function. To it, `np` is NumPy with two functions that let
-data through, and the arrays among its globals and closures may be stand-ins. The user's modules are
+data through, and the arrays among its globals and closures may be proxies. The user's modules are
 not touched. The function has been proved pure, so it has no `is` or `type` by which to tell.
-Methods of classes are not copied: if one converts a stand-in,
-the recording fails and the function runs.
+Methods of classes are not copied: if one converts a proxy, the recording fails and `f` runs.
 """
 
 from __future__ import annotations

@@ -132,12 +132,12 @@ class Effects:
         (argnums, has_aux), given = function.options, list(args)
         tape = LazyTape(self._start, functools.partial(self._numbers, count))
 
-        def stand_in(x: Array) -> Array:
+        def proxy(x: Array) -> Array:
             labelled = type(x) is Labelled
             return Labelled(tape.variable(x.values), x.axes) if labelled else tape.variable(x)
 
         for at in positions(argnums, len(args)):
-            given[at] = trees.transform(stand_in, args[at], objects=True)
+            given[at] = trees.transform(proxy, args[at], objects=True)
         try:
             returned = within(tape, function.f, *given, **kwargs)
             result, aux = split_aux(returned, bool(has_aux))

@@ -24,7 +24,7 @@ import numpy as np
 from ..graph.operation import Operand
 from ..graph.tape import Tracer
 from ..transforms.trees import Tree
-from .recording import ArrayStandIn, PythonNumber
+from .recording import ArrayProxy, PythonNumber
 
 if TYPE_CHECKING:
     from .arguments import Arguments
@@ -77,7 +77,7 @@ class Integer(PythonNumber):
 
 
 def _method(name: str, text: str, reflected: bool = False) -> Callable[..., Operand]:
-    sign, wish = text.split()
+    sign, hint = text.split()
     function = getattr(operator, f"__{name}__")
     inherited = getattr(PythonNumber, f"__{'r' * reflected}{name}__")
 
@@ -85,7 +85,7 @@ def _method(name: str, text: str, reflected: bool = False) -> Callable[..., Oper
         pair = [other, self] if reflected else [self, other]
         if type(other) is Integer or type(other) in _NUMBERS:
             code = f" {sign} ".join(_code(self.arguments, each) for each in pair)
-            return self.arguments.derive(wish, code, function(*map(_value, pair)))
+            return self.arguments.derive(hint, code, function(*map(_value, pair)))
         if isinstance(other, Tracer | np.ndarray | np.generic):
             return inherited(self, other)
         number = self.arguments.pin(self.code, self.number)  # as in `[0.0] * n`
@@ -102,7 +102,7 @@ for _name, _text in _COMPARISONS.items():
     setattr(Integer, f"__{_name}__", _method(_name, f"{_text} holds"))
 
 
-class Sliceable(ArrayStandIn):
+class Sliceable(ArrayProxy):
     """Stands in for an array that the program holds in the variable `code`."""
 
     __slots__ = ("arguments", "array", "code")

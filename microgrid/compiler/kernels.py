@@ -8,6 +8,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping
 from contextvars import ContextVar
+from typing import NamedTuple
+
+import numpy as np
 
 from ..graph.tape import Vertex
 from ..transforms.trees import Tree
@@ -20,6 +23,15 @@ RETURN_MISS = f"if status: return STALE if status & {Miss.STALE.value} else NONF
 
 # Set by a caller that shares out the cores itself, as Dask does. A kernel then uses one thread.
 single_threaded: ContextVar[bool] = ContextVar("single_threaded", default=False)
+
+
+class Burst(NamedTuple):
+    """Steps of descent that were taken in one call."""
+
+    costs: np.ndarray  # before each step
+    before: Tree  # the params before the last step
+    after: Tree
+    path: list[np.ndarray]  # if asked for: each parameter's entries before each step, in rows
 
 
 class Declined(Exception):

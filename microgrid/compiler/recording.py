@@ -1,6 +1,6 @@
-"""Running a function on stand-ins, which have a shape and a dtype and note what is done to them.
+"""Tracing a function on proxies: tracers that have a shape and a dtype, and no numbers.
 
-A stand-in is a node on the outermost level, so transforms treat it as plain data and their backward
+A proxy is a node on the outermost level, so transforms treat it as plain data and their backward
 passes are recorded too. Numbers are worked out only when Python asks for them, and the program then
 checks on each call that the answer is the same.
 """
@@ -78,7 +78,7 @@ class Care(enum.Enum):
 
 @dataclass(slots=True)
 class Spec:
-    """What is known of a stand-in."""
+    """What is known of a proxy."""
 
     shape: Shape
     dtype: DType
@@ -98,7 +98,7 @@ class Spec:
         return np.array(1, self.dtype).item() if self.weak else self.dtype.type(1)
 
 
-class StandIn(Node):
+class Proxy(Node):
     """A node of a recording. It has no text, where the plain function would see a number's."""
 
     __slots__ = ()
@@ -108,13 +108,13 @@ class StandIn(Node):
         raise Untraceable(f"it turns numbers into text ({here()})")
 
 
-class ArrayStandIn(StandIn, ArrayNode):
-    """A stand-in with axes."""
+class ArrayProxy(Proxy, ArrayNode):
+    """A proxy with axes."""
 
     __slots__ = ()
 
 
-class PythonNumber(StandIn):
+class PythonNumber(Proxy):
     """Stands in for a Python number: `a + 1` is another, and `np.add(a, 1)` is one of NumPy's."""
 
     __slots__ = ()
@@ -132,7 +132,7 @@ class PythonNumber(StandIn):
         return super().__array_function__(function, kinds, _for_numpy(args), kwargs)
 
 
-class ArrayWithNoAxes(ArrayStandIn):
+class ArrayWithNoAxes(ArrayProxy):
     """Stands in for an argument that `+=` would change, where it would rebind a scalar."""
 
     __slots__ = ()
@@ -150,7 +150,7 @@ def _for_numpy(operands: Sequence[Operand]) -> Sequence[Operand]:
     )
 
 
-def _stand_in(vertex: Vertex, kind: type[StandIn] | None = None) -> Any:
+def _proxy(vertex: Vertex, kind: type[Proxy] | None = None) -> Any:
     spec = vertex.value
     no_axes = vertex.op is INPUT and is_array(spec.numbers) and not spec.shape
     kind = kind or (PythonNumber if spec.weak else ArrayWithNoAxes if no_axes else None)
@@ -162,7 +162,7 @@ def _stand_in(vertex: Vertex, kind: type[StandIn] | None = None) -> Any:
 class Recording(NodeLevel):
     """The operations of one call. Equal ones are merged, and constant ones are done now."""
 
-    tracers: ClassVar[tuple[type[ArrayNode], type[Node]]] = ArrayStandIn, StandIn
+    tracers: ClassVar[tuple[type[ArrayNode], type[Node]]] = ArrayProxy, Proxy
 
     def __init__(self, care: Care) -> None:
         self.depth, self.locate, self.care = -1, locate, care
@@ -176,13 +176,13 @@ class Recording(NodeLevel):
         self.count = 0  # of the operations so far
         self.progress: Function = lambda: None  # it is called after every `PROGRESS_EVERY`
         self._specs: dict[Hashable, tuple[Shape, DType, bool]] = {}  # a loop repeats its shapes
-        self._integers: dict[Vertex, Operand] = {}  # the stand-ins for Python's integers
+        self._integers: dict[Vertex, Operand] = {}  # the proxies for Python's integers
 
-    def input(self, name: str, value: Operand, kind: type[StandIn] | None = None) -> Any:
-        """The stand-in for an argument."""
+    def input(self, name: str, value: Operand, kind: type[Proxy] | None = None) -> Any:
+        """The proxy for an argument."""
         vertex = Vertex(INPUT, (), (), NO_PARAMS, Spec.of(value), self)
         vertex.label = self.inputs[vertex] = name
-        node = _stand_in(vertex, kind)
+        node = _proxy(vertex, kind)
         if type(value) is int:
             self._integers[vertex] = node
         return node
@@ -195,7 +195,7 @@ class Recording(NodeLevel):
         self.flag = 0.0
 
     def vertex(self, value: Operand) -> Vertex:
-        """The vertex of a stand-in, or a constant one for plain numbers."""
+        """The vertex of a proxy, or a constant one for plain numbers."""
         if isinstance(value, Tracer):
             if (vertex := value._vertex.current()).level is not self:
                 raise Untraceable("it uses a node that was made outside it")
@@ -281,7 +281,7 @@ class Recording(NodeLevel):
         if (op.scalar is not None or op.name in _DIVISIONS) and not result.value.weak:
             spec = Spec((), FLOAT64, weak=True)
             result = Vertex(copied, (result,), (), NO_PARAMS, spec, self)
-        return _stand_in(result)
+        return _proxy(result)
 
     def _check_range(self, number: Vertex, limits: np.iinfo) -> None:
         """`counts[0] = x` is recorded as a cast, but raises where `x` is NaN or does not fit."""
@@ -455,7 +455,7 @@ class Recording(NodeLevel):
                 self.checks.setdefault(finite, Miss.NONFINITE)
 
     def _under(self, value: Operand) -> Vertex:
-        """The vertex of the stand-in that is under any gradients and batches."""
+        """The vertex of the proxy that is under any gradients and batches."""
         value = detach(value)
         while isinstance(value, Tracer) and level_of(value) is not self:
             value = detach(vertex_of(value).value.examples)
@@ -509,7 +509,7 @@ def _result_dtype(op: Operation, specs: list[Spec], params: Params) -> DType:
 
 
 def _label(value: Operand, name: str | None) -> str | None:
-    """Name a stand-in, unless it has a name. Returns the one that it has."""
+    """Name a proxy, unless it has a name. Returns the one that it has."""
     value = detach(value)
     if not isinstance(value, Tracer):
         return None

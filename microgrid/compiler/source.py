@@ -36,9 +36,9 @@ class Source:
         if len(self.lines) == start:
             self.lines.pop()
 
-    def name(self, wish: str | None) -> str:
-        """A new identifier that is like `wish`, which may be any text."""
-        stem = re.sub(r"[^0-9A-Za-z]+", "_", wish or "").strip("_")[:40] or "t"
+    def name(self, hint: str | None) -> str:
+        """A new identifier that is like `hint`, which may be any text."""
+        stem = re.sub(r"[^0-9A-Za-z]+", "_", hint or "").strip("_")[:40] or "t"
         name = stem = f"t{stem}" if stem[0].isdigit() else stem
         while name in self._taken:
             self._taken[stem] += 1
@@ -46,10 +46,10 @@ class Source:
         self._taken[name] = 1
         return name
 
-    def bind(self, value: object, wish: str | None = None) -> str:
+    def bind(self, value: object, hint: str | None = None) -> str:
         """The name by which the code can refer to `value`."""
         if id(value) not in self._bound:
-            name = self._bound[id(value)] = self.name(wish or type(value).__name__)
+            name = self._bound[id(value)] = self.name(hint or type(value).__name__)
             self.scope[name] = value
         return self._bound[id(value)]
 

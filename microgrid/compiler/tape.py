@@ -1,6 +1,6 @@
 """Noting the operations of one call without computing them, for a function that has effects.
 
-The function gets stand-ins for its variables, and its data as they are. Each operation is looked up
+The function gets proxies for its variables, and its data as they are. Each operation is looked up
 among the steps of earlier calls. One that is found has a known shape and dtype, and can wait. Any
 other is applied at once to the transform's own nodes, as it would be with no compiler, and so are
 the waiting steps that Python needs the numbers of. The function is therefore never run twice.
@@ -81,7 +81,7 @@ class Step:
     active: bool = False
     in_c_order: bool = False
     work: int = 0  # the entries in the largest array that it reads or writes
-    # What its stand-ins show of their history: names and shapes, which match no stable form. They
+    # What its proxies show of their history: names and shapes, which match no stable form. They
     # do not refer to one another, so each is freed as soon as the function drops it.
     shown: Any = None
     after: dict[object, Step] = field(default_factory=dict)  # what has come next
@@ -114,8 +114,8 @@ class LazyTape(Reverse):
         self._lock = threading.RLock()  # the function may have threads of its own
 
     def variable(self, node: Array) -> Array:
-        """The stand-in for a variable of the transform."""
-        return self._stand_in(self._note(_layout(detach(node)), VARIABLE, value=node), None)
+        """The proxy for a variable of the transform."""
+        return self._proxy(self._note(_layout(detach(node)), VARIABLE, value=node), None)
 
     def constant(self, value: Operand) -> Array:
         return self.process(CONSTANT, (value,), NO_PARAMS, sys._getframe(1))
@@ -147,10 +147,10 @@ class LazyTape(Reverse):
             if form is None:
                 self.forced.add(step.position)
             if step.is_node or step.shape:
-                return self._stand_in(step, site)
+                return self._proxy(step, site)
             numbers = self._numbers(step)  # Python is about to branch on it, or show it
             is_mask = isinstance(self.values[step.position], Tracer)  # it has met a tie
-            return self._stand_in(step, site) if is_mask else numbers
+            return self._proxy(step, site) if is_mask else numbers
 
     def _form(self, op: Operation, sources: Sequence[int], params: Params) -> Shape | None:
         """The shape that index arrays give, or (). None if it may raise, and so cannot wait."""
@@ -215,7 +215,7 @@ class LazyTape(Reverse):
         self.last = step
         return step
 
-    def _stand_in(self, step: Step, site: Any) -> Array:
+    def _proxy(self, step: Step, site: Any) -> Array:
         shown = step.shown
         vertex = Vertex(
             shown.op,
@@ -292,7 +292,7 @@ class LazyTape(Reverse):
         return np.ndarray if vertex.value.shape else vertex.value.dtype.type
 
     def kept(self) -> dict[int, Vertex]:
-        """The stand-ins that something still refers to, by position."""
+        """The proxies that something still refers to, by position."""
         alive = (reference() for reference in self._vertices)
         return {each.value.position: each for each in alive if each and each.level is self}
 
@@ -303,7 +303,7 @@ class LazyTape(Reverse):
             vertex.value, vertex.level = float(value) if type(value) is np.float64 else value, ENDED
 
     def finish_eagerly(self) -> None:
-        """Compute all that is waiting, and make each stand-in a node of the transform."""
+        """Compute all that is waiting, and make each proxy a node of the transform."""
         with self._lock:
             self._compute(range(len(self.steps)))
             for at, vertex in self.kept().items():

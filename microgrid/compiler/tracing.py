@@ -1,4 +1,4 @@
-"""One call of a function on stand-ins, and the guards under which its recording holds."""
+"""One call of a function on proxies, and the guards under which its recording holds."""
 
 from __future__ import annotations
 
@@ -91,7 +91,7 @@ def trace(
 
 
 def record(f: Function, args: Tree, kwargs: Tree, recording: Recording) -> Tree:
-    """Call `f` on arguments that hold stand-ins. Returns its result, with vertices as leaves."""
+    """Call `f` on arguments that hold proxies. Returns its result, with vertices as leaves."""
 
     def call() -> Tree:
         recorder.set(recording)  # in a copy of the context, so there is nothing to undo

@@ -25,7 +25,7 @@ class _Operand(NamedTuple):
 def record_call(
     function: Function, args: Tree, kwargs: Tree, evaluate: Callable[[Node], Array]
 ) -> Tree:
-    """The call's result as stand-ins, or None unless it gives new real arrays and does no more."""
+    """The call's result as proxies, or None unless it gives new real arrays and does no more."""
     given = trees.flatten((args, kwargs))
     writes = function.__name__.startswith("save") or "out" in kwargs
     if writes or not all(isinstance(each, Node | np.ndarray | _SETTINGS) for each in given):

@@ -82,10 +82,10 @@ def record_each_branch(free_builds):
     """The subject is what a recording computes, and not whether it would repay its time."""
 
 
-def follows_memory_order(case):
+def follows_memory_order(case, compiled):
     """Whether a write may reach a reshape in one memory order alone, which no recording knows."""
-    after = case.source.partition(".reshape(")[2]
-    return re.search(r"(\] |[-+*])= ", after) is not None
+    writes = re.search(r"(\] |[-+*])= ", case.source.partition(".reshape(")[2])
+    return writes and "it needs the plain numbers of an array" in compiled.source
 
 
 def check_compiled(seed):
@@ -95,7 +95,7 @@ def check_compiled(seed):
         compiled = mg.compile(eager)
         for other in (x, -x):  # the program that was recorded for one must serve the other
             assert_close(compiled(other, w, data, *rest), eager(other, w, data, *rest))
-            assert "Not compiled" not in compiled.source or follows_memory_order(case)
+            assert "Not compiled" not in compiled.source or follows_memory_order(case, compiled)
         if not rest:
             for odd in (0.0, np.nan, np.inf):
                 spoilt = data.copy("K")

@@ -28,7 +28,7 @@ RESULT = -1  # the position of the result
 Axis = tuple[Vertex, int]
 # An operation or its name in NumPy, its operands, its params, and its axis of examples. Each
 # operand is ("value", its place), ("number", itself) or ("counter", the shape of a range).
-Step = tuple[Operation | str, list[tuple[str, Operand]], Params, int | None]
+Equation = tuple[Operation | str, list[tuple[str, Operand]], Params, int | None]
 
 
 class PerExample(UnsupportedError):
@@ -39,7 +39,7 @@ class Stage(NamedTuple):
     """One pass over the data. `steps` number the sources first, and then their own results."""
 
     sources: list[tuple[Vertex, int | None]]  # each with its axis of examples
-    steps: list[Step]
+    steps: list[Equation]
     totals: dict[Vertex, int]  # and which step gives each
     joins: list[Rule]  # how each total on two chunks becomes one
 
@@ -145,7 +145,7 @@ class Split:
         )
 
 
-def replay(steps: list[Step], length: int, sources: Iterable[Array]) -> list[Array]:
+def replay(steps: list[Equation], length: int, sources: Iterable[Array]) -> list[Array]:
     """The sources and the result of each step, on a chunk of `length` examples."""
     values = list(sources)
     read: dict[str, Callable[..., Operand]] = {

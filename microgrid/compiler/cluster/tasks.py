@@ -1,6 +1,6 @@
 """Running a function on Dask arrays: each stage is compiled where the chunks live.
 
-The function is recorded once, on stand-ins with the full shapes. Each stage of its split is then
+The function is recorded once, on proxies with the full shapes. Each stage of its split is then
 one Dask task for each chunk, and what is not per example is worked out here, with NumPy.
 """
 
@@ -37,7 +37,7 @@ from ..arguments import instance, is_input
 from ..compiled import Compiled
 from ..kernels import single_threaded
 from ..outcomes import Miss, Untraceable
-from ..recording import Care, Recording, Spec, StandIn, sources
+from ..recording import Care, Proxy, Recording, Spec, sources
 from ..tracing import Instance, new_source, record, trace
 from .stages import PerExample, Split, Stage, refusal, replay
 
@@ -80,10 +80,10 @@ def call(f: Function, args: Tree, kwargs: Tree) -> Tree:
         if outcome is None:
             plain = f.f if isinstance(f, Compiled) else f
             try:
-                plan = Plan(plain, args, kwargs, Distant(careful, data))
+                plan = Plan(plain, args, kwargs, ChunkedRecording(careful, data))
                 _plans[f] = [plan, *plans[: MOST_PLANS - 1]]
             except Untraceable:  # that try has had no effect
-                plan = Plan(plain, args, kwargs, Passing(True, data))
+                plan = Plan(plain, args, kwargs, SingleUseRecording(True, data))
             outcome = plan.run(args, kwargs, data)
         if outcome is None:
             raise InputError(f"The Dask data changed from one pass to the next ({here()}).")
@@ -96,7 +96,7 @@ def call(f: Function, args: Tree, kwargs: Tree) -> Tree:
     return result
 
 
-class Distant(Recording):
+class ChunkedRecording(Recording):
     """A recording in which the numbers of some inputs are out of reach."""
 
     def __init__(self, careful: bool, arrays: dict[int, Array]) -> None:
@@ -106,7 +106,7 @@ class Distant(Recording):
         self.data: set[Vertex] = set()  # the Dask arrays, and all that comes of them
         self.finite: list[Vertex] = []
 
-    def input(self, name: str, value: Array, kind: type[StandIn] | None = None) -> Node:
+    def input(self, name: str, value: Array, kind: type[Proxy] | None = None) -> Node:
         node = super().input(name, value, kind)
         self.values[vertex_of(node)] = self.arrays.get(id(value), value)
         if id(value) in self.arrays:
@@ -142,10 +142,10 @@ class Distant(Recording):
         return super()._evaluate(vertex)
 
 
-class Passing(Distant):
+class SingleUseRecording(ChunkedRecording):
     """A recording for one call, of a function that is not proved pure and so must run only once.
 
-    Only the Dask arrays are stand-ins. It masks from the start what was not selected.
+    Only the Dask arrays are proxies. It masks from the start what was not selected.
     """
 
     tracers = NodeLevel.tracers  # which can be printed
@@ -182,9 +182,9 @@ class Passing(Distant):
 class Plan:
     """The passes over the data for calls like this one, and the guards that say which are."""
 
-    def __init__(self, f: Function, args: Tree, kwargs: Tree, recording: Distant) -> None:
+    def __init__(self, f: Function, args: Tree, kwargs: Tree, recording: ChunkedRecording) -> None:
         self.careful = recording.care is Care.MASKING
-        if isinstance(recording, Passing):
+        if isinstance(recording, SingleUseRecording):
             self.result = recording.record(f, args, kwargs)
             self.unpack: Function = lambda args, kwargs: list(recording.values.values())
         else:
@@ -200,7 +200,7 @@ class Plan:
         split = _split(roots, recording.finite, recording.values)
         self.finite = [vertex for vertex in recording.finite if vertex not in split.chunked]
         self.roots, self.passes = roots + self.finite, _passes(split)
-        if not isinstance(recording, Passing):  # a plan that is kept must not keep the data alive
+        if not isinstance(recording, SingleUseRecording):  # a cached plan must not hold the data
             recording.values, recording.arrays = {}, {}
             for vertex in self.inputs:
                 vertex.value.numbers = None
@@ -226,14 +226,14 @@ class Plan:
                 return leaf
             return values[leaf] if leaf.value.weak else np.array(values[leaf])[()]
 
-        def spoilt(vertices: Iterable[Vertex | None]) -> Vertex | None:
+        def first_nonfinite(vertices: Iterable[Vertex | None]) -> Vertex | None:
             return next((v for v in vertices if v in values and not is_finite(values[v])), None)
 
-        trouble, vertex = "", spoilt(self.finite)
+        trouble, vertex = "", first_nonfinite(self.finite)
         while vertex:
             title = vertex.op.name if vertex.inputs else name_of(vertex) or "a constant"
             trouble = f"NaN or inf turned up in {title} ({vertex.site or here()})"
-            vertex = spoilt(vertex.inputs)
+            vertex = first_nonfinite(vertex.inputs)
         return trees.transform(output, self.result, _is_instance), trouble
 
 
@@ -272,7 +272,7 @@ def _evaluate(
     """The values of `roots`, and of all that is not per example on the way."""
     values = dict(inputs)
 
-    def work_out(wanted: list[Vertex]) -> None:
+    def compute(wanted: list[Vertex]) -> None:
         for vertex in reversed(ancestors(wanted, lambda v: () if v in values else v.inputs)):
             if vertex not in values and vertex.inputs:
                 value = vertex.op.compute([values[each] for each in sources(vertex)], vertex.params)
@@ -281,10 +281,10 @@ def _evaluate(
                 values[vertex] = vertex.value.numbers
 
     for stage, packed in passes:
-        work_out([vertex for vertex, _ in stage.sources])
+        compute([vertex for vertex, _ in stage.sources])
         given = [(values[vertex], axis) for vertex, axis in stage.sources]
         values.update(zip(stage.totals, _sweep(packed, stage.joins, given), strict=True))
-    work_out(roots)
+    compute(roots)
     return {vertex: value for vertex, value in values.items() if not is_chunked(value)}
 
 

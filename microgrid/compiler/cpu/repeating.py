@@ -16,6 +16,7 @@ from ...ops.shape import reshape
 from ...transforms import trees
 from ...transforms.gradients import Function
 from ...transforms.trees import Tree
+from ..kernels import Burst
 from ..outcomes import Miss
 from ..recording import sources
 from .native import loops
@@ -63,7 +64,7 @@ class Repeater(NamedTuple):
 
     def run(
         self, program: Function, args: Tree, kwargs: Tree, ceiling: float, count: int, path: bool
-    ) -> tuple[np.ndarray, Tree, Tree, list[np.ndarray]] | None:
+    ) -> Burst | None:
         """What `Compiled.repeat` returns."""
         found = []
         kernel = program.__globals__[self.name]
@@ -81,7 +82,7 @@ class Repeater(NamedTuple):
             if len(costs):
                 rows = [each[: len(costs)] for each in before] if path else []
                 last = [each[-1] for each in rows] or before
-                found.append((costs, _like(args[0], last), _like(args[0], now), rows))
+                found.append(Burst(costs, _like(args[0], last), _like(args[0], now), rows))
             return Miss.STALE.value  # the program's own result is not wanted
 
         if all(np.asarray(leaf).flags.c_contiguous for leaf in trees.flatten(args[0])):

@@ -189,9 +189,9 @@ def _offset(axes: Sequence[str], steps: Sequence[int], suffix: str = "LL") -> st
     return " + ".join(terms) or "0"
 
 
-def identifier(source: Source, wish: str | None) -> str:
+def identifier(source: Source, hint: str | None) -> str:
     """A new name. No word of C++, and none of ours, ends in an underscore."""
-    return f"{source.name(wish)}_"
+    return f"{source.name(hint)}_"
 
 
 def literal(value: Operand, dtype: DType) -> str:

@@ -98,7 +98,7 @@ def eventually(condition):
 
 
 def workers_have_left():
-    return not any(threads._crew.seats) and not threads._crew.held
+    return not any(threads._pool.joined) and not threads._pool.held
 
 
 @pytest.mark.parametrize("count", [0, 1, 2, 5])
@@ -121,7 +121,7 @@ def test_each_thread_joins_with_its_own_number(count):
 
 def test_tickets_may_wrap(monkeypatch):
     monkeypatch.setattr(threads, "_tickets", itertools.count(2**32 - 3))
-    monkeypatch.setattr(threads, "_crew", threads.Crew())
+    monkeypatch.setattr(threads, "_pool", threads.Pool())
     for _ in range(6):
         assert meet(2) == [0, 1]
         assert sums(2, new_work(), 50) == expected(50)
@@ -165,7 +165,7 @@ def test_idle_workers_hold_nothing_and_sleep():
 @posix_only
 def test_a_forked_child_has_workers_of_its_own():
     meet(2)
-    with threads._crew.busy:
+    with threads._pool.busy:
         child = multiprocessing.get_context("fork").Process(target=lambda: sys.exit(sum(meet(4))))
         child.start()
     child.join(60)

@@ -10,9 +10,9 @@ threads have arrived share the parts of each sweep:
     with code.when(code.thread == 0):
         wait(code, control, parts)
 
-One word of `control` holds the call's ticket, the sweep and the next part, so a worker that comes
-late claims nothing, and nobody waits for it. A `ThreadPoolExecutor` wakes its workers too late to
-help a kernel that takes under a millisecond.
+Each call has a serial number, its ticket. One word of `control` holds the ticket, the sweep and the
+next part, so a worker that comes late claims nothing, and nobody waits for it. A
+`ThreadPoolExecutor` wakes its workers too late to help a kernel that takes under a millisecond.
 """
 
 from __future__ import annotations
@@ -41,7 +41,7 @@ MOST_THREADS = 256
 QUOTA = Path("/sys/fs/cgroup/cpu.max")
 PART_BITS, SWEEP_BITS = 24, 16  # The ticket has the rest of the word, and may wrap.
 NEXT, FINISHED = 0, 8  # Words of `control`, a cache line apart.
-STATE, KERNEL, ARRAYS, THREADS, TICKET, SEATS = 0, 1, 2, 3, 4, 8  # Words of the crew's board.
+STATE, KERNEL, ARRAYS, THREADS, TICKET, JOINED = 0, 1, 2, 3, 4, 8  # Words of the pool's mailbox.
 IDLE_SPINS = 8192  # About 200 µs: calls closer together than this find the workers awake.
 
 
@@ -59,7 +59,7 @@ def _opening(ticket: Operand, sweep: int) -> Operand:
     return ((ticket << SWEEP_BITS) + (sweep + 1)) << PART_BITS
 
 
-def _relax(code: Code, spins: Operand) -> None:
+def _back_off(code: Code, spins: Operand) -> None:
     """Pause, and now and then offer the core to a thread that has work to do."""
     if platform.machine().lower() in ("x86_64", "amd64"):
         code.extern("llvm.x86.sse2.pause", VOID)
@@ -99,7 +99,7 @@ def claimed(code: KernelCode, control: Pointer, sweep: int, parts: Integer) -> I
         tickets = [each >> (PART_BITS + SWEEP_BITS) for each in (word, first)]
         leave_if((tickets[0] != tickets[1]) | (part >= parts))
         with code.when(part < 0):
-            _relax(code, spins)
+            _back_off(code, spins)
         with code.when(part >= 0):
             swap = code.cmpxchg((control + NEXT).value, word.value, (word + 1).value, "seq_cst")
             with code.when(Operand(code, code.extract_value(swap, 1), boolean)):
@@ -111,74 +111,74 @@ def wait(code: Code, control: Pointer, parts: Integer) -> None:
     """Wait until every part is done."""
     with _spinning(code) as (spins, leave_if):
         leave_if(_read(control, FINISHED) >= parts)
-        _relax(code, spins)
+        _back_off(code, spins)
 
 
 @functools.cache
-def _lead() -> Kernel:
-    """`lead(board, work)` posts the call that is on the board, and runs it as thread 0.
+def _post_and_run() -> Kernel:
+    """`post_and_run(mailbox, work)` publishes the mailbox's call and runs it as thread 0.
 
-    The board's state is twice the ticket during a call, and one more after it.
+    The mailbox's state is twice the ticket during a call, and one more after it.
     """
     code = KernelCode()
-    board, control = code.array(0, int64), code.array(1, int64)
-    ticket = board[TICKET]
+    mailbox, control = code.array(0, int64), code.array(1, int64)
+    ticket = mailbox[TICKET]
     _write(control, NEXT, _opening(ticket, -1))
-    _write(board, STATE, 2 * ticket)
-    result = code.call_kernel(board[KERNEL], 0, ticket, board[ARRAYS])
-    _write(board, STATE, 2 * ticket + 1)
+    _write(mailbox, STATE, 2 * ticket)
+    result = code.call_kernel(mailbox[KERNEL], 0, ticket, mailbox[ARRAYS])
+    _write(mailbox, STATE, 2 * ticket + 1)
     return code.finish(result)
 
 
 @functools.cache
-def _follow() -> Kernel:
-    """`follow(board, own)` joins calls while they come. `own` is [thread, last ticket served]."""
+def _poll() -> Kernel:
+    """`poll(mailbox, own)` joins calls while they come. `own` is [thread, last ticket served]."""
     code = KernelCode()
-    board, own, deadline = code.array(0, int64), code.array(1, int64), code.stack(int64, 1)
+    mailbox, own, deadline = code.array(0, int64), code.array(1, int64), code.stack(int64, 1)
     thread, deadline[0] = own[0], IDLE_SPINS
     with _spinning(code) as (spins, leave_if):
         leave_if(spins > deadline[0])
-        state = _read(board, STATE)
+        state = _read(mailbox, STATE)
         ticket = state >> 1
-        with code.when((ticket > own[1]) & (state % 2 == 0) & (thread < _read(board, THREADS))):
+        with code.when((ticket > own[1]) & (state % 2 == 0) & (thread < _read(mailbox, THREADS))):
             own[1], deadline[0] = ticket, spins + IDLE_SPINS
-            _write(board, SEATS + thread, ticket)
-            kernel, arrays = _read(board, KERNEL), _read(board, ARRAYS)
-            with code.when(
-                _read(board, STATE) == state
-            ):  # Still on, so its arrays outlive the seat.
+            _write(mailbox, JOINED + thread, ticket)
+            kernel, arrays = _read(mailbox, KERNEL), _read(mailbox, ARRAYS)
+            # If the call is still running, the pool holds its arrays until this worker has left.
+            with code.when(_read(mailbox, STATE) == state):
                 code.call_kernel(kernel, thread, ticket, arrays)
-            _write(board, SEATS + thread, 0)
-        _relax(code, spins)
+            _write(mailbox, JOINED + thread, 0)
+        _back_off(code, spins)
     return code.finish(0)
 
 
-class Crew:
-    """The workers, and the board from which they take one call at a time."""
+class Pool:
+    """The workers, and the mailbox from which they take one call at a time."""
 
     def __init__(self) -> None:
         self.busy = threading.Lock()
-        self.core = -1  # The caller's, when the workers were last steered off it.
+        self.core = -1  # The caller's, when the workers were last moved off it.
         self.workers: list[int] = []  # As the operating system knows them.
-        self.array = np.zeros(SEATS + MOST_THREADS, np.int64)
-        self.board = self.array.data
-        self.seats = self.board[:0]  # For each worker, the ticket of the call that it is in.
-        self.alarms: list[threading.Lock] = []
+        self.array = np.zeros(JOINED + MOST_THREADS, np.int64)
+        self.mailbox = self.array.data
+        self.joined = self.mailbox[:0]  # For each worker, the ticket of the call that it is in.
+        self.wakeups: list[threading.Lock] = []  # An idle worker waits to acquire its own.
         self.held: dict[int, tuple[np.ndarray, ...]] = {}  # Arrays that a worker may yet look at.
 
-    def hire(self, threads: int) -> None:
-        for thread in range(len(self.alarms) + 1, min(threads, MOST_THREADS)):
-            alarm = threading.Lock()
-            self.seats = self.board[SEATS + 1 : SEATS + 1 + thread]
-            self.alarms.append(alarm)
+    def grow(self, threads: int) -> None:
+        """Start workers until there are this many threads, with the caller's."""
+        for thread in range(len(self.wakeups) + 1, min(threads, MOST_THREADS)):
+            wakeup = threading.Lock()
+            self.joined = self.mailbox[JOINED + 1 : JOINED + 1 + thread]
+            self.wakeups.append(wakeup)
             with contextlib.suppress(RuntimeError):  # At exit, or out of threads: do without.
-                arguments = _follow(), thread, alarm
+                arguments = _poll(), thread, wakeup
                 worker = threading.Thread(None, self.serve, "microgrid", arguments, daemon=True)
                 worker.start()
                 self.workers.append(cast(int, worker.native_id))
             self.core = -1
 
-    def steer(self) -> None:
+    def set_affinity(self) -> None:
         """Linux may wake a worker on the caller's core and leave it there while others idle."""
         if sys.platform == "linux" and self.core != (core := _libc.sched_getcpu()):
             self.core, allowed = core, os.sched_getaffinity(0)
@@ -186,28 +186,30 @@ class Crew:
                 with contextlib.suppress(OSError):
                     os.sched_setaffinity(worker, allowed - {core} or allowed)
 
-    def serve(self, follow: Kernel, thread: int, alarm: threading.Lock) -> None:
-        board, own = self.board, np.array([thread, 0], np.int64)
+    def serve(self, poll: Kernel, thread: int, wakeup: threading.Lock) -> None:
+        """A worker's life: sleep until woken, then poll for calls until none comes."""
+        mailbox, own = self.mailbox, np.array([thread, 0], np.int64)
         while True:
-            # The caller may have been held up between ringing the alarm and posting its call.
-            if not (self.busy.locked() and own[1] < board[TICKET] and thread < board[THREADS]):
-                alarm.acquire()
-            follow(self.array, own)
+            # The caller may have been held up between waking this worker and posting its call.
+            if not (self.busy.locked() and own[1] < mailbox[TICKET] and thread < mailbox[THREADS]):
+                wakeup.acquire()
+            poll(self.array, own)
             self.release()
 
     def release(self) -> None:
+        """Drop the arrays of calls that have ended, and that no worker is still in."""
         for ticket in list(self.held):
-            if 2 * ticket < self.board[STATE] and ticket not in self.seats:
+            if 2 * ticket < self.mailbox[STATE] and ticket not in self.joined:
                 self.held.pop(ticket, None)
 
 
 if sys.platform == "linux":
     _libc = ctypes.PyDLL(None)  # Unlike CDLL, it keeps the GIL.
-_crew = Crew()
+_pool = Pool()
 _tickets = itertools.count(1, 2)  # Odd, so that none wraps to the 0 of a call without workers.
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=lambda: globals().update(_crew=Crew()))
+    os.register_at_fork(after_in_child=lambda: globals().update(_pool=Pool()))
 
 
 def in_parallel(kernel: Kernel, threads: int, *arrays: np.ndarray) -> int:
@@ -215,26 +217,26 @@ def in_parallel(kernel: Kernel, threads: int, *arrays: np.ndarray) -> int:
 
     The first array is `work`. If another call has the workers, this one runs alone.
     """
-    crew, lead = _crew, _lead()
-    if crew.busy.locked() or single_threaded.get():
+    pool, post_and_run = _pool, _post_and_run()
+    if pool.busy.locked() or single_threaded.get():
         return kernel(*arrays)
-    with crew.busy:
-        if len(crew.alarms) < threads - 1:
-            crew.hire(threads)
-        crew.steer()
-        board = crew.board
-        board[KERNEL], board[ARRAYS] = addresses(kernel, arrays)
-        board[THREADS] = threads
-        ticket = board[TICKET] = next(_tickets)
+    with pool.busy:
+        if len(pool.wakeups) < threads - 1:
+            pool.grow(threads)
+        pool.set_affinity()
+        mailbox = pool.mailbox
+        mailbox[KERNEL], mailbox[ARRAYS] = addresses(kernel, arrays)
+        mailbox[THREADS] = threads
+        ticket = mailbox[TICKET] = next(_tickets)
         try:
-            crew.held[ticket] = arrays
-            for alarm in crew.alarms[: threads - 1]:
-                if alarm.locked():
-                    alarm.release()
-            return lead(crew.array, arrays[0])
+            pool.held[ticket] = arrays
+            for wakeup in pool.wakeups[: threads - 1]:
+                if wakeup.locked():
+                    wakeup.release()
+            return post_and_run(pool.array, arrays[0])
         finally:
-            board[STATE] = 2 * ticket + 1  # Already so, unless interrupted before the call.
-            crew.release()
+            mailbox[STATE] = 2 * ticket + 1  # Already so, unless interrupted before the call.
+            pool.release()
 
 
 def available() -> int:
