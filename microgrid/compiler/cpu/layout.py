@@ -110,7 +110,7 @@ class Layout:
         if self.prefetched[sweep]:
             least = RUN // itemsize if itemsize else GRAIN
             fitting = PREFETCHED_BLOCK_BYTES // grain_bytes * GRAIN
-        elif all(len(each.order) < 3 for each in sweep.statements):
+        if all(len(each.order) < 3 for each in sweep.statements):
             least = min(least, max(LARGEST_BLOCK_BYTES // grain_bytes, 1) * GRAIN)
         return min(max(fitting, least), 32 * GRAIN)
 

@@ -203,7 +203,7 @@ def test_wide_and_narrow_data(features, examples, order):
     assert ("prefetched" in step.source) == (features == 7)
 
 
-@pytest.mark.parametrize(("register", "block"), [(32, "64, prefetched"), (64, "32")])
+@pytest.mark.parametrize(("register", "block"), [(32, "32, prefetched"), (64, "32")])
 def test_wide_columns_are_prefetched_if_a_load_is_less_than_a_line(monkeypatch, register, block):
     monkeypatch.setattr(layout, "REGISTER_BYTES", register)
     monkeypatch.setattr(threads, "available", lambda: 1)
