@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import NamedTuple
 
 import numpy as np
 
@@ -18,10 +17,6 @@ from ..transforms.trees import Tree
 _SETTINGS = int | float | str | slice | type | np.generic | np.dtype
 
 
-class _Operand(NamedTuple):
-    position: int
-
-
 def record_call(
     function: Function, args: Tree, kwargs: Tree, evaluate: Callable[[Node], Array]
 ) -> Tree:
@@ -30,21 +25,15 @@ def record_call(
     writes = function.__name__.startswith("save") or "out" in kwargs
     if writes or not all(isinstance(each, Node | np.ndarray | _SETTINGS) for each in given):
         return None
-    operands: list[Array] = []
-
-    def take(value: Array) -> Array:
-        if not isinstance(value, Node | np.ndarray):
-            return value
-        operands.append(detach(value))
-        return _Operand(len(operands) - 1)
-
-    template = trees.transform(take, (tuple(args), kwargs))
+    places = [at for at, each in enumerate(given) if isinstance(each, Node | np.ndarray)]
+    operands = [detach(given[at]) for at in places]
+    # The program keeps this, so it must hold no proxy, and through that the recording.
+    template = [0 if at in places else each for at, each in enumerate(given)]
+    nesting = trees.refill((tuple(args), kwargs), template)
 
     def run(*values: Array) -> Array:
-        def put(leaf: Array) -> Array:
-            return _read_only(values[leaf.position]) if _is_operand(leaf) else leaf
-
-        args, kwargs = trees.transform(put, template, _is_operand)
+        arrays = dict(zip(places, map(_read_only, values), strict=True))
+        args, kwargs = trees.refill(nesting, (arrays.get(*each) for each in enumerate(template)))
         return function(*args, **kwargs)
 
     numbers = [evaluate(each) if isinstance(each, Node) else each for each in operands]
@@ -62,10 +51,6 @@ def _part(run: Function, position: int, dtype: DType, *values: Array) -> Array:
     if part.dtype != dtype:  # as when roots turn complex. The program then gives up
         raise TypeError(f"expected {dtype}, got {part.dtype}")
     return part
-
-
-def _is_operand(value: object) -> bool:
-    return type(value) is _Operand
 
 
 def _read_only(value: Array) -> Array:

@@ -475,3 +475,14 @@ def test_a_reason_that_two_back_ends_share_is_given_once(monkeypatch, twins):
     f = twins(lambda x: sum(x * t for t in range(300)))
     f.recorded(x)
     assert f.compiled.source.startswith("# As NumPy, since llvmlite is missing: ")
+
+
+def test_a_function_with_no_derivative_is_recorded_on_data(backend, twins):
+    def binned(w, x, weights):
+        counts, edges = np.histogram(x, 3, range=(-2, 2), weights=weights)
+        return np.sum(w * counts * edges[1:])
+
+    f = twins(mg.grad(binned))
+    f.recorded(np.ones(3), x, x * x)
+    f.recorded(np.ones(3), -x / 2, x + 3)
+    assert "plain_histogram" in f.compiled.source
