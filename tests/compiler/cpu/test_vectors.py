@@ -155,7 +155,7 @@ def test_across_fill_and_merge(fold, dtype, ufunc, start):
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="switches off features of x86")
 def test_a_processor_without_masks_or_fused_multiply_add():
     files = [__file__, Path(__file__).with_name("test_elementary.py")]
-    chosen = "(few_ulp and exp) or (lanes and float64) or (across and (sum or bool))"
+    chosen = "(few_ulp and (exp or powers)) or (lanes and float64) or (across and (sum or bool))"
     command = [sys.executable, "-m", "pytest", "-q", "-k", chosen, *files]
     environment = {**os.environ, "MICROGRID_VECTOR_BITS": "128"}
     run = subprocess.run(command, env=environment, capture_output=True, text=True)

@@ -219,15 +219,17 @@ def _cosh(x: Operand) -> Operand:
 
 
 def _power(x: Operand, y: Operand) -> Operand:
-    """exp(y log x), with the rounding errors of that product and sum carried past the exp."""
+    """exp(y log x), with the rounding error of that product carried past the exp."""
     base, exponent = x.astype(float64), y.astype(float64)
 
     def formula() -> Operand:
         m, k = _split_log(base)
         high, low = (k * -part for part in LN2_PARTS[float64])
-        whole, rest = exponent * high, exponent * (_log_near_one(m - 1) + low)
+        short = rint(exponent * 1024) * (1 / 1024)  # 13 bits, so its product with `high` is exact
+        whole = short * high
+        rest = _fma(exponent, _log_near_one(m - 1) + low, (exponent - short) * high)
         total = whole + rest
-        lost = _fma(exponent, high, -whole) + (rest - (total - whole))
+        lost = rest - (total - whole)
         return (_exp(total) * (1 + lost)).astype(x.dtype)
 
     usual = (base > 1e-30) & (base < 1e30) & (absolute(exponent) < 8)
