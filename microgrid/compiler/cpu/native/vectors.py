@@ -133,25 +133,20 @@ def load(p: Pointer, width: int, count: Integer, stride: Integer = 1) -> Operand
 def store(p: Pointer, vector: Operand, count: Integer, stride: Integer = 1) -> None:
     """Set `p[lane * stride]` for the first `count` lanes."""
     code, vector, width = p.code, vector.astype(p.dtype), vector.count
-
-    def some() -> None:
-        if _can_mask(p, stride):
-            rest = LANE(1), first_lanes(code, count, width).value
-            name = f"llvm.masked.store.{vector.suffix.replace('u', 'i')}.p0"
-            code.extern(name, VOID, vector.value, p.value, *rest)
-            return
-        copy = code.stack(p.dtype, width)
-        copy[0] = vector
-        for lane in code.range(0, count):
-            p[lane * stride] = copy[lane]
-
     if known(count) and known(stride) == 1:
         p[0] = vector if count == width else vector.shuffle(vector, range(count))
     elif known(count):
         for lane in range(count):
             p[lane * stride] = vector[lane]
+    elif _can_mask(p, stride):
+        rest = LANE(1), first_lanes(code, count, width).value
+        name = f"llvm.masked.store.{vector.suffix.replace('u', 'i')}.p0"
+        code.extern(name, VOID, vector.value, p.value, *rest)
     else:
-        branch(count >= width, lambda: store(p, vector, width, stride), some)
+        copy = code.stack(p.dtype, width)
+        copy[0] = vector
+        for lane in code.range(0, count):
+            p[lane * stride] = copy[lane]
 
 
 def prefetch(p: Pointer) -> None:
