@@ -239,14 +239,14 @@ class _Run:
             return
         args, traced = (self.now, *self.data), self.points is not None
         burst = self.step.repeat(args, self.options, self.ceiling, count, traced)
-        if not burst or len(burst[0]) < SHORTEST_BURST:
+        if not burst or len(burst.costs) < SHORTEST_BURST:
             self.next_burst = self.done + BURST_PAUSE
         if burst:
-            costs, before, now, tables = burst
-            self.costs.frombytes(costs.tobytes())
+            self.costs.frombytes(burst.costs.tobytes())
             if self.points is not None:
-                self.points.frombytes(np.hstack(tables, dtype=float).tobytes())
-            self.before, self.now, self.done, self.cost = before, now, len(self.costs), costs[-1]
+                self.points.frombytes(np.hstack(burst.path, dtype=float).tobytes())
+            self.before, self.now, self.done = burst.before, burst.after, len(self.costs)
+            self.cost = self.costs[-1]
 
     def check_for_divergence(self, steps: int) -> None:
         """Raise if the run stopped short or ended in NaN, and warn if its cost rose."""

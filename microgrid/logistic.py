@@ -256,7 +256,7 @@ def _log_likelihood(z: Operand, y: Operand, name: str) -> Array:
 
 
 def _is_drawn(value: Operand) -> bool:
-    """Whether this is a node of a graph, and not plain numbers or the compiler's stand-in."""
+    """Whether this is a node of a graph, and not plain numbers or the compiler's proxy."""
     return isinstance(value, Node) and isinstance(level_of(value), Reverse)
 
 

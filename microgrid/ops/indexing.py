@@ -121,7 +121,7 @@ def _add_up(x: Array, pieces: list[tuple[Operand, Any, Key]], total: Array) -> A
 
 def _can_join(g: Operand, arrays: tuple[Array, ...], key: Key) -> bool:
     """A compiled program adds each piece in place, and so is better off with them apart."""
-    while isinstance(g, Tracer):  # through gradients and batches, to numbers or a stand-in
+    while isinstance(g, Tracer):  # through gradients and batches, to numbers or a proxy
         g = getattr(vertex_of(g).value, "examples", vertex_of(g).value)
     return (is_array(g) or is_number(g)) and _are_known(list(arrays))
 
@@ -189,7 +189,7 @@ def np_getitem(x: Array, index: Any) -> Array:
 
 
 def _is_recorded_integer(part: Array) -> bool:
-    """Whether this is the compiler's stand-in for one integer. Its level is the outermost."""
+    """Whether this is the compiler's proxy for one integer. Its level is the outermost."""
     is_one = isinstance(part, Tracer) and not part.shape and part.dtype.kind != "b"  # type: ignore[attr-defined]
     return is_one and level_of(part).depth < 0
 
