@@ -184,7 +184,7 @@ class Subject:
         self, forward: Function, backward: Function, takes: list[inspect.Parameter]
     ) -> tuple[Function, Function]:
         """The cost whose gradient by `out` is a seeded `dout`, and the backward pass from that."""
-        roles = self._roles(takes, has_cache=isinstance(self._try(self._forward), tuple))
+        roles = self._roles(takes, self._try(self._forward))
         count = roles.count("dout")
 
         def run(args: Sequence[Tree]) -> tuple[Sequence[Operand], list[Operand], Tree]:
@@ -215,13 +215,15 @@ class Subject:
 
         return cost, gradients
 
-    def _roles(self, takes: list[inspect.Parameter], has_cache: bool) -> list[str]:
+    def _roles(self, takes: list[inspect.Parameter], result: Tree) -> list[str]:
         """What to pass for each parameter of `backward`: a dout, the cache, or an argument."""
         if any(each.kind == each.VAR_POSITIONAL for each in takes):
             return ["dout", "cache"]
         takes = [each for each in takes if each.kind < each.VAR_POSITIONAL]
         needed = [each.name for each in takes if each.default is each.empty]
-        inputs = [name for name in needed if name in self.names]
+        inputs, has_cache = [x for x in needed if x in self.names], isinstance(result, tuple)
+        if is_number(result) and not needed:  # a loss's `backward(dout=1)` need not read it
+            return []
         if len(inputs) > (len(needed) == 1) and len(needed) - len(inputs) <= 1 and not has_cache:
             return [name if name in inputs else "dout" for name in needed]  # backward(x, dout)
         if len(needed) > 1:  # an LSTM cell takes two douts

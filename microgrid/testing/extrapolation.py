@@ -15,6 +15,9 @@ Take `exp` at 0, whose slope is 1.
 
 `f(h) + f(-h)` gives the bend, which is the right slope less the left. It shrinks with the step for
 `exp`, but stays 2 for `abs`. That is how a kink is told.
+
+Rounding can also mislead. At `z = 33`, `log(1 - sigmoid(z))` is a staircase with treads 0.05 wide,
+so short steps measure a slope of exactly 0 in place of -1. `is_staircase` looks for the risers.
 """
 
 import math
@@ -31,6 +34,7 @@ ENOUGH = 5e-5  # the relative error to settle for: a tenth of the least mistake 
 ONE_DIGIT, TWO_DIGITS = 0.1, 0.01
 NEGLIGIBLE = 1e-10  # a linear term this small beside the change in f is rounding in the others
 FAR = 1e3  # a ratio that no error of estimation explains
+HALVINGS = 30  # a change that stays whole while its interval is halved this often is a jump
 
 
 @dataclass
@@ -167,6 +171,32 @@ class Line:
         return self.descend(
             min(best.step * RATIO**2.5, reach), count=8, patience=1, ratio=CLOSE_RATIO
         )
+
+    def is_staircase(self, slope: Slope, claim: float, reach: float) -> bool:
+        """Whether repeated jumps make up the gap between a measured `slope` and `claim`."""
+        count = round(math.log(RATIO * reach / slope.step, CLOSE_RATIO))
+        ends = [side * slope.step * CLOSE_RATIO**k for side in (1, -1) for k in range(count)]
+        jumps = sum(self._jumps(end, end * CLOSE_RATIO, slope.value, claim) for end in ends)
+        # The last riser is infinite: there the sigmoid rounds to 1.
+        return jumps > 1 or (jumps == 1 and not math.isfinite(self.rise(reach) + self.rise(-reach)))
+
+    def _jumps(self, near: float, far: float, slope: float, claim: float) -> bool:
+        """Whether one jump between two steps is a good part of what `claim` adds to `slope`."""
+        claimed = (claim - slope) * far
+
+        def gained(step: float) -> float:
+            return (self.rise(step) - slope * step) / claimed
+
+        at_near, at_far = gained(near), gained(far)
+        for _ in range(HALVINGS):
+            if not ONE_DIGIT < at_far - at_near < math.inf:
+                return False
+            at_middle = gained(middle := (near + far) / 2)
+            if at_middle - at_near > at_far - at_middle:
+                far, at_far = middle, at_middle
+            else:
+                near, at_near = middle, at_middle
+        return True
 
     def choose(self, found: list[Slope], claim: float) -> Slope:
         """The best estimate. Its error is widened where a conflicting one supports `claim`."""

@@ -21,7 +21,7 @@ import numpy as np
 
 from ..graph.operation import Array, Operand
 from .extrapolation import ENOUGH, FAR, TWO_DIGITS, Line, Slope
-from .report import EDGE, KINK, RANDOM, ROUGH, ROUNDED, UNSEEN, UNTRACED, Verdict
+from .report import EDGE, KINK, RANDOM, ROUGH, ROUNDED, STAIRCASE, UNSEEN, UNTRACED, Verdict
 from .rounding import ACCUMULATED, AGREEMENT, DOUBLE, MARGIN, PRECISE, SINGLE, ULPS, cotangent
 
 ScalarFunction = Callable[[Array], float]  # of a flat float64 vector
@@ -67,15 +67,16 @@ class Differences:
         return value - self.value
 
     def is_random(self, calls: int) -> bool:
-        """Whether any of that many calls at the point gives another value."""
-        return any(self.rise(self.point.copy()) != 0 for _ in range(calls))
+        """Whether that many calls differ. They are off the point, as dropout leaves zeros alone."""
+        moved = self.point + FIRST_STEP * cotangent(self.point.shape) * (self.point == 0)
+        return np.unique([self.rise(moved.copy()) for _ in range(calls)]).size > 1
 
     def rounding(self, size: float) -> float:
         """The rounding error in `f`, where it has terms of `size` beside its value."""
         return self.epsilon * (abs(self.value) + size) / 2 + math.ulp(0.0)
 
-    def entry(self, index: int, claim: float = math.nan, patience: int = 0) -> Slope:
-        """Measure one partial derivative. With `patience`, use more steps and different ones."""
+    def line(self, index: int) -> Line:
+        """`f` as a function of a step in one entry."""
         origin = float(self.point[index])
 
         def rise(step: float) -> float:
@@ -86,9 +87,12 @@ class Differences:
         def rounding(change: float, slope: float) -> float:
             return self.rounding(change + abs(slope * origin))
 
-        line = Line(rise, rounding, abs(self.value), origin)
-        stretch = OTHER_STEPS if patience else 1.0
-        step, reach = FIRST_STEP * (abs(origin) or 1), LONGEST_STEP * max(abs(origin), 1)
+        return Line(rise, rounding, abs(self.value), origin)
+
+    def entry(self, index: int, claim: float = math.nan, patience: int = 0) -> Slope:
+        """Measure one partial derivative. With `patience`, use more steps and different ones."""
+        line, stretch = self.line(index), OTHER_STEPS if patience else 1.0
+        step, reach = FIRST_STEP * (abs(line.origin) or 1), LONGEST_STEP * max(abs(line.origin), 1)
         slope = line.measure(step * stretch, reach * stretch, float(claim), patience)
         self.slopes[index], self.errors[index] = slope.value, slope.error
         self.kinks[index] = slope.kink
@@ -128,12 +132,13 @@ def examine(
 
     `precision` is the machine epsilon that `claimed` was computed with, and `slack` an absolute
     allowance for cancellation in it: one number, or one for each entry. If `thorough`, a pass
-    needs every entry to be seen. Otherwise small ones need only be right relative to the largest.
-    If `quick`, only a handful of entries are ever measured one by one.
+    needs every entry to be seen, and a failure that `f` is no staircase. Otherwise small entries
+    need only be right relative to the largest. If `quick`, only a handful of entries are ever
+    measured one by one.
     """
     if not math.isfinite(differences.value):
         return Evidence("inconclusive", f"The function is {differences.value} at this point.")
-    if differences.is_random(calls=2):
+    if differences.is_random(calls=3):
         return Evidence("inconclusive", RANDOM)
     if not np.isfinite(claimed).all():
         slopes = map(differences.entry, np.flatnonzero(~np.isfinite(claimed))[:HANDFUL])
@@ -145,7 +150,7 @@ def examine(
     comparison = _Comparison(differences, claimed, precision, slack, thorough, quick)
     few = claimed.size <= (HANDFUL if quick else FEW)
     evidence = comparison.entries(np.arange(claimed.size)) if few else comparison.directions()
-    if evidence.verdict != "pass" and differences.is_random(calls=8):
+    if evidence.verdict != "pass" and differences.is_random(calls=32):
         return Evidence("inconclusive", RANDOM)
     return evidence
 
@@ -210,7 +215,11 @@ class _Comparison:
         cancellation = self.slack[indices] + shift + lost * (zero | (claims == 0))
         # The rounding in the claim is an estimate: to fail takes a margin beyond it.
         excess = gaps - errors - self.allowance[indices]
-        if np.any(excess > MARGIN * cancellation):
+        if np.any(wrong := excess > MARGIN * cancellation):
+            worst = np.argsort(-np.where(wrong, excess * reach, 0))[: min(wrong.sum(), HANDFUL)]
+            for at in worst if self.thorough else ():
+                if differences.line(indices[at]).is_staircase(slopes[at], claims[at], reach[at]):
+                    return Evidence("inconclusive", STAIRCASE)
             return Evidence("fail")
         if np.isnan(values).any():
             return Evidence("inconclusive", EDGE)

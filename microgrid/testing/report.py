@@ -14,6 +14,7 @@ KINK = "The function has a kink here, and the gradient lies between its one-side
 KINKS = "Several kinks meet here, so there is no slope. A little way off, no fault is found."
 EDGE = "The function is not finite on both sides of this point, so it has no slope to measure."
 ROUGH = "The function jumps here, or is too noisy or too coarsely rounded to expose a 0.05% error."
+STAIRCASE = "Rounding makes f a staircase here, as in log(1 - a) where a is almost 1."
 ROUNDED = "The gradient's own rounding error may be too large to tell from a mistake."
 UNSEEN = "Some of its entries change f too little for finite differences to see."
 UNTRACED = "The gradient disagrees along a direction, but in no entry tried; kinks can do that."

@@ -25,7 +25,7 @@ from .causes import TrueGradient
 from .finite_differences import Differences, ScalarFunction, agrees, examine, restricted
 from .problem import Claim, Problem
 from .replay import altered, cancellation, forward
-from .report import KINK, KINKS, ROUGH, ROUNDED, UNSEEN, Verdict
+from .report import KINK, KINKS, ROUGH, ROUNDED, STAIRCASE, UNSEEN, Verdict
 from .rounding import (
     DOUBLE,
     MARGIN,
@@ -116,6 +116,14 @@ def _is_steady(claim: Claim, nearby: Array, reference_nearby: Array) -> Array:
     return same & (abs(ratio - 1) > MATERIAL)
 
 
+def _undone(finding: Finding, reason: str) -> Finding:
+    """Make a failure inconclusive, unless it is one that no slope could excuse."""
+    claim = finding.claim
+    comparable = claim.value.shape == claim.at.shape and np.isfinite(claim.value).all()
+    is_excused = finding.verdict == "fail" and comparable and claim.returned is not None
+    return Finding(claim, "inconclusive", reason) if is_excused else finding
+
+
 def _largest(values: Array) -> float:
     return float(np.max(abs(values), where=np.isfinite(values), initial=0))
 
@@ -179,13 +187,16 @@ class Checker:
             if found[-1].verdict == "pass" and claim.at.size > 1 and found[-1].scale:
                 # The first step settles whether the division by m is left for later.
                 counts = [found[-1].scale] if found[-1].scale > 1 else []
+        if any(each.reason == STAIRCASE for each in found):  # others' steps may not reach a riser
+            return [_undone(each, STAIRCASE) for each in found]
         return [self._excused(each) if each.verdict == "fail" else each for each in found]
 
     def _excused(self, finding: Finding) -> Finding:
         """Undo a failure that comes of where the slopes were measured, and of no mistake."""
         claim, truth = finding.claim, finding.truth
         assert truth
-        if claim.at.ndim == 2 and claim.value.shape == claim.at.shape == claim.at.T.shape:
+        is_square = claim.at.ndim == 2 and claim.value.shape == claim.at.shape == claim.at.T.shape
+        if is_square and claim.at.size > 1:
             # These read one triangle, so the slopes in the other are 0. The textbook's gradient
             # is for changes that keep the matrix symmetric.
             if self.graph:
@@ -225,6 +236,7 @@ class Checker:
             largest = max(_largest(each.value) for each in self.claims)
             largest = max(largest, 1) * max(_largest(self.problem.point), 1)
         wrong = truth.differs(claim.value)
+        wrong = wrong if wrong.any() else ~np.isnan(truth.values)  # it failed only narrowly
         small = abs(claim.value - truth.values) < MARGIN * ULPS * self.epsilon * largest
         if not (wrong.any() and small[wrong].all()):
             return False

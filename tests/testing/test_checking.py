@@ -342,3 +342,32 @@ def test_a_key_for_an_argument_outside_argnums_is_checked_too():
 
     assert mg.gradcheck(f, 2.0, 1.0, grad=lambda w, b: {"dw": 2 * w, "db": 3})
     assert mg.gradcheck(f, 2.0, 1.0, grad=lambda w, b: {"dw": 2 * w, "db": 4}).blame == "db"
+
+
+def unfollowed_logistic(factor):
+    def f(w, b, X, Y):
+        A = unfollowable(lambda Z: 1 / (1 + np.exp(-Z)))(w @ X + b)
+        dZ = factor * (A - Y) / len(Y)
+        return -np.mean(Y * np.log(A) + (1 - Y) * np.log(1 - A)), X @ dZ, np.sum(dZ)
+
+    return f
+
+
+@pytest.mark.parametrize("z", [31.0, 33.3, 35.8, 36.7])
+def test_a_cost_that_rounding_makes_a_staircase_is_no_failure(z):
+    X, Y = np.array([[1.0, 0.1, -0.05], [1e-3, 1, 2]]), np.array([0, 1, 0])
+    report = mg.gradcheck(unfollowed_logistic(1), np.array([z, 0.2]), 0.0, X, Y)
+    assert report.verdict == "inconclusive" and "staircase" in str(report)
+    assert mg.gradcheck(unfollowed_logistic(-1), np.array([z, 0.2]), 0.0, X, Y).verdict == "fail"
+
+
+def test_a_slope_that_rounds_away_is_no_failure_in_a_matrix_of_one_entry():
+    f = unfollowable(lambda z: -np.log(1 - mg.sigmoid(z) + 1e-15))
+    report = mg.gradcheck(lambda z: f(z[0]), np.array([[-64.0]]), grad=mg.sigmoid)
+    assert (report.verdict, report.notes) == ("inconclusive", ())
+
+
+def test_dropout_is_seen_to_be_random_at_zeros_too():
+    masks = iter(np.random.default_rng(0).random((10_000, 3)) < 0.5)
+    report = mg.gradcheck(lambda x: x @ next(masks), 0 * x, grad=lambda x: 1.0 * next(masks))
+    assert report.verdict == "inconclusive" and "random" in report.reason

@@ -168,3 +168,16 @@ def test_a_layer_with_no_attributes_is_left_without():
             return dout * (1 - self.a**2)
 
     assert check(layer := Tanh()) and not vars(layer)
+
+
+@pytest.mark.parametrize(("factor", "verdict"), [(2, "pass"), (1, "fail")])
+def test_a_loss_may_ignore_a_dout_that_has_a_default(factor, verdict):
+    class Squares:
+        def forward(self, x):
+            self.x = x
+            return np.sum(x**2)
+
+        def backward(self, dout=1):
+            return factor * self.x
+
+    assert check(Squares()).results == {"dx": verdict}
