@@ -14,9 +14,9 @@ import numpy as np
 
 import microgrid as mg
 
-from . import held_out, layers, loops, networks, objects
+from . import assorted, held_out, layers, loops, networks, objects
 
-MODULES = networks, layers, loops, objects, held_out
+MODULES = networks, layers, loops, objects, assorted, held_out
 
 
 @dataclass

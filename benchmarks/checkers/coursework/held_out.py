@@ -7,184 +7,141 @@ def sigmoid(z):
     return 1 / (1 + np.exp(-z))
 
 
-def sigmoid_prime(z):
-    return sigmoid(z) * (1 - sigmoid(z))  # slip: return sigmoid(z) * (1 + sigmoid(z))
+def sampled_cost(v, U, target, noise):
+    hit, misses = sigmoid(U[target] @ v), sigmoid(-(U[noise] @ v))
+    cost = -np.log(hit) - np.sum(np.log(misses))
+    pull = hit - 1  # slip: pull = 1 - hit
+    push = 1 - misses  # slip: push = misses + 0
+    dv = pull * U[target] + push @ U[noise]  # slip: dv = push @ U[noise]
+    dU = np.zeros_like(U)
+    dU[target] += pull * v  # slip: dU[target] += pull * U[target]
+    np.add.at(dU, noise, np.outer(push, v))  # slip: dU[noise] += np.outer(push, v)
+    return cost, dv, dU
 
 
-def autoencoder_cost(P, X, weight):
-    z2 = X @ P["W1"] + P["b1"]
-    a2 = sigmoid(z2)
-    z3 = a2 @ P["W2"] + P["b2"]
-    a3, m = sigmoid(z3), len(X)
-    rho = a2.mean(axis=0)
-    J = np.sum((a3 - X) ** 2) / (2 * m) + weight * np.sum((rho - 0.1) ** 2)
-    delta3 = (a3 - X) * sigmoid_prime(z3)  # slip: delta3 = (a3 - X) * sigmoid_prime(a3)
-    sparse = 2 * weight * (rho - 0.1)  # slip: sparse = weight * (rho - 0.1)
-    back = delta3 @ P["W2"].T + sparse  # slip: back = delta3 @ P["W1"] + sparse
-    delta2 = back * sigmoid_prime(z2)  # slip: delta2 = back * a2
-    grads = {"W2": a2.T @ delta3 / m, "b2": delta3.mean(axis=0)}
-    grads["W1"] = X.T @ delta2 / m  # slip: grads["W1"] = X.T @ back / m
-    grads["b1"] = delta2.mean(axis=0)  # slip: grads["b1"] = delta2.sum(axis=0)
-    return J, grads
+def negative_sampling(normal, labels):
+    return sampled_cost, (normal(3), normal(5, 3), 1, np.array([0, 3, 3])), {}
 
 
-def autoencoder(normal, labels):
-    P = {"W1": normal(4, 3), "b1": normal(3), "W2": normal(3, 4), "b2": normal(4)}
-    return autoencoder_cost, (P, normal(6, 4), 0.5), {}
+def ratings_cost(items, users, Y, rated, decay):
+    error = (items @ users.T - Y) * rated
+    J = (np.sum(error**2) + decay * (np.sum(items**2) + np.sum(users**2))) / 2
+    d_items = error @ users  # slip: d_items = error.T @ users
+    d_users = error.T @ items  # slip: d_users = 2 * error.T @ items
+    d_items += decay * items  # slip: d_items += decay * users
+    d_users += decay * users  # slip: d_users += decay / 2 * users
+    return J, d_items, d_users
 
 
-def attend(Q, K, V):
-    scores = Q @ K.T / np.sqrt(Q.shape[1])
-    e = np.exp(scores - scores.max(axis=1, keepdims=True))
-    P = e / e.sum(axis=1, keepdims=True)
-    return P @ V, (Q, K, V, P)
+def factorisation(normal, labels):
+    return ratings_cost, (normal(4, 3), normal(4, 3), normal(4, 4), labels(2, 4, 4), 1.5), {}
 
 
-def attend_backward(g, cache):
-    Q, K, V, P = cache
-    gV = P.T @ g  # slip: gV = P @ g
-    gP = g @ V.T  # slip: gP = V @ g.T
-    inner = np.sum(gP * P, axis=1, keepdims=True)  # slip: inner = np.sum(gP, axis=1, keepdims=True)
-    gS = P * (gP - inner)  # slip: gS = P * (gP + inner) | gS = P * (1 - P) * gP
-    raw = gS / np.sqrt(Q.shape[1])  # slip: raw = gS / Q.shape[1]
-    gQ = raw @ K
-    gK = raw.T @ Q  # slip: gK = raw @ Q
-    return gQ, gK, gV
+def latent_cost(P, x, noise):
+    mu, logvar = x @ P["Wm"], x @ P["Wv"] / 4
+    std = np.exp(logvar / 2)
+    z = mu + std * noise
+    out = sigmoid(z @ P["Wd"])
+    J = np.sum((out - x) ** 2) + np.sum(mu**2 + std**2 - logvar - 1) / 2
+    g_out = 2 * (out - x)  # slip: g_out = out - x
+    g_logit = g_out * out * (1 - out)  # slip: g_logit = g_out * (1 - out)
+    g_z = g_logit @ P["Wd"].T  # slip: g_z = g_out @ P["Wd"].T
+    g_mu = g_z + mu  # slip: g_mu = g_z - mu
+    prior = (std**2 - 1) / 2  # slip: prior = (std - 1) / 2
+    g_logvar = g_z * noise * std / 2 + prior  # slip: g_logvar = g_z * noise * std + prior
+    G = {"Wd": z.T @ g_logit, "Wm": x.T @ g_mu}
+    G["Wv"] = x.T @ g_logvar / 4  # slip: G["Wv"] = x.T @ g_logvar
+    return J, G
 
 
-def attention(normal, labels):
-    return attend, (normal(4, 3), normal(4, 3), normal(4, 2)), {"backward": attend_backward}
+def variational(normal, labels):
+    P = {"Wm": normal(4, 2), "Wv": normal(4, 2), "Wd": normal(2, 4)}
+    return latent_cost, (P, normal(5, 4), normal(5, 2)), {}
 
 
-def characters(P, inputs, targets):
-    hs, ps, loss = {-1: np.zeros(len(P["Whh"]))}, {}, 0
-    for t, (given, wanted) in enumerate(zip(inputs, targets, strict=True)):
-        hs[t] = np.tanh(P["Wxh"][:, given] + P["Whh"] @ hs[t - 1])
-        y = P["Why"] @ hs[t]
-        ps[t] = np.exp(y) / np.sum(np.exp(y))
-        loss = loss - np.log(ps[t][wanted])
-    G, later = {name: np.zeros(P[name].shape) for name in P}, 0
-    for t in reversed(range(len(inputs))):
-        miss = np.copy(ps[t])
-        miss[targets[t]] -= 1  # slip: miss[inputs[t]] -= 1
-        G["Why"] += np.outer(miss, hs[t])  # slip: G["Why"] += np.outer(miss, hs[t - 1])
-        total = P["Why"].T @ miss + later  # slip: total = P["Why"].T @ miss
-        raw = (1 - hs[t] * hs[t]) * total  # slip: raw = (1 - hs[t]) * total
-        G["Wxh"][:, inputs[t]] += raw
-        G["Whh"] += np.outer(raw, hs[t - 1])  # slip: G["Whh"] += np.outer(hs[t - 1], raw)
-        later = P["Whh"].T @ raw  # slip: later = P["Whh"] @ raw | later = P["Whh"].T @ total
-    return loss, G
+class Residual:
+    """A block that scales its input by the root mean square, and adds the input back."""
 
-
-def character_model(normal, labels):
-    P = {"Wxh": normal(3, 4), "Whh": normal(3, 3) / 2, "Why": normal(4, 3)}
-    return characters, (P, labels(4, 5), labels(4, 5)), {}
-
-
-class GRU:
     def __init__(self, normal):
-        self.Wr, self.Wz, self.Wn = normal(5, 3), normal(5, 3), normal(5, 3)
-        self.grad_Wr, self.grad_Wz, self.grad_Wn = (np.zeros((5, 3)) for _ in range(3))
-
-    def forward(self, x, h):
-        both = np.hstack([x, h])
-        r, z = sigmoid(both @ self.Wr), sigmoid(both @ self.Wz)
-        gated = np.hstack([x, r * h])
-        n = np.tanh(gated @ self.Wn)
-        self.cache = both, gated, h, r, z, n
-        return (1 - z) * n + z * h
-
-    def backward(self, delta):
-        both, gated, h, r, z, n = self.cache
-        k = both.shape[1] - h.shape[1]
-        en = delta * (1 - z) * (1 - n**2)  # slip: en = delta * z * (1 - n**2)
-        ez = delta * (h - n) * z * (1 - z)  # slip: ez = delta * (n - h) * z * (1 - z)
-        through = en @ self.Wn.T  # slip: through = en @ self.Wz.T
-        er = through[:, k:] * h * r * (1 - r)  # slip: er = through[:, k:] * r * (1 - r)
-        self.grad_Wn += gated.T @ en  # slip: self.grad_Wn += both.T @ en
-        self.grad_Wz += both.T @ ez
-        self.grad_Wr += both.T @ er
-        joint = ez @ self.Wz.T + er @ self.Wr.T  # slip: joint = ez @ self.Wz.T
-        old = delta * z + through[:, k:] * r  # slip: old = delta * z + through[:, k:]
-        return joint[:, :k] + through[:, :k], joint[:, k:] + old
-
-
-def gru(normal, labels):
-    cell = GRU(normal)
-    return cell.forward, (normal(4, 2), normal(4, 3)), {"backward": cell.backward}
-
-
-class Dense:
-    def __init__(self, normal, inputs, outputs):
-        self.weights, self.biases = normal(inputs, outputs), normal(outputs)
-
-    def forward(self, inputs):
-        self.inputs, self.z = inputs, inputs @ self.weights + self.biases
-        return np.where(self.z > 0, self.z, 0.1 * self.z)
-
-    def backward(self, values):
-        leak = np.where(self.z > 0, 1, 0.1)  # slip: leak = np.where(self.z > 0, 1, 0.01)
-        passed = values * leak  # slip: passed = values * 1
-        self.dweights = self.inputs.T @ passed  # slip: self.dweights = self.inputs.T @ values
-        self.dbiases = passed.sum(axis=0)  # slip: self.dbiases = passed[0]
-        self.dinputs = passed @ self.weights.T  # slip: self.dinputs = values @ self.weights.T
-
-
-class Stack:
-    def __init__(self, normal):
-        self.layers = [Dense(normal, 3, 4), Dense(normal, 4, 2)]
+        self.gain, self.W1, self.W2 = normal(4), normal(4, 6), normal(6, 4)
 
     def forward(self, x):
-        for layer in self.layers:
-            x = layer.forward(x)
-        return x
+        self.rms = np.sqrt(np.mean(x**2, axis=1, keepdims=True) + 1e-6)
+        self.unit = x / self.rms
+        self.scaled = self.unit * self.gain
+        self.z = self.scaled @ self.W1
+        self.h = self.z * sigmoid(self.z)
+        return x + self.h @ self.W2
 
-    def backward(self, g):
-        for layer in reversed(self.layers):
-            layer.backward(g)
-            g = layer.dinputs
-        return g
-
-
-def stack_of_layers(normal, labels):
-    model = Stack(normal)
-    return model.forward, (normal(5, 3),), {"backward": model.backward}
-
-
-def average_pool(x, size):
-    out = np.zeros((len(x), x.shape[1] // size))
-    for j in range(out.shape[1]):
-        out[:, j] = x[:, j * size : (j + 1) * size].mean(axis=1)
-    return out, (x, size)
+    def backward(self, dy):
+        self.dW2 = self.h.T @ dy  # slip: self.dW2 = self.z.T @ dy
+        s = sigmoid(self.z)  # slip: s = sigmoid(self.h)
+        slope = s + self.z * s * (1 - s)  # slip: slope = s * (1 - s)
+        dz = dy @ self.W2.T * slope  # slip: dz = dy @ self.W1 * slope
+        self.dW1 = self.scaled.T @ dz  # slip: self.dW1 = self.unit.T @ dz
+        dscaled = dz @ self.W1.T
+        self.dgain = np.sum(dscaled * self.unit, 0)  # slip: self.dgain = np.sum(dscaled, 0)
+        du = dscaled * self.gain  # slip: du = dscaled / self.gain
+        along = np.mean(du * self.unit, 1)  # slip: along = np.sum(du * self.unit, 1)
+        dx = (du - self.unit * along[:, None]) / self.rms  # slip: dx = du / self.rms
+        return dy + dx  # slip: return dx - dy
 
 
-def average_pool_backward(g, cache):
-    x, size = cache
-    spread = np.zeros(x.shape)
-    for j in range(g.shape[1]):
-        start = j * size  # slip: start = j
-        each = g[:, j : j + 1] / size  # slip: each = g[:, j : j + 1] / size**2
-        spread[:, start : start + size] += each  # slip: spread[:, start : start + 1] += each
-    return spread
+def residual_block(normal, labels):
+    block = Residual(normal)
+    return block.forward, (normal(3, 4),), {"backward": block.backward}
 
 
-def average_pooling(normal, labels):
-    return average_pool, (normal(4, 9), 3), {"backward": average_pool_backward}
+def filtered(x, kernel, stride):
+    count = (x.shape[1] - len(kernel)) // stride + 1
+    parts = [x[:, t * stride : t * stride + len(kernel)] @ kernel for t in range(count)]
+    out = np.tanh(np.stack(parts, axis=1))
+    return out, (x, kernel, stride, out)
 
 
-def neuron(w, b, x, y):
-    z = w * x + b
-    a = 1 / (1 + np.exp(-z))
-    L = (a - y) ** 2
-    outer = 2 * (a - y)  # slip: outer = a - y
-    inner = a * (1 - a)  # slip: inner = a * (1 + a)
-    chain = outer * inner  # slip: chain = outer + inner
-    by_w = chain * x  # slip: by_w = chain * w
-    return L, {"dw": by_w, "db": chain}
+def filtered_backward(dout, cache):
+    x, kernel, stride, out = cache
+    dpre = dout * (1 - out**2)  # slip: dpre = dout * (1 - np.tanh(out) ** 2)
+    dx, dkernel = np.zeros_like(x), np.zeros_like(kernel)
+    for t in range(out.shape[1]):
+        first = t * stride  # slip: first = t
+        last = first + len(kernel)
+        dkernel += dpre[:, t] @ x[:, first:last]  # slip: dkernel += dout[:, t] @ x[:, first:last]
+        term = np.outer(dpre[:, t], kernel)  # slip: term = np.outer(dpre[:, t], kernel[::-1])
+        dx[:, first:last] += term  # slip: dx[:, first:last] = term
+    return dx, dkernel
 
 
-def one_neuron(normal, labels):
-    return neuron, tuple(map(float, normal(4))), {}
+def strided_filter(normal, labels):
+    return filtered, (normal(2, 7), normal(3) / 2, 2), {"backward": filtered_backward}
 
 
-CASES = [autoencoder, attention, character_model, gru, stack_of_layers, average_pooling, one_neuron]
+def leaky_cost(W, U, v, xs, target):
+    states, news = [np.zeros(len(U))], []
+    for x in xs:
+        news.append(np.tanh(W @ x + U @ states[-1]))
+        states.append(0.7 * states[-1] + 0.3 * news[-1])
+    miss = v @ states[-1] - target
+    dW, dU = np.zeros_like(W), np.zeros_like(U)
+    dv = miss * states[-1]  # slip: dv = miss * news[-1]
+    carry = miss * v  # slip: carry = 2 * miss * v
+    for t in reversed(range(len(xs))):
+        inner = 0.3 * carry * (1 - news[t] ** 2)  # slip: inner = carry * (1 - news[t] ** 2)
+        dW += np.outer(inner, xs[t])  # slip: dW += np.outer(inner, xs[t - 1])
+        dU += np.outer(inner, states[t])  # slip: dU += np.outer(inner, states[t + 1])
+        carry = 0.7 * carry + U.T @ inner  # slip: carry = U.T @ inner
+    return miss**2 / 2, dW, dU, dv
+
+
+def leaky_recurrence(normal, labels):
+    return leaky_cost, (normal(3, 2), normal(3, 3) / 2, normal(3), normal(4, 2), 0.5), {}
+
+
+CASES = [
+    negative_sampling,
+    factorisation,
+    variational,
+    residual_block,
+    strided_filter,
+    leaky_recurrence,
+]
