@@ -60,17 +60,21 @@ def render(source: str, format: str) -> bytes:
     enough on a slide, or else the one with the largest type.
     """
     with _engine, contextlib.ExitStack() as graphs:
-        tried: list[tuple[bool, float, Any]] = []
+        is_clear, largest = False, 0.0
         for layout in LAYOUTS:
             gap, starts = RANK_GAP, set[str]()
             for _ in range(MOST_TRIES):
-                graph = graphs.enter_context(_laid_out(source, *layout, gap, starts))
-                touching = list(_touching(graph))
+                graph = graphs.enter_context(library("pygraphviz").AGraph(string=source))
+                arrows = _lay_out(graph, *layout, gap, starts)
                 size = _point(graph.graph_attr["bb"]) + 2 * MARGIN * (1 + 1j)
                 scale = min(SLIDE[0] / size.real, SLIDE[1] / size.imag)
-                tried.append((not touching, scale, graph))
-                is_clear, largest, best = max(tried, key=lambda each: each[:2])
                 if is_clear and largest >= scale:  # making more room would do no better
+                    break
+                _split(graph, *arrows)
+                touching = list(_touching(graph))
+                if (not touching, scale) > (is_clear, largest):
+                    is_clear, largest, best = not touching, scale, graph
+                if not touching:
                     break
                 # Where a box is in the way along a row, the row ends. Otherwise all move apart.
                 blocked = {edge[1] for edge in touching if edge.attr["weight"] == IN_ROW}
@@ -123,7 +127,7 @@ def _wrap(graph: Any, per_row: int, ranks: int, starts: set[str]) -> None:
     for box, row in rows.items():
         box.attr["ordering"] = ""  # type: ignore[attr-defined]
         if box == row[0]:
-            graph.add_subgraph(row, rank="same")
+            _same_rank(graph, row)
             # Rows start below one another, and do not go down like stairs.
             for source in dict.fromkeys(graph.predecessors(box)):
                 if len(rows.get(source, ())) > 1:
@@ -131,12 +135,20 @@ def _wrap(graph: Any, per_row: int, ranks: int, starts: set[str]) -> None:
     graph.graph_attr.update(rankdir="TB")
 
 
-def _laid_out(source: str, per_row: int, ranks: int, gap: float, starts: set[str]) -> Any:
-    """A graph with all in its place. Each backward arrow and its forward twin go as one road.
+def _same_rank(graph: Any, boxes: list[str]) -> None:
+    """Given the boxes itself, `add_subgraph` would go through every edge of the graph."""
+    graph.add_subgraph(rank="same").add_nodes_from(boxes)
+
+
+def _lay_out(
+    graph: Any, per_row: int, ranks: int, gap: float, starts: set[str]
+) -> tuple[Arrows, Arrows]:
+    """Put all in its place. Each backward arrow and its forward twin go as one road.
 
     Left to itself, Graphviz draws the two on top of each other, or sends them different ways.
+    Returns the arrows that `_split` must put back: the twins, and those along a row.
     """
-    graph, twins = library("pygraphviz").AGraph(string=source), {}
+    twins = {}
     for box in graph:  # it is larger while it is laid out, so that the roads keep clear of it
         box.attr["margin"] = margin(CLEARANCE)
     for ends in [(tail, head) for tail, head, key in graph.edges(keys=True) if key == "backward"]:
@@ -155,11 +167,10 @@ def _laid_out(source: str, per_row: int, ranks: int, gap: float, starts: set[str
             graph.delete_edge(*ends, key="backward")
             graph.add_node(label := "-".join(ends), shape="plain", label=text or " " * 5)
             graph.add_edges_from([(ends[0], label), (label, ends[1])], weight=IN_ROW)
-            graph.add_subgraph([*ends, label], rank="same")
+            _same_rank(graph, [*ends, label])
     graph.graph_attr.update(ranksep=gap, nodesep=gap / 4)
     graph.layout(prog="dot")
-    _split(graph, twins, along)
-    return graph
+    return twins, along
 
 
 def _split(graph: Any, twins: Arrows, along: Arrows) -> None:
