@@ -23,7 +23,6 @@ only once a returned gradient has failed, so a local variable never fails a chec
 from __future__ import annotations
 
 import contextlib
-import functools
 import itertools
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
@@ -44,7 +43,7 @@ from .watching import Assignment, Record, fingerprint
 
 MOST_USES = 200  # of one vertex, whose partial sums are looked for
 MOST_RUNS, MOST_RECORDED = 200, 30_000  # runs spent on repairs, and assignments in all of them
-FEW, MANY = 3, 16  # true values to try for each suspect, at first and in all
+FEW, MANY = 3, 16  # true values to try for each suspect: by each ranking, and in all
 
 
 @dataclass(eq=False)
@@ -100,21 +99,16 @@ class Lines:
         """Sort the assignments by what their values show."""
         assignments = [x for x in self.record.assignments if x not in self.wrong]
         gradients = {*filter(self._test_for(self.gradients), assignments)}
-        carrying = set(gradients)
         # What is computed from a gradient must be one, and is no value of the forward pass.
-        others = filter(self._test_for(self.truths), assignments)
-        self.confirmed = {*right, *gradients, *(x for x in others if not x.sources & carrying)}
+        others = (x for x in assignments if gradients.isdisjoint({x, *x.sources}))
+        values = {*filter(self._test_for(self.truths), others)}
+        self.confirmed = {*right, *gradients, *values}
+        # A helper such as `sigmoid` that is right in one call was only given a wrong argument.
+        self.helpers = {x.statement for x in values if x.statement and x.statement.returns}
         # A zero is right from any source, and one of several values uses only some of them.
         self.vouching = {x for x in self.confirmed if x.value.any()}
         single = _reached(self.vouching, lambda x: not (x.statement and x.statement.makes_several))
         self.cleared = self.confirmed | {x for each in single for x in each.sources}
-        # Only a gradient may repair what is computed from one. The same goes for a helper such as
-        # `sigmoid` that is right elsewhere, since it was only given the wrong argument.
-        trusted, self.carrying = {each.statement for each in self.vouching}, carrying
-        for each in assignments:
-            follows = each.statement in trusted or each.sources & carrying
-            if follows and each not in self.confirmed:
-                carrying.add(each)
 
     def _test_for(self, values: Iterable[TrueValue | Assignment]) -> Callable[..., bool]:
         """A quick test of whether something equals one of `values`."""
@@ -175,7 +169,8 @@ class Lines:
     def _suspects(self, last: Assignment) -> list[Assignment]:
         """`last`, and the unconfirmed values that lead to it, oldest first."""
         found = _reached(last.sources, lambda x: x not in self.confirmed) - {last}
-        earlier = (x for x in self.record.assignments if x in found and x.statement)
+        found = {x for x in found if x.statement and x.statement not in self.helpers}
+        earlier = (x for x in self.record.assignments if x in found)
         return [*sorted(earlier, key=lambda each: each.time), last]
 
     def _goal(self, finding: Finding) -> TrueValue | None:
@@ -186,19 +181,15 @@ class Lines:
 
     def _first_repairable(self, suspects: list[Assignment]) -> Repair | None:
         """The earliest suspect in whose place a true value puts something right, and that value."""
-        for tried, suspect in itertools.product(
-            [slice(2 * FEW), slice(2 * FEW, MANY)], _of_few_rounds(suspects)
-        ):
+        for suspect in _of_few_rounds(suspects):
             # The likeliest are those most alike, and those due next after the gradients it uses.
             is_used, alike = self._test_for(suspect.sources), self._replacements(suspect)
             used = (x for x in self.gradients if is_used(x))
             age = next((each.vertex.age for each in used), 0)
             due = sorted((x for x in alike if x.vertex.age > age), key=lambda x: x.vertex.age)
-            truths = [*dict.fromkeys([*alike[:FEW], *due[:FEW], *alike])]
-            gain = functools.cache(functools.partial(self._gain, suspect))
-            if truth := next(filter(gain, truths[tried]), None):
-                multiples = [x for x in truths if _is_multiple(x, truth)]  # by m, say
-                return suspect, max([truth, *multiples], key=gain)
+            for truth in [*dict.fromkeys([*alike[:FEW], *due[:FEW], *alike])][:MANY]:
+                if self._helps(suspect, truth):
+                    return suspect, truth
         return None
 
     def _earlier_repair(self, last: Assignment, goal: TrueValue) -> Repair | None:
@@ -219,7 +210,7 @@ class Lines:
         return None
 
     def _replacements(self, suspect: Assignment, goal: Vertex | None = None) -> list[TrueValue]:
-        """The true values to try in place of a suspect, the most alike first."""
+        """The true values to try in place of a suspect: gradients, and the most alike, first."""
         fitting = [x for x in self.absent if x.value.shape == suspect.value.shape]
         if suspect in self.confirmed:
             # A true value may yet be the wrong one: handed on, as in `dZ = dA`, or one term of a
@@ -229,11 +220,9 @@ class Lines:
             handed_on = part_of and any(map(is_same, suspect.sources - {suspect}))
             fitting = [x for x in fitting if handed_on or x.vertex in {*part_of, goal}]
             fitting = [x for x in fitting if x.is_gradient and not _is_multiple(x, suspect)]
-        elif np.isin(suspect.value, (0, 1)).all():  # a mask
-            fitting = [x for x in fitting if np.isin(x.value, (0, 1)).all()]
-        elif suspect in self.carrying:
-            fitting = [x for x in fitting if x.is_gradient]
-        return sorted(fitting, key=lambda x: -abs(_cosine(x.value, suspect.value)))
+        return sorted(
+            fitting, key=lambda x: (not x.is_gradient, -abs(_cosine(x.value, suspect.value)))
+        )
 
     def _rerun(self, suspect: Assignment, truth: TrueValue) -> Record | None:
         """A run with `truth` in place of `suspect`, if it is affordable and takes the same path."""
@@ -245,20 +234,19 @@ class Lines:
                 return record if len(record.assignments) == len(self.record.assignments) else None
         return None
 
-    def _gain(self, suspect: Assignment, truth: TrueValue) -> int:
-        """How many more values and returned entries are right, with `truth` for `suspect`."""
+    def _helps(self, suspect: Assignment, truth: TrueValue) -> bool:
+        """Whether another value or a returned entry comes right, with `truth` for `suspect`."""
         if not (record := self._rerun(suspect, truth)):
-            return 0
+            return False
         pairs = list(zip(self.record.assignments, record.assignments, strict=True))
         users = [new for old, new in pairs if suspect in old.sources and old in self.vouching]
         if not all(map(self._test_for(self.vouching), users)):
-            return 0  # it spoils what was right
-        is_copy, is_new = (
-            self._test_for([truth]),
-            self._test_for(x for x in self.absent if x.is_gradient),
-        )
-        values = sum(is_new(each) and not is_copy(each) for each in record.assignments)
-        return values + len(self._right_entries(record) - self._right_entries(self.record))
+            return False  # it spoils what was right
+        is_copy = self._test_for([truth])
+        is_new = self._test_for(x for x in self.absent if x.is_gradient)
+        if any(is_new(each) and not is_copy(each) for each in record.assignments):
+            return True
+        return bool(self._right_entries(record) - self._right_entries(self.record))
 
     def _right_entries(self, record: Record) -> set[tuple[str, int]]:
         """The entries of the returned gradients that are right, and are not 0."""

@@ -74,6 +74,11 @@ class Statement:
         return all(isinstance(each, (*_PLACES, ast.Add)) for each in parts)
 
     @property
+    def returns(self) -> bool:
+        """Whether it is a `return`."""
+        return isinstance(self.node, ast.Return)
+
+    @property
     def is_header(self) -> bool:
         """Whether it is the first line of a loop."""
         return isinstance(self.node, ast.For)

@@ -10,14 +10,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import microgrid as mg
-from benchmarks.checkers.coursework import Exercise, layers, loops, networks, objects
+from benchmarks.checkers.coursework import Exercise, assorted, layers, loops, networks, objects
 from microgrid.testing import assert_gradients
 
 normal = np.random.default_rng(0).standard_normal
 X, W = normal((3, 5)), normal((2, 3))
-CASES = {
-    case.__name__: module for module in (networks, layers, loops, objects) for case in module.CASES
-}
+MODULES = networks, layers, loops, objects, assorted
+CASES = {case.__name__: module for module in MODULES for case in module.CASES}
 
 
 def exercise(name, slip=""):
@@ -39,6 +38,7 @@ def test_right_code_passes(name):
         ("logistic", "dZ = Y - A", "dZ"),
         ("logistic", "dw = np.dot(X, dZ.T)", "dw"),
         ("deep", "dZ = dA", "dZ"),
+        ("deep", "dAL = -(Y / AL + (1 - Y) / (1 - AL))", "dAL"),
         ("deep", "dA_prev = -np.dot(W.T, dZ)", "dA_prev"),
         ("deep", "dA_prev = np.dot(W.T, dZ) / m", "dA_prev"),
         ("deep_with_dA", "dA_prev = -np.dot(W.T, dZ)", "dA2"),
@@ -57,6 +57,7 @@ def test_right_code_passes(name):
         ("averaging", "slope = 1 + self.A**2", "slope"),
         ("word_vectors", "error = p + (np.arange(len(U)) == outside)", "error"),
         ("lstm", "cell = cell * i", "cell"),
+        ("autoencoder", "delta3 = (a3 - X) * sigmoid_prime(a3)", "delta3"),
     ],
 )
 def test_the_spoiled_line_is_named(name, slip, blame):
