@@ -24,7 +24,7 @@ import numpy as np
 
 from ..graph.operation import Array, Operand
 from ..graph.tape import quietly
-from ..transforms import gradients, trees
+from ..transforms import trees
 from ..transforms.gradients import Argnums, Function, positions, require_function
 from ..transforms.hosting import check_from_host, device_for
 from ..transforms.trees import Tree
@@ -172,7 +172,7 @@ class _Search:
 
     def fits(self, point: Point) -> bool:
         """Whether the gradients have the right shapes."""
-        return all(x.value.shape == x.at.shape for x in _checker(Problem(self.at(point))).claims)
+        return all(x.value.shape == x.at.shape for x in Checker(Problem(self.at(point))).claims)
 
     def cost(self, point: Point) -> float:
         """The cost, or NaN where `f` raises: it may guard its domain with any exception."""
@@ -204,9 +204,9 @@ class _Search:
             return "f raises, or is NaN or infinite."
         problem = Problem(self.at(point))
         try:
-            if _checker(problem).agrees():
+            if Checker(problem).agrees():
                 return []
-            findings = _checker(problem.follow(by_hand=bool(self.subject.grad))).findings()
+            findings = Checker(problem.follow(), quick=True).findings()
         except (ArithmeticError, np.linalg.LinAlgError) as error:
             return f"the gradient raised {error!r}."
         if wrong := [each.claim.name for each in findings if each.verdict == "fail"]:
@@ -226,13 +226,12 @@ class _Search:
 
     def overflows(self, point: Point) -> bool:
         """Whether a failure is only an overflow, as in `exp(z) / (1 + exp(z))` at 800."""
-        subject, log = self.at(point), io.StringIO()
-        grad = subject.grad or gradients.grad(subject.cost, subject.argnums)
+        problem, log = Problem(self.at(point)), io.StringIO()
 
         def logged() -> Tree:
             np.seterr(all="log")  # `quietly` confines both settings to this call
             np.seterrcall(log)
-            return grad(*copied(subject.args))
+            return problem.grad(*copied(problem.subject.args))
 
         found, events = quietly(logged), log.getvalue()
         if not _finite(found):  # but the root or log of a negative number is a mistake
@@ -256,11 +255,6 @@ class _Search:
                         point = new if self.wrong(new) == wrong else point
         if (report := self.gradcheck(*point)).verdict == "fail":
             self.failure = point, report
-
-
-def _checker(problem: Problem) -> Checker:
-    grad = problem.subject.grad or gradients.grad(problem.f, problem.argnums)
-    return Checker(problem, grad, quick=True)
 
 
 def _takes(f: Function, point: Point) -> bool:

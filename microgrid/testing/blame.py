@@ -14,7 +14,6 @@ from ..graph.operation import Operation
 from ..graph.tape import Vertex, shape_of
 from ..notes import as_written, name_of, title_of, written_inputs
 from ..ops.custom import Custom
-from ..transforms.gradients import Function
 from .causes import Named, causes, mismatch
 from .lines import Lines, Source
 from .problem import Claim, Problem
@@ -28,7 +27,7 @@ MOST_LINES = 6  # to list as suspects
 PROPAGATED = 10  # how much the rounding in a wrong gradient may grow in the steps after it
 
 
-def blame_step(problem: Problem, findings: list[Finding], grad: Function | None) -> Report:
+def blame_step(problem: Problem, findings: list[Finding]) -> Report:
     """Name the first wrong line of a backward pass, and account for the others."""
     graph = problem.graph
     first_use: dict[Vertex | None, Vertex] = {}
@@ -51,7 +50,7 @@ def blame_step(problem: Problem, findings: list[Finding], grad: Function | None)
         return Report("fail", reason, missing[0], tuple(_others(findings)))
     lines = None
     with contextlib.suppress(Exception):  # the verdicts stand without it
-        lines = grad and Lines(problem, grad, findings)
+        lines = problem.subject.grad and Lines(problem, findings)
     inherited: dict[str, list[str]] = {}
     after: dict[Vertex | None, Finding] = {}  # the first wrong step that leads to each vertex
     own: list[Finding] = []
@@ -78,12 +77,8 @@ def blame_step(problem: Problem, findings: list[Finding], grad: Function | None)
             names += inherited.pop(each.claim.name, [])
         if names := [name for name in names if name != finding.claim.name]:
             inherited[finding.claim.name] = names + inherited.get(finding.claim.name, [])
-        shown = [f"  {source.line}"] if source.line else []
-        if source.others:
-            shown += [
-                "The mistake may also be in:",
-                *(f"  {x}" for x in source.others[:MOST_LINES]),
-            ]
+        shown = [f"  {line}" for line in source.lines[: 1 + MOST_LINES]]
+        shown[1:1] = ["The mistake may also be in:"] if shown[1:] else []
         blamed.append((finding, [_describe(problem, finding, max(scale, finding.scale)), *shown]))
     (first, (reason, *details)), *others = blamed
     details += [
@@ -164,19 +159,14 @@ def _examples(problem: Problem) -> list[int]:
 def _factors(problem: Problem, graph: Replay, claim: Claim) -> Named:
     """What a product that gives this gradient might hold: a local derivative, or a named value."""
     shape = claim.at.shape
-    for vertex in graph.gradients:
-        step = as_written(vertex)
+    for user in graph.users.get(claim.vertex, ()):
+        step = as_written(user)
         entrywise = step.op.elementwise or isinstance(step.op, Custom)
-        if (
-            entrywise
-            and claim.vertex
-            and claim.vertex in step.inputs
-            and shape_of(vertex.value) == shape
-        ):
+        if entrywise and claim.vertex in step.inputs and shape_of(user.value) == shape:
             at = step.inputs.index(claim.vertex)
-            if step.op.has_derivative(at):
+            if user in graph.gradients and step.op.has_derivative(at):
                 slope = apply_rule(altered(step, {}), at, np.ones(shape)[()])
-                yield f"the derivative of {title_of(vertex)} ({vertex.site})", slope
+                yield f"the derivative of {title_of(user)} ({user.site})", slope
     for named in problem.steps[-MOST_FACTORS:]:
         if not named.invented and shape_of(named.value) in (shape, ()):
             yield named.name, named.value

@@ -13,7 +13,6 @@ from ..arrays.dispatch import within
 from ..errors import MicrogridError
 from ..graph.tape import Result
 from ..show.outline import outer_broadcast
-from ..transforms import gradients
 from ..transforms.gradients import Argnums, Function, Run, on_new_level
 from ..transforms.hosting import check_from_host, device_for
 from ..transforms.trees import Tree
@@ -98,7 +97,7 @@ def silently(function: Callable[[], Result]) -> Result:
 
 
 def _check(subject: Subject, require: Sequence[str]) -> Report:
-    problem = Problem(subject).follow(by_hand=bool(subject.grad))
+    problem = Problem(subject).follow()
     report = _judge(problem)
     if report and not subject.grad:
         report = replace(report, reason=f"microgrid's own {report.reason} {NONE_BY_HAND}")
@@ -141,7 +140,7 @@ def _name_unchecked(problem: Problem, report: Report) -> Report:
 
 
 def _judge(problem: Problem) -> Report:
-    subject, grad = problem.subject, problem.subject.grad
+    grad = problem.subject.grad
     value = problem.result(problem.point)
     if not np.isfinite(value):
         origins = (f"In {step.name}, {step.origin}." for step in problem.steps if step.origin)
@@ -153,9 +152,8 @@ def _judge(problem: Problem) -> Report:
         problem.obstacle.add_note("To check a function that microgrid cannot follow, pass grad=.")
         raise problem.obstacle
     graph = problem.graph if grad is None else None  # whose operations are under test
-    grad = grad or gradients.grad(problem.f, problem.argnums)
     try:
-        findings = Checker(problem, grad).findings()
+        findings = Checker(problem).findings()
     except MicrogridError:
         if graph and (report := blame_operation(graph)) is not None:
             return report
@@ -166,7 +164,7 @@ def _judge(problem: Problem) -> Report:
     elif graph and (report := blame_operation(graph)) is not None:
         report = replace(report, details=(f"That makes {listed(wrong)} wrong.",))
     else:
-        report = blame_step(problem, findings, subject.grad)
+        report = blame_step(problem, findings)
     results = {x.claim.name: "missing" if x.claim.returned is None else x.verdict for x in findings}
     return replace(report, notes=notes, results=Results(results))
 

@@ -245,8 +245,8 @@ class Subject:
         usual = self._try(self.cost) if keys.in_objects else None
 
         def matters(path: Path) -> bool:
-            spoilt = (x * np.nan if at == path else x for at, x in keys.leaves.items())
-            args = dict(enumerate(trees.refill(self.args, spoilt, objects=True)))
+            leaves = (x * np.nan if at == path else x for at, x in keys.leaves.items())
+            args = dict(enumerate(trees.refill(self.args, leaves, objects=True)))
             return usual is None or not np.array_equal(self._try(self.cost, args), usual)
 
         weights = [path for path in keys.leaves if path in keys.in_objects and matters(path)]

@@ -33,7 +33,6 @@ import numpy as np
 from ..graph.operation import Array, neg
 from ..graph.tape import Vertex
 from ..notes import as_written
-from ..transforms.gradients import Function
 from .causes import TrueGradient
 from .problem import Claim, Problem
 from .replay import Replay
@@ -63,20 +62,19 @@ Repair = tuple[Assignment, TrueValue]
 class Source:
     """Where an error began."""
 
-    line: str | None = None
+    lines: list[str] = field(default_factory=list)  # the one blamed, then those not cleared
     local: Finding | None = None  # the variable to blame, unless it is the returned gradient itself
     reaches: list[Finding] = field(default_factory=list)  # the wrong gradients that it leads to
-    others: list[str] = field(default_factory=list)  # lines that could not be cleared
 
 
 class Lines:
     """One run of `grad`, set beside the findings on what it returned."""
 
-    def __init__(self, problem: Problem, grad: Function, findings: list[Finding]) -> None:
+    def __init__(self, problem: Problem, findings: list[Finding]) -> None:
         if problem.graph and any(map(_is_tied, problem.graph.vertices)):
             problem = problem.moved  # at a ReLU's 0, right gradients differ from ours
-        self.problem, self.grad, graph = problem, grad, problem.graph
-        self.record = record = Record(grad, problem.arguments(problem.point))
+        self.problem, graph = problem, problem.graph
+        self.record = record = Record(problem.grad, problem.arguments(problem.point))
         self.claims = {each.name: each for each in problem.claims(record.result)}
         returned = {name: record.of(each.returned, name) for name, each in self.claims.items()}
         self.made = {each: x for each in findings if (x := returned.get(each.claim.name))}
@@ -144,10 +142,8 @@ class Lines:
             return Source()
         leads = {each: self._suspects(x) for x, each in [*self.wrong.items(), (made, finding)]}
         suspects = leads[finding]
-        first, truth = self._first_repairable(suspects[: -1 if finding.claim.part else None]) or (
-            made,
-            self._goal(finding),
-        )
+        repair = self._first_repairable(suspects[:-1] if finding.claim.part else suspects)
+        first, truth = repair or (made, self._goal(finding))
         while truth and (earlier := self._earlier_repair(first, truth)):
             first, truth = earlier
         uncleared = [x for x in suspects if x not in self.cleared and (x.is_index or x.value.any())]
@@ -162,9 +158,9 @@ class Lines:
         indices, before = _reached(blamed.sources, lambda x: x.is_index), self._suspects(first)
         shown = [blamed, *(x for x in self.record.assignments if x in indices)]
         shown += [x for x in before[::-1] if x in uncleared]
-        line, *lines = dict.fromkeys(x.statement.line for x in shown if x.statement)
+        lines = list(dict.fromkeys(x.statement.line for x in shown if x.statement))
         reaches = [x for x, found in leads.items() if any(first in {y, *y.sources} for y in found)]
-        return Source(line, self._finding(first, truth, finding), reaches, lines)
+        return Source(lines, self._finding(first, truth, finding), reaches)
 
     def _suspects(self, last: Assignment) -> list[Assignment]:
         """`last`, and the unconfirmed values that lead to it, oldest first."""
@@ -230,7 +226,9 @@ class Lines:
         with contextlib.suppress(Exception):  # the user's code need not accept the value
             if self.runs_left >= 0:
                 repair = self.record.assignments.index(suspect), truth.value
-                record = Record(self.grad, self.problem.arguments(self.problem.point), repair)
+                record = Record(
+                    self.problem.grad, self.problem.arguments(self.problem.point), repair
+                )
                 return record if len(record.assignments) == len(self.record.assignments) else None
         return None
 
@@ -299,9 +297,8 @@ def _true_values(graph: Replay) -> Iterator[TrueValue]:
             yield TrueValue(np.asarray(g * m, float), vertex, True, m)
         for user, share in shares:
             if np.shape(user.value) in (np.shape(share), ()):
-                yield TrueValue(
-                    np.asarray(np.nan_to_num(np.divide(share, graph.gradients[user]))), user
-                )
+                slope = np.nan_to_num(np.divide(share, graph.gradients[user]))
+                yield TrueValue(np.asarray(slope), user)
 
 
 def _of_few_rounds(assignments: list[Assignment]) -> list[Assignment]:

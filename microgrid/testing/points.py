@@ -64,11 +64,11 @@ def resized(example: Point, cost: Callable[[Point], float]) -> Iterator[tuple[Po
 
     def ignores_last(changed: list[Operand], at: int, axis: int) -> bool:
         """Whether the cost reads no further than a shorter argument, as `zip` does."""
-        spoilt = [*changed[:at], np.array(changed[at]), *changed[at + 1 :]]
-        if spoilt[at].dtype.kind != "f":
+        marked = [*changed[:at], np.array(changed[at]), *changed[at + 1 :]]
+        if marked[at].dtype.kind != "f":
             return False
-        np.moveaxis(spoilt[at], axis, 0)[-1] = np.nan
-        return cost_of(spoilt) == cost_of(changed)
+        np.moveaxis(marked[at], axis, 0)[-1] = np.nan
+        return cost_of(marked) == cost_of(changed)
 
     labels = {np.max(x) for x in leaves if is_array(x) and x.dtype.kind in "iu" and x.size}
     for size, places in axes.items():

@@ -7,7 +7,7 @@ import functools
 import traceback
 from dataclasses import dataclass
 from string import digits
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -21,7 +21,7 @@ from ..ops.indexing import getitem
 from ..show.outline import Outline, Step
 from ..sites import here, resolved
 from ..transforms import trees
-from ..transforms.gradients import on_new_level, positions
+from ..transforms.gradients import grad, on_new_level, positions
 from ..transforms.tracing import build
 from ..transforms.trees import Path, Tree
 from .arguments import Keys, as_floats, as_leaf, as_numbers, copied, differentiable
@@ -32,6 +32,7 @@ from .replay import Replay
 from .rounding import DOUBLE, MATERIAL, PRECISE, ULPS
 
 __tracebackhide__ = True  # pytest then shows the user's frames alone
+Mode = Literal["named data", "plain data", "copy"]  # of running f on nodes
 LOST_DIGITS = 1e-12  # a plain cost that is this far off is too coarse to take differences of
 LOSSY = 0.1  # how far off a plain cost may be, where a sigmoid is about to round to 1
 NEARBY = 1e-3  # a relative move that is far beyond rounding, and changes a smooth gradient little
@@ -64,6 +65,7 @@ class Problem:
 
     def __init__(self, subject: Subject) -> None:
         self.subject, self.f, self.argnums = subject, subject.cost, subject.argnums
+        self.grad = subject.grad or grad(self.f, self.argnums)
         self.names, self.chosen = subject.names, positions(subject.argnums, len(subject.args))
         self.args = [
             trees.transform(as_floats, differentiable(x), None, True) if at in self.chosen else x
@@ -82,39 +84,38 @@ class Problem:
         self.obstacle: Exception | None = None  # what following f raised
         self.diverges = False  # whether following f gave another value than calling it
         self.on_nodes = False  # whether differences are taken of microgrid's values
-        self.way: tuple[bool, ...] = ()  # or of a graph built anew in this way, if f refuses nodes
+        self.rebuild: Mode | None = None  # or of a graph built anew for each, if f refuses nodes
         self.unknown: list[str] = []  # the keys of gradients that name nothing
         self.claimed: set[Path] = set()  # the leaves that a gradient is given or owed for
 
-    def follow(self, by_hand: bool = True) -> Problem:
+    def follow(self) -> Problem:
         """Build the graph with the data as named nodes, or else with the data left plain.
 
-        Where the gradient is `by_hand`, the graph is only evidence. So it is enough that `f` gets
-        as far as its cost on nodes, or that a copy of it does with `microgrid.numpy` for `np`.
+        For a hand-written gradient, the graph is only evidence. So it is enough that `f` gets as
+        far as its cost on nodes, or that a copy of it does with `microgrid.numpy` for `np`.
         """
-        ways = [(False, False), (True, False), *[(False, True)] * by_hand]
-        for way in ways:
+        for mode in "named data", "plain data", *["copy"] * bool(self.subject.grad):
             try:
-                graph, variables, whole = self._build(self.point, by_hand, *way)
+                graph, variables, whole = self._build(self.point, mode)
             except Exception as error:  # if the fault is f's own, it will recur on plain arrays
-                self.obstacle = error if way == ways[1] else self.obstacle or error
+                self.obstacle = error if mode == "plain data" else self.obstacle or error
                 continue
-            self.diverges, quick, lossy = False, False, False
+            self.diverges, exact, lossy = False, False, False
             # Where f needs nodes, or raises off the point, there is no plain value to compare with.
             with contextlib.suppress(Exception):
                 plain = self.result(self.point)
-                close = abs(plain - np.sum(graph.root.value)) <= ULPS * DOUBLE * abs(plain)
-                lossy = abs(plain - np.sum(graph.root.value)) > LOST_DIGITS * abs(plain)
-                quick = close and graph.epsilon == DOUBLE  # the plain call loses no digits here
+                gap = abs(plain - np.sum(graph.root.value))
+                exact = graph.epsilon == DOUBLE and gap <= ULPS * DOUBLE * abs(plain)
+                lossy = graph.epsilon == DOUBLE and gap > LOST_DIGITS * abs(plain)
                 # A test of `type(x)` can take another branch, and two may cross at the point.
-                self.diverges = not graph.could_give(plain) or not self._build(
-                    self.nearby, by_hand, *way
-                )[0].could_give(self.result(self.nearby))
+                self.diverges = not (
+                    graph.could_give(plain)
+                    and self._build(self.nearby, mode)[0].could_give(self.result(self.nearby))
+                )
             if not self.diverges:
                 self.graph, self.variables = graph, variables
-                self.on_nodes = whole and not quick
-                if lossy and not whole and graph.epsilon == DOUBLE:
-                    self.way = by_hand, *way
+                self.on_nodes = whole and not exact
+                self.rebuild = mode if lossy and not whole else None
                 try:
                     self.result(self.point)
                 except Exception:  # it needs the data as nodes too, as for `X.dot(W)`
@@ -122,27 +123,25 @@ class Problem:
                 break
         return self
 
-    def _build(
-        self, point: Array, salvage: bool, plain_data: bool, as_copy: bool
-    ) -> tuple[Replay, list[Vertex], bool]:
+    def _build(self, point: Array, mode: Mode) -> tuple[Replay, list[Vertex], bool]:
         """The graph, its variables, and whether `f` itself ran to its end."""
         salvaged: list[Operand] = []
 
         @functools.wraps(self.f, updated=())  # for the names of its parameters
         def f(*given: Tree) -> Operand:
-            fresh = enumerate(self.arguments(point) if plain_data else given)
+            fresh = enumerate(self.arguments(point) if mode == "plain data" else given)
             try:
-                function = for_nodes(self.f) if as_copy else self.f
+                function = for_nodes(self.f) if mode == "copy" else self.f
                 return function(*(given[at] if at in self.chosen else x for at, x in fresh))
             except Exception as error:
                 # `float(cost)` refuses a node, and so may a backward pass that follows the cost.
-                salvaged.extend(_nodes_worth(self._call(point), error) if salvage else ())
+                salvaged.extend(_nodes_worth(self._call(point), error) if self.subject.grad else ())
                 if not salvaged:
                     raise
                 return salvaged[-1]
 
         result, variables = build(f, self.arguments(point), self.argnums)
-        return Replay(vertex_of(result)), variables, not (salvaged or as_copy)
+        return Replay(vertex_of(result)), variables, not (salvaged or mode == "copy")
 
     @functools.cached_property
     def nearby(self) -> Array:
@@ -172,8 +171,8 @@ class Problem:
 
     def result(self, point: Array) -> float:
         """`f` at `point`, by stable forms if it needs them. It runs anew, branches and all."""
-        if self.way:
-            return float(np.sum(self._build(point, *self.way)[0].root.value))
+        if self.rebuild:
+            return float(np.sum(self._build(point, self.rebuild)[0].root.value))
         return self._call(point)
 
     def _call(self, point: Array) -> float:
@@ -184,13 +183,9 @@ class Problem:
             value = on_new_level(lambda run: run.root(self.f(*run.args)).value, args, self.argnums)
         if type(value) is float:
             return value
-        if isinstance(value, tuple | dict | None) or np.size(value) != 1:
-            kind = type(value).__name__
-            what = (
-                f"a {kind}"
-                if isinstance(value, tuple | dict | None)
-                else f"shape {np.shape(value)}"
-            )
+        is_container = isinstance(value, tuple | dict | None)
+        if is_container or np.size(value) != 1:
+            what = f"a {type(value).__name__}" if is_container else f"shape {np.shape(value)}"
             raise InputError(
                 f"gradcheck needs a function with a scalar result, and this one returns {what} "
                 f"({here()}). Take np.sum or np.mean, or for a layer pass backward=."
@@ -226,6 +221,10 @@ class Problem:
     def called(self, name: str) -> list[Vertex]:
         """The values that a name may stand for. `A2` may be any `A` of a loop."""
         return self.named.get(name) or self.named.get(name.rstrip(digits), [])
+
+    def claims_at(self, point: Array, wide: bool) -> list[Claim]:
+        """The claims in what `grad` returns at `point`."""
+        return self.claims(self.grad(*self.arguments(point, wide)))
 
     def claims(self, gradient: Tree) -> list[Claim]:
         """One claim for each gradient that was returned, and one of zero for each that is owed."""

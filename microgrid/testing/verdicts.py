@@ -20,7 +20,6 @@ from ..notes import title_of
 from ..ops.custom import Custom
 from ..ops.indexing import getitem
 from ..transforms import trees
-from ..transforms.gradients import Function
 from .causes import TrueGradient
 from .finite_differences import Differences, ScalarFunction, agrees, examine, restricted
 from .problem import Claim, Problem
@@ -133,7 +132,7 @@ def _is_symmetric(matrix: Array) -> bool:
 
 
 class Checker:
-    """Judges what `grad` returns for a problem.
+    """Judges what a problem's `grad` returns.
 
     `precision` is the machine epsilon of the user's dtypes. `epsilon` is that of the claims, which
     are taken in float64 if that gives the same values with less rounding.
@@ -142,10 +141,9 @@ class Checker:
     hand-written gradient that equals the reference, and few of any other.
     """
 
-    def __init__(self, problem: Problem, grad: Function, quick: bool = False) -> None:
-        self.quick = quick
-        self.problem, self.graph, self.grad, self.wide = problem, problem.graph, grad, False
-        self.claims = self._claimed(problem.point)
+    def __init__(self, problem: Problem, quick: bool = False) -> None:
+        self.problem, self.graph, self.quick, self.wide = problem, problem.graph, quick, False
+        self.claims = problem.claims_at(problem.point, wide=False)
         inside = self.graph.epsilon if self.graph else DOUBLE
         arrays = [each for each in trees.flatten(problem.args, True) if hasattr(each, "__array__")]
         given = epsilon_of([*arrays, *(each.value for each in self.claims)])
@@ -153,13 +151,10 @@ class Checker:
         if self.precision > inside == DOUBLE:
             self._widen()
 
-    def _claimed(self, point: Array) -> list[Claim]:
-        return self.problem.claims(self.grad(*self.problem.arguments(point, self.wide)))
-
     def _widen(self) -> None:
         """Move to float64, unless `grad` refuses it or computes something else there."""
         try:
-            claims = self.problem.claims(self.grad(*self.problem.arguments(self.problem.point)))
+            claims = self.problem.claims_at(self.problem.point, wide=True)
         except (TypeError, ValueError):  # compiled code may take one dtype only
             return
         relative = tolerance(self.precision)
@@ -246,7 +241,7 @@ class Checker:
     def _right_nearby(self) -> list[str]:
         """The gradients in which no fault is found a little way off, clear of the kinks."""
         with contextlib.suppress(Exception):  # that point may be outside the domain
-            checker = Checker(self.problem.moved, self.grad, self.quick)
+            checker = Checker(self.problem.moved, self.quick)
             checker._right_nearby = [each.name for each in self.claims]  # it looks no further
             return [each.claim.name for each in checker.findings() if each.verdict != "fail"]
         return []
@@ -373,7 +368,9 @@ class Checker:
         """The claim and the reference a little way off, or NaN where they cannot be had."""
         problem = self.problem
         with contextlib.suppress(Exception):  # that point may be outside the domain
-            claims = problem.moved.claims(self.grad(*problem.arguments(problem.nearby, self.wide)))
+            claims = problem.moved.claims(
+                problem.grad(*problem.arguments(problem.nearby, self.wide))
+            )
             other = next(each for each in claims if each.name == claim.name)
             if other.value.shape == other.reference.shape == claim.at.shape:
                 # A value that has not moved, as the 0 of a ReLU, may be at the same kink there.
@@ -409,8 +406,9 @@ class Checker:
         point = self.problem.point
         points = [point, *(point + noise(point) for noise in noises(self.epsilon))]
         try:
-            again, *runs = ({each.name: each.value for each in self._claimed(at)} for at in points)
+            found = [self.problem.claims_at(each, self.wide) for each in points]
         except (ArithmeticError, ValueError):  # the point is on the edge of the domain
             return []
+        again, *runs = ({each.name: each.value for each in claims} for claims in found)
         steady = all(np.array_equal(again[c.name], c.value, equal_nan=True) for c in self.claims)
         return runs if steady else []
