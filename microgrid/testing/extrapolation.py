@@ -34,7 +34,7 @@ ENOUGH = 5e-5  # the relative error to settle for: a tenth of the least mistake 
 ONE_DIGIT, TWO_DIGITS = 0.1, 0.01
 NEGLIGIBLE = 1e-10  # a linear term this small beside the change in f is rounding in the others
 FAR = 1e3  # a ratio that no error of estimation explains
-HALVINGS = 30  # a change that stays whole while its interval is halved this often is a jump
+HALVINGS = 30  # of an interval, to close in on a jump
 
 
 @dataclass
@@ -189,14 +189,14 @@ class Line:
 
         at_near, at_far = gained(near), gained(far)
         for _ in range(HALVINGS):
-            if not ONE_DIGIT < at_far - at_near < math.inf:
+            if not ONE_DIGIT < (whole := at_far - at_near) < math.inf:
                 return False
             at_middle = gained(middle := (near + far) / 2)
             if at_middle - at_near > at_far - at_middle:
                 far, at_far = middle, at_middle
             else:
                 near, at_near = middle, at_middle
-        return True
+        return at_far - at_near > (1 - ONE_DIGIT) * whole  # a steep slope would have halved
 
     def choose(self, found: list[Slope], claim: float) -> Slope:
         """The best estimate. Its error is widened where a conflicting one supports `claim`."""

@@ -361,6 +361,11 @@ def test_a_cost_that_rounding_makes_a_staircase_is_no_failure(z):
     assert mg.gradcheck(unfollowed_logistic(-1), np.array([z, 0.2]), 0.0, X, Y).verdict == "fail"
 
 
+def test_a_steep_function_is_no_staircase():
+    f = unfollowable(lambda x: np.sum((1e6 * x) ** 5))
+    assert mg.gradcheck(f, np.array([1e-6]), grad=lambda x: 10e30 * x**4).verdict == "fail"
+
+
 def test_a_slope_that_rounds_away_is_no_failure_in_a_matrix_of_one_entry():
     f = unfollowable(lambda z: -np.log(1 - mg.sigmoid(z) + 1e-15))
     report = mg.gradcheck(lambda z: f(z[0]), np.array([[-64.0]]), grad=mg.sigmoid)
