@@ -154,16 +154,6 @@ class Line:
         if not (best.kink or best.within(ENOUGH)) and best.within(3 * ONE_DIGIT):
             found += self.refine(best, reach)
             best = self.choose(found, claim)
-        for _ in range(3):
-            if best.kink or best.within(ENOUGH) or not best.within(1) or best.step < reach / FAR:
-                break
-            # A step this long can pass over a feature of f, so it may confirm a claim only.
-            reach *= RATIO**2.5
-            found += self.descend(reach, count=5)
-            wider = self.choose(found, claim)
-            if not wider.admits(claim, ENOUGH * abs(claim)):
-                break
-            best = wider
         return best
 
     def refine(self, best: Slope, reach: float) -> list[Slope]:

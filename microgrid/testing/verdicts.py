@@ -108,13 +108,6 @@ def checkable_inputs(vertex: Vertex) -> list[int]:
     return [at for at in active if vertex.op.has_derivative(at) or isinstance(vertex.op, Custom)]
 
 
-def _is_steady(claim: Claim, nearby: Array, reference_nearby: Array) -> Array:
-    """The entries that are off by the same factor a little way off. Rounding errors never are."""
-    ratio = claim.value / claim.reference
-    same = abs(nearby / reference_nearby - ratio) < PRECISE * abs(ratio)
-    return same & (abs(ratio - 1) > MATERIAL)
-
-
 def _undone(finding: Finding, reason: str) -> Finding:
     """Make a failure inconclusive, unless it is one that no slope could excuse."""
     claim = finding.claim
@@ -213,9 +206,17 @@ class Checker:
         # side, and the sum need not lie between the one-sided slopes.
         if finding.at_kinks and self.problem.point.size > 1 and claim.name in self._right_nearby:
             return Finding(claim, "inconclusive", KINKS)
-        if self._is_lost_in_rounding(claim, truth):
+        is_slight = self._is_lost_in_rounding(claim, truth) or self._equals_reference(claim)
+        if is_slight and not self._is_steady(claim).any():
             return Finding(claim, "inconclusive", ROUNDED)
         return finding
+
+    def _equals_reference(self, claim: Claim) -> bool:
+        """Whether a hand-written gradient equals the reference. Then rounding misled the slopes."""
+        if not (self.problem.subject.grad and self._trusted) or claim.reference is None:
+            return False
+        reference = TrueGradient(claim.reference, self.slack(claim), tolerance(self.epsilon))
+        return bool(np.isfinite(claim.reference).all()) and reference.matches(claim.value)
 
     def _is_lost_in_rounding(self, claim: Claim, truth: TrueGradient) -> bool:
         """Whether each error is within the rounding of the largest terms of the backward pass.
@@ -233,9 +234,14 @@ class Checker:
         wrong = truth.differs(claim.value)
         wrong = wrong if wrong.any() else ~np.isnan(truth.values)  # it failed only narrowly
         small = abs(claim.value - truth.values) < MARGIN * ULPS * self.epsilon * largest
-        if not (wrong.any() and small[wrong].all()):
-            return False
-        return claim.reference is None or not _is_steady(claim, *self._nearby(claim)).any()
+        return bool(wrong.any() and small[wrong].all())
+
+    def _is_steady(self, claim: Claim) -> Array:
+        """The entries that are off by the same factor nearby, as rounding errors never are."""
+        if claim.reference is None:
+            return np.False_
+        ratio, ratio_nearby = claim.value / claim.reference, np.divide(*self._nearby(claim))
+        return (abs(ratio_nearby - ratio) < PRECISE * abs(ratio)) & (abs(ratio - 1) > MATERIAL)
 
     @functools.cached_property
     def _right_nearby(self) -> list[str]:
@@ -286,7 +292,7 @@ class Checker:
         if not comparable or np.any(abs(claim.value - reference) > slack):
             return finding
         # Rounding could explain the gap, as in a saturated `a - y`, or could be hiding a mistake.
-        if _is_steady(claim, *self._nearby(claim)).any():
+        if self._is_steady(claim).any():
             return self._judge(claim, 0)
         confirmed = self._judge(replace(claim, value=reference), 0).verdict == "pass"
         return Finding(claim, "pass") if confirmed else finding
@@ -340,7 +346,7 @@ class Checker:
         lasting = abs(theirs / m - ours) > np.maximum(gap / 2, MATERIAL * abs(ours))
         # `grad` may also cancel terms that our formula does not have, up to the largest entry.
         cancelled = gap < ULPS * self.epsilon * np.max(abs(reference))
-        lasting &= ~cancelled | _is_steady(claim, theirs, ours)
+        lasting &= ~cancelled | self._is_steady(claim)
         differences = Differences(self.problem.function_of(claim), claim.at.ravel())
         for index in np.flatnonzero(wrong & lasting)[:MOST_MEASURED]:
             slope = differences.entry(index)

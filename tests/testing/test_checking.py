@@ -234,7 +234,7 @@ def test_a_slope_too_small_to_see_is_otherwise_inconclusive(f, x, right):
         assert report.verdict == "inconclusive", report
 
 
-@pytest.mark.parametrize("size", [3, 300])
+@pytest.mark.parametrize("size", [3, 300, 3000])
 def test_zero_slopes_pass_where_f_cannot_be_followed(size):
     point = np.resize([1.5, -2, 0.7], size)
     f = unfollowable(lambda x: squares(np.maximum(x, 0)))
@@ -359,6 +359,20 @@ def test_a_cost_that_rounding_makes_a_staircase_is_no_failure(z):
     report = mg.gradcheck(unfollowed_logistic(1), np.array([z, 0.2]), 0.0, X, Y)
     assert report.verdict == "inconclusive" and "staircase" in str(report)
     assert mg.gradcheck(unfollowed_logistic(-1), np.array([z, 0.2]), 0.0, X, Y).verdict == "fail"
+
+
+def test_a_gradient_that_equals_our_own_is_no_failure():
+    def focal_loss(b, Z, v, Y):
+        H = np.tanh(Z + b)
+        A = 1 / (1 + np.exp(20 - v @ H))
+        P = Y * A + (1 - Y) * (1 - A)  # no stable form keeps the digits of 1 - P
+        dA = (2 * (1 - P) * np.log(P) - (1 - P) ** 2 / P) * (2 * Y - 1)
+        dZ = np.outer(v, dA * A * (1 - A)) * (1 - H**2)
+        return -np.sum((1 - P) ** 2 * np.log(P)), dZ.sum(axis=1, keepdims=True)
+
+    Z, v = np.array([[0, 1, 0.5, -1], [0.8, 1.2, 1, 0.6]]), np.array([0.3, 0.6])
+    assert mg.gradcheck(focal_loss, np.array([[-15], [0.36]]), Z, v, np.zeros(4)).verdict != "fail"
+    assert mg.gradcheck(focal_loss, np.array([[-1], [0.36]]), Z, v, np.ones(4))
 
 
 def test_a_steep_function_is_no_staircase():

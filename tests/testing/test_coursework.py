@@ -71,6 +71,18 @@ def test_right_code_passes_at_every_point(name):
     assert exercise(name).holds_everywhere(1) == "pass"
 
 
+def test_kinks_that_meet_behind_dead_units_are_no_failure():
+    random = np.random.default_rng(5)
+    f, (_, data, labels), options = networks.deep(
+        lambda *shape: random.normal(size=shape),
+        lambda n, *shape: random.integers(n, size=shape),
+        0,
+    )
+    weights = networks.weights(lambda *shape: random.normal(size=shape), [4, 2, 2, 2, 1], bias=0)
+    report = mg.gradcheck(f, weights, data, labels, **options)
+    assert report.verdict == "inconclusive" and "Several kinks" in str(report)
+
+
 def test_saturated_gates_pass():
     f, (x, *rest), options = exercise("lstm").call(0)
     assert mg.gradcheck(f, 40 * x, *rest, **options)
