@@ -9,11 +9,11 @@ Each module imports only from those above it.
     outline     a graph as a list of named steps, with their gradients
     algebra     SymPy's simplification, and the order in which terms are written
     constants   the names of plain numbers, such as `m` and `eps`
-    standins    the derivative rules, run on expressions in place of numbers
+    interpreter the derivative rules, run on expressions in place of numbers
     formulas    the formula of an operation, and of a step as the user wrote it
     identities  from what a rule computes to what a textbook writes
-    symbolic    stand-ins that hold formulas
-    script      stand-ins that write JavaScript, for a page whose numbers move
+    symbolic    tracers that hold formulas
+    script      tracers that write JavaScript, for a page whose numbers move
     derivation  `mg.explain`
     rendering   Graphviz's layout, wrapped to fit a slide, and its output formats
     dot         an outline as boxes and arrows, in Graphviz's language

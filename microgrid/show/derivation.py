@@ -22,10 +22,10 @@ from ..notes import written_inputs
 from ..sites import here
 from .algebra import WORTHWHILE, Expression, arranged, length, mentions, simplify
 from .formulas import written
+from .interpreter import Term
 from .latex import latex_aligned, latex_name, latex_number, latex_text
 from .outline import Outline, Step
 from .printer import Formula, Gradient, Name, Style, write
-from .standins import Term
 from .summaries import printable
 from .symbolic import TOKEN, Symbolic
 
@@ -123,13 +123,12 @@ class Derivation:
                     pairs = zip(named[vertex], spelt[vertex], strict=True)
                     formula = simplify(sympy.Add(*(min(pair, key=_effort) for pair in pairs)))
                     ways = [spelt[vertex], [] if outline.folded else straight[vertex]]
-                    collapsed = [simplify(sympy.Add(*shares)) for shares in ways if shares]
+                    collapsed = [simplify(sympy.Add(*terms)) for terms in ways if terms]
                     formula = _best(formula, min(collapsed, key=length), formulas)
                     # Nothing can cancel through `t1 = 1 - a`, which a picture of every operation
                     # names. So a short formula that went around it is taken in any case.
-                    hidden = any(user.vertex.bypassed for user in step.users) or (
-                        not step.invented and invented and any(u.invented for u in step.users)
-                    )
+                    unnamed = invented and not step.invented and any(u.invented for u in step.users)
+                    hidden = unnamed or any(user.vertex.bypassed for user in step.users)
                     if hidden and straight[vertex] and length(collapsed[-1]) <= SHORT:
                         formula = collapsed[-1]
             formulas[name] = formula
@@ -238,8 +237,8 @@ def _give(
 ) -> None:
     """Add what `step` gives each of its sources to that source's list."""
     term = Term(gradient, step.grad, TOKEN * length(gradient))
-    for source, share in level.pull_back(step, term).items():
-        given[source].append(share.expression)
+    for source, cotangent in level.pull_back(step, term).items():
+        given[source].append(cotangent.expression)
 
 
 def _effort(x: Expression) -> tuple[int, bool]:
@@ -266,8 +265,8 @@ def local_derivatives(level: Symbolic, step: Step) -> dict[Step, str]:
     if step.kind == "folded" or not step.sources:
         return dict.fromkeys(step.sources, "…")
     gradient, found = level.gradients[step.vertex], dict.fromkeys(step.sources, "0")
-    for source, share in level.local_shares(step, step.grad).items():
-        factor = share.expression.xreplace({gradient: sympy.S.One})
-        shown = share.expression if gradient in mentions(factor) else factor
+    for source, cotangent in level.local_cotangents(step, step.grad).items():
+        factor = cotangent.expression.xreplace({gradient: sympy.S.One})
+        shown = cotangent.expression if gradient in mentions(factor) else factor
         found[source] = write(arranged(simplify(shown)), "picture")
     return found | {source: "…" for source in step.sources if source.kind == "folded"}

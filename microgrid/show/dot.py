@@ -128,9 +128,9 @@ def _box(step: Step, level: Symbolic, rule: str, numbers: bool) -> str:
         for line in [f"{head} {tail}"] if together else [head, tail]:
             rows += _rows(line, BACKWARD)
     if step.origin:
-        rows += _rows(f"Began here: {step.origin}", ALARM_INK, ground=ALARM)
+        rows += _rows(f"Began here: {step.origin}", ALARM_INK, band=ALARM)
     if step.outer_broadcast:
-        rows += _rows(f"Outer broadcast: {step.outer_broadcast}", ALARM_INK, ground=ALARM)
+        rows += _rows(f"Outer broadcast: {step.outer_broadcast}", ALARM_INK, band=ALARM)
     return _table(rows)
 
 
@@ -162,7 +162,7 @@ def _table(rows: str, border: int = 0) -> str:
     return f'<<table border="{border}" color="transparent" cellborder="0" {TIGHT}>{rows}</table>>'
 
 
-def _rows(text: str, colour: str, width: int = BOX_LETTERS, ground: str | None = None) -> str:
+def _rows(text: str, colour: str, width: int = BOX_LETTERS, band: str | None = None) -> str:
     """Any text as rows of a table: the one way by which a user's text enters the DOT."""
     text = printable(text[: 2 * width * MOST_LINES])
     # A line does not break inside short brackets, such as (1 - Y).
@@ -171,7 +171,7 @@ def _rows(text: str, colour: str, width: int = BOX_LETTERS, ground: str | None =
     is_long = any(len(word) > 2 * BOX_LETTERS for word in text.split())
     breaks = {"break_on_hyphens": False, "break_long_words": is_long}
     lines = textwrap.wrap(text, width, max_lines=MOST_LINES, placeholder=" …", **breaks)  # type: ignore[arg-type]
-    cell = f'<td bgcolor="{ground}">' if ground else "<td>"
+    cell = f'<td bgcolor="{band}">' if band else "<td>"
     # Graphviz expands \N and its like even in an HTML label.
     escaped = [
         html.escape(line).replace("\0", " ").replace("\\", "\\\\") for line in lines or [" "]

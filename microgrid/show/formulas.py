@@ -17,9 +17,9 @@ from ..ops.custom import Custom
 from ..ops.indexing import whole
 from .algebra import arranged
 from .constants import Constants
+from .interpreter import same
 from .outline import Outline, Step, is_range, operands_of
 from .printer import Alias, Call, Formula, Indexed, Infix, Name, Negative, Transposed, write
-from .standins import same
 
 # NumPy writes entries only with statements, and a formula is an expression.
 _SCATTER = "(lambda t, k, v: np.add.at(t, k, v) or t)"

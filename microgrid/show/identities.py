@@ -20,9 +20,9 @@ from ..ops.shape import cast, reshape, transpose
 from ..ops.statistics import std, var
 from .algebra import Expression, Word, arranged, made_by, shape_when_run, simplify
 from .formulas import is_matrix_transpose
+from .interpreter import ARITHMETIC, Term
 from .outline import claim
 from .printer import Call, Infix, Name
-from .standins import ARITHMETIC, Term
 
 if TYPE_CHECKING:
     from .symbolic import Symbolic
@@ -200,13 +200,11 @@ def _one_hot(level: Symbolic, terms: list[Term], params: Params) -> Expression:
     one_each &= g.shape[1:] in ((), (1,) * counts[0])
     if not (one_each and any(counts) and np.isfinite(g.numbers).all()):
         return None
-    spread = {}
+    spread, indices = {}, [each.expression for each in index]
     for each in (each for each in g.expression.free_symbols if each.shape):
         # Where `onehot` is 1, `P[rows, labels]` is `P`. Elsewhere `P` must not divide by 0.
         maker, *parts = made_by(level.definitions.get(each, each))
-        picked = maker is getitem and [p.expression for p in parts[1:]] == [
-            i.expression for i in index
-        ]
+        picked = maker is getitem and [part.expression for part in parts[1:]] == indices
         if picked and parts[0].shape == shape and _is_regular(parts[0].numbers):
             spread[each] = parts[0].expression
         elif counts[0] and len(g.shape) == 1:

@@ -90,7 +90,7 @@ class Outline:
         self._inputs: dict[Vertex, list[Vertex]] = {}
         self._partial: set[Vertex] = set()
         self._masks = dict(_masks(ancestors(self._roots, written_inputs)))
-        seeded = (each for each in self._roots if seed_of(each) is not None or each in TRACED)
+        seeded = (each for each in self._roots if each.seed is not None or each in TRACED)
         root = [self._roots[-1], *seeded][-1]
         self.sizes = TRACED.get(root, {})
         vertices = ancestors(self._roots, self._read)[::-1]
@@ -108,11 +108,11 @@ class Outline:
         owners = self._connect()
         self._name(heads)
         many, wanted = math.prod(shape_of(root.value)) != 1, seed is not None or root in TRACED
-        self.symbolic = many and wanted and root.active and seed_of(root) is None
+        self.symbolic = many and wanted and root.active and root.seed is None
         if self.symbolic:
             arbitrary = np.random.default_rng(0).uniform(0.5, 1.5, root.value.shape)
             seed = namespace(root.value).asarray(arbitrary, root.value.dtype)
-        seed = seed if seed_of(root) is None else seed_of(root)
+        seed = seed if root.seed is None else root.seed
         self.gradients = quietly(all_gradients, root, seed) if seed is not None else {}
         self.result = self.step_of[root]
         self.loss, names = self.result.name, set(self.names.values())
@@ -249,9 +249,8 @@ class Outline:
                 self.names.update(dict.fromkeys(mentioned, ""))
             sources = dict.fromkeys(map(self.step_of.get, mentioned))
             step.sources = [source for source in sources if source and source is not step]
-            step.outer_broadcast = next(
-                filter(None, map(outer_broadcast, [*step.inner, step.vertex])), None
-            )
+            broadcasts = map(outer_broadcast, [*step.inner, step.vertex])
+            step.outer_broadcast = next(filter(None, broadcasts), None)
         for step in self.steps:
             for source in step.sources:
                 source.users.append(step)
@@ -289,9 +288,9 @@ class Outline:
     ) -> None:
         """Say where each NaN or inf on show began, in the words of the warning."""
         root = self.result.vertex
-        spoilt = {step for step in self.steps if not is_finite(step.value)}
+        faulty = {step for step in self.steps if not is_finite(step.value)}
         # A value that the result does not select still shows its NaN, so it has a search too.
-        first = [s.vertex for s in self.steps if s in spoilt and spoilt.isdisjoint(s.sources)]
+        first = [s.vertex for s in self.steps if s in faulty and faulty.isdisjoint(s.sources)]
         searches = {vertex: np.ones_like(vertex.value)[()] for vertex in first[:MOST_ORIGINS]}
         grads = (step.grad for step in self.steps if not step.vertex.bypassed)
         if not is_finite(root.value):
@@ -316,11 +315,6 @@ def roots_of(node: Nodes) -> list[Vertex]:
                 "or get a function's with mg.trace(f, *args)."
             )
     return [vertex_of(each) for each in nodes]  # type: ignore[arg-type]
-
-
-def seed_of(vertex: Vertex) -> Operand:
-    """What `backward` last started from, or None if it was never called on this vertex."""
-    return vertex.seed
 
 
 def operands_of(vertex: Vertex) -> list[Vertex | Operand]:

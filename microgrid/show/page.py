@@ -22,10 +22,10 @@ from ..graph.tape import quietly
 from .derivation import Derivation, Line
 from .dot import ALARM, ALARM_INK, BACKWARD, FORWARD
 from .formulas import Number, formula
+from .interpreter import Term
 from .outline import Outline, Step
 from .printer import Formula, Slot, Value, joined, write
 from .script import Script
-from .standins import Term
 from .summaries import printable, summary, table
 from .symbolic import Symbolic
 
@@ -111,7 +111,7 @@ def moments(outline: Outline, numbers: bool = True, script: Script | None = None
     level = derivation.level if derivation else Symbolic(outline, numbers=numbers)
     lines = {line.step: line for line in derivation.lines} if derivation else {}
     scalars = [step for step in lines if step.sources and not step.grad.ndim]
-    slopes = {step: level.local_shares(step, np.float64(1)) for step in scalars}
+    slopes = {step: level.local_cotangents(step, np.float64(1)) for step in scalars}
     named = level.constants.values | level.onehots | {step.name: step.value for step in index}
     named |= {f"d{step.name}": step.grad for step in reached}
     named = {f"{name}.T": np.transpose(value) for name, value in named.items()} | named
@@ -165,7 +165,7 @@ def _backward(
         return [("Gradient", _equation(name, value or (line.sides("picture")[-1] if line else "")))]
     chain, *simplified = line.sides("picture")
     sides, last = [chain], ("Gradient", _equation(name, value))
-    # Between scalars, a share is the user's gradient times one number, the local derivative.
+    # Between scalars, each term is the user's gradient times one number, the local derivative.
     if not step.grad.ndim and all(step in slopes.get(user, ()) for user in users):
         terms = (f"d{user.name}·∂{user.name}/∂{step.name}" for user in users)
         sides.insert(0, printable(" + ".join(terms)))

@@ -1,6 +1,6 @@
 """A scalar graph's arithmetic as JavaScript, so that the page can follow a changed input.
 
-The graph's own steps and derivative rules run on stand-ins, stable forms and all, and SymPy prints
+The graph's own steps and derivative rules run on tracers, stable forms and all, and SymPy prints
 each operation as one statement. The program's variables are numbered, so it holds no user's text.
 """
 
@@ -18,8 +18,8 @@ from ..graph.tape import Vertex, shape_of
 from ..notes import as_written, name_of, written_inputs
 from ..ops.custom import Custom
 from ..ops.elementwise import choose
-from .outline import Outline, Step, seed_of
-from .standins import ARITHMETIC, StandIns, Term, as_numbers
+from .interpreter import ARITHMETIC, Interpreter, Term, as_numbers
+from .outline import Outline, Step
 
 # JavaScript's Math has these under NumPy's names, but for writing arcsin as asin.
 _MATH = ["exp", "expm1", "log", "log1p", "log2", "log10", "sqrt", "cbrt", "hypot", "arctan2"]
@@ -40,7 +40,7 @@ _OPERATIONS: dict[str, Rule] = {
 }
 
 
-class Script(StandIns):
+class Script(Interpreter):
     """A function from the `inputs` to all that is on show.
 
     Where there can be none it raises `UnsupportedError`, with a reason for the page's reader.
@@ -62,24 +62,24 @@ class Script(StandIns):
         # As in the backward pass, a step that a stable form goes around gets its gradient from
         # the steps as written, and passes nothing on to the others.
         stable, written = (defaultdict[Vertex, Array](float) for _ in range(2))
-        stable[outline.result.vertex] = seed_of(outline.result.vertex)
+        stable[outline.result.vertex] = outline.result.vertex.seed
         stable_ends = self.ends
         for step in (step for step in reversed(outline.steps) if step.grad is not None):
             is_stable = step.vertex in stable_ends or step is outline.result
             g = shown[step] = self.term((stable if is_stable else written)[step.vertex])
             self.ends = stable_ends
-            for source, share in self._shares(step, g).items() if is_stable else ():
-                stable[source] = stable[source] + self.node(share)
+            for source, cotangent in self._cotangents(step, g).items() if is_stable else ():
+                stable[source] = stable[source] + self.node(cotangent)
             self.ends = set(steps)
-            for source, share in self._shares(step, g).items():
-                written[source] = written[source] + self.node(share)
-            slopes = self._shares(step, self.literal(1.0))
+            for source, cotangent in self._cotangents(step, g).items():
+                written[source] = written[source] + self.node(cotangent)
+            slopes = self._cotangents(step, self.literal(1.0))
             shown |= {(step, steps[source]): slope for source, slope in slopes.items()}
         self.slots = {key: at for at, key in enumerate(shown)}
         results = ", ".join(str(term.expression) for term in shown.values())
         self.body = "\n".join([*self.statements, f"return [{results}];"])
 
-    def _shares(self, step: Step, g: Term) -> dict[Vertex, Term]:
+    def _cotangents(self, step: Step, g: Term) -> dict[Vertex, Term]:
         return self.pull_back(step, g) if written_inputs(step.vertex) else {}
 
     def _assign(self, code: str, numbers: Array) -> Term:
@@ -105,7 +105,7 @@ class Script(StandIns):
             raise UnsupportedError(f"the page cannot compute {op.name}")
         return self._assign(sympy.jscode(found, user_functions=_NAMES), numbers)
 
-    def share(self, twin: Vertex, position: int, g: Array) -> Array:
+    def vjp(self, twin: Vertex, position: int, g: Array) -> Array:
         # What was not selected contributes 0, even where its slope is NaN or inf.
         return choose(g == 0, 0.0, apply_rule(twin, position, g))
 

@@ -1,4 +1,4 @@
-"""Stand-ins that hold formulas, so that the derivative rules give the textbook's derivatives.
+"""Tracers that hold formulas, so that the derivative rules give the textbook's derivatives.
 
 What cannot be written as a formula is written as its numbers.
 """
@@ -28,9 +28,9 @@ from .algebra import Expression, Word, arranged, length, made_by, shape_when_run
 from .constants import Constants
 from .formulas import public_call, syntax
 from .identities import by_identity, is_negligible
+from .interpreter import Interpreter, Term, as_numbers
 from .outline import Outline, Step
 from .printer import Alias, Call, Formula, Gradient, Name
-from .standins import StandIns, Term, as_numbers
 
 LONGEST = 1500  # characters, roughly. A longer part of a formula gives way to its numbers
 DEEPEST = 40  # and so does one with more calls nested in it, as the printer recurses into each
@@ -41,7 +41,7 @@ TEXTBOOK = {sigmoid, log_sigmoid, softplus, tanh, softmax, log_softmax, logsumex
 TEXTBOOK |= {positive, neg, mul, getitem, reshape, transpose}
 
 
-class Symbolic(StandIns):
+class Symbolic(Interpreter):
     """The formulas of one outline. Unless `invented`, they use only the names the user gave.
 
     Without `numbers`, plain arrays and sizes are names too.
@@ -125,19 +125,16 @@ class Symbolic(StandIns):
         return tuple(operands)
 
     def pull_back(self, step: Step, gradient: Term) -> dict[Vertex, Term]:
-        shares = super().pull_back(step, gradient)
-        for source, term in shares.items():
+        cotangents = super().pull_back(step, gradient)
+        for source, term in cotangents.items():
             x = self._shortened(term)
-            if (
-                self.outline.symbolic
-                and x != 0
-                and "gradient" not in {w.role for w in algebra.mentions(x)}
-            ):
+            has_seed = any(each.role == "gradient" for each in algebra.mentions(x))
+            if self.outline.symbolic and x != 0 and not has_seed:
                 # A rule gave only numbers, and they hold only for an arbitrary seed.
                 call = Call(f"{step.name}_backward", [arranged(gradient.expression)])
                 x = word(Alias(call, term.numbers), term.shape, gradient.expression)
-            shares[source] = replace(term, expression=x)
-        return shares
+            cotangents[source] = replace(term, expression=x)
+        return cotangents
 
     def _shortened(self, term: Term) -> Expression:
         """Where `mu = t*exp(eta)`, the slope `t*exp(eta)` is `mu`."""
@@ -148,29 +145,29 @@ class Symbolic(StandIns):
                 x = other if length(other) < length(x) and _same_shape(other, x) else x
         return x
 
-    def local_shares(self, step: Step, numbers: Array) -> dict[Step, Term]:
+    def local_cotangents(self, step: Step, numbers: Array) -> dict[Step, Term]:
         """What `step` gives each source: a formula in its `d` name, which has these numbers."""
-        shares = self.pull_back(step, Term(self.gradients[step.vertex], numbers))
-        return {each: shares[each.vertex] for each in step.sources if each.vertex in shares}
+        cotangents = self.pull_back(step, Term(self.gradients[step.vertex], numbers))
+        return {each: cotangents[each.vertex] for each in step.sources if each.vertex in cotangents}
 
-    def share(self, twin: Vertex, position: int, g: Array) -> Array:
+    def vjp(self, twin: Vertex, position: int, g: Array) -> Array:
         self.deriving = twin.op
         try:
-            share = apply_rule(twin, position, g)
+            cotangent = apply_rule(twin, position, g)
         except Exception:  # a user's rule may do anything that works on arrays
             plain = copy.copy(twin)
             plain.value, plain.operands = concrete(twin.value), tuple(map(concrete, twin.operands))
-            share = apply_rule(plain, position, concrete(g))
+            cotangent = apply_rule(plain, position, concrete(g))
         self.deriving = None
-        share = conform(self.node(self.term(share)), concrete(twin.operands[position]))
+        cotangent = conform(self.node(self.term(cotangent)), concrete(twin.operands[position]))
         # A softmax is the same whatever is taken off its inputs, so their `max` gets nothing.
         source = twin.inputs[position]
         while source and source.op in (reshape, getitem, transpose):
             source = source.inputs[0]
         shift = twin.op is sub and source and source.op is reduce_max
-        if shift and is_negligible(concrete(share), concrete(g)):
-            return self.constant(np.zeros_like(concrete(share)))
-        return share
+        if shift and is_negligible(concrete(cotangent), concrete(g)):
+            return self.constant(np.zeros_like(concrete(cotangent)))
+        return cotangent
 
     def literal(self, value: Operand) -> Term:
         """Numbers with no name. Whole numbers and their reciprocals take part in the algebra."""
@@ -223,12 +220,8 @@ class Symbolic(StandIns):
     def result(self, op: Operation, terms: list[Term], params: Params, numbers: Array) -> Term:
         """The term for a result: by algebra, or else as a call, or else as its `numbers`."""
         size = TOKEN + sum(term.size for term in terms)
-        found = None
-        if (
-            terms
-            and size <= LONGEST
-            and max(algebra.depth(term.expression) for term in terms) < DEEPEST
-        ):
+        depth, found = max((algebra.depth(term.expression) for term in terms), default=0), None
+        if terms and size <= LONGEST and depth < DEEPEST:
             found = by_identity(self, op, terms, params, numbers)
             found = self.call(op, terms, params, numbers) if found is None else found
         if found is None or found.has(sympy.zoo, sympy.nan):
@@ -250,9 +243,8 @@ class Symbolic(StandIns):
             call = Call("np.asarray", [arranged(x), Name("float")])
         found = self.word((float, x), call, shape, x, role="mask" if term.dtype == bool else "call")
         maker = made_by(x)[0]
-        found.numbers = (
-            term.numbers if maker and maker.name == "equal" else getattr(x, "numbers", None)
-        )
+        is_tie = maker and maker.name == "equal"
+        found.numbers = term.numbers if is_tie else getattr(x, "numbers", None)
         return found
 
     def call(self, op: Operation, terms: list[Term], params: Params, numbers: Array) -> Expression:
@@ -280,9 +272,8 @@ class Symbolic(StandIns):
 
 def _name(shown: Formula, identifier: str, value: Operand, role: str = "name") -> Term:
     """A named value. With no `identifier`, its code is its numbers."""
-    found = word(
-        Alias(shown, Name(identifier) if identifier else value), np.shape(value), role=role
-    )
+    formula = Alias(shown, Name(identifier) if identifier else value)
+    found = word(formula, np.shape(value), role=role)
     found.numbers = value if role == "data" else None
     return Term(found, as_numbers(value))
 

@@ -116,7 +116,7 @@ def _inherits(graph: Replay | None, finding: Finding, wrong: list[Finding]) -> b
         if g.shape != shape_of(vertex.value) or not np.isfinite(g).all() or vertex.bypassed:
             return True  # there is no right step from such a gradient to compare with
     for scale in (1, *graph.counts):
-        follows = graph.pulled({vertex: g / scale for vertex, g in given.items()})
+        follows = graph.pull_back({vertex: g / scale for vertex, g in given.items()})
         expected = np.asarray(follows.get(claim.vertex, 0) * (1 if claim.part else scale))
         allowed = PROPAGATED * finding.truth.relative * np.max(abs(expected))
         if expected.shape == claim.value.shape and np.all(abs(claim.value - expected) <= allowed):
@@ -136,13 +136,13 @@ def _describe(problem: Problem, finding: Finding, scale: int) -> str:
         ratio = truth.ratio(claim.value) or 0
         if scale == 1 and any(abs(abs(ratio) / m - 1) < MATERIAL for m in counts):
             scales = [round(-ratio)] if ratio < 0 else [1]
-    shares = graph.shares(claim.vertex) if graph and claim.vertex else []
+    terms = graph.contributions(claim.vertex) if graph and claim.vertex else []
     factors = list(_factors(problem, graph, claim)) if graph and graph.gradients else []
     if claim.divisor > 1:  # it is described as the user has it, divided by m
         claim = replace(claim, value=claim.value / claim.divisor)
         scales, counts = [1 / claim.divisor], [claim.divisor]
     for m in scales:
-        branches = [(f"{name_of(use) or title_of(use)} ({use.site})", g * m) for use, g in shares]
+        branches = [(f"{name_of(use) or title_of(use)} ({use.site})", g * m) for use, g in terms]
         for cause in causes(claim.value, truth.times(m), counts, branches, factors):
             return f"{claim.name} {cause}"
     nearest = min(scales, key=lambda m: np.nansum(abs(claim.value - truth.values * m)))

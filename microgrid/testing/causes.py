@@ -77,8 +77,8 @@ def causes(
     lost = [
         f"lacks what comes back through {use}. A value that is used {len(branches)} times gets "
         "the sum of the gradients from each use."
-        for use, share in (branches if len(branches) > 1 else ())
-        if truth.matches(claimed + share)
+        for use, term in (branches if len(branches) > 1 else ())
+        if truth.matches(claimed + term)
     ]
     # Any one number is some multiple of another, so there a factor must be a round one to count.
     several = np.count_nonzero(abs(truth.values) > truth.allowed) > 1

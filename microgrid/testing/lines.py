@@ -103,7 +103,8 @@ class Lines:
         self.confirmed = {*right, *gradients, *values}
         # A helper such as `sigmoid` that is right in one call was only given a wrong argument.
         self.helpers = {x.statement for x in values if x.statement and x.statement.returns}
-        # A zero is right from any source, and one of several values uses only some of them.
+        # A right value clears its sources, unless it is zero, which wrong sources can give too, or
+        # is one entry of a tuple or a dict, which uses only some of its statement's sources.
         self.vouching = {x for x in self.confirmed if x.value.any()}
         single = _reached(self.vouching, lambda x: not (x.statement and x.statement.makes_several))
         self.cleared = self.confirmed | {x for each in single for x in each.sources}
@@ -200,7 +201,7 @@ class Lines:
             nearest = sorted(alike, key=lambda x: near.get(x.vertex, np.inf))
             for truth in dict.fromkeys([*alike[:FEW], *nearest[:MANY]]):
                 if suspect in self.confirmed and _is_multiple(truth, goal):
-                    continue  # the answer, handed on, shows nothing
+                    continue  # a copy of the goal would repair any line that hands it on
                 if (record := self._rerun(suspect, truth)) and reached(record.assignments[at]):
                     return suspect, truth
         return None
@@ -286,18 +287,18 @@ def _true_values(graph: Replay) -> Iterator[TrueValue]:
         yield TrueValue(np.asarray(vertex.value, float), vertex)
         if vertex not in graph.gradients or as_written(vertex).op is neg:
             continue  # a wrong sign would pass for the gradient of the `-z` in a sigmoid
-        whole, shares = graph.gradients[vertex], graph.shares(vertex)
+        whole, terms = graph.gradients[vertex], graph.contributions(vertex)
         by_use: dict[Vertex, Array] = defaultdict(float)
-        for user, share in shares:
-            by_use[user] = by_use[user] + share
-        parts = [share for _, share in shares]
+        for user, term in terms:
+            by_use[user] = by_use[user] + term
+        parts = [term for _, term in terms]
         if 1 < len(parts) <= MOST_USES:  # a total as it grows, and all but one use, as of a penalty
             parts += [*itertools.accumulate(parts), *(whole - each for each in by_use.values())]
         for g, m in itertools.product([whole, *parts], scales):
             yield TrueValue(np.asarray(g * m, float), vertex, True, m)
-        for user, share in shares:
-            if np.shape(user.value) in (np.shape(share), ()):
-                slope = np.nan_to_num(np.divide(share, graph.gradients[user]))
+        for user, term in terms:
+            if np.shape(user.value) in (np.shape(term), ()):
+                slope = np.nan_to_num(np.divide(term, graph.gradients[user]))
                 yield TrueValue(np.asarray(slope), user)
 
 

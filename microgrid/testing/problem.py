@@ -94,7 +94,8 @@ class Problem:
         For a hand-written gradient, the graph is only evidence. So it is enough that `f` gets as
         far as its cost on nodes, or that a copy of it does with `microgrid.numpy` for `np`.
         """
-        for mode in "named data", "plain data", *["copy"] * bool(self.subject.grad):
+        modes: list[Mode] = ["named data", "plain data", "copy"]
+        for mode in modes if self.subject.grad else modes[:2]:
             try:
                 graph, variables, whole = self._build(self.point, mode)
             except Exception as error:  # if the fault is f's own, it will recur on plain arrays

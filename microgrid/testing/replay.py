@@ -121,7 +121,7 @@ class Replay:
 
         return result
 
-    def shares(self, target: Vertex) -> list[tuple[Vertex, Operand]]:
+    def contributions(self, target: Vertex) -> list[tuple[Vertex, Operand]]:
         """What each use of `target` adds to its gradient."""
         return [
             (user, conform(apply_rule(altered(step, {}), at, self.gradients[user]), target.value))
@@ -160,22 +160,22 @@ class Replay:
                 values[vertex] = step.value + noise(step.value)
         return values, steps
 
-    def pulled(self, given: Cotangents, noise: Noise = np.zeros_like) -> Cotangents:
+    def pull_back(self, given: Cotangents, noise: Noise = np.zeros_like) -> Cotangents:
         """The gradients that follow from those `given`, if each result is off by `noise(it)`."""
         steps = self._run(noise)[1]
 
-        def share_of(vertex: Vertex, at: int, g: Operand) -> Operand:
+        def vjp(vertex: Vertex, at: int, g: Operand) -> Operand:
             step, source = steps[vertex], vertex.inputs[at]
             if not source or source in given or not step.op.has_derivative(at):
                 return None
             g = np.asarray(g)[()]  # a Python float would raise where NumPy gives inf
-            share = apply_rule(step, at, g)
+            term = apply_rule(step, at, g)
             if isinstance(step.op, Custom):
-                share = share + cancellation(step, at, g, noise)
-            share = np.where(np.isfinite(share), share + noise(share), 0)
+                term = term + cancellation(step, at, g, noise)
+            term = np.where(np.isfinite(term), term + noise(term), 0)
             if step.op in _SATURATING:
-                share = share + noise(np.full_like(share, np.max(abs(g), initial=0)))
-            return conform(share[()], source.value)
+                term = term + noise(np.full_like(term, np.max(abs(g), initial=0)))
+            return conform(term[()], source.value)
 
         start = {self.root: np.ones_like(self.root.value)[()]} | given
-        return backward(reversed(steps), start, share_of, keep=True)
+        return backward(reversed(steps), start, vjp, keep=True)

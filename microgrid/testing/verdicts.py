@@ -92,14 +92,14 @@ def judge_rule(vertex: Vertex, at: int, g: Operand, precision: float) -> Finding
         operands[at] = entries.reshape(operand.shape)[()]
         return float(np.sum(g * step.op.forward(*operands, **step.params)))
 
-    share = slack = np.zeros_like(operand)
+    claimed = slack = np.zeros_like(operand)
     if step.op.has_derivative(at):
-        share = np.asarray(conform(apply_rule(step, at, g), operand))
+        claimed = np.asarray(conform(apply_rule(step, at, g), operand))
         gaps = [
             conform(abs(cancellation(step, at, g, noise)), operand) for noise in noises(precision)
         ]
         slack = np.max(gaps, axis=0)
-    return judge(Claim(vertex.op.name, share, operand, vertex.inputs[at]), f, precision, slack)
+    return judge(Claim(vertex.op.name, claimed, operand, vertex.inputs[at]), f, precision, slack)
 
 
 def checkable_inputs(vertex: Vertex) -> list[int]:
@@ -198,8 +198,8 @@ class Checker:
                 def mirrored(entries: Array) -> float:
                     return f((entries + entries.reshape(shape).T.ravel()) / 2)
 
-                halves = claim.reference is not None and (claim.reference + claim.reference.T) / 2
-                again = replace(claim, reference=None if halves is False else halves)
+                ours = claim.reference
+                again = replace(claim, reference=None if ours is None else (ours + ours.T) / 2)
                 found = judge(again, mirrored, self.precision, self.slack(claim), **self._effort)
                 return replace(found, claim=claim, symmetric=True)
         # Where several kinks meet, as behind a layer of dead ReLUs, each may be taken from another
@@ -305,9 +305,8 @@ class Checker:
         if reference is not None and self.graph and not self.graph.custom:
             if vertex.bypassed and claim.value.shape == claim.at.shape:
                 # Where `a` has rounded to 1 or is about to underflow, the textbook's da is 0/0.
-                edge = (abs(1 - claim.at) < self.epsilon) | (
-                    abs(claim.at) < self.epsilon**UNDERFLOWS
-                )
+                is_tiny = abs(claim.at) < self.epsilon**UNDERFLOWS
+                edge = is_tiny | (abs(1 - claim.at) < self.epsilon)
                 lost = edge & ~np.isfinite(claim.value) | ~np.isfinite(reference)
                 reference = np.where(lost, np.nan, reference)
             for allowed in (lambda: 0, lambda: self.slack(claim)):  # the second is costly
@@ -404,7 +403,7 @@ class Checker:
     @functools.cached_property
     def _replayed(self) -> list[Cotangents]:
         assert self.graph
-        return [self.graph.pulled({}), *(self.graph.pulled({}, x) for x in noises(self.epsilon))]
+        return [self.graph.pull_back({}, each) for each in (np.zeros_like, *noises(self.epsilon))]
 
     @functools.cached_property
     def _perturbed(self) -> list[dict[str, Array]]:

@@ -1,6 +1,6 @@
-"""Running a graph's steps, and the operations' own derivative rules, on stand-ins.
+"""Running a graph's steps, and the operations' own derivative rules, on tracers.
 
-A stand-in holds an expression and the numbers it comes to. What the expression is, a formula to
+A tracer holds an expression and the numbers it comes to. What the expression is, a formula to
 read or a variable of a program, is for a subclass to say.
 """
 
@@ -61,14 +61,14 @@ class Term:
         return np.asarray(self.numbers).dtype
 
 
-class StandIns(NodeLevel):
-    """The stand-ins of one outline. A step's gradient is followed back as far as `ends`."""
+class Interpreter(NodeLevel):
+    """The tracers of one outline. A step's gradient is followed back as far as `ends`."""
 
     def __init__(self, outline: Outline, ends: set[Vertex]) -> None:
         self.depth = -1
         self.ends, self.written = ends, outline.written
         self.values: dict[Vertex, Term] = {}
-        self.following: set[Operation] = set()  # those whose `forward` is running on stand-ins
+        self.following: set[Operation] = set()  # those whose `forward` is running on tracers
 
     def literal(self, value: Operand) -> Term:
         """Numbers with no name."""
@@ -78,8 +78,8 @@ class StandIns(NodeLevel):
         """The term for what an operation gives."""
         raise NotImplementedError
 
-    def share(self, twin: Vertex, position: int, g: Array) -> Array:
-        """What `g`, the gradient of a vertex that holds stand-ins, gives one of its inputs."""
+    def vjp(self, twin: Vertex, position: int, g: Array) -> Array:
+        """What `g`, the gradient of a vertex that holds tracers, gives one of its inputs."""
         raise NotImplementedError
 
     def accepts(self, inside: Vertex) -> bool:
@@ -121,7 +121,7 @@ class StandIns(NodeLevel):
 
     def pull_back(self, step: Step, gradient: Term) -> dict[Vertex, Term]:
         """What `gradient`, that of `step`, gives to each end that it was computed from."""
-        # The backward walk runs over twins of the step's vertices, which hold stand-ins.
+        # The backward walk runs over twins of the step's vertices, which hold tracers.
         twins: dict[Vertex | None, Vertex] = {}
         for vertex, form in reversed(self.evaluate_all(step.vertex).items()):
             twin = twins[vertex] = copy.copy(form)
@@ -129,11 +129,11 @@ class StandIns(NodeLevel):
             twin.operands, twin.value = self.operands(form), self.node(self.values[vertex])
             twin.level = self
         start = {twins[step.vertex]: self.node(gradient)}
-        shares = quietly(backward, reversed(twins.values()), start, self.share)
-        return {vertex: self.term(share) for vertex, share in shares.items()}
+        cotangents = quietly(backward, reversed(twins.values()), start, self.vjp)
+        return {vertex: self.term(cotangent) for vertex, cotangent in cotangents.items()}
 
     def operands(self, form: Vertex) -> tuple[Operand, ...]:
-        """A stand-in for each operand but a plain number, which a rule may branch on."""
+        """A tracer for each operand but a plain number, which a rule may branch on."""
         return tuple(
             self.node(self.values[source]) if source else x if is_number(x) else self.constant(x)
             for source, x in zip(form.inputs, form.operands, strict=True)
@@ -142,7 +142,7 @@ class StandIns(NodeLevel):
     def follow(
         self, op: Operation, terms: list[Term], params: Params, numbers: Array
     ) -> Expression:
-        """What an operation's `forward` does to stand-ins, or None if it does not work on them."""
+        """What an operation's `forward` does to tracers, or None if it does not work on them."""
         followed = None
         if op not in self.following:
             self.following.add(op)
@@ -153,11 +153,11 @@ class StandIns(NodeLevel):
         return followed
 
     def node(self, term: Term) -> Array:
-        """A stand-in, as a node that the rules can compute with."""
+        """A tracer, as a node that the rules can compute with."""
         return node_at(Vertex(CONSTANT, (), (), NO_PARAMS, term, self))
 
     def term(self, value: Operand) -> Term:
-        """The term in a stand-in, or one for plain numbers."""
+        """The term in a tracer, or one for plain numbers."""
         if isinstance(value, Tracer) and level_of(value) is self:
             return vertex_of(value).value
         return self.literal(concrete(value))
