@@ -71,8 +71,6 @@ class Lines:
     """One run of `grad`, set beside the findings on what it returned."""
 
     def __init__(self, problem: Problem, findings: list[Finding]) -> None:
-        if problem.graph and any(map(_is_tied, problem.graph.vertices)):
-            problem = problem.moved  # at a ReLU's 0, right gradients differ from ours
         self.problem, graph = problem, problem.graph
         self.record = record = Record(problem.grad, problem.arguments(problem.point))
         self.claims = {each.name: each for each in problem.claims(record.result)}
@@ -325,13 +323,6 @@ def _cosine(first: Array, second: Array) -> float:
 def _is_multiple(first: Assignment | TrueValue, second: Assignment | TrueValue) -> bool:
     comparable = first.value.shape == second.value.shape and first.value.size > 1
     return comparable and abs(_cosine(first.value, second.value)) > 1 - PRECISE**2
-
-
-def _is_tied(vertex: Vertex) -> bool:
-    if vertex.op.name not in ("maximum", "relu"):
-        return False
-    first, second, *_ = *vertex.operands, 0
-    return bool(np.any(first == second))
 
 
 def _reached(starts: Iterable[Assignment], passes: Callable[[Assignment], bool]) -> set[Assignment]:

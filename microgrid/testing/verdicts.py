@@ -403,7 +403,8 @@ class Checker:
     @functools.cached_property
     def _replayed(self) -> list[Cotangents]:
         assert self.graph
-        return [self.graph.pull_back({}, each) for each in (np.zeros_like, *noises(self.epsilon))]
+        noisy = (self.graph.pull_back({}, noise) for noise in noises(self.epsilon))
+        return [self.graph.pull_back({}), *noisy]
 
     @functools.cached_property
     def _perturbed(self) -> list[dict[str, Array]]:

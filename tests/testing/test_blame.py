@@ -139,3 +139,10 @@ def test_a_rule_that_compares_with_its_result_hides_no_mistake():
     for rectify in (ramp, mg.relu, lambda x: np.maximum(x, 0)):
         report = mg.gradcheck(lambda x, r=rectify: np.sum(r(x)), X, grad=np.zeros_like)
         assert "dx is zero" in report.reason
+
+
+@pytest.mark.parametrize("z", [12.0, 14.0, 16.0])
+def test_a_saturated_rule_is_allowed_the_rounding_of_its_result(z):
+    squash = mg.operation(np.tanh, lambda g, out, x: g * (1 - out**2))
+    assert mg.gradcheck(lambda x: 1e9 * np.sum(1 - squash(x)), np.array([z])).verdict != "fail"
+    assert mg.gradcheck(lambda x: np.sum(np.log(squash(x))), np.float32([z / 2])).verdict != "fail"
