@@ -79,16 +79,16 @@ def length(expression: Expression) -> int:
 
 def simplify(expression: Expression) -> Expression:
     """A much shorter form, if one is quick to find."""
-    if not 1 < _terms(expression) <= MOST_TERMS or length(expression) > MOST_LENGTH:
-        return expression
     words = [each for each in sympy.preorder_traversal(expression) if isinstance(each, Word)]
     if len(set(words)) == len(words) or len(set(words)) > MOST_WORDS:  # only repeats can cancel
         return expression
+    if not 1 < _terms(expression) <= MOST_TERMS or (before := length(expression)) > MOST_LENGTH:
+        return expression
     blanks = {each: sympy.Symbol(f"x{at}") for at, each in enumerate(dict.fromkeys(words))}
     back = {blank: each for each, blank in blanks.items()}
-    forms = [form.xreplace(back) for form in _forms(expression.xreplace(blanks))]
+    forms = [form.xreplace(back) for form in dict.fromkeys(_forms(expression.xreplace(blanks)))]
     best = min(forms, key=length)
-    return best if length(best) <= WORTHWHILE * length(expression) else expression
+    return best if length(best) <= WORTHWHILE * before else expression
 
 
 @lru_cache(maxsize=1024)
