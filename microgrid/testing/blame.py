@@ -86,7 +86,8 @@ def blame_step(problem: Problem, findings: list[Finding]) -> Report:
         for origin, names in inherited.items()
     ]
     for _, (text, *shown) in others:
-        details += [f"Also, {text}", *(line for line in shown[:1] if line not in details)]
+        if text != reason:  # two wrong gradients may lead back to one variable
+            details += [f"Also, {text}", *(line for line in shown[:1] if line not in details)]
     if own:
         details.append(listed([each.claim.name for each in own], "is", "are") + " wrong too.")
     if missing:

@@ -96,8 +96,10 @@ class Lines:
         assignments = [x for x in self.record.assignments if x not in self.wrong]
         gradients = {*filter(self._test_for(self.gradients), assignments)}
         # What is computed from a gradient must be one, and is no value of the forward pass.
-        others = (x for x in assignments if gradients.isdisjoint({x, *x.sources}))
-        values = {*filter(self._test_for(self.truths), others)}
+        self.backward = set(gradients)
+        for each in assignments:
+            self.backward.update([each] if each.sources & self.backward else [])
+        values = {*filter(self._test_for(self.truths), assignments)} - self.backward
         self.confirmed = {*right, *gradients, *values}
         # A helper such as `sigmoid` that is right in one call was only given a wrong argument.
         self.helpers = {x.statement for x in values if x.statement and x.statement.returns}
@@ -205,7 +207,7 @@ class Lines:
         return None
 
     def _replacements(self, suspect: Assignment, goal: Vertex | None = None) -> list[TrueValue]:
-        """The true values to try in place of a suspect: gradients, and the most alike, first."""
+        """The true values to try in place of a suspect, the most alike first."""
         fitting = [x for x in self.absent if x.value.shape == suspect.value.shape]
         if suspect in self.confirmed:
             # A true value may yet be the wrong one: handed on, as in `dZ = dA`, or one term of a
@@ -215,9 +217,9 @@ class Lines:
             handed_on = part_of and any(map(is_same, suspect.sources - {suspect}))
             fitting = [x for x in fitting if handed_on or x.vertex in {*part_of, goal}]
             fitting = [x for x in fitting if x.is_gradient and not _is_multiple(x, suspect)]
-        return sorted(
-            fitting, key=lambda x: (not x.is_gradient, -abs(_cosine(x.value, suspect.value)))
-        )
+        elif suspect in self.backward:
+            fitting = [x for x in fitting if x.is_gradient]
+        return sorted(fitting, key=lambda x: -abs(_cosine(x.value, suspect.value)))
 
     def _rerun(self, suspect: Assignment, truth: TrueValue) -> Record | None:
         """A run with `truth` in place of `suspect`, if it is affordable and takes the same path."""

@@ -83,6 +83,11 @@ def test_kinks_that_meet_behind_dead_units_are_no_failure():
     assert report.verdict == "inconclusive" and "Several kinks" in str(report)
 
 
+def test_no_finding_is_repeated():
+    report = exercise("lstm_cell", "dft = dc * c_prev").check(0)
+    assert report.verdict == "fail" and f"Also, {report.reason}" not in report.details
+
+
 def test_saturated_gates_pass():
     f, (x, *rest), options = exercise("lstm").call(0)
     assert mg.gradcheck(f, 40 * x, *rest, **options)
