@@ -1,7 +1,7 @@
 """Check each exercise on several seeds, and print a Markdown table of the verdicts.
 
 The exercises were written for this benchmark, in the shapes of well-known courses. Those in
-`held_out.py` did not guide the checker's design, and so have rows of their own. `gradcheck` gets
+`held_out.py` guided the checker only by their totals, and have rows of their own. `gradcheck` gets
 each exercise as it is, and with each slip that changes a gradient at that seed. `assert_gradients`
 gets the right code, and its slowest run is given in seconds of processor time.
 """

@@ -1,4 +1,4 @@
-"""Exercises that measure the checker and did not guide it. Do not tune the checker on these."""
+"""Exercises that measure the checker. Look only at their totals: do not tune on their misses."""
 
 import numpy as np
 
