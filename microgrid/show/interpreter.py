@@ -61,7 +61,7 @@ class Term:
         return np.asarray(self.numbers).dtype
 
 
-class Interpreter(NodeLevel):
+class TermLevel(NodeLevel):
     """The tracers of one outline. A step's gradient is followed back as far as `ends`."""
 
     def __init__(self, outline: Outline, ends: set[Vertex]) -> None:

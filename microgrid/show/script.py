@@ -18,7 +18,7 @@ from ..graph.tape import Vertex, shape_of
 from ..notes import as_written, name_of, written_inputs
 from ..ops.custom import Custom
 from ..ops.elementwise import choose
-from .interpreter import ARITHMETIC, Interpreter, Term, as_numbers
+from .interpreter import ARITHMETIC, Term, TermLevel, as_numbers
 from .outline import Outline, Step
 
 # JavaScript's Math has these under NumPy's names, but for writing arcsin as asin.
@@ -40,7 +40,7 @@ _OPERATIONS: dict[str, Rule] = {
 }
 
 
-class Script(Interpreter):
+class Script(TermLevel):
     """A function from the `inputs` to all that is on show.
 
     Where there can be none it raises `UnsupportedError`, with a reason for the page's reader.

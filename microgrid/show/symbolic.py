@@ -28,7 +28,7 @@ from .algebra import Expression, Word, arranged, length, made_by, shape_when_run
 from .constants import Constants
 from .formulas import public_call, syntax
 from .identities import by_identity, is_negligible
-from .interpreter import Interpreter, Term, as_numbers
+from .interpreter import Term, TermLevel, as_numbers
 from .outline import Outline, Step
 from .printer import Alias, Call, Formula, Gradient, Name
 
@@ -41,7 +41,7 @@ TEXTBOOK = {sigmoid, log_sigmoid, softplus, tanh, softmax, log_softmax, logsumex
 TEXTBOOK |= {positive, neg, mul, getitem, reshape, transpose}
 
 
-class Symbolic(Interpreter):
+class Symbolic(TermLevel):
     """The formulas of one outline. Unless `invented`, they use only the names the user gave.
 
     Without `numbers`, plain arrays and sizes are names too.
