@@ -30,8 +30,8 @@ def _special(name: str, *derivatives: Rule) -> Operation:
 
 # The normal distribution.
 
-erf = _special("erf", lambda g, out, x: g * (2 / ROOT_PI) * np.exp(-x * x))
-erfc = _special("erfc", lambda g, out, x: g * (-2 / ROOT_PI) * np.exp(-x * x))
+erf = _special("erf", lambda g, out, x: 2 * g / ROOT_PI * np.exp(-x * x))
+erfc = _special("erfc", lambda g, out, x: -2 * g / ROOT_PI * np.exp(-x * x))
 erfinv = _special("erfinv", lambda g, out, x: g * (ROOT_PI / 2) * np.exp(out * out))
 erfcinv = _special("erfcinv", lambda g, out, x: g * (-ROOT_PI / 2) * np.exp(out * out))
 ndtr = _special("ndtr", lambda g, out, x: g / (ROOT_2 * ROOT_PI) * np.exp(-x * x / 2))

@@ -56,6 +56,7 @@ class Constants:
         for vertex, position, expression, _ in uses:
             divides = not vertex.op.sign or (vertex.op.sign == "/" and position == 1)
             count = expression if divides else sympy.denom(expression)
+            count = count.replace(_ROOT, lambda _: sympy.S.One)  # `sqrt(d_k)` is no mean's length
             self.counts |= {found[n]: words[n] for n in count.free_symbols & set(words)}
         words |= {each: self.count(round(x)) for each, x in found.items() if each not in words}
         self.at: dict[tuple[Vertex, int], Expression] = {

@@ -166,6 +166,8 @@ def _said(params: Params, ndim: int) -> Params:
     said = {key: each for key, each in params.items() if each is not None and each is not False}
     if said.get("ddof") == 0:
         del said["ddof"]
+    if said.get("order") == 2 and "axis" in said:  # the usual norm
+        del said["order"]
     if said.get("axis") == tuple(range(ndim)):
         del said["axis"]
     elif type(said.get("axis")) is tuple and len(said["axis"]) == 1:

@@ -14,6 +14,7 @@ from ..graph.operation import Array, Operation, Params, Shape, div, mul, sub
 from ..ops.elementwise import choose, maximum, minimum, power, sqrt
 from ..ops.exponential import tanh_slope
 from ..ops.indexing import getitem, scatter
+from ..ops.linalg import norm
 from ..ops.products import matmul
 from ..ops.reducing import log_softmax, reduce_sum, softmax
 from ..ops.shape import cast, reshape, transpose
@@ -145,7 +146,7 @@ def _choice(level: Symbolic, terms: list[Term], numbers: Array) -> Expression:
     maker, *sides = made_by(test.expression)
     tie = maker and maker.name == "equal" and not other.expression.is_number
     is_guard = tie and chosen.expression != 0 and is_negligible(numbers - other.numbers, numbers)
-    is_guard = is_guard or (level.deriving is std and not test.numbers.any())
+    is_guard = is_guard or (level.deriving in (std, norm) and not test.numbers.any())
     is_idle = chosen.expression == other.expression
     if is_guard or is_idle or level.deriving in (softmax, log_softmax):
         return other.expression
@@ -194,10 +195,11 @@ def _total(level: Symbolic, term: Term, params: Params, numbers: Array) -> Expre
 def _one_hot(level: Symbolic, terms: list[Term], params: Params) -> Expression:
     """The gradient of `P[np.arange(m), labels]`, as a multiple of the one-hot labels."""
     g, *index = terms
+    if not len(params["shape"]) == len(index) == 2:
+        return None
     shape, places = params["shape"], [each.numbers for each in index]
     counts = [np.array_equal(np.ravel(at), range(n)) for at, n in zip(places, shape, strict=False)]
-    one_each = len(shape) == len(index) == 2 and g.shape[:1] == (shape[not counts[0]],)
-    one_each &= g.shape[1:] in ((), (1,) * counts[0])
+    one_each = g.shape[:1] == (shape[not counts[0]],) and g.shape[1:] in ((), (1,) * counts[0])
     if not (one_each and any(counts) and np.isfinite(g.numbers).all()):
         return None
     spread, indices = {}, [each.expression for each in index]

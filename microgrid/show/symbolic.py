@@ -6,6 +6,7 @@ What cannot be written as a formula is written as its numbers.
 from __future__ import annotations
 
 import copy
+import math
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from types import FrameType
@@ -23,6 +24,7 @@ from ..ops.exponential import log_sigmoid, sigmoid, softplus, tanh
 from ..ops.indexing import getitem
 from ..ops.reducing import log_softmax, logsumexp, reduce_max, softmax
 from ..ops.shape import reshape, transpose
+from ..ops.special import ROOT_2, ROOT_PI
 from . import algebra
 from .algebra import Expression, Word, arranged, length, made_by, shape_when_run, simplify, word
 from .constants import Constants
@@ -30,7 +32,7 @@ from .formulas import public_call, syntax
 from .identities import by_identity, is_negligible
 from .interpreter import Term, TermLevel, as_numbers
 from .outline import Outline, Step
-from .printer import Alias, Call, Formula, Gradient, Name
+from .printer import Alias, Call, Formula, Gradient, Infix, Name
 
 LONGEST = 1500  # characters, roughly. A longer part of a formula gives way to its numbers
 DEEPEST = 40  # and so does one with more calls nested in it, as the printer recurses into each
@@ -39,6 +41,11 @@ LARGEST_WHOLE = 1e9  # a larger number, or the reciprocal of one, reads better w
 # A stable form that is made of these alone is a function that textbooks have a name for.
 TEXTBOOK = {sigmoid, log_sigmoid, softplus, tanh, softmax, log_softmax, logsumexp}
 TEXTBOOK |= {positive, neg, mul, getitem, reshape, transpose}
+# Numbers in the derivative rules, as a textbook writes them.
+_PI = Alias(Name("pi"), Name("np.pi"))
+_BY_NAME: dict[float, Formula] = {math.log(base): Call("np.log", [base]) for base in (2, 10)}
+_BY_NAME[ROOT_PI] = Call("np.sqrt", [_PI])
+_BY_NAME[ROOT_2 * ROOT_PI] = Call("np.sqrt", [Infix(["*"], [2, _PI])])
 
 
 class Symbolic(TermLevel):
@@ -179,7 +186,7 @@ class Symbolic(TermLevel):
             small = 1 / LARGEST_WHOLE < abs(number) < 1 and np.log10(abs(number)) % 1  # not 0.01
             if small and 1 / round(1 / number) == number:
                 return Term(sympy.Rational(1, round(1 / number)), value)
-            size = self.word(abs(number), abs(number), (), role="number")
+            size = self.word(abs(number), _BY_NAME.get(abs(number), abs(number)), (), role="number")
             return Term(-size if number < 0 else size, value)
         found = self.word(_key(array), array, array.shape, role="data")
         found.numbers = array if found.role == "data" else found.numbers

@@ -6,6 +6,7 @@ import sys
 
 import numpy as np
 import pytest
+import scipy.special
 from hypothesis import Phase, given, settings
 from show import models
 
@@ -445,3 +446,52 @@ def test_importing_microgrid_does_not_import_sympy():
 
 def test_a_mask_of_one_entry_keeps_its_axes():
     checked(mg.trace(lambda x: np.sum(np.max(x, axis=1) ** 2), np.array([[1.5]])))
+
+
+def unit(x):
+    out = x / np.linalg.norm(x)
+    return out
+
+
+def gates(x):
+    i, g = x[:, :2], x[:, 2:]
+    out = i * g
+    return out
+
+
+def error_function(x):
+    out = scipy.special.erf(x)
+    return out
+
+
+def pooled(x):
+    _, d_k = x.shape
+    S = x / np.sqrt(d_k)
+    out = S.mean(axis=1)
+    return out
+
+
+@pytest.mark.parametrize(
+    ("layer", "printed"),
+    [
+        (unit, "dout/np.linalg.norm(x) - x*np.sum(out*dout)/np.linalg.norm(x)**2"),
+        (gates, "scatter(dg, at=[:, 2:]) + scatter(di, at=[:, :2])"),
+        (error_function, "2*dout*np.exp(-x**2)/np.sqrt(pi)"),
+    ],
+)
+def test_a_layer_has_no_guards_numbers_or_opaque_steps_in_its_formula(layer, printed):
+    slide = mg.explain(mg.trace(layer, X), numbers=False)
+    assert slide.lines[-1].formula == printed
+    wanted = mg.vjp(layer, X)[1](slide.values["dout"])[0]
+    np.testing.assert_allclose(eval(slide["dx"], slide.values), wanted)
+
+
+def test_a_size_under_a_root_is_not_the_length_of_a_mean_by_chance():
+    def over_rows(x):
+        n, d_k = x.shape  # noqa: RUF059
+        S = x / np.sqrt(d_k)
+        out = S.mean(axis=0)
+        return out
+
+    assert "d_k" not in mg.explain(mg.trace(over_rows, np.eye(4)), numbers=False)["dS"]
+    assert "d_k" in mg.explain(mg.trace(pooled, X), numbers=False)["dS"]
