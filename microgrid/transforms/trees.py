@@ -74,6 +74,11 @@ def _attributes(value: object) -> dict[str, Any]:
     return {name: getattr(value, name) for name in filled} | getattr(value, "__dict__", {})
 
 
+def _has_methods(kind: type) -> bool:
+    """Whether its objects can do anything, and so perhaps change themselves, as a layer does."""
+    return any(callable(getattr(kind, x)) for x in dir(kind) if x == "__call__" or x[:2] != "__")
+
+
 def _is_float(value: Any) -> bool:
     """Whether this is a float, an array of floats on any device, or a node of those."""
     array = isinstance(value, Tracer | np.ndarray | np.generic) or is_on_device(value)
@@ -176,9 +181,9 @@ class _Walk:
             vars(result).update(dict.fromkeys(numeric - attributes.keys()))
         if self.changes > changes:
             self.changed[id(original)] = original, path
-        # With no leaf and no blank to fill in, it is a constant, which code may test with `is`.
+        # With no leaf, no blank and no method, it is a constant, which code may test with `is`.
         same = (x is not None and getattr(result, name) is x for name, x in attributes.items())
-        if self.visits == visits and not self.derivative and all(same):
+        if self.visits == visits and not self.derivative and all(same) and not _has_methods(kind):
             result = self.memo[id(original)] = original
         return result
 

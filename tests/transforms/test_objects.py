@@ -320,3 +320,17 @@ def test_a_field_may_be_declared_a_list_of_floats(gradient, start):
     slope = gradient(lambda m: (m.w[0] + 2 * m.w[1]) * m.sizes[0])
     for size in range(1, 5):
         assert slope(Model(start, [size])) == Model([size, 2 * size], [None])
+
+
+def test_a_layer_with_no_parameters_is_still_copied():
+    class Double:
+        def __init__(self):
+            self.times = 2
+
+        def forward(self, x):
+            self.input = x
+            return self.times * x
+
+    net = types.SimpleNamespace(w=1.0, layer=Double())
+    assert mg.grad(lambda net: net.layer.forward(net.w))(net).w == 2
+    assert vars(net.layer) == {"times": 2}
