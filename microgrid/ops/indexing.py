@@ -25,7 +25,7 @@ from ..arrays.writes import defer_write, pending_writes, sliced, view
 from ..errors import OutOfRangeError, UnsupportedError
 from ..graph.backward import LONG_SUM, SparseSum, conform
 from ..graph.operation import Array, Operand, Operation, Shape
-from ..graph.tape import Tape, Tracer, dtype_of, shape_of, vertex_of
+from ..graph.tape import Tape, Tracer, shape_of, vertex_of
 from ..sites import here
 from .axes import ARRAY, Key, concatenation, reading, scattering, stacking, writing
 from .shape import cast, reshape
@@ -59,10 +59,7 @@ def split(index: Any) -> tuple[Key, list[Any]]:
             key.append(int(part))
         else:
             refuse_chunks(part, "An index")
-            if not isinstance(part, Tracer):
-                part = namespace(part).asarray(part)
-            elif not is_plain(part) or dtype_of(part).kind != "b":  # a mask at a tie stays
-                part = detach(part)
+            part = detach(part) if isinstance(part, Tracer) else namespace(part).asarray(part)
             if part.dtype.kind not in "iub":
                 if part.size:
                     raise OutOfRangeError(

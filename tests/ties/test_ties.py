@@ -31,12 +31,6 @@ def by_masks(z):
     return (1 - 2 * negative) * (1 - e) / (1 + e)
 
 
-def by_indexing(z):
-    out = np.zeros_like(z)
-    out[z > 0], out[z < 0] = z[z > 0], np.expm1(z[z < 0]) - z[z < 0] ** 2 / 2
-    return out
-
-
 def larger_first(x):
     a, b = x
     return np.where(a > b, a, b) + np.log1p(np.exp(-abs(a - b)))
@@ -76,7 +70,6 @@ SMOOTH = {
     ),
     "a branch in Python": (by_python, lambda x: sigmoid(x[0]) * (1 + x[1]), [0, 0]),
     "masks": (by_masks, np.tanh, [0, 1]),
-    "masks as indices": (by_indexing, np.positive, [0, 1]),
     "two values compared": (larger_first, lambda x: np.logaddexp(*x), [1, 1]),
     "signbit": (
         lambda z: np.where(np.signbit(z), np.exp(-abs(z)), 1) / (1 + np.exp(-abs(z))),
