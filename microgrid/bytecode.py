@@ -9,6 +9,7 @@ from __future__ import annotations
 import bisect
 import dis
 import functools
+import itertools
 from types import CodeType
 from typing import Any, NamedTuple
 
@@ -53,6 +54,13 @@ def action_at(code: CodeType, offset: int) -> str:
 def is_call(code: CodeType, offset: int) -> bool:
     """Whether the instruction at `offset` calls a function, rather than applying an operator."""
     return "CALL" in action_at(code, offset)
+
+
+@functools.lru_cache(maxsize=256)
+def has_except(code: CodeType) -> bool:
+    """Whether the code has an `except` clause. A `with` or a `finally` does not count."""
+    pairs = itertools.pairwise(step.action for step in steps_of(code)[0])
+    return any("CHECK_EXC_MATCH" in pair or pair == ("PUSH_EXC_INFO", "POP_TOP") for pair in pairs)
 
 
 def names_made_with(code: CodeType, *marks: str) -> set[str]:

@@ -22,6 +22,7 @@ from .transforms.gradients import Function
 from .transforms.trees import Path, Tree
 
 SAME_COST = 1e-4  # two evaluations of one cost agree to this fraction, even in float32
+MOST_PARTS = 3  # of an example, as in `(X, Y, weights)`. A longer list may be one of examples
 NOISE_MARGIN = 30  # times what a random cost varies by. A greater change is not by chance
 
 
@@ -136,9 +137,9 @@ def _is_numeric(path: Path, value: object) -> bool:
 
 
 def ambiguous(params: Tree, learn: Collection[object] | None, paths: list[Path]) -> list[Path]:
-    """The numbers of plain objects that may be either settings or parameters.
+    """The numbers of objects that may be either settings or parameters.
 
-    Without `learn`, those are lone floats beside arrays or lists, such as `reg = 0.1` or `b = 0.0`.
+    Without `learn`, those are lone floats beside arrays or lists, as `reg = 0.1` of a plain object.
     Of what is not among the learned `paths`, they are zeros and Series, unless `learn` passes over
     all that holds them.
     """
@@ -150,13 +151,14 @@ def ambiguous(params: Tree, learn: Collection[object] | None, paths: list[Path])
     for path, x in numbers:
         holders = {path[:end]: trees.branch(params, path[:end]) for end in range(len(path))}
         owners = [at for at, holder in holders.items() if trees.is_object(holder)]
-        if not owners or dataclasses.is_dataclass(holders[owners[-1]]):
+        declared = bool(owners) and dataclasses.is_dataclass(holders[owners[-1]])
+        if not owners or (declared and not shape_of(x)):
             continue
         if path in learning:
             lone = not shape_of(x) and not _is_in_a_list(params, path)
             unclear = learn is None and lone and owners[0] in beside_many
         else:
-            unclear = (learn is None or not names.isdisjoint(path)) and _may_be_a_start(x)
+            unclear = (learn is None or not names.isdisjoint(path)) and _may_be_a_start(x, declared)
         if unclear:
             found.append(path)
     return found
@@ -166,17 +168,15 @@ def _is_in_a_list(params: Tree, path: Path) -> bool:
     return bool(path) and type(trees.branch(params, path[:-1])) is list
 
 
-def _may_be_a_start(value: Array) -> bool:
+def _may_be_a_start(value: Array, declared: bool) -> bool:
     """Whether numbers that are not learned look like those from which a parameter starts."""
-    if is_labelled(value):
-        return value.ndim == 1 and value.dtype.kind == "f"
-    is_plain = isinstance(value, int | np.integer | np.ndarray)
-    return (
-        is_plain
-        and np.asarray(value).dtype.kind == "i"
-        and np.size(value) > 0
-        and not np.any(value)
-    )
+    if not (isinstance(value, int | np.integer | np.ndarray) or is_labelled(value)):
+        return False
+    entries = np.asarray(value)
+    if is_labelled(value) and entries.ndim == 1 and entries.dtype.kind == "f" and not declared:
+        return True
+    kinds = "if" if is_labelled(value) else "i"
+    return entries.dtype.kind in kinds and entries.size > 0 and not entries.any()
 
 
 def inspected(f: Function, paths: list[Path], doubts: list[Path], *args: Tree) -> Operand:
@@ -223,7 +223,8 @@ def minibatches(
     """
     data = trees.transform(lambda x: x.tocsr() if is_sparse(x) and x.format != "csc" else x, data)
     arrays = [leaf for leaf in trees.flatten(data) if shape_of(leaf)]
-    if not arrays or any(type(each) is list and len(each) > max(size, 3) for each in data):
+    parts = [each for each in data if type(each) not in (list, tuple) or len(each) <= MOST_PARTS]
+    if not any(map(shape_of, trees.flatten(parts))):
         raise InputError(
             f"batch_size cuts the arrays in data, and not a list of examples or an object "
             f"({here()}). Pass an array for each part of an example, as in X and Y."

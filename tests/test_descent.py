@@ -586,7 +586,9 @@ def test_an_iterator_may_feed_each_step_but_not_be_read_twice():
         gradient_descent(f, 0, pairs, learning_rate=0.1, steps=2)
 
 
-@pytest.mark.parametrize("examples", [list(np.ones((9, 4))), [(1.0, 2.0)] * 9])
+@pytest.mark.parametrize(
+    "examples", [list(np.ones((9, 4))), tuple(np.ones((4, 9))), [(1.0, 2.0)] * 9]
+)
 def test_a_list_of_examples_is_not_cut_into_features(examples):
     with pytest.raises(mg.InputError, match="list of examples"):
         gradient_descent(lambda w, _: w, 0, examples, learning_rate=1, steps=1, batch_size=2)

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from ..bytecode import has_except
 from ..errors import InputError, MicrogridError, OutOfRangeError, UnsupportedError, refusals
 from ..graph.operation import Operand, Operation, Shape
 from ..graph.tape import Vertex, shape_of
@@ -72,7 +73,7 @@ class Boxing(UnsupportedError):
 def note_boxing(vertex: Vertex, frame: FrameType | None) -> None:
     """Note that `frame` put a node in an array, if it or a caller could catch an error from it."""
     while refusals.get() is not None and frame and frame.f_code.co_name != "call_user":
-        if frame.f_code.co_exceptiontable and not is_library(frame.f_code):
+        if not is_library(frame.f_code) and has_except(frame.f_code):
             problem = f"NumPy cannot go on with an array of objects made of nodes ({here()})"
             Boxing(f"{problem}. {FOR_BUFFERS}.").vertex = vertex
             return

@@ -272,8 +272,8 @@ class Labelled(NDArrayOperatorsMixin):
             return self.axes[name == "columns"]
         if (factor := as_factor(self.values, sys._getframe(1), self.axes)) is not None:
             return getattr(factor, name)
-        if name == "_typ" and self.values.dtype == bool:  # so that pandas takes it for a mask
-            return self.__class__._typ  # type: ignore[attr-defined]
+        if name.startswith("_") and self.values.dtype == bool:  # pandas may use a mask as its own
+            return getattr(self.__class__ if name == "_typ" else _plain(self), name)
         if name == "value" and name not in self.axes[-1]:
             return _plain(self)
         if name == "_mgr":  # as when one of pandas' functions looks inside

@@ -98,7 +98,9 @@ class ArrayLike(Tracer):
         caller = _frame(1)
         if caller.f_code.co_name == _SPARSE_PRODUCT:
             return type(self)
-        if caller.f_globals.get("__name__", "").startswith("pandas."):  # it would store an "array"
+        # pandas would store what it takes for an array. It may take a mask for one as an index.
+        as_mask = caller.f_code.co_name.startswith("is_") and self.dtype == bool
+        if caller.f_globals.get("__name__", "").startswith("pandas.") and not as_mask:
             return factor.type if (factor := as_factor(self, caller)) else type(self)
         return interpreter_of(self._vertex).type_of(self._vertex)
 

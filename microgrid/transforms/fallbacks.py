@@ -29,6 +29,7 @@ from ..arrays.values import concrete, level_of
 from ..errors import refusals
 from ..graph.backward import ancestors
 from ..graph.tape import Level, Tracer, dtype_of, vertex_of
+from ..notes import written_inputs
 from . import trees
 from .trees import Tree
 
@@ -74,7 +75,7 @@ def _left_unused(made: list[Exception], result: Tree) -> Exception | None:
     """The error for an array of nodes that the result does not depend on, if there is one."""
     boxings = [each for each in made if isinstance(each, Boxing)]
     nodes = nodes_in(trees.flatten(result, objects=True) if boxings else [])
-    used = set(ancestors(map(vertex_of, nodes)))
+    used = set(ancestors(map(vertex_of, nodes), written_inputs))
     return next((each for each in boxings if each.vertex not in used), None)
 
 
@@ -136,5 +137,6 @@ def _agree(found: Tree, expected: Tree, example: Example) -> bool:
 def _close(a: np.ndarray, b: np.ndarray) -> bool:
     if "f" not in (a.dtype.kind, b.dtype.kind):  # such as a message beside the result
         return True
-    rounding = np.finfo(np.result_type(a, b)).eps ** (2 / 3)  # a third of the digits may be lost
+    epsilon = max(np.finfo(each.dtype).eps for each in (a, b) if each.dtype.kind == "f")
+    rounding = epsilon ** (2 / 3)  # a third of the digits may be lost
     return a.shape == b.shape and np.allclose(a, b, rounding, rounding * abs(b).max(initial=0))

@@ -8,6 +8,7 @@ one leaf, and a stored method follows its object.
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import dataclasses
 import dis
@@ -38,6 +39,7 @@ Objects: TypeAlias = bool | Callable[[Path, Any], bool]
 
 _COMMONEST = frozenset({np.ndarray, float, np.float64})  # leaves that need no walk
 _LIBRARIES = sys.stdlib_module_names | {"numpy", "scipy", "pandas", "microgrid"}
+_FLOAT_ANNOTATION = re.compile(r"(<class '|list\[)?((np|numpy)\.)?float(64)?('>|])?( \| None)?")
 _HOLDING = {"scipy", "microgrid"}  # their objects, such as distributions, may hold a user's arrays
 
 
@@ -61,10 +63,9 @@ def _is_library(definition: object, among: Collection[str] = _LIBRARIES) -> bool
 
 
 def declared_floats(kind: type) -> list[str]:
-    """The fields of a dataclass whose type is `float`, or one such as `list[float]`."""
+    """The fields of a dataclass whose type is `float` or `list[float]`, or that or None."""
     fields = dataclasses.fields(kind) if dataclasses.is_dataclass(kind) else ()
-    words = {field.name: re.findall(r"\w+", str(field.type)) for field in fields}
-    return [name for name in words if "float" in words[name] and "int" not in words[name]]
+    return [field.name for field in fields if _FLOAT_ANNOTATION.fullmatch(str(field.type))]
 
 
 def _attributes(value: object) -> dict[str, Any]:
@@ -74,9 +75,15 @@ def _attributes(value: object) -> dict[str, Any]:
     return {name: getattr(value, name) for name in filled} | getattr(value, "__dict__", {})
 
 
-def _has_methods(kind: type) -> bool:
-    """Whether its objects can do anything, and so perhaps change themselves, as a layer does."""
-    return any(callable(getattr(kind, x)) for x in dir(kind) if x == "__call__" or x[:2] != "__")
+def _writable_copy(container: Any) -> Any:
+    """A copy of a dict or a list. It is of the same class, unless that is read-only."""
+    is_dict = isinstance(container, dict)
+    with contextlib.suppress(TypeError):
+        result = copy.copy(container)
+        for key in itertools.islice(container if is_dict else range(len(container)), 1):
+            result[key] = container[key]
+        return result
+    return dict(container) if is_dict else list(container)
 
 
 def _is_float(value: Any) -> bool:
@@ -90,8 +97,8 @@ class _Walk:
 
     Objects are copied as `copy.deepcopy` copies them, with a memo: what they hold twice is copied
     once, and methods and partials are bound to the copies. It differs in two ways. Equal floats are
-    separate leaves, though Python may store them once. And what can hold no leaves, such as a
-    random generator or a named constant, is shared with the original.
+    separate leaves, though Python may store them once. And what is neither a container nor a plain
+    object, such as a random generator or an open file, is shared with the original.
     """
 
     def __init__(
@@ -108,7 +115,7 @@ class _Walk:
         self.unfilled: list[tuple[Any, Path]] = []  # partials, and objects met through a method
         self.shared: list[tuple[Any, Path]] = []  # what is not copied, and may refer to anything
         self.changed: dict[int, tuple[Any, Path]] = {}  # originals that are or hold a changed leaf
-        self.visits = self.changes = 0  # of the leaves in objects
+        self.changes = 0
 
     def __call__(self, tree: Tree, path: Path = (), in_object: bool = False) -> Tree:
         if in_object and id(tree) in self.paths:
@@ -133,7 +140,7 @@ class _Walk:
             pairs = zip(getattr(original, "_fields", itertools.count()), original, strict=False)
             branches = [self(part, (*path, key), in_object) for key, part in pairs]
             return getattr(type(original), "_make", type(original))(branches)
-        result, changes = copy.copy(original), self.changes
+        result, changes = _writable_copy(original), self.changes
         if in_object:
             self.memo[id(original)], self.paths[id(original)] = result, [path]
         for key, part in original.items() if isinstance(original, dict) else enumerate(original):
@@ -142,7 +149,7 @@ class _Walk:
                 self.shared.append((key, path))
         if in_object and self.changes > changes:
             self.changed[id(original)] = original, path
-        if getattr(original, "__dict__", None):
+        if getattr(result, "__dict__", None):
             self._keep_attributes(original, result, path)
         return result
 
@@ -152,15 +159,18 @@ class _Walk:
             result.__dict__ = result
             return
         for name, value in vars(original).items():
-            self.shared.append((value, (*path, name)))
-            vars(result)[name] = None if self.derivative and is_numeric(value) else value
+            if isinstance(original, dict) and name in original and original[name] is value:
+                vars(result)[name] = result[name]
+            else:
+                self.shared.append((value, (*path, name)))
+                vars(result)[name] = None if self.derivative and is_numeric(value) else value
         for key, part in original.items() if isinstance(original, dict) else enumerate(original):
             if getattr(part, "ndim", 0) and result[key] is not part:
                 self.changed[id(part)] = part, (*path, key)
 
     def _object(self, original: Any, path: Path) -> Any:
         kind: Any = type(original)
-        visits, changes = self.visits, self.changes
+        changes = self.changes
         # Not by its constructor, which may convert or check what it is given.
         result = self.memo.setdefault(id(original), kind.__new__(kind))
         self.paths.setdefault(id(original), []).append(path)
@@ -181,15 +191,10 @@ class _Walk:
             vars(result).update(dict.fromkeys(numeric - attributes.keys()))
         if self.changes > changes:
             self.changed[id(original)] = original, path
-        # With no leaf, no blank and no method, it is a constant, which code may test with `is`.
-        same = (x is not None and getattr(result, name) is x for name, x in attributes.items())
-        if self.visits == visits and not self.derivative and all(same) and not _has_methods(kind):
-            result = self.memo[id(original)] = original
         return result
 
     def _leaf(self, original: Any, path: Path) -> Any:
         result = self.visit(path, original)
-        self.visits += 1
         self.changes += result is not original
         if getattr(original, "ndim", 0):  # only an array has an identity
             self.memo[id(original)], self.paths[id(original)] = result, [path]

@@ -289,3 +289,14 @@ def test_a_labelled_node_has_a_value_and_pandas_cannot_hold_nodes():
     assert (mg.variable(W) * S).value.equals(W * S)
     with pytest.raises(TypeError, match="to_numpy"):
         mg.grad(lambda w: S.map(lambda v: v * w).mean())(1.0)
+
+
+def test_pandas_takes_a_mask_that_met_a_tie_or_was_compiled():
+    def f(w):
+        table = T.copy()
+        table["large"] = w[0] * T.x >= 0.25
+        rows = table[w[0] * T.x.to_numpy() >= 0.25]
+        return (rows.y * rows.large).sum() * w[1]
+
+    for run in mg.grad(f), *[mg.compile(mg.grad(f))] * 3:
+        assert run(W).tolist() == [0, 3, 0]

@@ -138,3 +138,33 @@ def test_a_random_function_cannot_be_compared():
     cost = with_fallback(lambda p: math.exp(p[0]), lambda p: np.exp(p[0]))
     with pytest.raises(mg.UnsupportedError, match="is random"):
         mg.grad(lambda p: cost(p) * random.normal())(X)
+
+
+def test_a_with_block_catches_nothing():
+    calls = []
+
+    def f(p):
+        calls.append(None)
+        with np.errstate(all="ignore"):
+            return np.array([p[0], p[1]])[0]
+
+    assert (mg.grad(f)(X).tolist(), len(calls)) == ([1, 0], 1)
+
+
+def test_a_bare_except_counts_and_a_stable_form_uses_its_nodes():
+    def cost(p, finish):
+        try:
+            return finish(np.array([1 / (1 + np.exp(-p[0]))]))
+        except:  # noqa: E722
+            return 1e10
+
+    assert mg.grad(cost)([-800.0], lambda a: np.log(a)[0]) == [1]
+    with pytest.raises(mg.UnsupportedError, match="caught this error"):
+        mg.grad(cost)([1.0], lambda a: np.linalg.det(a[None]))
+
+
+def test_a_harmless_fallback_beside_float32_data():
+    scale = with_fallback(lambda p: math.exp(p[0]), lambda p: np.exp(p[0]))
+    data = np.float32([0.1, 0.2, 0.7])
+    slope = mg.grad(lambda p: np.sum(data * scale(p).astype(np.float32)))(np.float32([0.5]))
+    assert_allclose(slope, math.exp(0.5) + 1, 1e-6)

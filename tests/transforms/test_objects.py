@@ -294,11 +294,21 @@ def test_a_subclass_of_dict_or_list_keeps_its_class_and_attributes(gradient):
         gradient(lambda p: np.sum(p.first))(layers)
 
 
-@GRADIENTS
-def test_a_named_constant_keeps_its_identity(gradient):
-    square = types.SimpleNamespace(name="square")
-    layer = types.SimpleNamespace(w=3.0, activation=square)
-    assert gradient(lambda p: p.w**2 if p.activation is square else p.w)(layer).w == 6
+class Mirrored(dict):
+    def __init__(self, **entries):
+        super().__init__(entries)
+        vars(self).update(entries)
+
+
+class ReadOnly(dict):
+    def __setitem__(self, key, value):
+        raise TypeError("It is read-only.")
+
+
+@pytest.mark.parametrize("w", [2.0, np.array([2.0])])
+def test_a_dict_that_mirrors_its_entries_or_is_read_only(w):
+    assert mg.grad(lambda p: np.sum(p.w * p["w"]))(Mirrored(w=w)).w == 4
+    assert mg.grad(lambda p: np.sum(p["w"] ** 2))(ReadOnly(w=w)) == {"w": 4}
 
 
 @GRADIENTS
