@@ -68,7 +68,8 @@ class Constants:
     def count(self, size: int) -> Expression:
         """The name for a number of entries, such as the length of a mean, or else the number."""
         if size not in self.counts and size > 1 and (size in self.sizes or not self.numbers):
-            self.counts[size] = self._word(self.sizes.get(size, "N"), size)
+            spare = "N_total" if "N" in self.sizes.values() else "N"
+            self.counts[size] = self._word(self.sizes.get(size, spare), size)
         return self.counts.get(size, sympy.Integer(size))
 
     def _word(self, name: str, value: float) -> Expression:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +19,7 @@ from ..sites import here
 from ..transforms import trees
 from ..transforms.tracing import is_data_table
 from ..transforms.trees import Path, Tree
+from .stored import unmarked
 
 
 def as_leaf(values: Operand, leaf: Operand, dtype: type | None = None) -> Operand:
@@ -52,6 +53,11 @@ def copied(tree: Tree) -> Tree:
         return random or (hasattr(value, "__array__") and not isinstance(value, Tracer | type))
 
     return trees.transform(lambda x: copy.deepcopy(x) if changes(x) else x, tree, changes, True)
+
+
+def changed_at(paths: Collection[Path], change: Callable[[Operand], Operand], tree: Tree) -> Tree:
+    """A copy of `tree`, with `change` applied to what is at these paths."""
+    return trees.transform(change, tree, objects=lambda path, _: path in paths)
 
 
 def as_numbers(value: Operand, user: str) -> Array:
@@ -149,10 +155,10 @@ class Keys:
         if key in self.names:  # it is a path already
             return self.entries(value, key)
         stem = str(key).removeprefix("d")
-        for path in ((*at, key), (*at, stem)) if at else ():
+        for path in ((*at, key), (*at, stem), (*at, unmarked(str(key)))) if at else ():
             if path in self.names:
                 return self.entries(value, path)
-        for name in stem, str(key):
+        for name in stem, str(key), unmarked(str(key)):
             if name in self.paths:
                 return self.entries(value, self.paths[name], name)
         return iter([Entry(str(key), None, value)])

@@ -22,24 +22,32 @@ from random import Random
 
 import numpy as np
 
-from ..graph.operation import Array, Operand
-from ..graph.tape import quietly
+from ..graph.operation import Array, Operand, add
+from ..graph.tape import Vertex, quietly
+from ..notes import as_written
+from ..ops.elementwise import maximum, minimum, sqrt
+from ..ops.exponential import log
+from ..ops.linalg import norm
+from ..ops.statistics import std
 from ..transforms import trees
 from ..transforms.gradients import Argnums, Function, positions, require_function
 from ..transforms.hosting import check_from_host, device_for
 from ..transforms.trees import Tree
-from .arguments import as_floats, as_leaf, copied
-from .checking import COST_LAST, SYMMETRIC, gradcheck, silently
+from .arguments import as_floats, as_leaf, changed_at, copied
+from .checking import COST_LAST, IGNORED, SYMMETRIC, check_subject, gradcheck, silently
 from .conventions import Subject
 from .points import MOST_SIZES, Point, resized, varied
 from .problem import Problem
 from .report import Report, listed
 from .reproducing import LONG, reproduction
+from .rounding import DOUBLE, tolerance
 from .verdicts import Checker
 
 __tracebackhide__ = True  # pytest then shows the user's frames alone
 _SCALES = -1, 0, 4, -4, 0.1, 30, -30, 1e-4, 1e3, -1e3, 1e6  # of the example, tried first
 _NEAR_POINTS, _FAR_POINTS = 8, 20
+_OTHER_WEIGHTS = 0.7
+_GUARD = 1e-5  # a constant this small only keeps a value from 0 or 1, as in `log(p + 1e-12)`
 _ENOUGH = 5  # decided points: fewer say too little to pass a test on
 _SHRINKS = 30  # checks spent on making a failure simpler
 _SMALL, _LARGE = 0.01, 2  # between these multiples of the example, overflow is no excuse
@@ -107,7 +115,8 @@ class _Search:
     def run(self) -> _Search:
         """Try the example, its multiples, points near and far, and other sizes, until one fails."""
         if not any(map(self.fails, self.points())):
-            return self if self.draws else self.resize()
+            self.reweigh()
+            return self if self.draws or self.failure else self.resize()
         if self.tried > 1:  # the user's own example is simple enough
             self.simplify()
         return self
@@ -143,6 +152,24 @@ class _Search:
         return tuple(
             trees.transform(leaf, x) if at in self.varied else x for at, x in enumerate(point)
         )
+
+    def reweigh(self) -> None:
+        """Try a layer with other weights, as at `gamma = 1` a missing factor `gamma` is unseen."""
+        subject, random = self.subject, np.random.default_rng(0)
+
+        def other(leaf: Operand) -> Operand:
+            values = leaf if np.any(leaf) else random.uniform(-1, 1, np.shape(leaf))
+            return as_leaf(_OTHER_WEIGHTS * values, leaf) if np.ndim(leaf) else leaf
+
+        if subject.first and subject.grad and subject.weights:
+            claimed = Checker(Problem(self.at(self.example))).problem.claimed
+            layer = changed_at({x[1:] for x in claimed if x[0] == "self"}, other, subject.args[0])
+            report = check_subject(subject.at([layer, *self.example]), ())
+            if report.verdict == "fail":
+                note = (
+                    f"here the layer's weights are {_OTHER_WEIGHTS} times its own, or random if 0."
+                )
+                self.failure = self.example, replace(report, notes=(note, *report.notes))
 
     def resize(self) -> _Search:
         """Try other sizes. Where those are all free, the gradient must accept what `f` does.
@@ -190,7 +217,8 @@ class _Search:
         if point is self.example or (found and not isinstance(found, str)):
             report = self.gradcheck(*point)
             self.symmetric |= any(SYMMETRIC in note for note in report.notes)
-            self.failure = (point, report) if report.verdict == "fail" else None
+            is_blank = IGNORED in report.reason  # as starter code is, which returns zeros
+            self.failure = (point, report) if report.verdict == "fail" or is_blank else None
             found = str(report) if report.verdict == "inconclusive" else []
         if isinstance(found, str):
             self.undecided = self.undecided or found
@@ -210,6 +238,8 @@ class _Search:
         except (ArithmeticError, np.linalg.LinAlgError) as error:
             return f"the gradient raised {error!r}."
         if wrong := [each.claim.name for each in findings if each.verdict == "fail"]:
+            if problem.graph and any(map(_is_at_a_guard, problem.graph.vertices)):
+                return "a guard such as np.clip takes over, and the textbook's gradient ignores it."
             excused = self.is_extreme(point) and self.overflows(point)
             return "the gradient overflows." if excused else wrong
         return next((each.reason for each in findings if each.verdict == "inconclusive"), [])
@@ -226,14 +256,14 @@ class _Search:
 
     def overflows(self, point: Point) -> bool:
         """Whether a failure is only an overflow, as in `exp(z) / (1 + exp(z))` at 800."""
-        problem, log = Problem(self.at(point)), io.StringIO()
+        problem, messages = Problem(self.at(point)), io.StringIO()
 
         def logged() -> Tree:
             np.seterr(all="log")  # `quietly` confines both settings to this call
-            np.seterrcall(log)
+            np.seterrcall(messages)
             return problem.grad(*copied(problem.subject.args))
 
-        found, events = quietly(logged), log.getvalue()
+        found, events = quietly(logged), messages.getvalue()
         if not _finite(found):  # but the root or log of a negative number is a mistake
             return not re.search("invalid value encountered in (sqrt|log|power|arc)", events)
         return "overflow" in events
@@ -255,6 +285,25 @@ class _Search:
                         point = new if self.wrong(new) == wrong else point
         if (report := self.gradcheck(*point)).verdict == "fail":
             self.failure = point, report
+
+
+def _is_at_a_guard(vertex: Vertex) -> bool:
+    """Whether a step is at the edge of its formula: a tiny clip or offset, or a root of 0."""
+    step = as_written(vertex)
+    if step.op in (std, norm, sqrt):
+        return vertex.active and bool(np.any(step.value == 0))
+    if step.op is log and step.inputs[0] and as_written(step.inputs[0]).op is add:
+        step = as_written(step.inputs[0])
+    elif step.op not in (maximum, minimum):
+        return False
+    pairs = zip(step.inputs, step.operands, strict=True)
+    fixed = [x for source, x in pairs if not (source and source.active) and not np.ndim(x)]
+    for guard in (x for x in fixed if vertex.active and 0 < min(abs(x), abs(1 - x)) <= _GUARD):
+        acts = (
+            abs(step.value) * tolerance(DOUBLE) < guard if step.op is add else step.value == guard
+        )
+        return bool(np.any(acts))
+    return False
 
 
 def _takes(f: Function, point: Point) -> bool:

@@ -20,6 +20,7 @@ from .blame import blame_operation, blame_step
 from .conventions import Subject
 from .problem import Problem
 from .report import NOT_FINITE, Report, Results, listed
+from .stored import unmarked
 from .verdicts import Checker, Finding
 
 __all__ = ["Report", "gradcheck"]
@@ -70,10 +71,10 @@ def gradcheck(
 
     def check() -> Report:
         subject = Subject(f, args, **options)
-        report = _check(subject, require)
+        report = check_subject(subject, require)
         if subject.ambiguous and not report:
             with contextlib.suppress(MicrogridError):
-                if other := _check(Subject(f, args, **options, cost_last=True), require):
+                if other := check_subject(Subject(f, args, **options, cost_last=True), require):
                     return replace(other, notes=(COST_LAST, *other.notes))
         return report
 
@@ -96,7 +97,7 @@ def silently(function: Callable[[], Result]) -> Result:
     return on_new_level(body, [0.0], 0)
 
 
-def _check(subject: Subject, require: Sequence[str]) -> Report:
+def check_subject(subject: Subject, require: Sequence[str]) -> Report:
     problem = Problem(subject).follow()
     report = _judge(problem)
     if report and not subject.grad:
@@ -112,7 +113,16 @@ def _demand(problem: Problem, report: Report, require: Sequence[str]) -> Report:
     results = report.results if problem.subject.grad else {}
     given = {name for name, verdict in results.items() if verdict != "missing"}
     given |= {name.partition("[")[0] for name in given}  # dweights[0] is part of dweights
-    absent = [f"d{x.removeprefix('d')}" for x in require if given.isdisjoint([x, f"d{x}"])]
+
+    def is_given(name: str) -> bool:
+        """`"dW"` stands for each weight of that name: those of all layers, or all of a list."""
+        stems = name, unmarked(name)
+        weights = [path for path in problem.subject.weights if {*stems} & {*path[1:]}]
+        if not (weights and results):
+            return not given.isdisjoint([name, *(f"d{stem}" for stem in stems)])
+        return problem.given.issuperset(weights)
+
+    absent = [f"d{unmarked(name)}" for name in require if not is_given(name)]
     # One that is returned, but names nothing that can be followed, is neither right nor missing.
     found = {name: "inconclusive" if name in problem.unknown else "missing" for name in absent}
     missing = [name for name in found if found[name] == "missing"]

@@ -20,6 +20,8 @@ from __future__ import annotations
 import contextlib
 import copy
 import inspect
+import itertools
+import re
 from collections.abc import Sequence
 from types import FrameType
 
@@ -35,13 +37,17 @@ from ..transforms import trees
 from ..transforms.gradients import Argnums, Function, checked_argnums, positions, require_function
 from ..transforms.tracing import parameters
 from ..transforms.trees import Path, Tree
-from .arguments import Keys, as_data, copied, depth, differentiable, is_number, is_real
+from .arguments import Keys, as_data, changed_at, copied, depth, differentiable, is_number, is_real
 from .closures import dicts_held, on_copy, owner_of, restoring
 from .rounding import cotangent
 from .stored import is_empty, places, slot_for
 from .watching import traced
 
 __tracebackhide__ = True  # pytest then shows the user's frames alone
+_DOUT = re.compile(
+    r"(d[A-Za-z]|d(?=_)|dout|dnext|dloss|g|grad|upstream)(_\w+|\d*)"
+)  # names for one
+MOST_INPUTS = 3  # that hold the examples, as an LSTM cell's `x`, `h` and `c` do
 
 
 class Subject:
@@ -70,7 +76,7 @@ class Subject:
         chosen = positions(self.argnums, len(args)) if args or argnums is not None else []
         takes = list(inspect.signature(backward).parameters.values()) if backward else []
 
-        owner = owner_of(f, backward)
+        owner, self._is_method = owner_of(f, backward), inspect.ismethod(backward)
         self.first = int(owner is not None)  # where the user's arguments begin
         if owner is not None:
             f, grad, backward = (each and on_copy(each, owner) for each in (f, grad, backward))  # type: ignore[assignment]
@@ -80,17 +86,18 @@ class Subject:
         self.indices = self._find_indices()
         self._choose([at + self.first for at in chosen], argnums is None)
 
+        roles = self._roles(takes, self._try(self._forward)) if backward else []
         if backward:
-            cost, grad = self._layer(f, backward, takes)
+            cost, grad = self._layer(f, backward, roles)
         else:
             cost, grad = self._split(f, grad, cost_last)
         self.cost = restoring(cost, self.state, self.names)
         self.exempt: set[Path] = set()  # the floats in objects that are owed no gradient
-        if backward:
-            self._widen_integer_weights()
+        if backward and grad:
+            self._widen_integer_weights(grad)
         self.weights = self._find_weights()
-        self.grad = self._keyed(grad, f, argnums is None, bool(backward), bool(takes))
-        self.example_axis = self._find_example_axis() if averaged else None
+        self.grad = self._keyed(grad, f, argnums is None, bool(backward), "dout" in roles)
+        self.example_axis, self.batched = self._find_examples() if averaged else (None, ())
 
     def at(self, args: Sequence[Tree]) -> Subject:
         """The same functions, read in the same way, at other arguments."""
@@ -104,7 +111,9 @@ class Subject:
 
     def divisor(self, path: Path) -> int:
         """What a leaf's gradient has been divided by: m for a weight of a layer that averages."""
-        inputs = self.names[self.first :] if self.weights else self.names[self.first :][:1]
+        inputs = (
+            self.names[self.first :] if self.weights else [self.names[at] for at in self.batched]
+        )
         if self.example_axis is None or path[0] in inputs:
             return 1
         return np.shape(self.args[self.first])[self.example_axis]
@@ -181,17 +190,16 @@ class Subject:
         return lambda *args: f(*args)[at], grad or gradients
 
     def _layer(
-        self, forward: Function, backward: Function, takes: list[inspect.Parameter]
+        self, forward: Function, backward: Function, roles: list[str]
     ) -> tuple[Function, Function]:
         """The cost whose gradient by `out` is a seeded `dout`, and the backward pass from that."""
-        roles = self._roles(takes, self._try(self._forward))
         count = roles.count("dout")
 
         def run(args: Sequence[Tree]) -> tuple[Sequence[Operand], list[Operand], Tree]:
             result, inputs = forward(*args), args[self.first :]
             if not isinstance(result, tuple):  # with no cache of its own, it gets its arguments
                 result = result, inputs[0] if len(inputs) == 1 else inputs
-            outs = result[:-1][: count or 1]
+            outs = result if count == len(roles) == len(result) else result[:-1][: count or 1]
             if len(outs) < count or any(isinstance(x, dict | list | tuple | None) for x in outs):
                 raise InputError(
                     f"forward must return an array for each dout that backward takes ({count}), "
@@ -209,9 +217,12 @@ class Subject:
             outs, douts, cache = run(args)
             dtype = np.result_type(np.float32, *map(dtype_of, outs))
             seeds = (each.astype(dtype) for each in douts)
-            given = dict(zip(self.names, args, strict=True)) | {"cache": cache}
+            given = dict(zip(self.names, args, strict=True)) | {"cache": cache, "no step": 0.0}
             passed = [next(seeds) if role == "dout" else given[role] for role in roles]
-            return backward(*args[: self.first], *passed)
+            result = backward(*args[: self.first], *passed)
+            if self.first and type(result) is tuple and len(result) == 2 and is_array(result[0]):
+                result = (result[0], *result[1]) if type(result[1]) is list else result
+            return result
 
         return cost, gradients
 
@@ -224,19 +235,38 @@ class Subject:
         inputs, has_cache = [x for x in needed if x in self.names], isinstance(result, tuple)
         if is_number(result) and not needed:  # a loss's `backward(dout=1)` need not read it
             return []
+        if needed[1:] and needed[-1] in ("lr", "learning_rate"):  # it would also update the layer
+            return [*self._roles(takes[: len(needed) - 1], result), "no step"]
+        if needed[2:] and needed[-1] in inputs and has_cache and self._is_setting(needed[-1]):
+            return [*self._roles(takes[: len(needed) - 1], result), needed[-1]]
+        keeps_cache = self._is_method and has_cache and not any(map(depth, result))
+        if keeps_cache and len(needed) == len(result) and all(map(_DOUT.fullmatch, needed)):
+            return ["dout"] * len(needed)  # a cell that returns `h, c`
+        own = self.names[self.first :]
+        renamed = all(x == y or x not in own for x, y in zip(needed, own, strict=False))
+        renamed = renamed and not any(x == "cache" or _DOUT.fullmatch(x) for x in needed)
+        if is_number(result) and len(needed) == len(own) > 1 and renamed:
+            return own  # a loss's `backward(y_pred, y)`, for its `forward(scores, y)`
         if len(inputs) > (len(needed) == 1) and len(needed) - len(inputs) <= 1 and not has_cache:
             return [name if name in inputs else "dout" for name in needed]  # backward(x, dout)
         if len(needed) > 1:  # an LSTM cell takes two douts
             return ["dout"] * (len(needed) - 1) + ["cache"]
         return ["dout", "cache"][: min(len(takes), 1 + has_cache)]
 
+    def _is_setting(self, name: str) -> bool:
+        return isinstance(self.args[self.names.index(name)], str | float | int)
+
     # Step 3: the weights.
 
-    def _widen_integer_weights(self) -> None:
-        """Make floats of a layer's arrays of integers, unless they are indices."""
-        for value in places(self.args[: self.first]).values():
-            if isinstance(value, np.ndarray) and value.dtype.kind == "i":
-                owner = trees.transform(np.float64, self.args[0], None, lambda _, x: x is value)  # noqa: B023
+    def _widen_integer_weights(self, grad: Function) -> None:
+        """Make floats of a layer's arrays of integers that are no indices, and of its `b = 0`."""
+        with contextlib.suppress(Exception):
+            grad(*(after := copied(self.args)))
+        slots = places(after[: self.first])
+        for path, x in places(self.args[: self.first]).items():
+            whole = isinstance(x, np.ndarray) and x.dtype.kind == "i"
+            if whole or (type(x) is int and slot_for(path, slots)):
+                owner = changed_at([path[1:]], np.float64, self.args[0])
                 self.args[0] = self.args[0] if self._try(self.cost, {0: owner}) is None else owner
 
     def _find_weights(self) -> list[Path]:
@@ -352,7 +382,8 @@ class Subject:
         floats = [path for at, path in enumerate(given, self.first) if at not in self.indices]
         values |= self._places(self.args)
         weights = [path for path in self.weights if shape_of(values[path])]
-        orders = floats, given, [x for x in given if is_real(values[x])], floats + weights, weights
+        real = [x for x in given if is_real(values[x])]
+        orders = floats, given, real, floats + weights, weights, weights + floats
 
         def fit(order: list[Path]) -> int:
             pairs = zip(order, returned if several else [returned], strict=False)
@@ -380,15 +411,20 @@ class Subject:
         if chosen != before:
             self.argnums = tuple(chosen)
 
-    def _find_example_axis(self) -> int | None:
-        """Whether the examples are rows or columns: a layer takes any number of them."""
-        x = np.asarray(self.args[self.first])
+    def _find_examples(self) -> tuple[int | None, Sequence[int]]:
+        """The axis of the examples, and the arguments that have it. A layer takes any number."""
+        first, x = self.first, np.asarray(self.args[self.first])
         if x.ndim != 2:
-            return 0 if x.ndim > 2 or self.first in self.indices else None
-        more_rows = np.concatenate([x, x[:1], x[:1]])
-        more_columns = np.concatenate([x, x[:, :1], x[:, :1]], axis=1)
-        rows, columns = (self._try(self.cost, {self.first: y}) for y in (more_rows, more_columns))
-        return int(rows is None and columns is not None)
+            return 0 if x.ndim > 2 or first in self.indices else None, [first]
+        for count, axis in itertools.product(range(MOST_INPUTS), (0, 1)):
+            rest = enumerate(self.args[first + 1 :], first + 1)
+            alike = [at for at, y in rest if shape_of(y)[axis : axis + 1] == (x.shape[axis],)]
+            for others in itertools.combinations(alike, count):
+                entries = [*range(x.shape[axis]), 0, 0]
+                longer = {at: np.take(self.args[at], entries, axis) for at in (first, *others)}
+                if self._try(self.cost, longer) is not None:
+                    return axis, list(longer)
+        return 0, [first]
 
 
 def _require_functions(grad: object, backward: object, averaged: bool) -> None:

@@ -87,6 +87,7 @@ class Problem:
         self.rebuild: Mode | None = None  # or of a graph built anew for each, if f refuses nodes
         self.unknown: list[str] = []  # the keys of gradients that name nothing
         self.claimed: set[Path] = set()  # the leaves that a gradient is given or owed for
+        self.given: set[Path] = set()  # those of them whose gradient is not missing
 
     def follow(self) -> Problem:
         """Build the graph with the data as named nodes, or else with the data left plain.
@@ -241,7 +242,7 @@ class Problem:
         for path in keys.owed(list(given)):
             if path not in given and not self._is_unpacked(self.variables[indices[path]], inner):
                 given[path] = f"d{keys.names[path]}", None
-        self.claimed = set(given)
+        self.claimed, self.given = set(given), {x for x in given if given[x][1] is not None}
         inputs = [
             self.claim(name, value, self.variables[indices[path]], indices[path])
             for path, (name, value) in given.items()

@@ -19,9 +19,10 @@ from ..arrays.operands import clean, refuse_chunks
 from ..arrays.writes import Alias
 from ..by_hand import BY_HAND, constant, variable
 from ..bytecode import action_at, names_made_with
+from ..errors import UnsupportedError
 from ..graph.tape import Tracer, Vertex, node_at, vertex_of
 from ..notes import name_of
-from ..sites import is_library, resolved
+from ..sites import here, is_library, resolved
 from . import trees
 from .gradients import Argnums, Function, call_user, checked_argnums, positions, require_function
 from .trees import Tree
@@ -35,7 +36,7 @@ def trace(f: Callable[..., Any], *args: Any, argnums: Argnums = 0) -> Node:
 
     The arguments at `argnums` become variables. Other arrays and floats become named constants.
     If `f` returns an array `O`, no `.grad` is set, and the derivation starts from a symbol `dO`.
-    Of a tuple, such as a layer's `out, cache`, the first entry counts.
+    It may return a cache beside `O`, as a tuple or a dict.
     """
     result = build(f, args, argnums, to_show=True)[0]
     if result.size == 1:
@@ -73,7 +74,7 @@ def build(
         given.append(trees.refill(argument, nodes, objects))
     try:
         result = within(BY_HAND, call_user, f, given, {})
-        result = result[0] if to_show and type(result) is tuple else result
+        result = _output(result) if to_show and type(result) is tuple else result
         result = clean(result, "The function's result")
         root = vertex_of(result if isinstance(result, Node) else constant(result))
         _name_after_locals(sorted(frames, key=frames.__getitem__))
@@ -84,6 +85,16 @@ def build(
             each.top = None
         frames.clear()
     return node_at(root), [vertex for position in chosen for vertex in variables[position]]
+
+
+def _output(result: tuple[Tree, ...]) -> Tree:
+    """The `out` of a layer's `out, cache`. A second output would have a gradient of its own."""
+    if not result or any(isinstance(each, Node) for each in result[1:]):
+        raise UnsupportedError(
+            f"trace follows one result, and this function returns {len(result)} ({here()}). "
+            "Pick one, as in lambda *args: f(*args)[0], or join them with np.concatenate."
+        )
+    return result[0]
 
 
 def parameters(f: Callable[..., Any], args: Sequence[Any]) -> list[str]:

@@ -495,3 +495,11 @@ def test_a_size_under_a_root_is_not_the_length_of_a_mean_by_chance():
 
     assert "d_k" not in mg.explain(mg.trace(over_rows, np.eye(4)), numbers=False)["dS"]
     assert "d_k" in mg.explain(mg.trace(pooled, X), numbers=False)["dS"]
+
+
+def test_a_made_up_size_does_not_take_the_name_of_the_users():
+    def mean_square(x):
+        N, D = x.shape  # noqa: RUF059
+        return np.mean(x**2)
+
+    assert mg.explain(mg.trace(mean_square, X), numbers=False)["dx"] == "2*x/N_total"

@@ -173,3 +173,51 @@ def test_a_script_leaves_no_files(tmp_path):
     code = "import microgrid as mg; mg.testing.assert_gradients(lambda x: x**3, 2.0)"
     subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True)
     assert not list(tmp_path.iterdir())
+
+
+def test_starter_code_does_not_pass():
+    with pytest.raises(AssertionError, match="ignores its argument"):
+        assert_gradients(lambda W: (0.0, np.zeros_like(W)), np.ones(2), require=["dW"])
+
+
+@pytest.mark.parametrize("stores", [False, True])
+def test_a_layers_weights_are_varied(stores):
+    class Scale:
+        def __init__(self, forgets):
+            self.gamma, self.forgets = np.ones(3), forgets
+
+        def forward(self, x):
+            self.x = x
+            return self.gamma * x
+
+        def backward(self, dout):
+            dx, dgamma = dout * (1 if self.forgets else self.gamma), (dout * self.x).sum(0)
+            vars(self).update({"dgamma": dgamma} if stores else {})
+            return dx if stores else (dx, dgamma)
+
+    x, right, wrong = np.arange(6.0).reshape(2, 3), Scale(False), Scale(True)
+    assert_gradients(right.forward, x, backward=right.backward)
+    with pytest.raises(AssertionError, match="the layer's weights are"):
+        assert_gradients(wrong.forward, x, backward=wrong.backward)
+
+
+def clipped(p, y, factor):
+    p = np.clip(p, 1e-15, 1 - 1e-15)
+    return -np.sum(y * np.log(p) + (1 - y) * np.log(1 - p)), factor * ((1 - y) / (1 - p) - y / p)
+
+
+def offset(z, y, factor):
+    p = np.exp(z - z.max()) / np.sum(np.exp(z - z.max()))
+    return -np.sum(y * np.log(p + 1e-12)), factor * (p * y.sum() - y)
+
+
+def spread(z, y, factor):
+    return np.std(z), factor * (z - z.mean()) / (z.size * np.std(z))
+
+
+@pytest.mark.parametrize("loss", [clipped, offset, spread])
+def test_a_point_where_a_guard_takes_over_fails_no_textbook_gradient(loss):
+    point = np.array([0.4, 0.9, 0.6, 0.2]), np.array([0.0, 1, 0, 0])
+    assert_gradients(loss, *point, 1)
+    with pytest.raises(AssertionError, match="failed"):
+        assert_gradients(loss, *point, 2)

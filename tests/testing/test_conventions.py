@@ -181,3 +181,102 @@ def test_a_loss_may_ignore_a_dout_that_has_a_default(factor, verdict):
             return factor * self.x
 
     assert check(Squares()).results == {"dx": verdict}
+
+
+@pytest.mark.parametrize(("factor", "verdict"), [(1, "pass"), (-7, "fail")])
+class TestMoreShapes:
+    def test_a_bias_that_starts_as_an_integer(self, factor, verdict):
+        class Neuron(Linear):
+            def backward(self, dout):
+                self.db = factor * dout.sum()
+                return dout @ self.W.T
+
+        assert check(Neuron(None, W=normal((3, 2)), b=0, axis=0)).results["db"] == verdict
+
+    def test_a_cell_with_two_outputs_that_keeps_its_cache(self, factor, verdict):
+        class Cell:
+            def forward(self, x):
+                self.c = x**2
+                return np.tanh(self.c), self.c
+
+            def backward(self, dh, dc):
+                return 2 * x * (factor * dc + dh / np.cosh(self.c) ** 2)
+
+        assert check(Cell()).verdict == verdict
+
+    def test_a_cache_whose_name_starts_with_d(self, factor, verdict):
+        class Masking:
+            def forward(self, x):
+                return x * (x > 0), 1.0 * (x > 0)
+
+            def backward(self, dout, dropout_mask):
+                return factor * dout * dropout_mask
+
+        assert check(Masking()).verdict == verdict
+
+    @pytest.mark.parametrize("arrange", [lambda dx, dW: (dW, dx), lambda dx, dW: (dx, [dW])])
+    def test_other_orders_and_a_learning_rate(self, factor, verdict, arrange):
+        class Dense(Linear):
+            def backward(self, dout, learning_rate):
+                dW = factor * self.x.T @ dout
+                self.W = self.W - learning_rate * dW
+                return arrange(dout @ self.W.T, dW)
+
+        assert check(Dense(None)).results == {"dx": "pass", "dW": verdict}
+
+    def test_a_setting_after_the_cache(self, factor, verdict):
+        def backward(dA, cache, activation):
+            return factor * dA * {"exp": np.exp}[activation](cache)
+
+        report = mg.gradcheck(lambda Z, activation: (np.exp(Z), Z), x, "exp", backward=backward)
+        assert report.verdict == verdict
+
+    def test_a_loss_that_takes_its_arguments_again(self, factor, verdict):
+        class Renaming:
+            def forward(self, pred, target):
+                return np.sum((pred - target) ** 2)
+
+            def backward(self, y_pred, y):
+                return factor * 2 * (y_pred - y)
+
+        class Model:
+            def __init__(self):
+                self.w = np.ones(3)
+
+            def forward(self, X, y):
+                return np.sum((X @ self.w - y) ** 2)
+
+            def backward(self, X, y):
+                self.dw = factor * 2 * X.T @ (X @ self.w - y)
+
+        for each, y in (Renaming(), 2 * x), (Model(), x[:, 0]):
+            assert mg.gradcheck(each.forward, x, y, backward=each.backward).verdict == verdict
+
+    def test_averaged_with_two_inputs_in_columns(self, factor, verdict):
+        def backward(dout, cache):
+            x, _, W = cache
+            return W.T @ dout, dout, factor * dout @ x.T / x.shape[1]
+
+        args, forward = (x.T, normal((2, 5)), normal((2, 3))), lambda x, h, W: W @ x + h
+        assert mg.gradcheck(forward, *args, backward=backward, averaged=True).verdict == verdict
+
+    def test_a_key_may_be_spelt_as_an_attribute_is(self, factor, verdict):
+        report = mg.gradcheck(lambda w: (np.sum(w**2), {"grad_w": factor * 2 * w}), x)
+        assert report.results == {"dw": verdict}
+        assert check(storing("dLdW", factor), require=["dLdW"]).verdict == verdict
+
+
+@pytest.mark.parametrize(("count", "verdict"), [(2, "pass"), (1, "fail")])
+def test_require_owes_every_weight_of_that_name(count, verdict):
+    class Net:
+        def __init__(self):
+            self.W = [normal((3, 4)), normal((4, 2))]
+
+        def forward(self, x):
+            return x @ self.W[0] @ self.W[1]
+
+        def backward(self, dout):
+            self.dW = [x.T @ dout @ self.W[1].T, (x @ self.W[0]).T @ dout][:count]
+            return dout @ self.W[1].T @ self.W[0].T
+
+    assert check(Net(), require=["dW"]).verdict == verdict

@@ -113,3 +113,8 @@ def test_labels_that_are_not_floats_have_no_stable_form(dtype):
 def test_a_layer_may_return_its_cache():
     out = mg.trace(lambda x, W: (x @ W, (x, W)), np.ones((2, 4)), np.ones((4, 3)))
     assert out.value.tolist() == [[4] * 3] * 2
+
+
+def test_a_second_output_is_not_dropped():
+    with pytest.raises(mg.UnsupportedError, match="returns 2"):
+        mg.trace(lambda c: (np.tanh(c), 2 * c), np.ones(2))
