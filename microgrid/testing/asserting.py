@@ -7,6 +7,7 @@ one directional difference, or else the quick checker. `gradcheck` must confirm 
 from __future__ import annotations
 
 import contextlib
+import copy
 import io
 import re
 import sys
@@ -16,19 +17,14 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from itertools import islice
 from random import Random
 
 import numpy as np
 
-from ..graph.operation import Array, Operand, add
-from ..graph.tape import Vertex, quietly
-from ..notes import as_written
-from ..ops.elementwise import maximum, minimum, sqrt
-from ..ops.exponential import log
-from ..ops.linalg import norm
-from ..ops.statistics import std
+from ..graph.operation import Array, Operand
+from ..graph.tape import quietly
 from ..transforms import trees
 from ..transforms.gradients import Argnums, Function, positions, require_function
 from ..transforms.hosting import check_from_host, device_for
@@ -36,18 +32,16 @@ from ..transforms.trees import Tree
 from .arguments import as_floats, as_leaf, changed_at, copied
 from .checking import COST_LAST, IGNORED, SYMMETRIC, check_subject, gradcheck, silently
 from .conventions import Subject
+from .guards import taken_over
 from .points import MOST_SIZES, Point, resized, varied
 from .problem import Problem
-from .report import Report, listed
+from .report import GUARDED, Report, listed
 from .reproducing import LONG, reproduction
-from .rounding import DOUBLE, tolerance
 from .verdicts import Checker
 
 __tracebackhide__ = True  # pytest then shows the user's frames alone
 _SCALES = -1, 0, 4, -4, 0.1, 30, -30, 1e-4, 1e3, -1e3, 1e6  # of the example, tried first
 _NEAR_POINTS, _FAR_POINTS = 8, 20
-_OTHER_WEIGHTS = 0.7
-_GUARD = 1e-5  # a constant this small only keeps a value from 0 or 1, as in `log(p + 1e-12)`
 _ENOUGH = 5  # decided points: fewer say too little to pass a test on
 _SHRINKS = 30  # checks spent on making a failure simpler
 _SMALL, _LARGE = 0.01, 2  # between these multiples of the example, overflow is no excuse
@@ -158,17 +152,22 @@ class _Search:
         subject, random = self.subject, np.random.default_rng(0)
 
         def other(leaf: Operand) -> Operand:
+            """Equal entries, as of `np.ones`, come apart. Others keep any structure they have."""
+            factors = random.uniform(0.5, 0.9, () if np.ptp(leaf) else np.shape(leaf))
             values = leaf if np.any(leaf) else random.uniform(-1, 1, np.shape(leaf))
-            return as_leaf(_OTHER_WEIGHTS * values, leaf) if np.ndim(leaf) else leaf
+            return as_leaf(factors * values, leaf)
 
-        if subject.first and subject.grad and subject.weights:
-            claimed = Checker(Problem(self.at(self.example))).problem.claimed
-            layer = changed_at({x[1:] for x in claimed if x[0] == "self"}, other, subject.args[0])
-            report = check_subject(subject.at([layer, *self.example]), ())
+        if not (subject.first and subject.grad and subject.weights):
+            return
+        claimed = Checker(Problem(self.at(self.example))).problem.claimed
+        layer = changed_at({x[1:] for x in claimed if x[0] == "self"}, other, subject.args[0])
+        search = copy.copy(self)
+        search.usual_guards, search.subject = self.usual_guards, subject.at([layer, *self.example])
+        found = search.wrong(self.example)
+        if found and not isinstance(found, str) and not search.overflows(self.example):
+            report = check_subject(search.subject, ())
             if report.verdict == "fail":
-                note = (
-                    f"here the layer's weights are {_OTHER_WEIGHTS} times its own, or random if 0."
-                )
+                note = "here the layer's weights are 0.5 to 0.9 times its own, or random if 0."
                 self.failure = self.example, replace(report, notes=(note, *report.notes))
 
     def resize(self) -> _Search:
@@ -238,11 +237,18 @@ class _Search:
         except (ArithmeticError, np.linalg.LinAlgError) as error:
             return f"the gradient raised {error!r}."
         if wrong := [each.claim.name for each in findings if each.verdict == "fail"]:
-            if problem.graph and any(map(_is_at_a_guard, problem.graph.vertices)):
-                return "a guard such as np.clip takes over, and the textbook's gradient ignores it."
+            # Guards that take over just as they do at the example did no harm there.
+            if problem.graph and taken_over(problem.graph) not in ([], self.usual_guards):
+                return GUARDED
             excused = self.is_extreme(point) and self.overflows(point)
             return "the gradient overflows." if excused else wrong
         return next((each.reason for each in findings if each.verdict == "inconclusive"), [])
+
+    @cached_property
+    def usual_guards(self) -> list[list[int]]:
+        """Where guards take over at the example."""
+        graph = Problem(self.at(self.example)).follow().graph
+        return taken_over(graph) if graph and not self.draws else []
 
     def is_extreme(self, point: Point) -> bool:
         """Whether some argument is far from the example's size, or from 1 where it has none."""
@@ -285,25 +291,6 @@ class _Search:
                         point = new if self.wrong(new) == wrong else point
         if (report := self.gradcheck(*point)).verdict == "fail":
             self.failure = point, report
-
-
-def _is_at_a_guard(vertex: Vertex) -> bool:
-    """Whether a step is at the edge of its formula: a tiny clip or offset, or a root of 0."""
-    step = as_written(vertex)
-    if step.op in (std, norm, sqrt):
-        return vertex.active and bool(np.any(step.value == 0))
-    if step.op is log and step.inputs[0] and as_written(step.inputs[0]).op is add:
-        step = as_written(step.inputs[0])
-    elif step.op not in (maximum, minimum):
-        return False
-    pairs = zip(step.inputs, step.operands, strict=True)
-    fixed = [x for source, x in pairs if not (source and source.active) and not np.ndim(x)]
-    for guard in (x for x in fixed if vertex.active and 0 < min(abs(x), abs(1 - x)) <= _GUARD):
-        acts = (
-            abs(step.value) * tolerance(DOUBLE) < guard if step.op is add else step.value == guard
-        )
-        return bool(np.any(acts))
-    return False
 
 
 def _takes(f: Function, point: Point) -> bool:

@@ -48,6 +48,9 @@ def blame_step(problem: Problem, findings: list[Finding]) -> Report:
     if not wrong:
         reason = listed(missing, "is missing.", "are missing.")
         return Report("fail", reason, missing[0], tuple(_others(findings)))
+    if len(wrong) == 2 and not missing and _are_swapped(*wrong):
+        pair = [each.claim.name for each in wrong]
+        return Report("fail", f"{listed(pair)} are swapped.", pair[0], tuple(_others(findings)))
     lines = None
     with contextlib.suppress(Exception):  # the verdicts stand without it
         lines = problem.subject.grad and Lines(problem, findings)
@@ -97,6 +100,11 @@ def blame_step(problem: Problem, findings: list[Finding]) -> Report:
     reason += "".join(f" {each.claim.name} is right." for each in before)
     details += _others([each for each in findings if each not in before])
     return Report("fail", reason, first.claim.name, tuple(details))
+
+
+def _are_swapped(one: Finding, other: Finding) -> bool:
+    pairs = (one, other), (other, one)
+    return all(x.truth and x.truth.matches(y.claim.value) for x, y in pairs)
 
 
 def _others(findings: list[Finding]) -> Iterator[str]:

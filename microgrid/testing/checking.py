@@ -191,6 +191,8 @@ def _notes(problem: Problem, findings: list[Finding]) -> Iterator[str]:
             f"{listed([each.claim.name for each in late], 'is', 'are')} m = {late[0].scale} times "
             "the true gradient. That is the course's way, which divides by m later."
         )
+    if names := [each.claim.name for each in findings if each.unguarded]:
+        yield f"{listed(names, 'ignores', 'ignore')} the tiny offset in a log, as textbooks do."
     for each in findings:
         if each.verdict == "pass" and not np.isfinite(each.claim.value).all():
             yield (

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import functools
 import inspect
 import sys
@@ -119,7 +120,15 @@ def owner_of(f: Function, backward: Function | None) -> object:
 
     shared = [x for x in reached(f) if any(x is y for y in reached(backward))]
     found = [f.__self__] if inspect.ismethod(f) else shared
-    return next((x for x in found if trees.is_object(x) and _is_users(type(x).__module__)), None)
+    users = (x for x in found if _is_users(type(x).__module__))
+    return next((x for x in users if trees.is_object(as_argument(x))), None)
+
+
+def as_argument(owner: Any) -> object:
+    """A layer that has stored nothing yet gets one attribute, so that each call will copy it."""
+    if type(owner).__new__ is object.__new__ and getattr(owner, "__dict__", None) == {}:
+        vars(owner := copy.copy(owner))["_is_layer"] = True
+    return owner
 
 
 def on_copy(function: Function, owner: object) -> Function:
@@ -130,12 +139,11 @@ def on_copy(function: Function, owner: object) -> Function:
         return function.__func__  # type: ignore[attr-defined]
     uses_it = any(getattr(each, "__self__", each) is owner for each in _named_by(function))
 
-    def call(copy: object, *args: Tree) -> Tree:
+    def call(twin: object, *args: Tree) -> Tree:
         def swap(value: Any) -> Any:
-            is_method = inspect.ismethod(value) and value.__self__ is owner
-            return (
-                MethodType(value.__func__, copy) if is_method else copy if value is owner else value
-            )
+            if inspect.ismethod(value) and value.__self__ is owner:
+                return MethodType(value.__func__, twin)
+            return twin if value is owner else value
 
         return (private_copy(function, swap, {}) if uses_it else function)(*args)  # type: ignore[arg-type]
 

@@ -38,15 +38,16 @@ from ..transforms.gradients import Argnums, Function, checked_argnums, positions
 from ..transforms.tracing import parameters
 from ..transforms.trees import Path, Tree
 from .arguments import Keys, as_data, changed_at, copied, depth, differentiable, is_number, is_real
-from .closures import dicts_held, on_copy, owner_of, restoring
+from .closures import as_argument, dicts_held, on_copy, owner_of, restoring
 from .rounding import cotangent
 from .stored import is_empty, places, slot_for
 from .watching import traced
 
 __tracebackhide__ = True  # pytest then shows the user's frames alone
+# The names of a gradient that is passed in, such as `dA`, `dc_next`, `dLdh` or `grad_output`.
 _DOUT = re.compile(
-    r"(d[A-Za-z]|d(?=_)|dout|dnext|dloss|g|grad|upstream)(_\w+|\d*)"
-)  # names for one
+    r"(d[A-Za-z]|d(?=_)|dout|dnext|dloss|g|upstream)(_\w+|\d*)|(d[hc]|d[LJ]d|delta|\w*grad)\w*"
+)
 MOST_INPUTS = 3  # that hold the examples, as an LSTM cell's `x`, `h` and `c` do
 
 
@@ -80,7 +81,7 @@ class Subject:
         self.first = int(owner is not None)  # where the user's arguments begin
         if owner is not None:
             f, grad, backward = (each and on_copy(each, owner) for each in (f, grad, backward))  # type: ignore[assignment]
-            self.args, self.names = [owner, *self.args], ["self", *self.names]
+            self.args, self.names = [as_argument(owner), *self.args], ["self", *self.names]
         self._name_spare_arguments(f)
         self._forward, self.ambiguous = restoring(f, self.state, self.names), False
         self.indices = self._find_indices()
@@ -88,13 +89,14 @@ class Subject:
 
         roles = self._roles(takes, self._try(self._forward)) if backward else []
         if backward:
-            cost, grad = self._layer(f, backward, roles)
+            optional = [x.name for x in takes[len(roles) :] if x.kind != x.VAR_KEYWORD]
+            cost, grad = self._layer(f, backward, roles, {*optional} & {*self.names})
         else:
             cost, grad = self._split(f, grad, cost_last)
         self.cost = restoring(cost, self.state, self.names)
         self.exempt: set[Path] = set()  # the floats in objects that are owed no gradient
-        if backward and grad:
-            self._widen_integer_weights(grad)
+        if self.first and grad:
+            self._widen_integer_weights(grad, arrays=bool(backward))
         self.weights = self._find_weights()
         self.grad = self._keyed(grad, f, argnums is None, bool(backward), "dout" in roles)
         self.example_axis, self.batched = self._find_examples() if averaged else (None, ())
@@ -190,9 +192,12 @@ class Subject:
         return lambda *args: f(*args)[at], grad or gradients
 
     def _layer(
-        self, forward: Function, backward: Function, roles: list[str]
+        self, forward: Function, backward: Function, roles: list[str], settings: set[str]
     ) -> tuple[Function, Function]:
-        """The cost whose gradient by `out` is a seeded `dout`, and the backward pass from that."""
+        """The cost whose gradient by `out` is a seeded `dout`, and the backward pass from that.
+
+        `settings` are arguments of `forward` that `backward` takes too, such as `mode="max"`.
+        """
         count = roles.count("dout")
 
         def run(args: Sequence[Tree]) -> tuple[Sequence[Operand], list[Operand], Tree]:
@@ -219,9 +224,12 @@ class Subject:
             seeds = (each.astype(dtype) for each in douts)
             given = dict(zip(self.names, args, strict=True)) | {"cache": cache, "no step": 0.0}
             passed = [next(seeds) if role == "dout" else given[role] for role in roles]
-            result = backward(*args[: self.first], *passed)
+            result = backward(*args[: self.first], *passed, **{x: given[x] for x in settings})
             if self.first and type(result) is tuple and len(result) == 2 and is_array(result[0]):
-                result = (result[0], *result[1]) if type(result[1]) is list else result
+                # `dx, (dW, db)` is `dx, dW, db`, unless the pair is for a state such as `(h, c)`.
+                is_state = any(type(each) is type(result[1]) for each in args[2:3])
+                if type(result[1]) in (list, tuple) and not is_state:
+                    return result[0], *result[1]
             return result
 
         return cost, gradients
@@ -235,13 +243,16 @@ class Subject:
         inputs, has_cache = [x for x in needed if x in self.names], isinstance(result, tuple)
         if is_number(result) and not needed:  # a loss's `backward(dout=1)` need not read it
             return []
-        if needed[1:] and needed[-1] in ("lr", "learning_rate"):  # it would also update the layer
+        rates = {"lr", "learning_rate"} | (set() if has_cache else {"alpha", "eta"} - {*self.names})
+        if needed[1:] and needed[-1] in rates:  # it would also update the layer
             return [*self._roles(takes[: len(needed) - 1], result), "no step"]
         if needed[2:] and needed[-1] in inputs and has_cache and self._is_setting(needed[-1]):
             return [*self._roles(takes[: len(needed) - 1], result), needed[-1]]
         keeps_cache = self._is_method and has_cache and not any(map(depth, result))
-        if keeps_cache and len(needed) == len(result) and all(map(_DOUT.fullmatch, needed)):
-            return ["dout"] * len(needed)  # a cell that returns `h, c`
+        if keeps_cache and len(needed) <= len(result) <= len(takes):
+            douts = [each for each in takes[: len(result)] if _DOUT.fullmatch(each.name)]
+            if len(douts) == len(result):
+                return ["dout"] * len(result)  # a cell that returns `h, c`
         own = self.names[self.first :]
         renamed = all(x == y or x not in own for x, y in zip(needed, own, strict=False))
         renamed = renamed and not any(x == "cache" or _DOUT.fullmatch(x) for x in needed)
@@ -258,16 +269,20 @@ class Subject:
 
     # Step 3: the weights.
 
-    def _widen_integer_weights(self, grad: Function) -> None:
-        """Make floats of a layer's arrays of integers that are no indices, and of its `b = 0`."""
+    def _widen_integer_weights(self, grad: Function, arrays: bool) -> None:
+        """Make floats of `b = 0`, and of `arrays` of integers, unless they serve as indices."""
+
+        def both(*args: Tree) -> Tree:
+            return self.cost(*copied(args)), restoring(grad, self.state, self.names)(*args)
+
         with contextlib.suppress(Exception):
             grad(*(after := copied(self.args)))
-        slots = places(after[: self.first])
-        for path, x in places(self.args[: self.first]).items():
-            whole = isinstance(x, np.ndarray) and x.dtype.kind == "i"
-            if whole or (type(x) is int and slot_for(path, slots)):
+        slots = places(after[:1])
+        for path, x in places(self.args[:1]).items():
+            whole = arrays and isinstance(x, np.ndarray) and x.dtype.kind == "i"
+            if whole or (type(x) is int and (x == 0 or slot_for(path, slots))):
                 owner = changed_at([path[1:]], np.float64, self.args[0])
-                self.args[0] = self.args[0] if self._try(self.cost, {0: owner}) is None else owner
+                self.args[0] = self.args[0] if self._try(both, {0: owner}) is None else owner
 
     def _find_weights(self) -> list[Path]:
         """The floats in objects that the cost depends on. An old cache, say, is exempt."""
@@ -313,6 +328,8 @@ class Subject:
             for slot in slots.values():  # as `zero_grad` would, for a pass that adds to them
                 if isinstance(held.get(slot), np.ndarray):
                     held[slot][...] = 0
+                elif isinstance(held.get(slot), float) and held[slot]:
+                    args = changed_at([(self.names.index(slot[0]), *slot[1:])], lambda _: 0.0, args)
             result = (grad or f)(*args)
             if order:
                 pairs = zip(order, result if several else [result], strict=False)
@@ -335,7 +352,8 @@ class Subject:
         return call
 
     def _places(self, args: Sequence[Tree]) -> dict[Path, Tree]:
-        return places(dict(zip(self.names, args, strict=True))) if self.weights else {}
+        has_objects = self.weights or self.first
+        return places(dict(zip(self.names, args, strict=True))) if has_objects else {}
 
     def _find_slots(
         self, before: dict[Path, Tree], after: dict[Path, Tree], by_hand: bool
@@ -383,7 +401,7 @@ class Subject:
         values |= self._places(self.args)
         weights = [path for path in self.weights if shape_of(values[path])]
         real = [x for x in given if is_real(values[x])]
-        orders = floats, given, real, floats + weights, weights, weights + floats
+        orders = floats, given, real, floats + weights, weights, weights + floats, self.weights
 
         def fit(order: list[Path]) -> int:
             pairs = zip(order, returned if several else [returned], strict=False)

@@ -215,7 +215,10 @@ class Lines:
             is_same = self._test_for([suspect])
             part_of = {x.vertex for x in self.gradients if is_same(x)}
             handed_on = part_of and any(map(is_same, suspect.sources - {suspect}))
-            fitting = [x for x in fitting if handed_on or x.vertex in {*part_of, goal}]
+            # Or the step after it is missing, as when a ReLU's mask is forgotten.
+            steps = (x for x in part_of if x.op.elementwise and len(x.flows) == 1)
+            skipped = {x for each in steps for x in each.inputs}
+            fitting = [x for x in fitting if handed_on or x.vertex in {*part_of, *skipped, goal}]
             fitting = [x for x in fitting if x.is_gradient and not _is_multiple(x, suspect)]
         elif suspect in self.backward:
             fitting = [x for x in fitting if x.is_gradient]
@@ -273,7 +276,8 @@ class Lines:
             return None
         name = returned.claim.name if returned else first.names[0]
         claim = Claim(name, first.value, first.value, vertex)
-        if not truth:
+        is_mask = first.value.any() and np.isin(first.value, (0, 1)).all()
+        if not truth or (is_mask and np.any(abs(truth.value - 0.5) > 0.5)):  # no mask should be 2
             return Finding(claim, "fail")
         values = truth.value / truth.scale
         true = TrueGradient(values, self.relative * np.max(abs(values)), self.relative)
@@ -293,7 +297,8 @@ def _true_values(graph: Replay) -> Iterator[TrueValue]:
             by_use[user] = by_use[user] + term
         parts = [term for _, term in terms]
         if 1 < len(parts) <= MOST_USES:  # a total as it grows, and all but one use, as of a penalty
-            parts += [*itertools.accumulate(parts), *(whole - each for each in by_use.values())]
+            others = [whole - x for x in by_use.values() if not np.allclose(x, whole, PRECISE, 0)]
+            parts += [*itertools.accumulate(parts), *others]
         for g, m in itertools.product([whole, *parts], scales):
             yield TrueValue(np.asarray(g * m, float), vertex, True, m)
         for user, term in terms:

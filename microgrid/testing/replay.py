@@ -18,13 +18,14 @@ from ..ops.constant import stop_gradient
 from ..ops.custom import Custom
 from ..ops.exponential import exp, expm1, log_sigmoid, logaddexp, sigmoid, softplus, tanh
 from ..ops.reducing import log_softmax, logsumexp, softmax
+from ..ties.replay import Copies
 from .finite_differences import ScalarFunction
 from .rounding import MARGIN, MATERIAL, PRECISE, ULPS, Noise, epsilon_of, noises, spread
 
 # The textbook derivatives of these subtract from 1, as `a - y` and `1 - a**2` do. A sigmoid that is
 # written out with masks shows only as its `exp`.
-_SATURATING = {sigmoid, log_sigmoid, softplus, logaddexp, tanh, exp, expm1}
-_SATURATING |= {softmax, log_softmax, logsumexp}
+SATURATING = {sigmoid, log_sigmoid, softplus, logaddexp, tanh, exp, expm1}
+SATURATING |= {softmax, log_softmax, logsumexp}
 
 
 def altered(step: Vertex, values: Mapping[Vertex | None, Operand]) -> Vertex:
@@ -149,7 +150,9 @@ class Replay:
             found |= dict.fromkeys(new, found[vertex] + 1)
         return found
 
-    def _run(self, noise: Noise, written: bool = False) -> tuple[dict, dict[Vertex, Vertex]]:
+    def _run(
+        self, noise: Noise, written: bool = False, skipped: Copies | None = None
+    ) -> tuple[dict, Copies]:
         """The forward pass with noise in each result: each vertex's value, and its altered step."""
         values: dict = {}
         steps = {}
@@ -158,11 +161,18 @@ class Replay:
                 step = steps[vertex] = altered(as_written(vertex) if written else vertex, values)
                 step.value = forward(step)  # without noise, for the rules that test `x == out`
                 values[vertex] = step.value + noise(step.value)
+                if skipped and vertex in skipped:
+                    values[vertex] = values.get(skipped[vertex], skipped[vertex].value)
         return values, steps
 
-    def pull_back(self, given: Cotangents, noise: Noise = np.zeros_like) -> Cotangents:
-        """The gradients that follow from those `given`, if each result is off by `noise(it)`."""
-        steps = self._run(noise)[1]
+    def pull_back(
+        self, given: Cotangents, noise: Noise = np.zeros_like, skipped: Copies | None = None
+    ) -> Cotangents:
+        """The gradients that follow from those `given`, if each result is off by `noise(it)`.
+
+        A vertex that is `skipped` takes the value of the one that it maps to.
+        """
+        steps = self._run(noise, skipped=skipped)[1]
 
         def vjp(vertex: Vertex, at: int, g: Operand) -> Operand:
             step, source = steps[vertex], vertex.inputs[at]
@@ -173,7 +183,7 @@ class Replay:
             if isinstance(step.op, Custom):
                 term = term + cancellation(step, at, g, noise)
             term = np.where(np.isfinite(term), term + noise(term), 0)
-            if step.op in _SATURATING:
+            if step.op in SATURATING:
                 term = term + noise(np.full_like(term, np.max(abs(g), initial=0)))
             return conform(term[()], source.value)
 

@@ -16,6 +16,7 @@ EDGE = "The function is not finite on both sides of this point, so it has no slo
 ROUGH = "The function jumps here, or is too noisy or too coarsely rounded to expose a 0.05% error."
 STAIRCASE = "Rounding makes f a staircase here, as in log(1 - a) where a is almost 1."
 ROUNDED = "The gradient's own rounding error may be too large to tell from a mistake."
+GUARDED = "A guard such as np.clip or + 1e-8 takes over, and the textbook's gradient ignores it."
 UNSEEN = "Some of its entries change f too little for finite differences to see."
 UNTRACED = "The gradient disagrees along a direction, but in no entry tried; kinks can do that."
 _HEADINGS = {"pass": "passed", "fail": "failed", "inconclusive": "is inconclusive"}

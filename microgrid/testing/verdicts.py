@@ -22,9 +22,10 @@ from ..ops.indexing import getitem
 from ..transforms import trees
 from .causes import TrueGradient
 from .finite_differences import Differences, ScalarFunction, agrees, examine, restricted
+from .guards import taken_over, without_offsets
 from .problem import Claim, Problem
 from .replay import altered, cancellation, forward
-from .report import KINK, KINKS, ROUGH, ROUNDED, STAIRCASE, UNSEEN, Verdict
+from .report import GUARDED, KINK, KINKS, ROUGH, ROUNDED, STAIRCASE, UNSEEN, Verdict
 from .rounding import (
     DOUBLE,
     MARGIN,
@@ -56,6 +57,7 @@ class Finding:
     scale: int = 1  # m if it is yet to be divided by m, or 0 if it is right either way
     at_kinks: bool = False  # whether it fails only in entries where f has a kink
     symmetric: bool = False  # whether it is right only among symmetric matrices
+    unguarded: bool = False  # whether it is right only without the offset in `log(p + 1e-8)`
 
 
 def judge(
@@ -183,6 +185,13 @@ class Checker:
         """Undo a failure that comes of where the slopes were measured, and of no mistake."""
         claim, truth = finding.claim, finding.truth
         assert truth
+        if self.graph and claim.vertex in self._without_offsets:
+            plain = np.asarray(self._without_offsets[claim.vertex])
+            textbook = TrueGradient(plain, self.slack(claim), tolerance(self.epsilon))
+            for m in (1,) if claim.part else (1, *self.graph.counts):
+                if textbook.times(m).matches(claim.value):
+                    verdict: Verdict = "inconclusive" if taken_over(self.graph) else "pass"
+                    return Finding(claim, verdict, GUARDED, scale=m, unguarded=True)
         is_square = claim.at.ndim == 2 and claim.value.shape == claim.at.shape == claim.at.T.shape
         if is_square and claim.at.size > 1:
             # These read one triangle, so the slopes in the other are 0. The textbook's gradient
@@ -210,6 +219,10 @@ class Checker:
         if is_slight and not self._is_steady(claim).any():
             return Finding(claim, "inconclusive", ROUNDED)
         return finding
+
+    @functools.cached_property
+    def _without_offsets(self) -> Cotangents:
+        return without_offsets(self.graph) if self.graph and self._trusted else {}
 
     def _equals_reference(self, claim: Claim) -> bool:
         """Whether a hand-written gradient equals the reference. Then rounding misled the slopes."""

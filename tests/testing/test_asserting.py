@@ -201,23 +201,23 @@ def test_a_layers_weights_are_varied(stores):
         assert_gradients(wrong.forward, x, backward=wrong.backward)
 
 
-def clipped(p, y, factor):
-    p = np.clip(p, 1e-15, 1 - 1e-15)
-    return -np.sum(y * np.log(p) + (1 - y) * np.log(1 - p)), factor * ((1 - y) / (1 - p) - y / p)
+@pytest.mark.parametrize("gain", [np.ones(3), 1.0])
+def test_a_gain_that_starts_at_one_hides_no_mistake(gain):
+    class Centre:
+        def __init__(self, wrong):
+            self.gain, self.wrong = gain, wrong
 
+        def forward(self, x):
+            self.centred = x - x.mean()
+            return self.gain * self.centred
 
-def offset(z, y, factor):
-    p = np.exp(z - z.max()) / np.sum(np.exp(z - z.max()))
-    return -np.sum(y * np.log(p + 1e-12)), factor * (p * y.sum() - y)
+        def backward(self, dout):
+            self.dgain = dout * self.centred if np.ndim(gain) else dout @ self.centred
+            if self.wrong:  # right only for equal gains, and for a lone gain only at 1
+                return (self.gain if np.ndim(gain) else 1) * (dout - dout.mean())
+            return self.gain * dout - np.mean(self.gain * dout)
 
-
-def spread(z, y, factor):
-    return np.std(z), factor * (z - z.mean()) / (z.size * np.std(z))
-
-
-@pytest.mark.parametrize("loss", [clipped, offset, spread])
-def test_a_point_where_a_guard_takes_over_fails_no_textbook_gradient(loss):
-    point = np.array([0.4, 0.9, 0.6, 0.2]), np.array([0.0, 1, 0, 0])
-    assert_gradients(loss, *point, 1)
-    with pytest.raises(AssertionError, match="failed"):
-        assert_gradients(loss, *point, 2)
+    right, wrong = Centre(False), Centre(True)
+    assert_gradients(right.forward, x, backward=right.backward)
+    with pytest.raises(AssertionError, match="the layer's weights are"):
+        assert_gradients(wrong.forward, x, backward=wrong.backward)

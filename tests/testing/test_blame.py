@@ -146,3 +146,22 @@ def test_a_saturated_rule_is_allowed_the_rounding_of_its_result(z):
     squash = mg.operation(np.tanh, lambda g, out, x: g * (1 - out**2))
     assert mg.gradcheck(lambda x: 1e9 * np.sum(1 - squash(x)), np.array([z])).verdict != "fail"
     assert mg.gradcheck(lambda x: np.sum(np.log(squash(x))), np.float32([z / 2])).verdict != "fail"
+
+
+def test_gradients_in_the_wrong_order_are_called_swapped():
+    def f(Q, K):
+        return np.sum(Q @ K.T), (np.ones((3, 3)) @ Q, np.ones((3, 3)) @ K)
+
+    assert mg.gradcheck(f, X, X**2).reason == "dQ and dK are swapped."
+
+
+def test_a_forgotten_mask_is_blamed_on_the_line_that_lacks_it():
+    def f(W1, X, W2):
+        H = np.maximum(W1 @ X, 0)
+        dH = W2.T @ (W2 @ H)
+        dW1 = dH @ X.T
+        dX = W1.T @ dH
+        return np.sum((W2 @ H) ** 2) / 2, {"dW1": dW1, "dX": dX}
+
+    report = mg.gradcheck(f, PARAMS["W1"], X, PARAMS["W2"], argnums=(0, 1))
+    assert report.reason.startswith("dH lacks a factor: multiply it by the derivative of maximum")

@@ -193,6 +193,74 @@ class TestMoreShapes:
 
         assert check(Neuron(None, W=normal((3, 2)), b=0, axis=0)).results["db"] == verdict
 
+    def test_a_model_with_a_lone_bias(self, factor, verdict):
+        class Line:
+            def __init__(self, b):
+                self.w, self.b = normal(3), b
+
+            def loss(self, x):
+                return np.sum((x @ self.w + self.b) ** 2) / 2
+
+            def in_order(self, x):
+                return x.T @ (x @ self.w + self.b), factor * np.sum(x @ self.w + self.b)
+
+            def by_name(self, x):
+                return dict(zip(["dw", "db"], self.in_order(x), strict=True))
+
+        for model in Line(0), Line(0.3):
+            for grad in model.in_order, model.by_name:
+                assert mg.gradcheck(model.loss, x, grad=grad).results["db"] == verdict
+
+    def test_a_lone_gradient_that_was_added_to_before(self, factor, verdict):
+        class Neuron(Linear):
+            def backward(self, dout):
+                self.db += factor * dout.sum()
+                return dout @ self.W.T
+
+        assert check(Neuron(None, W=normal((3, 2)), b=0.5, db=4.0)).results["db"] == verdict
+
+    def test_a_layer_with_no_weights_that_stores_its_gradient(self, factor, verdict):
+        class Square:
+            def forward(self, inputs):
+                self.inputs = inputs
+                return inputs**2
+
+            def backward(self, dvalues):
+                self.dinputs = factor * 2 * self.inputs * dvalues
+
+        assert check(Square()).results == {"dinputs": verdict}
+
+    def test_a_setting_that_has_a_default(self, factor, verdict):
+        def forward(x, leak=0.01):
+            return np.where(x > 0, x, leak * x), x
+
+        def backward(dout, cache, leak=0.01):
+            return factor * dout * np.where(cache > 0, 1, leak)
+
+        assert mg.gradcheck(forward, x, 0.2, backward=backward).verdict == verdict
+
+    def test_a_step_size_and_a_nested_pair(self, factor, verdict):
+        class Dense(Linear):
+            def backward(self, dout, alpha):
+                return dout @ self.W.T, (factor * self.x.T @ dout, dout.sum(0))
+
+        assert check(Dense(None, W=normal((3, 2)), b=normal(2))).results["dW"] == verdict
+
+    def test_douts_by_other_names(self, factor, verdict):
+        class Cell:
+            def forward(self, x):
+                return np.sin(x), x**2
+
+            def by_derivatives(self, dLdh, dLdc):
+                return dLdh * np.cos(x) + factor * dLdc * 2 * x
+
+            def with_a_default(self, dhnext, dcnext=0):
+                return self.by_derivatives(dhnext, dcnext)
+
+        cell = Cell()
+        for backward in cell.by_derivatives, cell.with_a_default:
+            assert mg.gradcheck(cell.forward, x, backward=backward).verdict == verdict
+
     def test_a_cell_with_two_outputs_that_keeps_its_cache(self, factor, verdict):
         class Cell:
             def forward(self, x):
