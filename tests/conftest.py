@@ -1,3 +1,4 @@
+import gc
 import os
 import tempfile
 
@@ -15,6 +16,10 @@ if "PYTEST_XDIST_WORKER" not in os.environ:
     os.environ["MICROGRID_CACHE"] = _cache.name
     # Each worker has a core. BLAS's threads would spin on the others' cores, waiting for work.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # so that each collection of garbage need not look through every module and test
 
 
 def pytest_addoption(parser):
