@@ -296,7 +296,8 @@ def _problem(w: Array, b: Operand, X: Array, Y: Array) -> tuple[Array, Array, Ar
 
 def _examples(X: Array, Y: Array) -> tuple[Array, Array]:
     """`X` as `(n_x, m)` and `Y` as `(1, m)`, both floats of one dtype."""
-    labels = [each.axes[-1] for each in (X, Y) if is_labelled(each)]
+    features = X if type(X) in (list, tuple) else [X]
+    labels = [each.axes[-1] for each in (*features, Y) if is_labelled(each)]
     X, Y = _number(X), _number(Y)
     shapes = f"X has shape {shape_of(X)} and Y has shape {shape_of(Y)} ({here()})"
     if np.size(Y) == 0 or shape_of(X)[1:] == (0,):
@@ -308,7 +309,7 @@ def _examples(X: Array, Y: Array) -> tuple[Array, Array]:
         if np.size(Y) == len(X) != m:
             raise InputError(f"The examples are in rows, and must be columns: pass X.T. {shapes}.")
         raise InputError(f"Y must be ({m},) or (1, {m}), one label for each column. {shapes}.")
-    if len(labels) == 2 and not labels[0].equals(labels[1]):
+    if not all(each.equals(labels[0]) for each in labels):
         raise InputError(
             f"The labels of Y are not those of X's columns, or are in another order ({here()}). "
             "Pass Y.loc[X.columns] to line them up, or Y.to_numpy() to pair them by position."

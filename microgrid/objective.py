@@ -147,7 +147,7 @@ def ambiguous(params: Tree, learn: Collection[object] | None, paths: list[Path])
     many = (path for path, x in numbers if shape_of(x) or _is_in_a_list(params, path))
     beside_many = {path[:end] for path in many for end in range(len(path))}
     names = {learn} if isinstance(learn, str) else set(learn or ())
-    found = []
+    found, homes = [], {path[:-1] for path, x in numbers if type(x) is float}
     for path, x in numbers:
         holders = {path[:end]: trees.branch(params, path[:end]) for end in range(len(path))}
         owners = [at for at, holder in holders.items() if trees.is_object(holder)]
@@ -158,7 +158,11 @@ def ambiguous(params: Tree, learn: Collection[object] | None, paths: list[Path])
             lone = not shape_of(x) and not _is_in_a_list(params, path)
             unclear = learn is None and lone and owners[0] in beside_many
         else:
-            unclear = (learn is None or not names.isdisjoint(path)) and _may_be_a_start(x, declared)
+            # The 1 of `[1, 0.5]`, or of such a dict that `learn` names, is like the float there.
+            among = list if learn is None else list | dict
+            mixed = type(x) is int and isinstance(holders[path[:-1]], among) and path[:-1] in homes
+            may_start = mixed or _may_be_a_start(x, declared)
+            unclear = may_start and (learn is None or not names.isdisjoint(path))
         if unclear:
             found.append(path)
     return found
@@ -259,6 +263,20 @@ def minibatches(
             f"({here()}). Line them up, or pair them by position with .to_numpy()."
         )
     (m,) = lengths
+
+    def is_column(value: object) -> bool:
+        is_sequence = isinstance(value, tuple | list | range) and len(value) == m
+        return is_sequence and not any(map(shape_of, trees.flatten(value)))
+
+    def refuse_column(value: Tree) -> None:
+        if is_column(value):
+            raise InputError(
+                f"batch_size cuts only arrays, and data has a {type(value).__name__} with an entry "
+                f"for each example ({here()}). Pass np.array(...) of it, or bind it to f with "
+                "functools.partial."
+            )
+
+    trees.transform(refuse_column, data, is_column)
     try:
         random = np.random.default_rng(0 if seed is None else seed)
     except (TypeError, ValueError) as error:

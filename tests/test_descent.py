@@ -7,7 +7,7 @@ import sys
 import warnings
 import weakref
 from collections import namedtuple
-from dataclasses import dataclass
+from dataclasses import dataclass, make_dataclass
 from types import SimpleNamespace
 
 import numpy as np
@@ -600,3 +600,29 @@ def test_batches_of_any_sparse_matrix():
         return gradient_descent(lambda w, X, y: bowl(X @ w - y), np.zeros(2), rows, Y, **options)
 
     np.testing.assert_allclose(run(sparse.coo_matrix(X.T)).params, run(X.T).params)
+
+
+@pytest.mark.parametrize("column", [tuple(range(6)), range(6), list("abcdef")])
+def test_a_column_that_batches_would_not_cut_is_refused(column):
+    with pytest.raises(mg.InputError, match="an entry for each example"):
+        gradient_descent(
+            lambda w, *_: w**2, 1.0, column, np.ones(6), learning_rate=0.1, steps=2, batch_size=2
+        )
+
+
+@pytest.mark.parametrize(
+    "kind", ["Optional[float]", "Union[int, float]", int | float, tuple[float, ...]]
+)
+def test_any_field_that_is_declared_as_floats_is_learned(kind):
+    start = make_dataclass("Point", [("b", kind), ("sizes", tuple[int, float])])
+    start = start((0,) if kind == tuple[float, ...] else 0, (2, 0.5))
+    found = gradient_descent(
+        lambda p: (np.stack([p.b]).sum() - 1) ** 2, start, learning_rate=0.5, steps=1
+    )
+    assert np.sum(found.params.b) == 1 and type(found.params.sizes[0]) is int
+
+
+@pytest.mark.parametrize(("w", "learn"), [([1, 0.5], None), ({"a": 1, "b": 0.5}, ["w"])])
+def test_an_integer_among_learned_floats_is_not_silently_kept(w, learn):
+    with pytest.raises(mg.InputError, match="cannot tell whether to learn"):
+        gradient_descent(lambda p: 0.0, SimpleNamespace(w=w), learning_rate=1, steps=1, learn=learn)

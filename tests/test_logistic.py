@@ -226,3 +226,10 @@ def test_features_in_another_order_are_refused():
     np.testing.assert_array_equal(model.predict(table), model.predict(X))
     with pytest.raises(mg.InputError, match="another order"):
         model.predict(table[::-1])
+
+
+def test_a_list_of_series_must_have_the_order_of_the_labels():
+    features, labels = [pd.Series(row) for row in X], pd.Series(Y[0])
+    np.testing.assert_allclose(fit(features, labels).w, fit(X, Y).w)
+    with pytest.raises(mg.InputError, match="another order"):
+        fit(features, labels[::-1])

@@ -39,7 +39,6 @@ Objects: TypeAlias = bool | Callable[[Path, Any], bool]
 
 _COMMONEST = frozenset({np.ndarray, float, np.float64})  # leaves that need no walk
 _LIBRARIES = sys.stdlib_module_names | {"numpy", "scipy", "pandas", "microgrid"}
-_FLOAT_ANNOTATION = re.compile(r"(<class '|list\[)?((np|numpy)\.)?float(64)?('>|])?( \| None)?")
 _HOLDING = {"scipy", "microgrid"}  # their objects, such as distributions, may hold a user's arrays
 
 
@@ -63,9 +62,10 @@ def _is_library(definition: object, among: Collection[str] = _LIBRARIES) -> bool
 
 
 def declared_floats(kind: type) -> list[str]:
-    """The fields of a dataclass whose type is `float` or `list[float]`, or that or None."""
+    """The fields of a dataclass whose type names `float`, unless it is a container of ints too."""
     fields = dataclasses.fields(kind) if dataclasses.is_dataclass(kind) else ()
-    return [field.name for field in fields if _FLOAT_ANNOTATION.fullmatch(str(field.type))]
+    floats = (each for each in fields if re.search(r"\bfloat(32|64)?\b", str(each.type)))
+    return [each.name for each in floats if not re.search(r"(?<!Union)\[.*\bint\b", str(each.type))]
 
 
 def _attributes(value: object) -> dict[str, Any]:
