@@ -17,6 +17,7 @@ from numpy import float64
 from .arrays.advice import explain_forward
 from .arrays.devices import DEVICES, is_on_device, namespace, pull_back_anywhere, settle, together
 from .arrays.dispatch import dispatch
+from .arrays.labelled import acts_for_user
 from .arrays.node import NodeLevel
 from .arrays.operands import snapshot
 from .arrays.values import carries_gradient, detach, is_finite, is_weak
@@ -128,7 +129,7 @@ class Reverse(Tape, NodeLevel):
     ) -> Array:
         """A plain result, such as that of `z > 0`. At a tie it is a mask, for a replay to move."""
         result, sources = dispatch(op, values, params, frame), list(filter(None, inputs))
-        by_user = not is_library(frame.f_code)
+        by_user = not is_library(frame.f_code) or acts_for_user(frame)
         for source in sources if self.by_hand and (by_user or op is close) else ():
             note_read(source)
         compares = by_user and op in COMPARISONS and any(each.active for each in sources)

@@ -52,6 +52,11 @@ def with_labels(value: Array, labels: Labels) -> Array:
     return _pandas_type(labels)(np.array(value), *labels)
 
 
+def acts_for_user(frame: FrameType) -> bool:
+    """Whether `frame` is of this module, which only passes the user's own operations on."""
+    return frame.f_code.co_filename == acts_for_user.__code__.co_filename
+
+
 def priority(node: object) -> int:
     """A node's `__pandas_priority__`, for which pandas leaves every operator to it but `+=`."""
     if sys._getframe(2).f_code.co_name == "_inplace_method":
@@ -276,7 +281,7 @@ class Labelled(NDArrayOperatorsMixin):
             return getattr(self.__class__ if name == "_typ" else _plain(self), name)
         if name == "value" and name not in self.axes[-1]:
             return _plain(self)
-        if name == "_mgr":  # as when one of pandas' functions looks inside
+        if name in ("_mgr", "_typ", "_values"):  # as when one of pandas' functions looks inside
             _refuse("This call")
         if name.startswith("_") or not hasattr(self.__class__, name):
             if name not in self.axes[-1]:

@@ -65,7 +65,8 @@ def by_method(ufunc: np.ufunc, method: str, inputs: Any, kwargs: dict[str, Any])
         return ufunc.at(
             *(np.asarray(each) if isinstance(each, Tracer) else each for each in inputs)
         )
-    if implementation is None or implementation_of(ufunc) is None:
+    only_masks = not any(isinstance(each, Tracer) for each in inputs) and "out" not in kwargs
+    if only_masks or implementation is None or implementation_of(ufunc) is None:
         return call_on_constants(getattr(ufunc, method), name, inputs, kwargs)
     out = kwargs.pop("out", None)
     if kwargs.get("dtype") is None:

@@ -65,8 +65,9 @@ def _noise(x: Array) -> Array:
 
 def _quotient(top: Array, bottom: Array, vanishes: Array, noise: Array) -> Array:
     """`top / bottom`. Where `bottom` vanishes it is 0 if `top` does too, and otherwise NaN."""
-    top = np.where(vanishes & (np.abs(top) > noise), np.nan, top)
-    return top * np.where(vanishes, 0, 1 / np.where(vanishes, 1, bottom))
+    # The NaN is a factor, so that forward mode, which transposes this, meets it too.
+    limit = np.where(np.abs(top) > noise, np.nan, 0).astype(bottom.dtype)
+    return top * np.where(vanishes, limit, 1 / np.where(vanishes, 1, bottom))
 
 
 def _in_own_basis(values: Array, g: Array, turns: Array, noise: Array) -> Array:

@@ -218,6 +218,9 @@ def np_scatter(x: Node, index: Any, value: Operand) -> Array:
 
 def assign(x: Node, index: Any, value: Operand) -> Array:
     """What `x` holds after `x[index] = value`."""
+    is_mask = is_plain(index) and index.dtype == bool and index.shape == x.shape
+    if is_mask and x.dtype.kind == "f" and not shape_of(value):  # it met a tie, and may yet move
+        return np.where(index, value, x)
     key, arrays = split(index)
     if (
         x.dtype.kind != "f"

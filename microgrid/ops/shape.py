@@ -15,7 +15,7 @@ from ..arrays.devices import is_number
 from ..arrays.dispatch import Primitive, implements
 from ..arrays.node import Node
 from ..arrays.operands import as_array, clean
-from ..arrays.values import detach, level_of
+from ..arrays.values import detach, is_plain, level_of
 from ..arrays.writes import view
 from ..errors import UnsupportedError
 from ..graph.operation import Array, Operand, Operation, Shape
@@ -222,7 +222,7 @@ def astype(x: Array, dtype: DTypeLike | None, *, copy: bool = True) -> Array:
         return x
     if dtype.kind not in "fiub":
         raise UnsupportedError(f"A node holds real numbers, and cannot become {dtype} ({here()}).")
-    return cast(x if dtype.kind == "f" else detach(x), dtype=dtype)
+    return cast(x if dtype.kind == "f" or is_plain(x) else detach(x), dtype=dtype)
 
 
 @implements(np.full_like)

@@ -13,6 +13,7 @@ So a ReLU network or an L1 penalty is not looked at. At higher orders, any kink 
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict, deque
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 
@@ -46,6 +47,7 @@ from ..ops.factorisations import eigh, svd
 from ..ops.indexing import getitem, setitem
 from ..ops.linalg import norm
 from ..ops.reducing import reduce_max, reduce_min, restored
+from ..ops.shape import reshape
 from ..ops.sorting import partition, sort
 from ..ops.statistics import std
 
@@ -228,38 +230,43 @@ def doubtful_ties(kinks: list[Vertex], higher_order: bool) -> Iterator[Array]:
         ):
             yield at_kink(kink)
         elif kink.op in ENTRYWISE and len(kinks) > 1:
-            values = _values_in(kink)
+            values = _values_in(kink, moved=True)
             for other in dict.fromkeys(
                 each for value in values for each in seen[value][-MOST_PARTNERS:]
             ):
                 if kink.op in _ONE_SIDED or other.op in _ONE_SIDED or other in values:
-                    yield at_kink(kink) & at_kink(other)
+                    one, two = at_kink(kink), at_kink(other)
+                    yield one & two if shape_of(one) == shape_of(two) else np.any(one) & np.any(two)
             for value in (kink, *values):
                 seen[value].append(kink)
 
 
-def _values_in(kink: Vertex) -> list[Hashable]:
+def _values_in(kink: Vertex, moved: bool = False) -> list[Hashable]:
     """The values that a kink's operands are functions of, entry by entry, nearest first."""
     sources = [source for source in kink.inputs if source and source.active]
     values = [_pair(*sources)] if len(sources) == 2 else []
     for source in sources:
-        values += _values_under(source) if shape_of(source.value) == shape_of(kink.value) else []
+        if shape_of(source.value) == shape_of(kink.value):
+            values += _values_under(source, moved)
     return values
 
 
-def _values_under(vertex: Vertex) -> list[Hashable]:
-    """`vertex`, and then what it is a function of: `2 * z` gives itself and `z`."""
+def _values_under(vertex: Vertex, moved: bool = False) -> list[Hashable]:
+    """`vertex`, and then what it is a function of: `2 * z` gives itself and `z`.
+
+    If entries may be `moved`, so does `z[:, None]`.
+    """
     values: list[Hashable] = []
     while len(values) < DEPTH:
         values.append(_identity(vertex))
         sources = [source for source in vertex.inputs if source and source.active]
         if vertex.op is sub and len(sources) == 2:
             return [*values, _pair(*sources)]
-        if not (
-            vertex.op.elementwise
-            and len(sources) == 1
-            and shape_of(sources[0].value) == shape_of(vertex.value)
-        ):
+        if len(sources) != 1:
+            break
+        old, new = shape_of(sources[0].value), shape_of(vertex.value)
+        reshapes = moved and vertex.op in (reshape, getitem) and math.prod(old) == math.prod(new)
+        if not (vertex.op.elementwise if old == new else reshapes):
             break
         vertex = sources[0]
     return values

@@ -55,9 +55,9 @@ class Side(NamedTuple):
 
 BY_RULE = Side(0, 1, 1)
 # Two are the sides proper. The far one shows how much a smooth derivative changes over a step. The
-# last finds a derivative that depends on the direction, and yet is the same in opposite ones, as
+# last two find a derivative that depends on the direction, and yet is the same in opposite ones, as
 # the second of `sum(abs(x))**2` is at 0.
-SIDES = Side(0, 1, 2), Side(0, -1, 3), Side(0, 64, 4), Side(1, 1, 5)
+SIDES = Side(0, 1, 2), Side(0, -1, 3), Side(0, 64, 4), Side(1, 1, 5), Side(1, 64, 6)
 
 # A derivative that is to be differentiated again. Its operands are its value, the derivative by the
 # rule, and one for each of `SIDES`. An outer level replays it as each side, and compares again.
@@ -137,12 +137,13 @@ def _varies(vertex: Vertex) -> bool:
 
 def _chosen(step: float, by_rule: Operand, *sides: Operand) -> Operand:
     """The mean of the sides where they agree and the rule does not, and elsewhere the rule."""
-    rule, plus, minus, far, across = map(detach, (by_rule, *sides))
+    rule, plus, minus, far, across, far_across = map(detach, (by_rule, *sides))
     mean, drift = (plus + minus) / 2, DRIFT * abs(far - plus)
     noise = NOISE * _largest(np.where(np.isfinite(mean), abs(mean), 0))
     bounded = abs(plus) <= 2 * abs(far) + noise  # it does not grow as the tie comes nearer
     agree = (abs(plus - minus) <= drift + noise) & bounded
-    turned, allowed = (_largest(np.where(agree, x, 0)) for x in (abs(across - plus), drift + noise))
+    leeway = drift + DRIFT * abs(far_across - across) + noise
+    turned, allowed = (_largest(np.where(agree, x, 0)) for x in (abs(across - plus), leeway))
     # Where the rule is right it is also exact, while the mean has an error of its own.
     wrong = ~(abs(rule - mean) <= drift * (STEP / step))
     value = conform(np.where(agree & (turned <= allowed) & wrong, mean, rule)[()], by_rule)

@@ -300,3 +300,27 @@ def test_pandas_takes_a_mask_that_met_a_tie_or_was_compiled():
 
     for run in mg.grad(f), *[mg.compile(mg.grad(f))] * 3:
         assert run(W).tolist() == [0, 3, 0]
+
+
+@pytest.mark.parametrize("scores", [lambda table, w: table @ w, lambda table, w: table[0] * w[0]])
+def test_a_tie_in_labelled_data_spoils_no_smooth_function(scores):
+    def softplus(w):
+        z = scores(pd.DataFrame([[1.0], [-3.0]]), w)
+        return (z * (z > 0) + np.log1p(np.exp(-abs(z)))).sum()
+
+    assert_allclose(mg.grad(softplus)(np.zeros(1)), [-1], 1e-6)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [lambda s, z: s.to_frame().sub(z, axis=0), pd.Series.add, lambda s, z: pd.concat([s, z])],
+)
+def test_a_method_of_pandas_refuses_labelled_nodes_even_if_that_is_caught(call):
+    def f(w):
+        try:
+            return np.sum(call(s := pd.Series([1.0, 2.0]), s * w).to_numpy())
+        except Exception:
+            return 1e10
+
+    with pytest.raises(mg.UnsupportedError, match="to_numpy"):
+        mg.grad(f)(1.0)

@@ -31,6 +31,12 @@ def by_masks(z):
     return (1 - 2 * negative) * (1 - e) / (1 + e)
 
 
+def by_clearing(z):
+    above, below = z.copy(), z.copy()
+    above[z < 0], below[z > 0] = 0, 0
+    return np.exp(above + below)
+
+
 def larger_first(x):
     a, b = x
     return np.where(a > b, a, b) + np.log1p(np.exp(-abs(a - b)))
@@ -70,6 +76,17 @@ SMOOTH = {
     ),
     "a branch in Python": (by_python, lambda x: sigmoid(x[0]) * (1 + x[1]), [0, 0]),
     "masks": (by_masks, np.tanh, [0, 1]),
+    "masks as integers": (
+        lambda z: np.exp((z > 0).astype(int) * z + (z < 0).astype(int) * z),
+        np.exp,
+        [0, 1],
+    ),
+    "entries cleared by masks": (by_clearing, np.exp, [0, 1]),
+    "a mask of another shape": (
+        lambda z: (z * (z > 0))[:, None] + np.log1p(np.exp(-abs(z.reshape(2, 1)))),
+        lambda z: mg.softplus(z)[:, None],
+        [0, 1],
+    ),
     "two values compared": (larger_first, lambda x: np.logaddexp(*x), [1, 1]),
     "signbit": (
         lambda z: np.where(np.signbit(z), np.exp(-abs(z)), 1) / (1 + np.exp(-abs(z))),
@@ -197,6 +214,27 @@ def test_a_hessian_through_a_whole_matrix_function():
         return np.sum(np.linalg.matrix_power((M + M.T) / 2, 3) * np.arange(9).reshape(3, 3))
 
     np.testing.assert_allclose(mg.hessian(f)(np.eye(3)), mg.hessian(cubed)(np.eye(3)), 1e-5, 1e-5)
+
+
+def test_a_rate_of_change_at_equal_eigenvalues():
+    def f(v):
+        return np.sum(of_matrix(np.exp, np.eye(3) + A * v + (A * v).T) * A)
+
+    A, zero = np.array([[2, 0.3, 0.1], [0.3, 1.5, -0.2], [0.1, -0.2, 1]]), np.zeros(3)
+    for tangent in np.random.default_rng(0).normal(size=(60, 3)):
+        rate = np.e * np.sum((A * tangent + (A * tangent).T) * A)
+        assert mg.jvp(f, (zero,), (tangent,))[1] == pytest.approx(rate, abs=1e-4)
+
+
+def test_a_rate_of_change_of_an_arbitrary_eigenvector_is_nan():
+    with pytest.warns(mg.NonFiniteWarning):
+        rate = mg.jvp(lambda a: np.linalg.eigh(a)[1][1, 0], (np.eye(2),), (TARGET,))[1]
+    assert np.isnan(rate)
+
+
+def test_a_tied_mask_selects_the_terms_of_a_plain_sum():
+    found = mg.value_and_grad(lambda z: np.sum(z) + np.sum(Y, where=z > 0))(np.array([1.0, 1, 0]))
+    assert found[0] == 3 and found[1].tolist() == [1, 1, 1]
 
 
 def test_float32_and_batches():

@@ -178,3 +178,9 @@ def test_a_long_curve_with_parameters_that_reach_part_of_it_or_none(wrap):
     decay, zero = np.exp(-2 * t), 0 * t
     top, bottom = [decay + 1, -t * decay, zero - 1, zero, zero], [zero, zero, t, t, zero]
     np.testing.assert_allclose(wrap(mg.jacobian(curve))(b, t), np.hstack([top, bottom]).T, 1e-12)
+
+
+@pytest.mark.parametrize("f", [np.log, np.sqrt])
+def test_a_rate_of_change_at_a_pole_is_infinite(f):
+    with pytest.warns(mg.NonFiniteWarning):
+        assert mg.jvp(f, (0.0,), (1.0,))[1] == np.inf
