@@ -30,9 +30,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from ..graph.operation import Array, neg
+from ..graph.operation import Array, div, neg
 from ..graph.tape import Vertex
 from ..notes import as_written
+from ..ops.exponential import sigmoid
 from .causes import TrueGradient
 from .problem import Claim, Problem
 from .replay import Replay
@@ -216,7 +217,7 @@ class Lines:
             part_of = {x.vertex for x in self.gradients if is_same(x)}
             handed_on = part_of and any(map(is_same, suspect.sources - {suspect}))
             # Or the step after it is missing, as when a ReLU's mask is forgotten.
-            steps = (x for x in part_of if x.op.elementwise and len(x.flows) == 1)
+            steps = (x for x in part_of if x.op.elementwise and (x.op.selects or not x.flows[1:]))
             skipped = {x for each in steps for x in each.inputs}
             fitting = [x for x in fitting if handed_on or x.vertex in {*part_of, *skipped, goal}]
             fitting = [x for x in fitting if x.is_gradient and not _is_multiple(x, suspect)]
@@ -289,8 +290,12 @@ def _true_values(graph: Replay) -> Iterator[TrueValue]:
     scales = 1, *graph.counts
     for vertex in graph.vertices:
         yield TrueValue(np.asarray(vertex.value, float), vertex)
-        if vertex not in graph.gradients or as_written(vertex).op is neg:
-            continue  # a wrong sign would pass for the gradient of the `-z` in a sigmoid
+        # A wrong sign would pass for the gradient of the `-z` in a sigmoid. But from `exp(-W @ x)`,
+        # the stable form makes `z` itself by a negation.
+        users = (x for x in graph.users.get(vertex, ()) if vertex in x.inputs)
+        is_z = any(x.op is sigmoid and as_written(x).op is div for x in users)
+        if vertex not in graph.gradients or (as_written(vertex).op is neg and not is_z):
+            continue
         whole, terms = graph.gradients[vertex], graph.contributions(vertex)
         by_use: dict[Vertex, Array] = defaultdict(float)
         for user, term in terms:

@@ -165,3 +165,14 @@ def test_a_forgotten_mask_is_blamed_on_the_line_that_lacks_it():
 
     report = mg.gradcheck(f, PARAMS["W1"], X, PARAMS["W2"], argnums=(0, 1))
     assert report.reason.startswith("dH lacks a factor: multiply it by the derivative of maximum")
+
+
+def test_a_sigmoid_of_a_negated_product_has_a_true_gradient_too():
+    def f(U, V, X):
+        A, B = 1 / (1 + np.exp(-U @ X)), 1 / (1 + np.exp(-V @ X))
+        dA = B * A * (1 - A)
+        dB = A * B
+        return np.sum(A * B), {"dU": dA @ X.T, "dV": dB @ X.T, "dX": U.T @ dA + V.T @ dB}
+
+    report = mg.gradcheck(f, PARAMS["W1"], PARAMS["W1"].T, X)
+    assert "dB = A * B" in report.details[0]
