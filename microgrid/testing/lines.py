@@ -187,8 +187,16 @@ class Lines:
             due = sorted((x for x in alike if x.vertex.age > age), key=lambda x: x.vertex.age)
             for truth in [*dict.fromkeys([*alike[:FEW], *due[:FEW], *alike])][:MANY]:
                 if self._helps(suspect, truth):
-                    return suspect, truth
+                    return suspect, self._whole_if_better(suspect, truth)
         return None
+
+    def _whole_if_better(self, suspect: Assignment, part: TrueValue) -> TrueValue:
+        """One term of a gradient may put a few entries right, where all of it would put more."""
+        alike = (x for x in self.gradients if (x.vertex, x.scale) == (part.vertex, part.scale))
+        if (whole := next(alike, part)) is part:
+            return part
+        runs = {each: self._rerun(suspect, each) for each in (part, whole)}
+        return max(runs, key=lambda x: len(self._right_entries(run)) if (run := runs[x]) else 0)
 
     def _earlier_repair(self, last: Assignment, goal: TrueValue) -> Repair | None:
         """A value before `last` whose repair makes `last` equal to `goal`."""

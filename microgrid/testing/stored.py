@@ -58,7 +58,7 @@ def slot_for(weight: Path, slots: Iterable[Path]) -> Path | None:
 
 def unmarked(key: str) -> str:
     """The name that a gradient's key is for: `W` for `dW`, `dLdW`, `grad_W` or `W_grad`."""
-    return re.sub(r"^(d[LJ]_?d|grad_|d)|_grad$", "", key, count=1)
+    return re.sub(r"^(d[LJlj]_?d(?=.)|grad_|d)|_grad$", "", key, count=1)
 
 
 def _spelt(keys: Iterable[object]) -> str:

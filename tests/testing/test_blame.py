@@ -176,3 +176,15 @@ def test_a_sigmoid_of_a_negated_product_has_a_true_gradient_too():
 
     report = mg.gradcheck(f, PARAMS["W1"], PARAMS["W1"].T, X)
     assert "dB = A * B" in report.details[0]
+
+
+def test_a_repair_that_is_right_in_one_slice_does_not_hide_the_line():
+    def f(Z, C):
+        gate, news = mg.sigmoid(Z[:1]), np.tanh(Z[1:])
+        state = gate * C + news
+        dstate = 1 - np.tanh(state) ** 2
+        dZ = np.vstack([dstate * C * gate * (1 - gate), dstate * (1 - news**2)])
+        return np.sum(np.tanh(state) + state**2), {"dj_dZ": dZ, "dj_dC": dstate * gate}
+
+    report = mg.gradcheck(f, X[:2], X[2:])
+    assert report.blame == "dstate" and report.results == {"dZ": "fail", "dC": "fail"}
