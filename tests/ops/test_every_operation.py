@@ -18,7 +18,6 @@ from microgrid.ops.axes import line_up
 from microgrid.transforms import trees
 
 SAMPLES = discover()
-STEP, STENCIL = 1e-5, {-2: 1 / 12, -1: -8 / 12, 1: 8 / 12, 2: -1 / 12}  # a central difference
 
 
 def name_of(function):
@@ -86,16 +85,9 @@ def test_value_gradient_and_curvature(function, sample, data, dtype, seed):
     def slope(*xs):
         return weighted(mg.grad(lambda *ys: total(*ys) ** 2, every)(*xs), directions)
 
-    report = mg.gradcheck(total, *values, argnums=every)
-    assert report, str(report)
-    if dtype is np.float64:  # along a random direction, which a wrong entry cannot escape
-        along = [rng.normal(size=value.shape) for value in values]
-        slopes = [
-            slope(*(x + t * STEP * v for x, v in zip(values, along, strict=True))) for t in STENCIL
-        ]
-        curvature = weighted(mg.grad(slope, every)(*values), along)
-        measured = np.dot(list(STENCIL.values()), slopes) / STEP
-        np.testing.assert_allclose(curvature, measured, 1e-6, 1e-7 * (1 + np.max(np.abs(slopes))))
+    for f in (total, slope) if dtype is np.float64 else (total,):
+        report = mg.gradcheck(f, *values, argnums=every)
+        assert report, str(report)
 
     weighted(results, weights).backward()
     for node, value, gradient in zip(nodes, values, mg.grad(total, every)(*values), strict=True):
