@@ -140,14 +140,17 @@ def ambiguous(params: Tree, learn: Collection[object] | None, paths: list[Path])
     """The numbers of objects that may be either settings or parameters.
 
     Without `learn`, those are lone floats beside arrays or lists, as `reg = 0.1` of a plain object.
-    Of what is not among the learned `paths`, they are zeros and Series, unless `learn` passes over
-    all that holds them.
+    Of what is not among the learned `paths`, they are zeros, Series and integers beside floats,
+    unless `learn` passes over all that holds them.
     """
     numbers, learning = trees.leaves(params, objects=_is_numeric), set(paths)
     many = (path for path, x in numbers if shape_of(x) or _is_in_a_list(params, path))
     beside_many = {path[:end] for path in many for end in range(len(path))}
     names = {learn} if isinstance(learn, str) else set(learn or ())
-    found, homes = [], {path[:-1] for path, x in numbers if type(x) is float}
+    # The 1 of `[1, 0.5]`, or of such a dict that `learn` names, is like the float beside it.
+    containers = list if learn is None else list | dict
+    with_floats = {path[:-1] for path, x in numbers if type(x) is float}
+    found = []
     for path, x in numbers:
         holders = {path[:end]: trees.branch(params, path[:end]) for end in range(len(path))}
         owners = [at for at, holder in holders.items() if trees.is_object(holder)]
@@ -158,10 +161,8 @@ def ambiguous(params: Tree, learn: Collection[object] | None, paths: list[Path])
             lone = not shape_of(x) and not _is_in_a_list(params, path)
             unclear = learn is None and lone and owners[0] in beside_many
         else:
-            # The 1 of `[1, 0.5]`, or of such a dict that `learn` names, is like the float there.
-            among = list if learn is None else list | dict
-            mixed = type(x) is int and isinstance(holders[path[:-1]], among) and path[:-1] in homes
-            may_start = mixed or _may_be_a_start(x, declared)
+            beside_floats = path[:-1] in with_floats and isinstance(holders[path[:-1]], containers)
+            may_start = (type(x) is int and beside_floats) or _may_be_a_start(x, declared)
             unclear = may_start and (learn is None or not names.isdisjoint(path))
         if unclear:
             found.append(path)
@@ -218,6 +219,24 @@ def _is_accidental_square(vertex: Vertex) -> bool:
     return active.keys() == {(shape[0], 1), shape[:1]} and sum(active.values()) == 1
 
 
+def _refuse_uncut_columns(data: Tree, m: int) -> None:
+    """Raise if a sequence has an entry for each of the `m` examples, yet is no array to be cut."""
+
+    def is_column(value: object) -> bool:
+        is_sequence = isinstance(value, tuple | list | range) and len(value) == m
+        return is_sequence and not any(map(shape_of, trees.flatten(value)))
+
+    def refuse(value: Tree) -> None:
+        if is_column(value):
+            raise InputError(
+                f"batch_size cuts only arrays, and data has a {type(value).__name__} with an entry "
+                f"for each example ({here()}). Pass np.array(...) of it, or bind it to f with "
+                "functools.partial."
+            )
+
+    trees.transform(refuse, data, is_column)
+
+
 def minibatches(
     data: Tree, size: int, axis: int | None, seed: int | np.random.Generator | None
 ) -> Iterator[Tree] | None:
@@ -263,20 +282,7 @@ def minibatches(
             f"({here()}). Line them up, or pair them by position with .to_numpy()."
         )
     (m,) = lengths
-
-    def is_column(value: object) -> bool:
-        is_sequence = isinstance(value, tuple | list | range) and len(value) == m
-        return is_sequence and not any(map(shape_of, trees.flatten(value)))
-
-    def refuse_column(value: Tree) -> None:
-        if is_column(value):
-            raise InputError(
-                f"batch_size cuts only arrays, and data has a {type(value).__name__} with an entry "
-                f"for each example ({here()}). Pass np.array(...) of it, or bind it to f with "
-                "functools.partial."
-            )
-
-    trees.transform(refuse_column, data, is_column)
+    _refuse_uncut_columns(data, m)
     try:
         random = np.random.default_rng(0 if seed is None else seed)
     except (TypeError, ValueError) as error:

@@ -246,9 +246,9 @@ class _Search:
 
     @cached_property
     def usual_guards(self) -> list[list[int]]:
-        """Where guards take over at the example."""
-        graph = Problem(self.at(self.example)).follow().graph
-        return taken_over(graph) if graph and not self.draws else []
+        """Where guards take over at the example, if the user gave one."""
+        graph = None if self.draws else Problem(self.at(self.example)).follow().graph
+        return taken_over(graph) if graph else []
 
     def is_extreme(self, point: Point) -> bool:
         """Whether some argument is far from the example's size, or from 1 where it has none."""

@@ -298,11 +298,7 @@ def _true_values(graph: Replay) -> Iterator[TrueValue]:
     scales = 1, *graph.counts
     for vertex in graph.vertices:
         yield TrueValue(np.asarray(vertex.value, float), vertex)
-        # A wrong sign would pass for the gradient of the `-z` in a sigmoid. But from `exp(-W @ x)`,
-        # the stable form makes `z` itself by a negation.
-        users = (x for x in graph.users.get(vertex, ()) if vertex in x.inputs)
-        is_z = any(x.op is sigmoid and as_written(x).op is div for x in users)
-        if vertex not in graph.gradients or (as_written(vertex).op is neg and not is_z):
+        if vertex not in graph.gradients or _is_minus_z(graph, vertex):
             continue
         whole, terms = graph.gradients[vertex], graph.contributions(vertex)
         by_use: dict[Vertex, Array] = defaultdict(float)
@@ -318,6 +314,17 @@ def _true_values(graph: Replay) -> Iterator[TrueValue]:
             if np.shape(user.value) in (np.shape(term), ()):
                 slope = np.nan_to_num(np.divide(term, graph.gradients[user]))
                 yield TrueValue(np.asarray(slope), user)
+
+
+def _is_minus_z(graph: Replay, vertex: Vertex) -> bool:
+    """Whether it is a negation such as a sigmoid's `-z`, whose gradient a wrong sign would match.
+
+    From `exp(-W @ x)`, the stable form makes `z` itself by a negation, and that does not count.
+    """
+    if as_written(vertex).op is not neg:
+        return False
+    users = (x for x in graph.users.get(vertex, ()) if vertex in x.inputs)
+    return not any(x.op is sigmoid and as_written(x).op is div for x in users)
 
 
 def _of_few_rounds(assignments: list[Assignment]) -> list[Assignment]:

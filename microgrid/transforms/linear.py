@@ -112,10 +112,10 @@ class Pullback(NamedTuple):
         """The variables' gradients, joined."""
 
         def through(vertex: Vertex, position: int, g: Operand) -> Operand:
-            # A row or column of the Jacobian often needs a small part of the graph. So do not
-            # follow a piece of the seed that is all zeros.
             # A Python float would raise where NumPy gives inf.
             term = pull_back_anywhere(vertex, position, np.float64(g) if type(g) is float else g)
+            # A row or column of the Jacobian often needs a small part of the graph. So do not
+            # follow a piece of the seed that is all zeros.
             piece = g is seed and vertex.op in (scatter, concatenate)
             return None if piece and not isinstance(term, Tracer) and not np.any(term) else term
 
